@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Name identifies an agent and its etcd member.
+type Name string
+
+// A name ends up in hosts files, DNS, store keys and etcd's flags, so it must be inert in all of them.
+var namePattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
+
+// ParseName checks that text can serve as a member's name.
+func ParseName(text string) (Name, error) {
+	if !namePattern.MatchString(text) || strings.Contains(text, "..") {
+		return "", fmt.Errorf("%s cannot be a member name: use up to 63 letters, digits, hyphens and dots, "+
+			"beginning and ending with a letter or digit", Quote(text))
+	}
+	return Name(text), nil
+}
+
+// Quote makes outside text safe and short enough for a one-line message.
+func Quote(text string) string {
+	const most = 120
+	if runes := []rune(text); len(runes) > most {
+		text = string(runes[:most]) + "…"
+	}
+	return strconv.Quote(text)
+}
+
+// List writes names as a person would: "a", "a and b", "a, b and c".
+func List[S ~string](names []S) string {
+	var b strings.Builder
+	for i, name := range names {
+		switch {
+		case i > 0 && i == len(names)-1:
+			b.WriteString(" and ")
+		case i > 0:
+			b.WriteString(", ")
+		}
+		b.WriteString(string(name))
+	}
+	return b.String()
+}
