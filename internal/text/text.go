@@ -1,0 +1,37 @@
+// Package text reads files as people save them, so that every parser sees clean UTF-8.
+package text
+
+import (
+	"bytes"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+var cleaner = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "", "\u200b", "", "\x1a", "")
+
+// Decode turns UTF-8 or UTF-16, with or without a byte-order mark, into UTF-8 with "\n" line ends.
+// Characters that come along unseen from editors and web pages are dropped or made plain spaces.
+func Decode(raw []byte) string {
+	if order, ok := utf16Order(raw); ok {
+		if len(raw)%2 == 1 && raw[len(raw)-1] == '\n' {
+			raw = raw[:len(raw)-1] // a shell has added its own line end
+		}
+		if decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(raw); err == nil {
+			raw = decoded
+		}
+	}
+	return cleaner.Replace(string(raw))
+}
+
+// utf16Order goes by the mark, or else by the zero byte of a first character that is ASCII.
+func utf16Order(raw []byte) (unicode.Endianness, bool) {
+	switch {
+	case len(raw) < 2:
+		return unicode.LittleEndian, false
+	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}), raw[0] != 0 && raw[1] == 0:
+		return unicode.LittleEndian, true
+	default:
+		return unicode.BigEndian, bytes.HasPrefix(raw, []byte{0xfe, 0xff}) || raw[0] == 0 && raw[1] != 0
+	}
+}
