@@ -1,0 +1,122 @@
+// Package pki makes and reads a cluster's certificate authorities, and keeps a member's own
+// certificates current.
+//
+// A pki directory holds three CAs under the names that kops uses, each as NAME.crt and NAME.key:
+// one for etcd's peer port, one for its client port, and one from which gossip's key is derived.
+// A .crt may be a bundle: all of it is trusted, and the certificate that matches the key signs.
+// Only [Init] writes to that directory.
+package pki
+
+import (
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+)
+
+// caName is the stem of a CA's two file names.
+type caName string
+
+const (
+	managerCA caName = "etcd-manager-ca"
+	peersCA   caName = "etcd-peers-ca"
+	clientsCA caName = "etcd-clients-ca"
+)
+
+var allCAs = []caName{managerCA, peersCA, clientsCA}
+
+func (n caName) certPath(dir string) string { return filepath.Join(dir, string(n)+".crt") }
+func (n caName) keyPath(dir string) string  { return filepath.Join(dir, string(n)+".key") }
+
+// authority is a CA that was able to sign when it was loaded.
+type authority struct {
+	path   string // of the bundle, for messages
+	bundle []*x509.Certificate
+	cert   *x509.Certificate // the one in bundle that signs
+	key    crypto.Signer
+}
+
+// loadAuthorities reads the two CAs that etcd relies on.
+func loadAuthorities(dir string, now time.Time) (peers, clients authority, err error) {
+	if peers, err = loadAuthority(dir, peersCA, now); err != nil {
+		return authority{}, authority{}, err
+	}
+	if clients, err = loadAuthority(dir, clientsCA, now); err != nil {
+		return authority{}, authority{}, err
+	}
+	if peers.vouchesFor(clients) {
+		return authority{}, authority{}, fmt.Errorf("%s holds the same CA as %s, or its issuer, so a client certificate "+
+			"would open the peer port: give peers and clients separate CAs", peers.path, clients.path)
+	}
+	return peers, clients, nil
+}
+
+func loadAuthority(dir string, name caName, now time.Time) (authority, error) {
+	a := authority{path: name.certPath(dir)}
+	var err error
+	if a.bundle, err = readFile(a.path, parseCertificates); err != nil {
+		return authority{}, explainMissing(err)
+	}
+	keys, err := readFile(name.keyPath(dir), parseKeys)
+	if err != nil {
+		return authority{}, explainMissing(err)
+	}
+	a.key = keys[0]
+
+	// A CA that was renewed with its key appears more than once.
+	for _, cert := range a.bundle {
+		if holdsKey(cert, a.key.Public()) && (a.cert == nil || outranks(cert, a.cert, now)) {
+			a.cert = cert
+		}
+	}
+	switch {
+	case a.cert == nil:
+		return authority{}, fmt.Errorf("no certificate in %s matches %s: copy both files from the same CA", a.path, name.keyPath(dir))
+	case now.After(a.cert.NotAfter):
+		return authority{}, fmt.Errorf("the CA in %s expired at %s: renew or replace it on every master", a.path, stamp(a.cert.NotAfter))
+	case now.Before(a.cert.NotBefore):
+		return authority{}, fmt.Errorf("the CA in %s is not valid until %s: check this machine's clock", a.path, stamp(a.cert.NotBefore))
+	}
+	return a, nil
+}
+
+// outranks prefers a certificate that is valid now, and then the one that lasts longer.
+func outranks(a, b *x509.Certificate, now time.Time) bool {
+	valid := func(c *x509.Certificate) bool { return !now.Before(c.NotBefore) && !now.After(c.NotAfter) }
+	if valid(a) != valid(b) {
+		return valid(a)
+	}
+	return a.NotAfter.After(b.NotAfter)
+}
+
+// vouchesFor reports whether trusting a would let in a certificate issued under other.
+func (a authority) vouchesFor(other authority) bool {
+	for _, trusted := range a.bundle {
+		for _, cert := range other.bundle {
+			if holdsKey(cert, trusted.PublicKey) || cert.CheckSignatureFrom(trusted) == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func explainMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf(`%w: copy the cluster's CAs there, or make them for a new cluster with "etcd-pilot pki init"`, err)
+	}
+	return err
+}
+
+func poolOf(certs ...*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,0 +1,85 @@
+package pki
+
+import (
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// maxCommonName is X.509's limit, in characters.
+const maxCommonName = 64
+
+// IssueClient writes ca.crt, client.crt and client.key to outDir, for a client of etcd whose common
+// name is name. It replaces the files of an earlier call, and no others.
+//
+// The certificate lasts as long as the CA. Nothing would renew it or warn of an earlier end,
+// whereas the agents do report when the CA ends.
+func IssueClient(dir, name, outDir string) error {
+	if name == "" || utf8.RuneCountInString(name) > maxCommonName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%s cannot be a client's name: use 1 to %d printable characters", cluster.Quote(name), maxCommonName)
+	}
+	now := time.Now()
+	_, clients, err := loadAuthorities(dir, now)
+	if err != nil {
+		return err
+	}
+	out := clientFiles{
+		ca:   filepath.Join(outDir, "ca.crt"),
+		cert: filepath.Join(outDir, "client.crt"),
+		key:  filepath.Join(outDir, "client.key"),
+	}
+	if err := out.checkReplaceable(dir, clients); err != nil {
+		return fmt.Errorf("%w: choose another directory for the client's files", err)
+	}
+	l, err := clients.renew(leaf{}, clientProfile(name, clients.cert.NotAfter.Sub(now.Truncate(time.Second))), now)
+	if err != nil {
+		return err
+	}
+	return save(clients, l, out.ca, out.cert, out.key)
+}
+
+type clientFiles struct{ ca, cert, key string }
+
+func (out clientFiles) checkReplaceable(pkiDir string, clients authority) error {
+	outDir := filepath.Dir(out.ca)
+	if sameFile(outDir, pkiDir) {
+		return fmt.Errorf("%s is the pki directory, whose keys no client should see", outDir)
+	}
+	if found, _ := exists(filepath.Join(outDir, "ca.key")); found {
+		return fmt.Errorf("%s holds a CA, in ca.key", outDir)
+	}
+	earlierCA, _ := readFile(out.ca, parseCertificates)
+	ours := slices.ContainsFunc(earlierCA, func(c *x509.Certificate) bool { return slices.ContainsFunc(clients.bundle, c.Equal) })
+	for _, path := range []string{out.ca, out.cert, out.key} {
+		found, err := exists(path)
+		if err != nil {
+			return err
+		}
+		if found && !ours {
+			return fmt.Errorf("%s exists and is not from this cluster's clients CA", path)
+		}
+		for _, name := range allCAs {
+			if sameFile(path, name.certPath(pkiDir)) || sameFile(path, name.keyPath(pkiDir)) {
+				return fmt.Errorf("%s is linked with a file of %s", path, name)
+			}
+		}
+	}
+	if old := readLeaf(out.cert, out.key); old.cert != nil && old.cert.IsCA {
+		return fmt.Errorf("%s is a CA's certificate", out.cert)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}

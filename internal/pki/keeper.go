@@ -1,0 +1,229 @@
+package pki
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+)
+
+const (
+	// agentUser is the user that etcd allows everything once its own authentication is on.
+	agentUser = "root"
+	// minLifetime keeps half a life above the one second in which certificates count time.
+	minLifetime = 2 * time.Second
+)
+
+// Files are the paths for etcd's TLS flags. They never change, and hold plain PEM.
+type Files struct {
+	PeerCA, PeerCert, PeerKey       string
+	ClientCA, ServerCert, ServerKey string
+}
+
+// State describes what is in [Files]. The fingerprints depend on nothing else, so they outlast a
+// restart of the agent.
+type State struct {
+	LeafExpiry time.Time // when the first of the member's two certificates ends
+	CAExpiry   time.Time // when the first of the two signing CAs ends
+	Leaf       string    // changes with the certificates, which etcd rereads from 3.2 on
+	Trust      string    // changes with the trusted bundles, which a running etcd does not reread
+}
+
+// Keeper keeps one member's certificates current. It is safe for concurrent use.
+type Keeper struct {
+	pkiDir         string
+	files          Files
+	member, client profile
+
+	mu    sync.Mutex // held for a whole Refresh; guards state
+	state State
+
+	agent atomic.Pointer[credentials] // apart from mu, so that no handshake waits for the disk
+}
+
+// credentials are what the agent needs as a client of etcd. They are kept only in memory.
+type credentials struct {
+	leaf
+	roots *x509.CertPool
+}
+
+// NewKeeper reads the CAs in pkiDir and makes sure that leafDir holds good certificates for id,
+// each valid for lifetime or until its CA ends.
+func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Keeper, error) {
+	if id.Name == "" {
+		return nil, errors.New("a member's certificates need its name")
+	}
+	if lifetime < minLifetime {
+		return nil, fmt.Errorf("a certificate lifetime of %s is too short: use at least %s", lifetime, minLifetime)
+	}
+	leafDir, err := filepath.Abs(leafDir) // etcd may run in another directory
+	if err != nil {
+		return nil, err
+	}
+	in := func(name string) string { return filepath.Join(leafDir, name) }
+	k := &Keeper{
+		pkiDir: pkiDir,
+		files: Files{
+			PeerCA: in("peer-ca.crt"), PeerCert: in("peer.crt"), PeerKey: in("peer.key"),
+			ClientCA: in("client-ca.crt"), ServerCert: in("server.crt"), ServerKey: in("server.key"),
+		},
+		member: memberProfile(id, lifetime),
+		client: clientProfile(agentUser, lifetime),
+	}
+	k.agent.Store(&credentials{})
+	if _, err := k.Refresh(time.Now()); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// Files returns the paths for etcd's TLS flags.
+func (k *Keeper) Files() Files { return k.files }
+
+// Refresh rereads the CAs, and reissues any certificate that is past half its life, lost, for
+// another identity, or from a CA that no longer signs. It writes only what changes, and nothing
+// unless both CAs are usable. With an error it returns the last good State.
+func (k *Keeper) Refresh(now time.Time) (State, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	state, err := k.refresh(now)
+	if err == nil {
+		k.state = state
+	}
+	return k.state, err
+}
+
+func (k *Keeper) refresh(now time.Time) (State, error) {
+	peers, clients, err := loadAuthorities(k.pkiDir, now)
+	if err != nil {
+		return State{}, err
+	}
+	peer, err := peers.renew(readLeaf(k.files.PeerCert, k.files.PeerKey), k.member, now)
+	if err != nil {
+		return State{}, err
+	}
+	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.member, now)
+	if err != nil {
+		return State{}, err
+	}
+	agent, err := clients.renew(k.agent.Load().leaf, k.client, now)
+	if err != nil {
+		return State{}, err
+	}
+	// This comes before the files, so that a full disk cannot shut the agent out of etcd, and so
+	// that the agent trusts a new CA before etcd presents a certificate from it.
+	k.agent.Store(&credentials{leaf: agent, roots: poolOf(clients.bundle...)})
+
+	if err := save(peers, peer, k.files.PeerCA, k.files.PeerCert, k.files.PeerKey); err != nil {
+		return State{}, err
+	}
+	if err := save(clients, server, k.files.ClientCA, k.files.ServerCert, k.files.ServerKey); err != nil {
+		return State{}, err
+	}
+	return State{
+		LeafExpiry: earlier(peer.cert.NotAfter, server.cert.NotAfter),
+		CAExpiry:   earlier(peers.cert.NotAfter, clients.cert.NotAfter),
+		Leaf:       fingerprint(peer.cert, server.cert),
+		Trust:      fingerprint(slices.Concat(peers.bundle, clients.bundle)...),
+	}, nil
+}
+
+// ClientTLS returns a configuration for the agent's own connections to etcd's client port. Every
+// handshake, also through a copy made earlier, uses the certificate and trust of the last Refresh.
+//
+// A server dialled by name must be certified for that name. One dialled by IP address must hold a
+// server certificate from the clients CA, but not for that very address, which crypto/tls does not
+// pass to a verifier. That admits no one new: whoever is issued such a certificate holds the CA's key.
+func (k *Keeper) ClientTLS() *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			c := k.agent.Load()
+			return &tls.Certificate{Certificate: [][]byte{c.cert.Raw}, PrivateKey: c.key, Leaf: c.cert}, nil
+		},
+		// The built-in check is bound to one RootCAs for good, so VerifyConnection takes its place.
+		InsecureSkipVerify: true,
+		VerifyConnection:   k.verifyServer,
+	}
+}
+
+func (k *Keeper) verifyServer(conn tls.ConnectionState) error {
+	cert := conn.PeerCertificates[0] // never empty on the client's side
+	_, err := cert.Verify(x509.VerifyOptions{
+		DNSName:       conn.ServerName,
+		Roots:         k.agent.Load().roots,
+		Intermediates: poolOf(conn.PeerCertificates[1:]...),
+	})
+	// A client's certificate that lists no usages passes for any, but it has no names.
+	if err == nil && len(cert.DNSNames)+len(cert.IPAddresses) == 0 {
+		err = errors.New("the server's certificate names no host or address")
+	}
+	if err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: conn.PeerCertificates, Err: err}
+	}
+	return nil
+}
+
+// readLeaf returns as much of a saved leaf as is usable; the rest can be made again.
+func readLeaf(certPath, keyPath string) leaf {
+	var l leaf
+	if certs, err := readFile(certPath, parseCertificates); err == nil {
+		l.cert = certs[0]
+	}
+	if keys, err := readFile(keyPath, parseKeys); err == nil {
+		l.key = keys[0]
+	}
+	return l
+}
+
+// save brings one side's three files up to date.
+func save(a authority, l leaf, caPath, certPath, keyPath string) error {
+	key, err := encodeKey(l.key)
+	if err != nil {
+		return err
+	}
+	if err := update(caPath, encodeCertificates(a.bundle...)); err != nil {
+		return err
+	}
+	if err := update(keyPath, key); err != nil {
+		return err
+	}
+	return update(certPath, encodeCertificates(l.cert))
+}
+
+func update(path string, data []byte) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
+		err = disk.WriteFile(path, data)
+	}
+	// These two name a temporary file, which would make the message differ on every try.
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	} else if inner, ok := errors.AsType[*os.LinkError](err); ok {
+		err = inner.Err
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+func fingerprint(certs ...*x509.Certificate) string {
+	sum := sha256.Sum256(encodeCertificates(certs...))
+	return hex.EncodeToString(sum[:6])
+}
