@@ -1,0 +1,195 @@
+// Package etcdv3 reads and writes etcd's v3 database file while no server has it open.
+//
+// Files are only ever written afresh, with nothing in them that names a version, a member or a
+// cluster. That is what lets the data of any etcd from 3.1 to 3.7 boot on any other.
+package etcdv3
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	keyBucket   = "key"
+	leaseBucket = "lease"
+	metaBucket  = "meta"
+
+	finishedCompaction  = "finishedCompactRev"
+	scheduledCompaction = "scheduledCompactRev"
+
+	// batchBytes bounds memory: bbolt holds a transaction's data twice until it commits.
+	batchBytes = 4 << 20
+	// entryOverhead is about what bbolt keeps in memory for an entry besides its bytes.
+	entryOverhead = 128
+)
+
+// authBuckets hold users, roles, and whether they are enforced.
+var authBuckets = []string{"auth", "authUsers", "authRoles"}
+
+// KeyValue is one key as of its last change.
+type KeyValue struct {
+	Key, Value                  []byte
+	Create, Mod, Version, Lease int64
+}
+
+// DB is a database file being written. It is not safe for concurrent use.
+type DB struct {
+	bolt    *bbolt.DB
+	tx      *bbolt.Tx // nil between batches
+	batched int
+	last    revision
+}
+
+// Create starts an empty database at path, which must not exist.
+func Create(path string) (*DB, error) {
+	bolt, err := bbolt.Open(path, 0o600, &bbolt.Options{
+		NoSync:     true, // Close syncs, and until then the file is of no use to anyone
+		NoGrowSync: true,
+		// Address space costs nothing, and each remapping copies the open batch.
+		InitialMmapSize: 1 << 30,
+		OpenFile: func(name string, flag int, mode os.FileMode) (*os.File, error) {
+			return os.OpenFile(name, flag|os.O_EXCL, mode)
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("create a v3 database: %w", err)
+	}
+	err = bolt.Update(func(tx *bbolt.Tx) error {
+		for _, name := range append([]string{keyBucket, leaseBucket, metaBucket}, authBuckets...) {
+			if _, err := tx.CreateBucket([]byte(name)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("create a v3 database: %w", err), bolt.Close())
+	}
+	return &DB{bolt: bolt}, nil
+}
+
+// Put adds a key, and keeps none of its memory. Mod may repeat, as in a transaction, but not fall.
+func (db *DB) Put(kv KeyValue) error {
+	return db.change(kv.Mod, false, &mvccpb.KeyValue{
+		Key: kv.Key, Value: kv.Value,
+		CreateRevision: kv.Create, ModRevision: kv.Mod, Version: kv.Version, Lease: kv.Lease,
+	})
+}
+
+// Delete records that key went at revision mod. It is for a file of changes: see [Open].
+func (db *DB) Delete(key []byte, mod int64) error {
+	return db.change(mod, true, &mvccpb.KeyValue{Key: key})
+}
+
+func (db *DB) change(mod int64, deleted bool, kv *mvccpb.KeyValue) error {
+	if len(kv.Key) == 0 {
+		return errors.New("a v3 key cannot be empty")
+	}
+	raw, err := proto.Marshal(kv)
+	if err != nil {
+		return err
+	}
+	return db.record(mod, deleted, raw)
+}
+
+// record takes ownership of raw.
+func (db *DB) record(mod int64, deleted bool, raw []byte) error {
+	switch {
+	case mod < max(db.last.main, 1):
+		return fmt.Errorf("revision %d cannot follow revision %d in a v3 database", mod, db.last.main)
+	case mod == db.last.main:
+		db.last.sub++
+	default:
+		db.last = revision{main: mod}
+	}
+	return db.set(keyBucket, db.last.encode(deleted), raw)
+}
+
+// Grant adds a lease, before or after its keys. Its time starts when a server has booted.
+func (db *DB) Grant(id, ttlSeconds int64) error {
+	if id == 0 || ttlSeconds <= 0 {
+		return fmt.Errorf("lease %x of %d s needs an ID and a time to live", id, ttlSeconds)
+	}
+	raw, err := proto.Marshal(&leasepb.Lease{ID: id, TTL: ttlSeconds})
+	if err != nil {
+		return err
+	}
+	return db.set(leaseBucket, binary.BigEndian.AppendUint64(nil, uint64(id)), raw)
+}
+
+// Seal sets the revision that a server starts at, and marks everything before it compacted.
+func (db *DB) Seal(rev int64) error {
+	if rev < max(db.last.main, 1) {
+		return fmt.Errorf("cannot seal a v3 database at revision %d: it has reached %d", rev, db.last.main)
+	}
+	db.last = revision{main: rev}
+	mark := db.last.encode(false)
+	if err := db.set(metaBucket, []byte(scheduledCompaction), mark); err != nil {
+		return err
+	}
+	return db.set(metaBucket, []byte(finishedCompaction), mark)
+}
+
+// Close writes what is left and syncs the file. Calling it again does nothing.
+func (db *DB) Close() error {
+	if db.bolt == nil {
+		return nil
+	}
+	err := errors.Join(db.commit(), db.bolt.Sync(), db.bolt.Close())
+	db.bolt = nil
+	return err
+}
+
+// set takes ownership of value.
+func (db *DB) set(bucket string, key, value []byte) (err error) {
+	if db.bolt == nil {
+		return os.ErrClosed
+	}
+	if db.tx == nil {
+		if db.tx, err = db.bolt.Begin(true); err != nil {
+			return err
+		}
+	}
+	b := db.tx.Bucket([]byte(bucket))
+	b.FillPercent = 1 // revisions only grow, so room left in a page would never be used
+	if err := b.Put(key, value); err != nil {
+		return fmt.Errorf("write a v3 database: %w", err)
+	}
+	if db.batched += len(key) + len(value) + entryOverhead; db.batched < batchBytes {
+		return nil
+	}
+	return db.commit()
+}
+
+func (db *DB) commit() error {
+	tx := db.tx
+	if tx == nil {
+		return nil
+	}
+	db.tx, db.batched = nil, 0
+	if err := tx.Commit(); err != nil {
+		return fmt.Errorf("write a v3 database: %w", err)
+	}
+	return nil
+}
+
+// revision orders changes: main counts transactions, and sub the changes within one.
+type revision struct{ main, sub int64 }
+
+const revisionBytes = 17
+
+func (r revision) encode(deleted bool) []byte {
+	b := binary.BigEndian.AppendUint64(make([]byte, 0, revisionBytes+1), uint64(r.main))
+	b = binary.BigEndian.AppendUint64(append(b, '_'), uint64(r.sub))
+	if deleted {
+		b = append(b, 't')
+	}
+	return b
+}
