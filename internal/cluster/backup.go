@@ -6,12 +6,6 @@ import (
 	"time"
 )
 
-// UID identifies one cluster for its whole life, across generations.
-type UID string
-
-// GenerationID numbers the generations of a cluster, attempts that never committed included.
-type GenerationID int
-
 // BackupName is a backup's folder in the store: a time and a counter, as etcd-manager has them.
 type BackupName string
 
@@ -22,7 +16,7 @@ var backupPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)-\d{1,
 
 // NewBackupName names the backup begun at t.
 func NewBackupName(t time.Time, counter int) BackupName {
-	return BackupName(fmt.Sprintf("%s-%06d", t.UTC().Format(time.RFC3339), counter))
+	return BackupName(fmt.Sprintf("%s-%06d", Stamp(t), counter))
 }
 
 // Time returns the time in the name, and false if the name has another shape.
@@ -35,6 +29,33 @@ func (n BackupName) Time() (time.Time, bool) {
 	return t, err == nil
 }
 
+// Stamp writes a time as commands take it.
+func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// FineStamp is Stamp to the millisecond.
+func FineStamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Origin is the generation that data comes from.
+type Origin struct {
+	UID        UID          `json:"uid,omitempty"`
+	Generation GenerationID `json:"generation,omitempty"`
+}
+
+// Position is a place in a generation's history.
+type Position struct {
+	// Revision is the v3 revision, and Raft the last log entry that the v2 keyspace includes.
+	Revision int64  `json:"revision,omitempty"`
+	Raft     uint64 `json:"raft,omitempty"`
+}
+
+// Covers reports whether p is at or past o in both keyspaces.
+func (p Position) Covers(o Position) bool { return p.Revision >= o.Revision && p.Raft >= o.Raft }
+
+// Max returns the least position that covers both.
+func (p Position) Max(o Position) Position {
+	return Position{max(p.Revision, o.Revision), max(p.Raft, o.Raft)}
+}
+
 // Backup describes one published backup.
 type Backup struct {
 	Name    BackupName `json:"name"`
@@ -43,20 +64,32 @@ type Backup struct {
 	// Size is what it takes in the store.
 	Size int64 `json:"size"`
 	// The rest is known only of etcd-pilot's own backups.
-	UID        UID          `json:"uid,omitempty"`
-	Generation GenerationID `json:"generation,omitempty"`
-	// Revision is the v3 revision, or on etcd2 the v2 index.
-	Revision int64 `json:"revision,omitempty"`
+	Origin
+	// Position is one that it covers; it may hold a few more v3 writes.
+	Position
+	V2Index int64 `json:"v2Index,omitempty"`
 	// DataBytes is its size once unpacked.
 	DataBytes int64 `json:"dataBytes,omitempty"`
 	Encrypted bool  `json:"encrypted,omitempty"`
+	// Why says what it was taken for.
+	Why string `json:"why,omitempty"`
+	// Verified is true once it has been read back and opened, by whoever holds this value.
+	Verified bool `json:"verified,omitempty"`
 }
 
-// Span is a stretch of time to any second of which the cluster can be restored.
+// Span is a stretch of time to any moment of which the cluster can be restored.
 type Span struct {
-	From       time.Time    `json:"from"`
-	To         time.Time    `json:"to"`
-	Generation GenerationID `json:"generation"`
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	Origin
+}
+
+// Journal is how far a running journal has come.
+type Journal struct {
+	Origin
+	// Position is that of the last change stored, and Through a time up to which there was no later one.
+	Position
+	Through time.Time `json:"through,omitzero"`
 }
 
 // Retention says how long backups are kept: every one, one an hour, and one a day.
@@ -77,6 +110,27 @@ type Base struct {
 	// SHA256 is that of the stored object.
 	SHA256 string `json:"sha256"`
 	// Bytes is its size once unpacked.
-	Bytes    int64 `json:"bytes"`
+	Bytes int64 `json:"bytes"`
+	// Revision is where both the v3 revision and the v2 index start.
 	Revision int64 `json:"revision"`
+	// API says which keyspace holds the data, and ServesV2 whether keys remain that need the v2 API.
+	API      API  `json:"api"`
+	ServesV2 bool `json:"servesV2,omitempty"`
+	// Holds says in words what it was made from.
+	Holds string `json:"holds,omitempty"`
 }
+
+// API names a keyspace.
+type API string
+
+// The keyspaces.
+const (
+	V2 API = "v2"
+	V3 API = "v3"
+)
+
+// UID identifies one cluster for its whole life, across generations.
+type UID string
+
+// GenerationID numbers the generations of a cluster, attempts that never committed included.
+type GenerationID int

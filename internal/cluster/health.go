@@ -1,7 +1,30 @@
 package cluster
 
+import (
+	"fmt"
+	"slices"
+)
+
 // MemberID is etcd's own number for a member of one generation.
 type MemberID uint64
+
+// MarshalText writes it as etcd does. As a JSON number it would lose digits in most readers.
+func (id MemberID) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%x", uint64(id)), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (id *MemberID) UnmarshalText(text []byte) error {
+	_, err := fmt.Sscanf(string(text), "%x", (*uint64)(id))
+	return err
+}
+
+// Member is one line of etcd's own member list.
+type Member struct {
+	ID MemberID `json:"id"`
+	// Name is empty until the member has started once.
+	Name    Name   `json:"name,omitempty"`
+	PeerURL string `json:"peerURL"`
+	Learner bool   `json:"learner,omitempty"`
+}
 
 // Health is what a running etcd says of itself.
 type Health struct {
@@ -9,15 +32,32 @@ type Health struct {
 	Serving bool `json:"serving"`
 	// Problem says why it has not.
 	Problem string `json:"problem,omitempty"`
-	// Version is the server's own word; ClusterVersion has patch 0, and is zero until decided.
+	// Denied is true when etcd's own authentication shuts the agent out.
+	Denied bool `json:"denied,omitempty"`
+	// Version is the server's own word. The other two have patch 0, and are zero until decided;
+	// only 3.6 and later have a storage version.
 	Version        Version  `json:"version,omitzero"`
 	ClusterVersion Version  `json:"clusterVersion,omitzero"`
+	StorageVersion Version  `json:"storageVersion,omitzero"`
 	ID             MemberID `json:"id,omitempty"`
 	RaftLeader     bool     `json:"raftLeader,omitempty"`
-	// PeerURL is where the cluster's member list says that this member is.
-	PeerURL string `json:"peerURL,omitempty"`
-	// Revision is the v3 revision, or on etcd2 the v2 index.
+	Members        []Member `json:"members,omitempty"`
+	// Revision is zero on etcd2, and V2Index where the v2 API is off.
 	Revision int64 `json:"revision,omitempty"`
-	// DBBytes is the size of the v3 database; zero on etcd2.
+	V2Index  int64 `json:"v2Index,omitempty"`
+	// DBBytes is the size of the v3 database, and DBInUse what it would be if defragmented: zero before 3.4.
 	DBBytes int64 `json:"dbBytes,omitempty"`
+	DBInUse int64 `json:"dbInUse,omitempty"`
+	// NoSpace is true while any member has that alarm, and the cluster refuses writes.
+	NoSpace bool `json:"noSpace,omitempty"`
+	// Corrupt lists the members that etcd itself has found corrupt.
+	Corrupt []MemberID `json:"corrupt,omitempty"`
+}
+
+// Self returns the member's own line of the member list.
+func (h Health) Self() (Member, bool) {
+	if i := slices.IndexFunc(h.Members, func(m Member) bool { return m.ID == h.ID }); i >= 0 {
+		return h.Members[i], true
+	}
+	return Member{}, false
 }

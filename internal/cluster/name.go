@@ -45,3 +45,23 @@ func List[S ~string](names []S) string {
 	}
 	return b.String()
 }
+
+// Size writes a number of bytes as a person would.
+func Size(bytes int64) string {
+	value, unit := float64(bytes), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if value >= 1024 {
+			value, unit = value/1024, next
+		}
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+}
+
+// Some is List, cut short after five.
+func Some[S ~string](names []S) string {
+	const most = 5
+	if len(names) > most {
+		names = append(names[:most:most], S(fmt.Sprintf("%d more", len(names)-most)))
+	}
+	return List(names)
+}

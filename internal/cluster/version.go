@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -83,4 +84,26 @@ func (v *Version) UnmarshalText(text []byte) (err error) {
 		*v, err = ParseVersion(string(text))
 	}
 	return err
+}
+
+// MinorOnly returns v with patch 0, as etcd writes a cluster's version.
+func (v Version) MinorOnly() Version { return Version{v.Major, v.Minor, 0} }
+
+// HasV2 reports whether v can hold a v2 keyspace.
+func (v Version) HasV2() bool { return !v.AtLeast(3, 6) }
+
+// Versions are the releases that a master has, oldest first.
+type Versions []Version
+
+// Has reports whether v is among them.
+func (vs Versions) Has(v Version) bool { return slices.Contains(vs, v) }
+
+// StandIn returns want, or else the first later patch of its minor, which reads the same data.
+func (vs Versions) StandIn(want Version) (Version, bool) {
+	for _, v := range vs {
+		if v.SameMinor(want) && v.Patch >= want.Patch {
+			return v, true
+		}
+	}
+	return Version{}, false
 }

@@ -1,7 +1,7 @@
 // Package etcdv3 reads and writes etcd's v3 database file while no server has it open.
 //
-// Files are only ever written afresh, with nothing in them that names a version, a member or a
-// cluster. That is what lets the data of any etcd from 3.1 to 3.7 boot on any other.
+// A file that it has written holds nothing that names a version, a member or a cluster. That is
+// what lets the data of any etcd from 3.1 to 3.7 boot on any other.
 package etcdv3
 
 import (
@@ -20,6 +20,8 @@ const (
 	keyBucket   = "key"
 	leaseBucket = "lease"
 	metaBucket  = "meta"
+	authBucket  = "auth"
+	usersBucket = "authUsers"
 
 	finishedCompaction  = "finishedCompactRev"
 	scheduledCompaction = "scheduledCompactRev"
@@ -29,9 +31,6 @@ const (
 	// entryOverhead is about what bbolt keeps in memory for an entry besides its bytes.
 	entryOverhead = 128
 )
-
-// authBuckets hold users, roles, and whether they are enforced.
-var authBuckets = []string{"auth", "authUsers", "authRoles"}
 
 // KeyValue is one key as of its last change.
 type KeyValue struct {
@@ -47,33 +46,41 @@ type DB struct {
 	last    revision
 }
 
-// Create starts an empty database at path, which must not exist.
-func Create(path string) (*DB, error) {
+// Edit opens the database at path, or starts an empty one, and makes it forget where it came from.
+func Edit(path string) (db *DB, err error) {
+	defer surviveDamage(&err)()
 	bolt, err := bbolt.Open(path, 0o600, &bbolt.Options{
 		NoSync:     true, // Close syncs, and until then the file is of no use to anyone
 		NoGrowSync: true,
 		// Address space costs nothing, and each remapping copies the open batch.
 		InitialMmapSize: 1 << 30,
-		OpenFile: func(name string, flag int, mode os.FileMode) (*os.File, error) {
-			return os.OpenFile(name, flag|os.O_EXCL, mode)
-		},
+		FreelistType:    bbolt.FreelistMapType,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("create a v3 database: %w", err)
+		return nil, fmt.Errorf("open a v3 database: %w", err)
 	}
+	db = &DB{bolt: bolt}
 	err = bolt.Update(func(tx *bbolt.Tx) error {
-		for _, name := range append([]string{keyBucket, leaseBucket, metaBucket}, authBuckets...) {
-			if _, err := tx.CreateBucket([]byte(name)); err != nil {
+		for _, name := range []string{"cluster", "members", "members_removed", "alarm"} {
+			_ = tx.DeleteBucket([]byte(name)) // it may not be there
+		}
+		for _, name := range []string{keyBucket, leaseBucket, metaBucket, authBucket, usersBucket, "authRoles"} {
+			if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 				return err
 			}
 		}
-		return nil
+		db.last = lastRevision(tx)
+		meta := tx.Bucket([]byte(metaBucket))
+		return errors.Join(meta.Delete([]byte("storageVersion")), meta.Delete([]byte("confState")))
 	})
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("create a v3 database: %w", err), bolt.Close())
+		return nil, errors.Join(fmt.Errorf("open a v3 database: %w", err), bolt.Close())
 	}
-	return &DB{bolt: bolt}, nil
+	return db, nil
 }
+
+// Revision is that of the last change.
+func (db *DB) Revision() int64 { return max(db.last.main, 1) }
 
 // Put adds a key, and keeps none of its memory. Mod may repeat, as in a transaction, but not fall.
 func (db *DB) Put(kv KeyValue) error {
@@ -83,7 +90,7 @@ func (db *DB) Put(kv KeyValue) error {
 	})
 }
 
-// Delete records that key went at revision mod. It is for a file of changes: see [Open].
+// Delete records that key went at revision mod.
 func (db *DB) Delete(key []byte, mod int64) error {
 	return db.change(mod, true, &mvccpb.KeyValue{Key: key})
 }
@@ -112,16 +119,21 @@ func (db *DB) record(mod int64, deleted bool, raw []byte) error {
 	return db.set(keyBucket, db.last.encode(deleted), raw)
 }
 
-// Grant adds a lease, before or after its keys. Its time starts when a server has booted.
+// Grant adds a lease, before or after its keys, or lengthens it. Its time starts when a server has booted.
 func (db *DB) Grant(id, ttlSeconds int64) error {
 	if id == 0 || ttlSeconds <= 0 {
 		return fmt.Errorf("lease %x of %d s needs an ID and a time to live", id, ttlSeconds)
 	}
-	raw, err := proto.Marshal(&leasepb.Lease{ID: id, TTL: ttlSeconds})
+	if err := db.begin(); err != nil {
+		return err
+	}
+	key, old := binary.BigEndian.AppendUint64(nil, uint64(id)), &leasepb.Lease{}
+	_ = proto.Unmarshal(db.tx.Bucket([]byte(leaseBucket)).Get(key), old)
+	raw, err := proto.Marshal(&leasepb.Lease{ID: id, TTL: max(ttlSeconds, old.TTL)})
 	if err != nil {
 		return err
 	}
-	return db.set(leaseBucket, binary.BigEndian.AppendUint64(nil, uint64(id)), raw)
+	return db.set(leaseBucket, key, raw)
 }
 
 // Seal sets the revision that a server starts at, and marks everything before it compacted.
@@ -147,15 +159,20 @@ func (db *DB) Close() error {
 	return err
 }
 
-// set takes ownership of value.
-func (db *DB) set(bucket string, key, value []byte) (err error) {
+func (db *DB) begin() (err error) {
 	if db.bolt == nil {
 		return os.ErrClosed
 	}
 	if db.tx == nil {
-		if db.tx, err = db.bolt.Begin(true); err != nil {
-			return err
-		}
+		db.tx, err = db.bolt.Begin(true)
+	}
+	return err
+}
+
+// set takes ownership of value.
+func (db *DB) set(bucket string, key, value []byte) error {
+	if err := db.begin(); err != nil {
+		return err
 	}
 	b := db.tx.Bucket([]byte(bucket))
 	b.FillPercent = 1 // revisions only grow, so room left in a page would never be used
@@ -192,4 +209,11 @@ func (r revision) encode(deleted bool) []byte {
 		b = append(b, 't')
 	}
 	return b
+}
+
+func decodeRevision(b []byte) revision {
+	if len(b) < revisionBytes {
+		return revision{}
+	}
+	return revision{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[9:]))}
 }

@@ -1,0 +1,146 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Generation is one etcd cluster identity, with its own data directory on each master.
+type Generation struct {
+	ID    GenerationID `json:"id"`
+	Token Token        `json:"token"`
+	// Base is nil for one that starts empty.
+	Base *Base `json:"base,omitempty"`
+	// Seats are in order of name.
+	Seats []Seat `json:"seats"`
+}
+
+// Token is etcd's cluster token. It differs between any two generations, of any cluster.
+type Token string
+
+// NewToken names a generation. The term keeps apart two that got one number, before and after a record was lost.
+func NewToken(uid UID, id GenerationID, term int64) Token {
+	return Token(fmt.Sprintf("%s-g%d-t%d", uid, id, term))
+}
+
+// Dir is the name of a data directory: a token, and for a member that joined later, a dot and a number.
+type Dir string
+
+// Token returns the token of its generation.
+func (d Dir) Token() Token {
+	token, _, _ := strings.Cut(string(d), ".")
+	return Token(token)
+}
+
+// Joined returns its number, which grows with each time that the member joined.
+func (d Dir) Joined() int64 {
+	_, number, _ := strings.Cut(string(d), ".")
+	joined, _ := strconv.ParseInt(number, 10, 64)
+	return joined
+}
+
+// Generation returns the number of its generation, and false if it is not one that this cluster made.
+func (d Dir) Generation(uid UID) (id GenerationID, ok bool) {
+	rest, ours := strings.CutPrefix(string(d), string(uid)+"-g")
+	_, err := fmt.Sscanf(rest, "%d-t", &id)
+	return id, ours && err == nil
+}
+
+// SeatState says where a member stands in joining or leaving.
+type SeatState string
+
+// The states. The last two are intents: once recorded they are carried out, by whichever leader.
+const (
+	Voter     SeatState = ""
+	Preparing SeatState = "preparing"
+	Joining   SeatState = "joining"
+	Leaving   SeatState = "leaving"
+)
+
+// V2Mode says how a 3.x member treats the v2 API.
+type V2Mode string
+
+// The modes.
+const (
+	// V2Default leaves it to etcd and the operator's flags.
+	V2Default V2Mode = ""
+	V2Serve   V2Mode = "serve"
+	// V2Shed turns it off, and takes raft snapshots often, so that no v2 entry is left for 3.6 to meet.
+	V2Shed V2Mode = "shed"
+)
+
+// Setup is all that, when it changes, makes a member restart.
+type Setup struct {
+	Version Version `json:"version"`
+	// Standby runs it on the standby ports.
+	Standby bool   `json:"standby,omitempty"`
+	V2      V2Mode `json:"v2,omitempty"`
+	// Restarts is raised to restart it for a reason of its own, such as new certificates.
+	Restarts int `json:"restarts,omitempty"`
+}
+
+// Seat is one member's assignment.
+type Seat struct {
+	Name Name `json:"name"`
+	Setup
+	Stopped bool      `json:"stopped,omitempty"`
+	State   SeatState `json:"state,omitempty"`
+	// PeerURL is the one that it was founded or added with.
+	PeerURL string `json:"peerURL"`
+	// Joined is zero for a founder.
+	Joined int64 `json:"joined,omitempty"`
+}
+
+// Dir returns where a seat's data lies.
+func (g *Generation) Dir(s Seat) Dir {
+	if s.Joined == 0 {
+		return Dir(g.Token)
+	}
+	return Dir(fmt.Sprintf("%s.%d", g.Token, s.Joined))
+}
+
+// Seat returns a member's seat, or nil. A nil generation has none.
+func (g *Generation) Seat(name Name) *Seat {
+	if g != nil {
+		if i := slices.IndexFunc(g.Seats, func(s Seat) bool { return s.Name == name }); i >= 0 {
+			return &g.Seats[i]
+		}
+	}
+	return nil
+}
+
+// Names returns the members whose seats pass a test; all of them if it is nil.
+func (g *Generation) Names(test func(Seat) bool) (names []Name) {
+	for i := 0; g != nil && i < len(g.Seats); i++ {
+		if test == nil || test(g.Seats[i]) {
+			names = append(names, g.Seats[i].Name)
+		}
+	}
+	return names
+}
+
+// Voters returns the members that are known to have a vote.
+func (g *Generation) Voters() []Name { return g.Names(func(s Seat) bool { return s.State == Voter }) }
+
+// Versions returns the lowest and the highest that its members are to run.
+func (g *Generation) Versions() (lowest, highest Version) {
+	for i := 0; g != nil && i < len(g.Seats); i++ {
+		v := g.Seats[i].Version
+		if i == 0 || v.Compare(lowest) < 0 {
+			lowest = v
+		}
+		if v.Compare(highest) > 0 {
+			highest = v
+		}
+	}
+	return lowest, highest
+}
+
+// Quorum is the majority of n.
+func Quorum(n int) int { return n/2 + 1 }
+
+// CanStop reports whether one of n voters may stop while this many of the others are healthy.
+// With fewer than three there is no way to restart one without a gap.
+func CanStop(n, healthyOthers int) bool { return n < 3 || healthyOthers >= Quorum(n) }

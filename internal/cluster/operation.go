@@ -1,0 +1,154 @@
+package cluster
+
+import "time"
+
+// OperationKind says what an operation is for.
+type OperationKind string
+
+// The operations.
+const (
+	Form       OperationKind = "form"
+	Switchover OperationKind = "switchover"
+	Upgrade    OperationKind = "upgrade"
+	Downgrade  OperationKind = "downgrade"
+	Restore    OperationKind = "restore"
+	Rollback   OperationKind = "rollback"
+	Recover    OperationKind = "recover"
+	Restart    OperationKind = "restart"
+	Resize     OperationKind = "resize"
+	Replace    OperationKind = "replace"
+	Defragment OperationKind = "defragment"
+)
+
+// StageKind names a step of an operation.
+type StageKind string
+
+// The stages that make a new generation.
+const (
+	StageBackup  StageKind = "backup"
+	StageBase    StageKind = "base"
+	StageStandby StageKind = "standby"
+	StageCatchUp StageKind = "catch-up"
+	// StageSwitch freezes the old generation and commits the new, with no write of the record between the two.
+	StageSwitch StageKind = "switch"
+	// StageStop, StageSalvage and StageCommit take its place where the old one must stop first.
+	StageStop    StageKind = "stop"
+	StageSalvage StageKind = "salvage"
+	StageCommit  StageKind = "commit"
+	StageOpen    StageKind = "open"
+	StageSettle  StageKind = "settle"
+	StageFinish  StageKind = "finish"
+)
+
+// The stages that change a running generation.
+const (
+	StageRoll       StageKind = "roll"
+	StageAgree      StageKind = "agree"
+	StageLower      StageKind = "lower"
+	StageServeV2    StageKind = "serve-v2"
+	StageClearV2    StageKind = "clear-v2"
+	StageShedV2     StageKind = "shed-v2"
+	StageRemove     StageKind = "remove"
+	StagePrepare    StageKind = "prepare"
+	StageJoin       StageKind = "join"
+	StageCompact    StageKind = "compact"
+	StageDefragment StageKind = "defragment"
+	StageDisarm     StageKind = "disarm"
+)
+
+// Stage is one step of an operation, with whichever of the other fields its kind needs.
+type Stage struct {
+	Kind    StageKind `json:"kind"`
+	Version Version   `json:"version,omitzero"`
+	Member  Name      `json:"member,omitempty"`
+	ID      MemberID  `json:"id,omitempty"`
+}
+
+// Freeze says how the old generation is brought to a stop.
+type Freeze string
+
+// The ways.
+const (
+	FreezeNone Freeze = ""
+	// FreezeBare leaves a bare quorum with the leader's own member in it. That one's log then holds every commit.
+	FreezeBare Freeze = "bare"
+	// FreezeAll stops every member there is, when they are not all healthy.
+	FreezeAll Freeze = "all"
+)
+
+// OperationID is the sequence number of the record that began it.
+type OperationID int64
+
+// Operation is a script of stages, pinned when it starts.
+type Operation struct {
+	ID   OperationID   `json:"id"`
+	Kind OperationKind `json:"kind"`
+	// Why says what it is for, as the start of a sentence.
+	Why     string    `json:"why"`
+	Started time.Time `json:"started"`
+	From    Version   `json:"from,omitzero"`
+	To      Version   `json:"to,omitzero"`
+	Stages  []Stage   `json:"stages"`
+	At      int       `json:"at"`
+	// Requested is true if it carries out the pending request.
+	Requested bool `json:"requested,omitempty"`
+	// Backup is the latest that it has taken.
+	Backup BackupName `json:"backup,omitempty"`
+	// Rolling is the member last restarted, and Before its setup until then.
+	Rolling Name  `json:"rolling,omitempty"`
+	Before  Setup `json:"before,omitzero"`
+	// Undoing says why a join is being undone.
+	Undoing string `json:"undoing,omitempty"`
+
+	// The rest is for an operation that makes a generation.
+	Generation GenerationID `json:"generation,omitempty"`
+	Members    []Name       `json:"members,omitempty"`
+	Source     Source       `json:"source,omitzero"`
+	Freeze     Freeze       `json:"freeze,omitempty"`
+	WriteGapMs int64        `json:"writeGapMs,omitempty"`
+}
+
+// Source says where a new generation's data comes from. With no field set it starts empty.
+type Source struct {
+	// Live copies the v2 keyspace while it takes writes, and Final the old generation once it has
+	// stopped. Neither may lose a write.
+	Live  bool `json:"live,omitempty"`
+	Final bool `json:"final,omitempty"`
+	// Freshest takes the best of what survivors, backups and the journal hold.
+	Freshest bool       `json:"freshest,omitempty"`
+	Backup   BackupName `json:"backup,omitempty"`
+	Time     time.Time  `json:"time,omitzero"`
+	Move     Move       `json:"move,omitempty"`
+}
+
+// Lossless reports whether every acknowledged write must come along.
+func (s Source) Lossless() bool { return s.Live || s.Final }
+
+// Stage returns the one under way.
+func (o *Operation) Stage() Stage { return o.Stages[o.At] }
+
+// Result is how an operation or a request ended.
+type Result string
+
+// The results.
+const (
+	Done Result = "done"
+	// Aborted is tried again by itself; Failed waits for "retry" or a new wish.
+	Aborted Result = "aborted"
+	Failed  Result = "failed"
+)
+
+// Outcome is one line of the history.
+type Outcome struct {
+	Kind       OperationKind `json:"kind"`
+	Result     Result        `json:"result"`
+	Reason     string        `json:"reason"`
+	WriteGapMs int64         `json:"writeGapMs"`
+	Why        string        `json:"why"`
+	From       Version       `json:"from,omitzero"`
+	To         Version       `json:"to,omitzero"`
+	Started    time.Time     `json:"started"`
+	Ended      time.Time     `json:"ended"`
+	// Stages are those that it went through.
+	Stages []StageKind `json:"stages,omitempty"`
+}

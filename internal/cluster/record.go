@@ -1,0 +1,136 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
+
+// Format is the version of the record, the local state, requests and the status. An agent that meets a higher one leaves it alone.
+const Format = 1
+
+// Boot identifies one run of one agent.
+type Boot string
+
+// Leader is the one run of an agent that may write the record. The zero Leader means that the place is free.
+type Leader struct {
+	Name Name `json:"name,omitempty"`
+	Boot Boot `json:"boot,omitempty"`
+}
+
+// Edition places a record among the others of its cluster.
+type Edition struct {
+	UID UID `json:"uid,omitempty"`
+	// Committed is the current generation, and zero before the cluster has formed.
+	Committed GenerationID `json:"committed,omitempty"`
+	Term      int64        `json:"term,omitempty"`
+	Seq       int64        `json:"seq,omitempty"`
+}
+
+// After reports whether e is later than o. A commit outranks any term, so that no record that was
+// rebuilt without it can undo it.
+func (e Edition) After(o Edition) bool {
+	return cmp.Or(cmp.Compare(e.Committed, o.Committed), cmp.Compare(e.Term, o.Term), cmp.Compare(e.Seq, o.Seq)) > 0
+}
+
+// Record is pilot/record.json: what should run where. Only the leader writes it, always by compare-and-swap.
+type Record struct {
+	Format int   `json:"format"`
+	UID    UID   `json:"uid"`
+	Term   int64 `json:"term"`
+	Seq    int64 `json:"seq"`
+	// Write is new for every attempt to store it, so that its writer can tell whether that one landed.
+	Write  string `json:"write,omitempty"`
+	Leader Leader `json:"leader"`
+
+	Schemes Schemes       `json:"schemes,omitzero"`
+	Nodes   map[Name]Node `json:"nodes,omitempty"`
+	// Departed are the latest masters to have left, whose DNS records are to go.
+	Departed []Node `json:"departed,omitempty"`
+
+	// Current is the committed generation, and Standby one that is being prepared beside it.
+	Current        *Generation  `json:"current,omitempty"`
+	Standby        *Generation  `json:"standby,omitempty"`
+	Previous       *Previous    `json:"previous,omitempty"`
+	LastGeneration GenerationID `json:"lastGeneration,omitempty"`
+	// Proven is the latest generation to have had a backup verified.
+	Proven GenerationID `json:"proven,omitempty"`
+	// Mark is a revision and index that the cluster has reached.
+	Mark int64 `json:"mark,omitempty"`
+	// Salvage orders a member to turn a stopped generation's data into a backup.
+	Salvage *Salvage `json:"salvage,omitempty"`
+	// Wanted are the versions that every agent should get ready.
+	Wanted Versions `json:"wanted,omitempty"`
+
+	Goal   Goal `json:"goal"`
+	Paused bool `json:"paused,omitempty"`
+	// Pending is a request for an operation, from when it is taken until it is done or has failed.
+	Pending   *Request   `json:"pending,omitempty"`
+	Operation *Operation `json:"operation,omitempty"`
+	Failed    *Failure   `json:"failed,omitempty"`
+	History   []Outcome  `json:"history,omitempty"`
+	Answers   Answers    `json:"answers,omitempty"`
+}
+
+// Previous is the generation before the current one: what a rollback returns to.
+type Previous struct {
+	ID      GenerationID `json:"id"`
+	Token   Token        `json:"token"`
+	Version Version      `json:"version"`
+	Ended   time.Time    `json:"ended"`
+	// Backup is the last that there is of it, and Final says whether that holds its very last write.
+	Backup BackupName `json:"backup,omitempty"`
+	Final  bool       `json:"final,omitempty"`
+}
+
+// Salvage names a stopped member's data, and the backup that it is to become.
+type Salvage struct {
+	Donor      Name         `json:"donor"`
+	Dir        Dir          `json:"dir"`
+	Generation GenerationID `json:"generation"`
+	Version    Version      `json:"version"`
+	Backup     BackupName   `json:"backup"`
+	At         time.Time    `json:"at"`
+}
+
+// Failure is an operation that is not tried again by itself.
+type Failure struct {
+	Reason string `json:"reason"`
+	// Request is what asked for it. Without one it was the wish, which stays blocked while it is Version.
+	Request *Request `json:"request,omitempty"`
+	Version Version  `json:"version,omitzero"`
+}
+
+// Edition returns r's place. That of a nil record is zero.
+func (r *Record) Edition() (e Edition) {
+	if r == nil {
+		return e
+	}
+	if r.Current != nil {
+		e.Committed = r.Current.ID
+	}
+	e.UID, e.Term, e.Seq = r.UID, r.Term, r.Seq
+	return e
+}
+
+// Formed reports whether a generation has ever been committed.
+func (r *Record) Formed() bool { return r != nil && r.Current != nil }
+
+// Attempt returns the operation that is preparing a generation and has not committed it, or nil.
+func (r *Record) Attempt() *Operation {
+	if r == nil || r.Operation == nil || r.Operation.Generation <= r.Edition().Committed {
+		return nil
+	}
+	return r.Operation
+}
+
+// Frozen reports whether the current generation has been ordered down to a bare quorum, or less.
+func (r *Record) Frozen() bool { return r.Attempt() != nil && r.Operation.Freeze != FreezeNone }
+
+// Clone returns a copy that shares nothing. Records are shared freely, and never changed in place.
+func (r *Record) Clone() *Record {
+	var c Record
+	b, _ := json.Marshal(r)
+	_ = json.Unmarshal(b, &c)
+	return &c
+}

@@ -1,0 +1,101 @@
+package cluster
+
+import (
+	"cmp"
+	"time"
+)
+
+// Exit is how an etcd process ended, or why it did not start.
+type Exit struct {
+	Reason string `json:"reason"`
+	// Graceful is true if it shut down in order, and so logged all that it had acknowledged.
+	Graceful bool `json:"graceful,omitempty"`
+	// Damaged is true if it says that its own data is unusable.
+	Damaged bool `json:"damaged,omitempty"`
+}
+
+// Tip is the end of a member's log.
+type Tip struct {
+	Term  uint64 `json:"term"`
+	Index uint64 `json:"index"`
+}
+
+// Compare puts last the log that holds most of what was committed.
+func (t Tip) Compare(o Tip) int {
+	return cmp.Or(cmp.Compare(t.Term, o.Term), cmp.Compare(t.Index, o.Index))
+}
+
+// Content says what a data directory holds.
+type Content string
+
+// The contents.
+const (
+	Absent Content = ""
+	// Empty is a directory that a member has made to join with.
+	Empty Content = "empty"
+	Data  Content = "data"
+	// Unreadable is never taken for Absent.
+	Unreadable Content = "unreadable"
+)
+
+// Unit is a data directory, and the etcd that runs on it.
+type Unit struct {
+	Content Content `json:"content,omitempty"`
+	// Setup is what it was last started with. Up is true from before it starts until it can write no more.
+	Setup  Setup  `json:"setup,omitzero"`
+	Up     bool   `json:"up,omitempty"`
+	Health Health `json:"health,omitzero"`
+	// Forwarding is true while the real client port leads to it.
+	Forwarding bool `json:"forwarding,omitempty"`
+	// Stale says why it would like a restart.
+	Stale string `json:"stale,omitempty"`
+	// Failures counts the tries in a row to plant or run it that came to nothing. Exit is the latest.
+	Failures int  `json:"failures,omitempty"`
+	Exit     Exit `json:"exit,omitzero"`
+	// Tip is read only when asked for, and is zero if the log cannot be.
+	Tip *Tip `json:"tip,omitempty"`
+}
+
+// Report is what an agent really has.
+type Report struct {
+	Node
+	Boot Boot `json:"boot"`
+	// Saved is the record that it holds durably, and follows.
+	Saved Edition `json:"saved"`
+	// Abandoned is an attempt that it knows will never be committed.
+	Abandoned OperationID `json:"abandoned,omitempty"`
+	// Hears are the agents that it has reports from, and Candidate says that it could lead them.
+	Hears     []Boot `json:"hears,omitempty"`
+	Candidate bool   `json:"candidate,omitempty"`
+
+	Units map[Dir]Unit `json:"units,omitempty"`
+	// Salvaged is the last salvage that it finished, or failed at.
+	Salvaged       BackupName `json:"salvaged,omitempty"`
+	SalvageProblem string     `json:"salvageProblem,omitempty"`
+
+	Versions Versions `json:"versions,omitempty"`
+	// Downloads is true if it fetches the versions that it lacks, and Unfetched says why it could not.
+	Downloads bool               `json:"downloads,omitempty"`
+	Unfetched map[Version]string `json:"unfetched,omitempty"`
+	// Unready says why it could not run another generation, or without one of its own, any.
+	Unready    string      `json:"unready,omitempty"`
+	FreeBytes  int64       `json:"freeBytes"`
+	Limits     Limits      `json:"limits"`
+	Schemes    Schemes     `json:"schemes"`
+	Recipients []Recipient `json:"recipients,omitempty"`
+	CAExpiry   time.Time   `json:"caExpiry,omitzero"`
+	Warnings   []string    `json:"warnings,omitempty"`
+}
+
+// Local is what an agent keeps on its own disk, and saves before it acts on it.
+type Local struct {
+	Format int     `json:"format"`
+	Name   Name    `json:"name"`
+	Record *Record `json:"record,omitempty"`
+	// Attempt is the last that this agent began, and MayCommit says that its commit may have been sent.
+	Attempt   OperationID `json:"attempt,omitempty"`
+	MayCommit bool        `json:"mayCommit,omitempty"`
+	Abandoned OperationID `json:"abandoned,omitempty"`
+	// Void is a cluster that it prepared for, and that never formed.
+	Void UID `json:"void,omitempty"`
+}

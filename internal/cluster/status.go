@@ -1,0 +1,98 @@
+package cluster
+
+import "time"
+
+// Phase sums up a cluster in a word.
+type Phase string
+
+// The phases.
+const (
+	Forming  Phase = "forming"
+	Working  Phase = "working"
+	Ready    Phase = "ready"
+	Degraded Phase = "degraded"
+	Blocked  Phase = "blocked"
+	Down     Phase = "down"
+)
+
+// Phases lists them all.
+var Phases = []Phase{Forming, Working, Ready, Degraded, Blocked, Down}
+
+const (
+	// Heartbeat is how often the leader publishes a status that has not changed.
+	Heartbeat = 10 * time.Second
+	// SilentAfter is how long without a status before a leader is replaced, and its status is stale.
+	SilentAfter = 25 * time.Second
+)
+
+// Status is pilot/status.json, and what "status --json" prints. Scripts depend on its names.
+type Status struct {
+	Format         int            `json:"format"`
+	UpdatedAt      time.Time      `json:"updatedAt"`
+	Stale          bool           `json:"stale"`
+	Phase          Phase          `json:"phase"`
+	Reason         string         `json:"reason"`
+	Leader         Name           `json:"leader"`
+	Generation     GenerationID   `json:"generation"`
+	DesiredVersion Version        `json:"desiredVersion"`
+	Version        Version        `json:"version"`
+	API            API            `json:"api"`
+	Members        []MemberStatus `json:"members"`
+	Operation      *Progress      `json:"operation"`
+	LastOperation  *Outcome       `json:"lastOperation"`
+	LastBackup     *BackupStatus  `json:"lastBackup"`
+	Warnings       []string       `json:"warnings"`
+
+	DesiredMembers int  `json:"desiredMembers"`
+	Paused         bool `json:"paused"`
+	// Spares are agents without a seat.
+	Spares []Name `json:"spares,omitempty"`
+	// LastProved is when a backup was last read back and opened.
+	LastProved time.Time `json:"lastProved,omitzero"`
+	// JournalThrough is the latest time that can be restored to.
+	JournalThrough time.Time `json:"journalThrough,omitzero"`
+}
+
+// Published is the stored form of the status. The view lets a command run the planner itself.
+type Published struct {
+	Status
+	View *View `json:"view,omitempty"`
+}
+
+// Role is a member's part in the cluster.
+type Role string
+
+// The roles.
+const (
+	RoleVoter   Role = "voter"
+	RoleLearner Role = "learner"
+)
+
+// MemberStatus is one row of the status.
+type MemberStatus struct {
+	Name       Name    `json:"name"`
+	Address    string  `json:"address"`
+	ClientURL  string  `json:"clientURL"`
+	Version    Version `json:"version"`
+	Role       Role    `json:"role"`
+	Healthy    bool    `json:"healthy"`
+	RaftLeader bool    `json:"raftLeader"`
+	// Problem says why it is not healthy.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Progress is the operation under way.
+type Progress struct {
+	Kind  OperationKind `json:"kind"`
+	Step  StageKind     `json:"step"`
+	Done  int           `json:"done"`
+	Total int           `json:"total"`
+}
+
+// BackupStatus is the newest backup.
+type BackupStatus struct {
+	Name     BackupName `json:"name"`
+	Time     time.Time  `json:"time"`
+	Verified bool       `json:"verified"`
+	Size     int64      `json:"size"`
+}

@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"slices"
+	"time"
+)
+
+// Recipient is an age public key.
+type Recipient string
+
+// Settings are control/settings.yaml.
+type Settings struct {
+	BackupInterval  time.Duration `json:"backupInterval"`
+	JournalInterval time.Duration `json:"journalInterval"`
+	Retention       Retention     `json:"retention"`
+	DeleteVersions  bool          `json:"deleteVersions,omitempty"`
+	AgeRecipients   []Recipient   `json:"ageRecipients,omitempty"`
+	ReplaceAfter    time.Duration `json:"replaceAfter"`
+	CompareInterval time.Duration `json:"compareInterval"`
+	KeepRevisions   int64         `json:"keepRevisions,omitempty"`
+	KeepV2          Prefixes      `json:"keepV2,omitempty"`
+	// EtcdChecksums has the SHA-256 of each release archive that may be downloaded for a version.
+	EtcdChecksums map[Version][]string `json:"etcdChecksums,omitempty"`
+}
+
+// DefaultSettings hold where the file says nothing.
+func DefaultSettings() Settings {
+	return Settings{
+		BackupInterval: 15 * time.Minute, JournalInterval: 5 * time.Second,
+		Retention:    Retention{All: 24 * time.Hour, Hourly: 168 * time.Hour, Daily: 8760 * time.Hour},
+		ReplaceAfter: 5 * time.Minute, CompareInterval: time.Hour,
+		KeepV2: Prefixes{"/calico", "/coreos.com/network"},
+	}
+}
+
+// MaxMembers is the most that memberCount may be.
+const MaxMembers = 9
+
+// Wish is what the operator's files say at the moment. A file that is absent or wrong leaves its
+// field zero; a wrong one has a problem, which is a sentence.
+type Wish struct {
+	// Read is false until every file has been read, or found absent, once.
+	Read bool `json:"read"`
+	// Edition changes with the content of the three control files.
+	Edition         string    `json:"edition,omitempty"`
+	Key             Version   `json:"key,omitzero"`
+	KeyProblem      string    `json:"keyProblem,omitempty"`
+	Spec            Spec      `json:"spec,omitzero"`
+	SpecProblem     string    `json:"specProblem,omitempty"`
+	Settings        *Settings `json:"settings,omitempty"`
+	SettingsProblem string    `json:"settingsProblem,omitempty"`
+	Request         Request   `json:"request,omitzero"`
+}
+
+// Goal is the last good wish. It is kept in the record, so that a lost or spoiled file changes nothing.
+type Goal struct {
+	Members int     `json:"members"`
+	Version Version `json:"version,omitzero"`
+	// SpecVersion is the spec's as last seen: without a version key, only a change of it counts.
+	SpecVersion Version `json:"specVersion,omitzero"`
+	// Overruled is what the version key said when a rollback was committed. It is ignored until rewritten.
+	Overruled Version  `json:"overruled,omitzero"`
+	Settings  Settings `json:"settings"`
+}
+
+// With returns the goal that follows from g and today's wish.
+func (g Goal) With(w Wish) Goal {
+	if w.Key != g.Overruled {
+		g.Overruled = Version{}
+	}
+	switch {
+	case !w.Key.IsZero() && g.Overruled.IsZero():
+		g.Version = w.Key
+	case w.Key.IsZero() && w.KeyProblem == "" && !w.Spec.Version.IsZero() && (w.Spec.Version != g.SpecVersion || g.Version.IsZero()):
+		g.Version = w.Spec.Version
+	}
+	if w.Spec.Members > 0 {
+		g.Members, g.SpecVersion = w.Spec.Members, w.Spec.Version
+	}
+	if w.Settings != nil {
+		g.Settings = *w.Settings
+	}
+	return g
+}
+
+// RequestID is chosen by whoever asks.
+type RequestID string
+
+// RequestKind says what is asked for.
+type RequestKind string
+
+// The requests.
+const (
+	// AskRefresh asks only for a fresh status, and gets no answer.
+	AskRefresh    RequestKind = "refresh"
+	AskBackup     RequestKind = "backup"
+	AskPause      RequestKind = "pause"
+	AskResume     RequestKind = "resume"
+	AskRetry      RequestKind = "retry"
+	AskSwitchover RequestKind = "switchover"
+	AskRestore    RequestKind = "restore"
+	AskRollback   RequestKind = "rollback"
+	AskRecover    RequestKind = "recover"
+)
+
+// RequestLife is how long a request stays good. One that no leader took in that time is more likely forgotten than wanted.
+const RequestLife = time.Hour
+
+// Request is pilot/request.json: one thing that an operator asks of the leader.
+type Request struct {
+	Format int         `json:"format"`
+	ID     RequestID   `json:"id"`
+	Kind   RequestKind `json:"kind"`
+	At     time.Time   `json:"at"`
+	// A restore has Backup or ToTime.
+	Backup BackupName `json:"backup,omitempty"`
+	ToTime time.Time  `json:"toTime,omitzero"`
+	// Gone is the operator's word that these masters' etcd will not run again.
+	Gone []Name `json:"gone,omitempty"`
+}
+
+// Answer is the leader's reply to a request.
+type Answer struct {
+	ID   RequestID   `json:"id"`
+	Kind RequestKind `json:"kind"`
+	// Result is empty while the work goes on.
+	Result Result `json:"result,omitempty"`
+	Text   string `json:"text,omitempty"`
+}
+
+// Answers are the latest few, oldest first.
+type Answers []Answer
+
+// To returns the answer to a request.
+func (as Answers) To(id RequestID) (Answer, bool) {
+	if i := slices.IndexFunc(as, func(a Answer) bool { return a.ID == id }); i >= 0 {
+		return as[i], true
+	}
+	return Answer{}, false
+}
+
+// With adds an answer, or replaces the one to the same request.
+func (as Answers) With(answer Answer) Answers {
+	const most = 30
+	as = slices.Clone(as)
+	if i := slices.IndexFunc(as, func(a Answer) bool { return a.ID == answer.ID }); i >= 0 {
+		as[i] = answer
+		return as
+	}
+	if i := slices.IndexFunc(as, func(a Answer) bool { return a.Result != "" }); len(as) >= most && i >= 0 {
+		as = slices.Delete(as, i, i+1)
+	}
+	return append(as, answer)
+}

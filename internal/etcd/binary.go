@@ -1,0 +1,163 @@
+// Package etcd finds, runs and talks to etcd, and hides how its versions differ.
+package etcd
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/version"
+	"go.etcd.io/etcd/server/v3/etcdmain"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Binary is an etcd program, with the version that it says it is.
+type Binary struct {
+	Version cluster.Version
+	path    string // empty for the linked-in one
+}
+
+// LinkedVersion is the etcd that is part of this program.
+var LinkedVersion = cluster.MustVersion(version.Version)
+
+// linkedName is argv[0] of this program when it is to be etcd.
+const linkedName = "etcd-pilot-etcd"
+
+var canRunLinked atomic.Bool
+
+// RunLinkedIfAsked becomes etcd if this process was started to, and then does not return. A program
+// calls it first thing; one that does not has no linked-in etcd.
+func RunLinkedIfAsked() {
+	if os.Args[0] == linkedName {
+		etcdmain.Main(os.Args)
+		os.Exit(0)
+	}
+	canRunLinked.Store(true)
+}
+
+// command keeps from etcd what it would take for flags, and what it has no business knowing.
+func (b Binary) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, b.path, args...)
+	if b.path == "" {
+		// Unlike our own path, this stays the same program when a package upgrade replaces the file.
+		cmd = exec.CommandContext(ctx, "/proc/self/exe", args...)
+		cmd.Args[0] = linkedName
+	}
+	cmd.Env = []string{}
+	if runtime.GOARCH != "amd64" && !b.Version.AtLeast(3, 5) {
+		cmd.Env = append(cmd.Env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH) // or these versions refuse to start
+	}
+	for _, name := range []string{"PATH", "TZ", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GODEBUG"} {
+		if value, ok := os.LookupEnv(name); ok {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	return cmd
+}
+
+// ask runs the binary briefly, with --version last.
+func (b Binary) ask(ctx context.Context, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	cmd := b.command(ctx, append(args, "--version")...)
+	cmd.WaitDelay = time.Second
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+var (
+	folderPattern  = regexp.MustCompile(`^(etcd-)?v?\d+\.\d+\.\d+(-linux-\w+)?$`)
+	versionPattern = regexp.MustCompile(`(?m)^etcd Version: (\d+\.\d+\.\d+)$`)
+)
+
+// Catalog finds etcd binaries. It is safe for concurrent use.
+type Catalog struct {
+	// Dirs hold a folder per version.
+	Dirs []string
+
+	mu    sync.Mutex
+	asked map[fileIdentity]cluster.Version
+}
+
+type fileIdentity struct {
+	path           string
+	size, modified int64
+}
+
+// Scan returns one binary of each version there is, oldest first. A folder's name counts for
+// nothing: kops puts later patches under earlier names.
+func (c *Catalog) Scan(ctx context.Context) []Binary {
+	var found []Binary
+	for _, dir := range c.Dirs {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if !folderPattern.MatchString(entry.Name()) {
+				continue
+			}
+			for _, within := range []string{"etcd", "usr/local/bin/etcd"} {
+				if b, ok := c.identify(ctx, filepath.Join(dir, entry.Name(), within)); ok {
+					found = append(found, b)
+				}
+			}
+		}
+	}
+	if canRunLinked.Load() {
+		found = append(found, Binary{Version: LinkedVersion})
+	}
+	slices.SortStableFunc(found, func(a, b Binary) int { return a.Version.Compare(b.Version) })
+	return slices.CompactFunc(found, func(a, b Binary) bool { return a.Version == b.Version })
+}
+
+func (c *Catalog) identify(ctx context.Context, path string) (Binary, bool) {
+	path, _ = filepath.Abs(path)
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return Binary{}, false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id := fileIdentity{path, info.Size(), info.ModTime().UnixNano()}
+	b := Binary{Version: c.asked[id], path: path}
+	if b.Version.IsZero() {
+		b.Version = b.askVersion(ctx)
+		if c.asked == nil {
+			c.asked = map[fileIdentity]cluster.Version{}
+		}
+		c.asked[id] = b.Version
+	}
+	return b, b.Version.Supported()
+}
+
+func (b Binary) askVersion(ctx context.Context) (v cluster.Version) {
+	out, err := b.ask(ctx)
+	if m := versionPattern.FindStringSubmatch(out); m != nil && err == nil {
+		v, _ = cluster.ParseVersion(m[1])
+	}
+	return v
+}
+
+// Versions lists what the binaries are.
+func Versions(binaries []Binary) cluster.Versions {
+	versions := make(cluster.Versions, len(binaries))
+	for i, b := range binaries {
+		versions[i] = b.Version
+	}
+	return versions
+}
+
+// Pick returns the binary of a version, or else the one that may stand in for it.
+func Pick(binaries []Binary, want cluster.Version) (Binary, bool) {
+	v, ok := Versions(binaries).StandIn(want)
+	if !ok {
+		return Binary{}, false
+	}
+	return binaries[slices.Index(Versions(binaries), v)], true
+}

@@ -1,0 +1,155 @@
+package etcd
+
+import (
+	"archive/tar"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/text"
+)
+
+// DefaultMirror is where etcd publishes its releases.
+const DefaultMirror = "https://github.com/etcd-io/etcd/releases/download"
+
+const (
+	downloadTimeout = 10 * time.Minute
+	// maxReleaseBytes is about five times the largest release, unpacked.
+	maxReleaseBytes = 512 << 20
+	maxSumsBytes    = 1 << 20
+)
+
+// Mirror is a copy of etcd's releases, in their layout.
+type Mirror struct{ base *url.URL }
+
+// ParseMirror checks a mirror's URL.
+func ParseMirror(raw string) (Mirror, error) {
+	base, err := url.Parse(raw)
+	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+		return Mirror{}, errors.New(`the mirror is not an http or https URL: give one, or "off"`)
+	}
+	return Mirror{base}, nil
+}
+
+// Fetch puts a release's etcd at dir/VERSION/etcd, once the archive matches one of the pinned
+// checksums or, without any, the release's own list. Nothing else in the archive is written anywhere.
+func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) error {
+	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
+	defer cancel()
+	if err := m.fetch(ctx, v, pinned, dir); err != nil {
+		return fmt.Errorf("download etcd %s from %s: %w", v, m.base.Host, err) // the rest of the URL may hold a secret
+	}
+	return nil
+}
+
+func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) (err error) {
+	archive := fmt.Sprintf("etcd-v%s-linux-%s.tar.gz", v, runtime.GOARCH)
+	if len(pinned) == 0 {
+		if pinned, err = m.published(ctx, v, archive); err != nil {
+			return err
+		}
+	}
+	body, err := m.get(ctx, v, archive)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	work := filepath.Join(dir, ".download")
+	defer os.RemoveAll(work)
+	if err := errors.Join(os.RemoveAll(work), disk.MkdirAll(work)); err != nil {
+		return err
+	}
+	sum := sha256.New()
+	summed := io.TeeReader(io.LimitReader(body, maxReleaseBytes), sum)
+	binary := Binary{path: filepath.Join(work, "etcd")}
+	if err := extract(summed, binary.path); err != nil {
+		return fmt.Errorf("%s is cut short or damaged: %w", archive, err)
+	}
+	if _, err := io.Copy(io.Discard, summed); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(sum.Sum(nil)); !strings.Contains(strings.ToLower(strings.Join(pinned, " ")), got) {
+		return fmt.Errorf("%s has the checksum %s, not the expected one", archive, got)
+	}
+	if err := os.Chmod(binary.path, 0o700); err != nil {
+		return err
+	}
+	if is := binary.askVersion(ctx); is != v {
+		return fmt.Errorf("the etcd in %s says it is %s", archive, cmp.Or(is.String(), "nothing"))
+	}
+	final := filepath.Join(dir, v.String())
+	return errors.Join(os.RemoveAll(final), disk.Rename(work, final))
+}
+
+func (m Mirror) get(ctx context.Context, v cluster.Version, file string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.base.JoinPath("v"+v.String(), file).String(), nil)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	request.Header.Set("Accept-Encoding", "identity")
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.ResponseHeaderTimeout, transport.DisableKeepAlives = 30*time.Second, true
+	response, err := (&http.Client{Transport: transport}).Do(request)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		return nil, fmt.Errorf("%s: HTTP %d", file, response.StatusCode)
+	}
+	return response.Body, nil
+}
+
+func (m Mirror) published(ctx context.Context, v cluster.Version, archive string) ([]string, error) {
+	body, err := m.get(ctx, v, "SHA256SUMS")
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	list, err := io.ReadAll(io.LimitReader(body, maxSumsBytes))
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(text.Decode(list)) {
+		if fields := strings.Fields(line); len(fields) == 2 && path.Base(strings.TrimPrefix(fields[1], "*")) == archive {
+			return fields[:1], nil
+		}
+	}
+	return nil, fmt.Errorf("SHA256SUMS does not list %s: pin its checksum under etcdChecksums in settings.yaml", archive)
+}
+
+func extract(r io.Reader, to string) error {
+	unzipped, err := gzip.NewReader(r)
+	if err != nil {
+		return err
+	}
+	for files := tar.NewReader(io.LimitReader(unzipped, maxReleaseBytes)); ; {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			return errors.New("it holds no etcd")
+		} else if err != nil {
+			return err
+		}
+		if found, _ := path.Match("etcd-*/etcd", path.Clean(header.Name)); found && header.Typeflag == tar.TypeReg {
+			return disk.Write(to, func(w io.Writer) error {
+				_, err := io.Copy(w, files)
+				return err
+			})
+		}
+	}
+}

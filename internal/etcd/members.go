@@ -1,0 +1,117 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Members returns the member list as this member has it, by ID.
+func (c *Client) Members(ctx context.Context) (members []cluster.Member, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if c.V3 == nil {
+		members, err = c.membersV2(ctx)
+	} else if list, listErr := c.V3.MemberList(ctx, clientv3.WithSerializable()); listErr != nil {
+		err = listErr
+	} else {
+		for _, m := range list.Members {
+			members = append(members, cluster.Member{
+				ID: cluster.MemberID(m.ID), Name: cluster.Name(m.Name), PeerURL: strings.Join(m.PeerURLs, ","), Learner: m.IsLearner,
+			})
+		}
+	}
+	slices.SortFunc(members, func(a, b cluster.Member) int { return cmp.Compare(a.ID, b.ID) })
+	return members, err
+}
+
+// change makes one change of members, unless the list shows it made.
+func (c *Client) change(ctx context.Context, what string, made func([]cluster.Member) bool, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	c.Health(ctx) // with a quorum, this brings the member's list up to date
+	members, err := c.Members(ctx)
+	if err == nil && !made(members) {
+		err = do(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	return nil
+}
+
+func has(match func(cluster.Member) bool) func([]cluster.Member) bool {
+	return func(members []cluster.Member) bool { return slices.ContainsFunc(members, match) }
+}
+
+// Add makes room for a member at a peer URL. Ask for a learner only if every server is 3.4 or
+// later: an older one adds a voter without a word.
+func (c *Client) Add(ctx context.Context, peerURL string, learner bool) error {
+	return c.change(ctx, "add a member", has(func(m cluster.Member) bool { return m.PeerURL == peerURL }), func(ctx context.Context) (err error) {
+		switch {
+		case c.V3 == nil:
+			_, err = c.call(ctx, http.MethodPost, "/v2/members", peerURLs(peerURL), nil)
+		case learner:
+			_, err = c.V3.MemberAddAsLearner(ctx, []string{peerURL})
+		default:
+			_, err = c.V3.MemberAdd(ctx, []string{peerURL})
+		}
+		return err
+	})
+}
+
+// Promote makes a learner a voter. etcd refuses until it has caught up.
+func (c *Client) Promote(ctx context.Context, id cluster.MemberID) error {
+	return c.change(ctx, "promote a learner", has(func(m cluster.Member) bool { return m.ID == id && !m.Learner }), func(ctx context.Context) error {
+		_, err := c.V3.MemberPromote(ctx, uint64(id))
+		return err
+	})
+}
+
+// Remove takes a member out of the list.
+func (c *Client) Remove(ctx context.Context, id cluster.MemberID) error {
+	listed := has(func(m cluster.Member) bool { return m.ID == id })
+	return c.change(ctx, "remove a member", func(members []cluster.Member) bool { return !listed(members) }, func(ctx context.Context) (err error) {
+		if c.V3 == nil {
+			_, err = c.call(ctx, http.MethodDelete, memberPath(id), nil, nil)
+		} else {
+			_, err = c.V3.MemberRemove(ctx, uint64(id))
+		}
+		return err
+	})
+}
+
+// SetPeerURL tells the others where a member now is.
+func (c *Client) SetPeerURL(ctx context.Context, id cluster.MemberID, peerURL string) error {
+	return c.change(ctx, "update a peer URL", has(func(m cluster.Member) bool { return m.ID == id && m.PeerURL == peerURL }), func(ctx context.Context) (err error) {
+		if c.V3 == nil {
+			_, err = c.call(ctx, http.MethodPut, memberPath(id), peerURLs(peerURL), nil)
+		} else {
+			_, err = c.V3.MemberUpdate(ctx, uint64(id), []string{peerURL})
+		}
+		return err
+	})
+}
+
+// HandOver passes raft's leadership to another member, if this one has it. Before 3.3 it does
+// nothing: 3.1 and 3.2 hand over by themselves on SIGTERM, and etcd2 cannot.
+func (c *Client) HandOver(ctx context.Context, to cluster.MemberID) error {
+	if !c.version.AtLeast(3, 3) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if _, err := c.V3.MoveLeader(ctx, uint64(to)); err != nil && !errors.Is(err, rpctypes.ErrNotLeader) {
+		return fmt.Errorf("hand over raft's leadership: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package etcd
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+)
+
+// Seed is the state that a new generation starts from. The zero Seed is an empty cluster.
+type Seed struct {
+	// DB is the path of a v3 database that [etcdv3.Edit] has been through, or empty.
+	DB string
+	V2 *etcdv2.Keyspace
+}
+
+// HasData reports whether an etcd has a log in dataDir. An error is "unknown", never "no".
+func HasData(dataDir string) (bool, error) {
+	entries, err := os.ReadDir(filepath.Join(dataDir, "member", "wal"))
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".wal" {
+			return true, nil
+		}
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	return false, err
+}
+
+// Plant makes dataDir, whole or not at all, for one member of a new cluster that holds the seed.
+// It works in scratch, which must be on the same file system.
+func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identity) (err error) {
+	work, err := os.MkdirTemp(scratch, "seed")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	defer func() {
+		if fault := recover(); fault != nil { // how etcd's libraries report a full disk
+			err = fmt.Errorf("%v", fault)
+		}
+		if err != nil {
+			err = fmt.Errorf("make a data directory: %w", err)
+		}
+	}()
+	out := filepath.Join(work, "data")
+	if version.IsV2() {
+		err = s.plantV2(out, id)
+	} else if err = s.plantV3(out, work, id); err == nil && s.V2 != nil && version.HasV2() {
+		err = s.V2.Graft(out)
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(disk.SyncTree(out), disk.MkdirAll(filepath.Dir(dataDir))); err != nil {
+		return err
+	}
+	return disk.Rename(out, dataDir)
+}
+
+// quiet logs nothing, and panics where etcd's libraries would exit.
+var quiet = zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
+
+func (s Seed) plantV3(out, work string, id Identity) error {
+	if s.DB == "" {
+		s.DB = filepath.Join(work, "empty.db")
+		db, err := etcdv3.Edit(s.DB)
+		if err != nil {
+			return err
+		}
+		if err := db.Close(); err != nil {
+			return err
+		}
+	}
+	return snapshot.NewV3(quiet).Restore(snapshot.RestoreConfig{
+		SnapshotPath: s.DB, SkipHashCheck: true, OutputDataDir: out,
+		Name: string(id.Name), PeerURLs: []string{id.Peers[id.Name]}, InitialCluster: id.initialCluster(), InitialClusterToken: string(id.Token),
+	})
+}
+
+func (s Seed) plantV2(out string, id Identity) error {
+	urls, err := types.NewURLsMap(id.initialCluster())
+	if err != nil {
+		return err
+	}
+	list, err := membership.NewClusterFromURLsMap(quiet, string(id.Token), urls)
+	if err != nil {
+		return err
+	}
+	f := etcdv2.Founding{Cluster: uint64(list.ID())}
+	for _, m := range list.Members() {
+		if f.Voters = append(f.Voters, uint64(m.ID)); m.Name == string(id.Name) {
+			f.Member = uint64(m.ID)
+		}
+	}
+	if f.Members, err = etcdv2.Decode(bytes.NewReader(etcdserver.GetMembershipInfoInV2Format(quiet, list))); err != nil {
+		return err
+	}
+	if s.V2 == nil {
+		s.V2 = etcdv2.New()
+	}
+	return s.V2.Found(out, f)
+}

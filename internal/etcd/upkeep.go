@@ -1,0 +1,104 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// upkeepTimeout is for calls that read or rewrite the whole database.
+const upkeepTimeout = 10 * time.Minute
+
+// EnableDowngrade lowers the cluster's version to the minor of to. It must never reach a 3.5
+// server, which takes it, times out, and then cannot restart.
+func (c *Client) EnableDowngrade(ctx context.Context, to cluster.Version) error {
+	if !c.version.AtLeast(3, 6) {
+		return fmt.Errorf("etcd %s cannot be downgraded in place", c.version)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := c.V3.Downgrade(ctx, clientv3.DowngradeEnable, to.MinorOnly().String()); err != nil {
+		return fmt.Errorf("enable the downgrade: %w", err)
+	}
+	return nil
+}
+
+// CancelDowngrade lets the cluster's version rise again.
+func (c *Client) CancelDowngrade(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := c.V3.Downgrade(ctx, clientv3.DowngradeCancel, ""); err != nil && !errors.Is(err, rpctypes.ErrNoInflightDowngrade) {
+		return fmt.Errorf("cancel the downgrade: %w", err)
+	}
+	return nil
+}
+
+// Defragment shrinks this member's database. The member answers nothing meanwhile.
+func (c *Client) Defragment(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	defer cancel()
+	if _, err := c.maintenance().Defragment(ctx, &etcdserverpb.DefragmentRequest{}); err != nil {
+		return fmt.Errorf("defragment: %w", rpctypes.Error(err))
+	}
+	return nil
+}
+
+// Compact drops the history before a revision.
+func (c *Client) Compact(ctx context.Context, revision int64) error {
+	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	defer cancel()
+	if _, err := c.V3.Compact(ctx, revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		return fmt.Errorf("compact: %w", err)
+	}
+	return nil
+}
+
+// Disarm clears the CORRUPT alarms of members that are no longer listed and, if told to, every NOSPACE alarm.
+func (c *Client) Disarm(ctx context.Context, noSpace bool) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	members, err := c.Members(ctx)
+	if err != nil {
+		return err
+	}
+	alarms, err := c.V3.AlarmList(ctx)
+	if err != nil {
+		return fmt.Errorf("list alarms: %w", err)
+	}
+	for _, alarm := range alarms.Alarms {
+		listed := has(func(m cluster.Member) bool { return uint64(m.ID) == alarm.MemberID })(members)
+		if full := alarm.Alarm == etcdserverpb.AlarmType_NOSPACE; full && noSpace || !full && !listed {
+			if _, err := c.V3.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+				return fmt.Errorf("clear an alarm: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// Hash sums up a member's history. Only hashes with the same Compacted can be compared.
+type Hash struct {
+	Sum       uint32
+	Compacted int64
+}
+
+// HashAt returns the member's Hash up to a revision. It needs 3.3.
+func (c *Client) HashAt(ctx context.Context, revision int64) (Hash, error) {
+	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	defer cancel()
+	if _, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()); err != nil { // so that it has reached the revision
+		return Hash{}, err
+	}
+	out, err := c.maintenance().HashKV(ctx, &etcdserverpb.HashKVRequest{Revision: revision})
+	if err != nil {
+		return Hash{}, rpctypes.Error(err)
+	}
+	return Hash{out.Hash, out.CompactRevision}, nil
+}

@@ -1,0 +1,82 @@
+package etcdv3
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// ErrDamaged means that a file or a stream is not a whole v3 database.
+var ErrDamaged = errors.New("the v3 data is damaged")
+
+// Contents describe a database.
+type Contents struct {
+	Revision int64
+	// Used is true if it has any key, past or present, or any user.
+	Used bool
+	// Auth is true if users are enforced.
+	Auth bool
+}
+
+// Read opens the database at path and hands every change in its history to visit, oldest first.
+// The bytes last only for the call. With a nil visit it reads no keys.
+func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err error) {
+	defer surviveDamage(&err)()
+	bolt, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return c, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	defer bolt.Close()
+	err = bolt.View(func(tx *bbolt.Tx) error {
+		keys := tx.Bucket([]byte(keyBucket))
+		if keys == nil || tx.Bucket([]byte(metaBucket)) == nil {
+			return fmt.Errorf("%w: it is not a database of etcd's", ErrDamaged)
+		}
+		c.Revision = max(lastRevision(tx).main, 1)
+		first, _ := keys.Cursor().First()
+		c.Used = first != nil
+		if users, auth := tx.Bucket([]byte(usersBucket)), tx.Bucket([]byte(authBucket)); users != nil && auth != nil {
+			first, _ := users.Cursor().First()
+			c.Used, c.Auth = c.Used || first != nil, string(auth.Get([]byte("authEnabled"))) == "\x01"
+		}
+		if visit == nil {
+			return nil
+		}
+		var kv mvccpb.KeyValue
+		return keys.ForEach(func(rev, raw []byte) error {
+			if len(rev) < revisionBytes || proto.Unmarshal(raw, &kv) != nil {
+				return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, decodeRevision(rev).main)
+			}
+			visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, len(rev) > revisionBytes)
+			return nil
+		})
+	})
+	return c, err
+}
+
+// lastRevision is where a server would start. Compaction may have removed the last change itself.
+func lastRevision(tx *bbolt.Tx) revision {
+	key, _ := tx.Bucket([]byte(keyBucket)).Cursor().Last()
+	last := decodeRevision(key)
+	for _, mark := range []string{finishedCompaction, scheduledCompaction} {
+		if r := decodeRevision(tx.Bucket([]byte(metaBucket)).Get([]byte(mark))); r.main > last.main {
+			last = r
+		}
+	}
+	return last
+}
+
+// surviveDamage turns into an error what bbolt does on a page that makes no sense: it panics, or reads outside the file.
+func surviveDamage(err *error) func() {
+	before := debug.SetPanicOnFault(true)
+	return func() {
+		debug.SetPanicOnFault(before)
+		if fault := recover(); fault != nil {
+			*err = fmt.Errorf("%w: %v", ErrDamaged, fault)
+		}
+	}
+}

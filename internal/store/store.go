@@ -1,0 +1,121 @@
+// Package store is the shared place where a cluster's wish, record and backups lie: a prefix in an
+// S3 bucket, or a directory. Both offer compare-and-swap, which is what fences a leader.
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Key is a path below the store's root, with "/" between its parts.
+type Key string
+
+// Tag stands for one content of a key. It is opaque, and may come back if the content does.
+type Tag string
+
+// Absent is the Tag of a key that does not exist.
+const Absent Tag = ""
+
+// Object is one entry of a listing.
+type Object struct {
+	Key  Key
+	Size int64
+}
+
+var (
+	// ErrNotFound means that the store answered, and does not have the key. Any other error is "unknown".
+	ErrNotFound = errors.New("not found")
+	// ErrConflict means that the key has moved on from the given Tag, so that the write can no longer land.
+	ErrConflict = errors.New("changed by another writer")
+	// ErrTooLarge means that an object is over the limit that its reader set.
+	ErrTooLarge = errors.New("too large")
+	// ErrDenied means that the store refused for lack of permission.
+	ErrDenied = errors.New("access denied")
+	// ErrBadURL means that a URL names no store.
+	ErrBadURL = errors.New("write s3://bucket/prefix or file:///dir")
+	// ErrUnconditional means that the store accepted a write that it had to refuse.
+	ErrUnconditional = errors.New("the store ignores conditional writes, so two leaders could both commit: " +
+		"use AWS S3, or a server that honours If-Match and If-None-Match")
+)
+
+// Store holds one cluster's objects. Every call has a deadline of its own; a stream's is on
+// standing still. Errors are one line, and the same for the same fault.
+type Store interface {
+	// URL is the store's address in one normal spelling.
+	URL() string
+	// Get reads a whole object of at most limit bytes. With ErrTooLarge it still returns a Tag.
+	Get(ctx context.Context, key Key, limit int64) ([]byte, Tag, error)
+	// Put writes an object whatever was there.
+	Put(ctx context.Context, key Key, body []byte) error
+	// Swap writes an object if the key still has the Tag old. The body must differ from every
+	// earlier one. After an error other than ErrConflict, the write may have landed or may yet.
+	Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag, error)
+	// Upload publishes all of r or nothing.
+	Upload(ctx context.Context, key Key, r io.Reader) error
+	// Download streams an object.
+	Download(ctx context.Context, key Key) (io.ReadCloser, error)
+	// List returns, in order, the keys that begin with prefix and lie between after and before.
+	// An empty bound is no bound.
+	List(ctx context.Context, prefix, after, before Key) ([]Object, error)
+	// Delete removes keys. One that is not there counts as removed.
+	Delete(ctx context.Context, keys ...Key) error
+	// Purge is Delete, and on a versioned bucket removes the keys' earlier versions too.
+	Purge(ctx context.Context, keys ...Key) error
+}
+
+// Open returns the store at a URL without contacting it.
+func Open(ctx context.Context, rawURL string) (Store, error) {
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		// Not quoted: what stands before an "@" or after a "?" may be a credential.
+		return nil, fmt.Errorf("the store's URL is malformed, or has a user or a query: %w", ErrBadURL)
+	}
+	root := path.Clean("/" + u.Path)
+	switch {
+	case u.Scheme == "s3" && u.Host != "" && u.Port() == "":
+		return openS3(ctx, u.Host, root[1:])
+	case u.Scheme == "file" && u.Host == "" && root != "/":
+		return dirStore(root), nil
+	default:
+		return nil, fmt.Errorf("%s is not a store: %w", cluster.Quote(rawURL), ErrBadURL)
+	}
+}
+
+// Probe checks that s honours conditional writes. Each agent probes under a key of its own.
+func Probe(ctx context.Context, s Store, name cluster.Name) error {
+	key := Key("pilot/probe/" + string(name) + "-" + rand.Text())
+	fresh := func() []byte { return []byte(rand.Text()) }
+	first, err := s.Swap(ctx, key, fresh(), Absent)
+	if err != nil {
+		return err
+	}
+	defer s.Delete(ctx, key) //nolint:errcheck // a leftover is a few bytes that nothing reads
+	if _, err := s.Swap(ctx, key, fresh(), first); err != nil {
+		return err
+	}
+	for _, stale := range []Tag{Absent, first} {
+		switch _, err := s.Swap(ctx, key, fresh(), stale); {
+		case err == nil:
+			return fmt.Errorf("%s: %w", s.URL(), ErrUnconditional)
+		case !errors.Is(err, ErrConflict):
+			return err
+		}
+	}
+	return nil
+}
+
+func readLimited(r io.Reader, limit int64) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if err == nil && int64(len(body)) > limit {
+		return nil, fmt.Errorf("%w: the limit is %s", ErrTooLarge, cluster.Size(limit))
+	}
+	return body, err
+}

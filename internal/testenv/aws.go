@@ -1,0 +1,215 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+)
+
+// Bucket exists on every S3 server started here.
+const Bucket = "pilot"
+
+const accessKey, secretKey, region = "test", "testtest", "us-east-1"
+
+// Interceptor stands between a client and a server. It passes a request on by calling next.
+type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// Server is a local stand-in for an AWS service, behind a front where faults can be put in.
+type Server struct {
+	URL       string
+	variable  string // the SDK's name for this service's endpoint
+	front     *http.Server
+	intercept atomic.Pointer[Interceptor]
+	stop      func()
+}
+
+func serve(variable string, backend http.Handler, stop func()) (*Server, error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{URL: "http://" + l.Addr().String(), variable: variable, stop: stop}
+	s.Intercept(nil)
+	s.front = &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		(*s.intercept.Load())(w, r, backend)
+	})}
+	go s.front.Serve(l) //nolint:errcheck // it ends with Close
+	return s, nil
+}
+
+// Intercept puts f in the way of every request from now on; nil clears the way.
+func (s *Server) Intercept(f Interceptor) {
+	if f == nil {
+		f = func(w http.ResponseWriter, r *http.Request, next http.Handler) { next.ServeHTTP(w, r) }
+	}
+	s.intercept.Store(&f)
+}
+
+// Delay adds d to every request.
+func (s *Server) Delay(d time.Duration) {
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		time.Sleep(d)
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Refuse answers as AWS does with an error of this status and code.
+func Refuse(w http.ResponseWriter, status int, code string) {
+	w.WriteHeader(status)
+	fmt.Fprintf(w, "<Error><Code>%s</Code><Message>put in by a test</Message></Error>", code)
+}
+
+// Env points the AWS SDK at s, and at nothing of this machine's own.
+func (s *Server) Env() []string {
+	return []string{
+		s.variable + "=" + s.URL, "AWS_EC2_METADATA_DISABLED=true", "AWS_REGION=" + region,
+		"AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey, "AWS_SESSION_TOKEN=", "AWS_PROFILE=",
+		"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Setenv applies Env to this process until t ends.
+func (s *Server) Setenv(t *testing.T) {
+	for _, pair := range s.Env() {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+}
+
+// Config reaches s without the environment.
+func (s *Server) Config() aws.Config {
+	return aws.Config{Region: region, BaseEndpoint: &s.URL, Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, "")}
+}
+
+// S3 returns a client of an S3 server.
+func (s *Server) S3() *s3.Client {
+	return s3.NewFromConfig(s.Config(), func(o *s3.Options) {
+		o.UsePathStyle, o.ResponseChecksumValidation = true, aws.ResponseChecksumValidationWhenRequired
+	})
+}
+
+// Close stops the server.
+func (s *Server) Close() {
+	_ = s.front.Close()
+	s.stop()
+}
+
+// StartS3 serves S3 from this process, with gofakes3.
+func StartS3() (*Server, error) {
+	backend := s3mem.New()
+	if err := backend.CreateBucket(Bucket); err != nil {
+		return nil, err
+	}
+	return serve("AWS_ENDPOINT_URL_S3", gofakes3.New(backend).Server(), func() {})
+}
+
+// S3 is StartS3 for tests.
+func S3(t testing.TB) *Server {
+	t.Helper()
+	s, err := StartS3()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s
+}
+
+// Seaweed starts SeaweedFS, a real S3 server.
+func Seaweed(t testing.TB) *Server {
+	t.Helper()
+	weed, dir, addr := Program(t, "weed"), t.TempDir(), Addr(t)
+	identities := filepath.Join(dir, "s3.json")
+	err := os.WriteFile(identities, fmt.Appendf(nil, `{"identities":[{"name":"t","credentials":[{"accessKey":%q,"secretKey":%q}],`+
+		`"actions":["Admin","Read","Write","List","Tagging"]}]}`, accessKey, secretKey), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// It also listens on 127.0.0.1, so its ports must be its own as well as its address.
+	base := 10000 + (int(addr.As4()[2])<<8|int(addr.As4()[3]))%2000*10
+	args := []string{
+		"server", "-dir=" + dir, "-ip=" + addr.String(), "-ip.bind=" + addr.String(), "-s3.ip.bind=" + addr.String(),
+		"-master.telemetry=false", "-master.peers=none", "-filer", "-s3", "-s3.port.iceberg=0", "-s3.config=" + identities,
+		"-master.volumeSizeLimitMB=256", "-volume.max=200", "-volume.preStopSeconds=0", "-volume.minFreeSpacePercent=0",
+	}
+	for i, part := range []string{"s3", "master", "volume", "filer"} {
+		args = append(args, fmt.Sprintf("-%s.port=%d", part, base+2*i), fmt.Sprintf("-%s.port.grpc=%d", part, base+2*i+1))
+	}
+	cmd := exec.Command(weed, args...)
+	// By default it makes seven volumes for a bucket, and in its first seconds holds up writes between two of them.
+	cmd.Env = append(os.Environ(), "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
+	s := outside(t, "AWS_ENDPOINT_URL_S3", netip.AddrPortFrom(addr, uint16(base)), cmd)
+	Eventually(t, time.Minute, func() error {
+		_, _ = s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
+		_, err := s.S3().PutObject(context.Background(), &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("y")})
+		return err
+	})
+	return s
+}
+
+// outside runs a server program until t ends, and returns once it listens.
+func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
+	t.Helper()
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: listen.String()})
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
+	s, err := serve(variable, proxy, func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	Eventually(t, time.Minute, func() error {
+		conn, err := net.Dial("tcp", listen.String())
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	return s
+}
+
+// Eventually fails t with check's last error, unless check passes within limit.
+func Eventually(t testing.TB, limit time.Duration, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(50 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", limit, err)
+		}
+	}
+}
+
+// Must fails t if there is an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,171 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+)
+
+var errNoRoom = errors.New("not enough disk space")
+
+// State is a cluster's data, checked and unpacked on this machine.
+type State struct {
+	// Backup is what it was read from, if anything.
+	Backup cluster.Backup
+	// Holds says in words what it is.
+	Holds string
+
+	seed     etcd.Seed
+	contents etcdv3.Contents
+	dir      string
+}
+
+// Close removes the unpacked files.
+func (s *State) Close() { _ = os.RemoveAll(s.dir) }
+
+// Survey sizes up the v2 keyspace.
+func (s *State) Survey(keep cluster.Prefixes) (survey cluster.Survey) {
+	if s.seed.V2 != nil {
+		survey = s.seed.V2.Survey(keep)
+	}
+	survey.HasV3 = s.contents.Used
+	return survey
+}
+
+// Auth reports whether the data has etcd's own authentication turned on.
+func (s *State) Auth() bool { return s.contents.Auth }
+
+// V2 is the v2 keyspace, or nil.
+func (s *State) V2() *etcdv2.Keyspace { return s.seed.V2 }
+
+// FromV2 makes a State of a keyspace in memory. It only reads it.
+func (r *Repo) FromV2(k *etcdv2.Keyspace, version cluster.Version) (*State, error) {
+	dir, err := os.MkdirTemp(r.scratch, "state")
+	return &State{Backup: cluster.Backup{Version: version}, seed: etcd.Seed{V2: k}, dir: dir, Holds: fmt.Sprintf("the v2 keyspace at index %d", k.Index())}, err
+}
+
+// Fetch downloads a backup, checks it against its checksums, and opens it.
+func (r *Repo) Fetch(ctx context.Context, name cluster.BackupName) (*State, error) {
+	m, err := r.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	s := &State{Backup: m.Backup, Holds: "backup " + string(m.Name)}
+	if s.dir, err = os.MkdirTemp(r.scratch, "state"); err != nil {
+		return nil, err
+	}
+	if err := r.unpack(ctx, m, s); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.Backup.Verified = true
+	return s, nil
+}
+
+func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
+	if err := r.room(m.DataBytes); err != nil {
+		return err
+	}
+	read := func(file string, use func(io.Reader) error) error {
+		return r.download(ctx, key(m.Name, file), m.SHA256[file], func(plain io.Reader) error {
+			unzipped, err := gzip.NewReader(plain)
+			if err == nil {
+				err = use(unzipped)
+			}
+			if err == nil { // on to gzip's own checksum, past no more than a tar's padding
+				if _, err = io.CopyN(io.Discard, unzipped, 1<<20); errors.Is(err, io.EOF) {
+					return nil
+				} else if err == nil {
+					return errors.New("it goes on after its end")
+				}
+			}
+			return err
+		})
+	}
+	readV2 := func(from io.Reader) (err error) {
+		dir := filepath.Join(s.dir, "v2")
+		defer os.RemoveAll(dir)
+		if s.seed.V2, err = etcdv2.ReadArchive(from, dir, m.Version); err != nil {
+			return err
+		}
+		// Beside v3 data, an index that differs matters only if there are v2 keys to be wrong about.
+		if survey := s.Survey(nil); m.V2Index != 0 && int64(s.seed.V2.Index()) != m.V2Index && (m.Version.IsV2() || survey.Keys > 0) {
+			return fmt.Errorf("it replays to v2 index %d, and was taken at %d", s.seed.V2.Index(), m.V2Index)
+		}
+		return nil
+	}
+	if m.Version.IsV2() {
+		return read(dataFile, readV2)
+	}
+	err := read(dataFile, func(from io.Reader) error { return r.unpackV3(from, s) })
+	if _, both := m.SHA256[v2File]; err == nil && both {
+		err = read(v2File, readV2)
+	}
+	return err
+}
+
+func (r *Repo) unpackV3(from io.Reader, s *State) error {
+	s.seed.DB = filepath.Join(s.dir, "db")
+	f, err := os.Create(s.seed.DB)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := etcdv3.CopySnapshot(f, from, r.room); err != nil {
+		return err
+	}
+	s.contents, err = etcdv3.Read(s.seed.DB, func(etcdv3.KeyValue, bool) {})
+	return err
+}
+
+// room leaves a margin, because the scratch space shares its disk with a running etcd.
+func (r *Repo) room(bytes int64) error {
+	free, err := disk.Free(r.scratch)
+	if err == nil && free < bytes+cluster.DiskMargin {
+		return fmt.Errorf("%w: %s needs %s free, so make room there", errNoRoom, r.scratch, cluster.Size(bytes+cluster.DiskMargin))
+	}
+	return err
+}
+
+// Verify proves a backup by fetching it.
+func (r *Repo) Verify(ctx context.Context, name cluster.BackupName) (cluster.Backup, error) {
+	s, err := r.Fetch(ctx, name)
+	if err != nil {
+		return cluster.Backup{}, err
+	}
+	s.Close()
+	return s.Backup, nil
+}
+
+// Offer adds the newest backup that passes its proof to an error about another, which is not tried again.
+func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) error {
+	const mostTries = 5
+	if !errors.Is(cause, ErrMissing) && !errors.Is(cause, ErrUnusable) {
+		return cause
+	}
+	folders, _ := r.folders(ctx, time.Time{})
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
+	if bad == cluster.Latest && len(folders) > 0 {
+		bad = folders[len(folders)-1].name
+	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.good() || f.name == bad })
+	for _, f := range slices.Backward(folders[max(0, len(folders)-mostTries):]) {
+		if _, err := r.Verify(ctx, f.name); err == nil {
+			return fmt.Errorf("%w; the last good backup is %s", cause, f.name)
+		}
+	}
+	return cause
+}

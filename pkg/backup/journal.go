@@ -1,0 +1,291 @@
+package backup
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+)
+
+// ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
+var ErrBroken = errors.New("the journal cannot carry on")
+
+const (
+	// maxUnsentBytes is how much, compressed, may wait in memory for a store that is away.
+	maxUnsentBytes = 32 << 20
+	// sendAtBytes of changes are sent without waiting for the interval.
+	sendAtBytes  = 16 << 20
+	readLogEvery = 100 * time.Millisecond
+)
+
+// Journal says what to follow.
+type Journal struct {
+	// From is a backup of the generation, the newer the better.
+	From cluster.Backup
+	// Fresh starts at From, and gives up on what an earlier journal left undone before it.
+	Fresh  bool
+	Member *etcd.Client
+	// V2Dir is the member's data directory, or empty if it takes no v2 writes.
+	V2Dir      string
+	Interval   time.Duration
+	Recipients []cluster.Recipient
+	// Progress hears after each interval how far the journal has come, or why it has not.
+	Progress func(cluster.Journal, error)
+}
+
+// Follow writes the journal, from wherever an earlier leader left it, until ctx ends or it cannot go on.
+func (r *Repo) Follow(ctx context.Context, j Journal) error {
+	segments, err := r.segments(ctx, j.From.Time)
+	if err != nil {
+		return err
+	}
+	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1)}
+	_, w.sealed = chain(j.From, segments)
+	var last cluster.Position
+	for _, s := range segments {
+		if s.Origin == j.From.Origin {
+			last = last.Max(s.to)
+		}
+	}
+	if !j.Fresh && last != (cluster.Position{}) && (j.V2Dir == "" || last.Raft > 0) {
+		w.sealed = last
+	}
+	if j.V2Dir == "" {
+		w.sealed.Raft = 0
+	}
+	w.at = w.sealed
+	g, gctx := errgroup.WithContext(ctx)
+	if revision := w.sealed.Revision; j.Member.V3 != nil {
+		g.Go(func() error { return w.followV3(gctx, revision) })
+	}
+	if raft := w.sealed.Raft; j.V2Dir != "" {
+		g.Go(func() error { return w.followV2(gctx, raft) })
+	}
+	g.Go(func() error { return w.sendRegularly(gctx) })
+	err = g.Wait()
+	// What has been read is sent even so: a successor would stamp it with a later time.
+	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_ = w.send(lastCall, time.Time{})
+	return err
+}
+
+type journalWriter struct {
+	Journal
+	repo *Repo
+	full chan struct{}
+	// Only the sender touches these two.
+	unsent  []unsent
+	v2Index int64
+
+	mu         sync.Mutex // guards the rest
+	sealed, at cluster.Position
+	lastSeen   time.Time
+	open       bytes.Buffer
+	packer     *zstd.Encoder // writes to open; nil while there is no change
+	plainBytes int
+}
+
+type unsent struct {
+	segment
+	packed []byte
+}
+
+func (w *journalWriter) add(c change, seen time.Time) {
+	c.Seen = seen.UnixMilli()
+	line, _ := json.Marshal(c)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.packer == nil {
+		w.packer = zstdWriter(&w.open)
+		_ = json.NewEncoder(w.packer).Encode(change{Format: format})
+	}
+	_, _ = w.packer.Write(append(line, '\n'))
+	w.at = w.at.Max(c.Position)
+	if seen.After(w.lastSeen) {
+		w.lastSeen = seen
+	}
+	if w.plainBytes += len(line); w.plainBytes > sendAtBytes {
+		select {
+		case w.full <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *journalWriter) followV3(ctx context.Context, after int64) error {
+	ttls := map[int64]int64{0: 0}
+	for reply := range w.Member.V3.Watch(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
+		if err := reply.Err(); errors.Is(err, rpctypes.ErrCompacted) {
+			return fmt.Errorf("%w: etcd has compacted the changes after revision %d", ErrBroken, after)
+		} else if err != nil {
+			return err
+		}
+		// A transaction's events always come in one reply.
+		var c change
+		seen := time.Now()
+		for i, e := range reply.Events {
+			if _, known := ttls[e.Kv.Lease]; !known {
+				lease, err := w.Member.V3.TimeToLive(ctx, clientv3.LeaseID(e.Kv.Lease))
+				if err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+					return err
+				}
+				if len(ttls) > 100_000 {
+					ttls = map[int64]int64{0: 0}
+				}
+				if ttls[e.Kv.Lease] = 1; err == nil { // a lease that has already gone gets the shortest life
+					ttls[e.Kv.Lease] = max(lease.GrantedTTL, 1)
+				}
+			}
+			c.Revision, after = e.Kv.ModRevision, e.Kv.ModRevision
+			c.Ops = append(c.Ops, op{e.Kv.Key, e.Kv.Value, e.Type == clientv3.EventTypeDelete, e.Kv.CreateRevision, e.Kv.Version, e.Kv.Lease, ttls[e.Kv.Lease]})
+			if i+1 == len(reply.Events) || reply.Events[i+1].Kv.ModRevision != c.Revision {
+				w.add(c, seen)
+				c = change{}
+			}
+		}
+	}
+	return cmp.Or(ctx.Err(), errors.New("etcd ended the journal's watch"))
+}
+
+// followV2 keeps of etcd's ticks only the last before each change, which expires all that the others would.
+func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
+	log, err := etcdv2.OpenLog(w.V2Dir, after)
+	if err == nil {
+		defer log.Close()
+	}
+	var tick *etcdv2.Entry
+	note := func(e etcdv2.Entry) {
+		w.add(change{Position: cluster.Position{Raft: e.Index}, Entry: e.Data, Membership: e.Membership}, e.Seen)
+	}
+	for ; err == nil; err = cmp.Or(err, pause(ctx, readLogEvery)) {
+		err = log.Read(func(e etcdv2.Entry) error {
+			if e.Expires() {
+				tick = &e
+			} else if e.Changes() {
+				if tick != nil {
+					note(*tick)
+				}
+				tick = nil
+				note(e)
+			}
+			return nil
+		})
+	}
+	if errors.Is(err, etcdv2.ErrGap) {
+		return fmt.Errorf("%w: %w", ErrBroken, err)
+	}
+	return err
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
+}
+
+func (w *journalWriter) sendRegularly(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.full:
+		case <-time.After(w.Interval):
+		}
+		through, err := w.caughtUp(ctx)
+		if err = cmp.Or(w.send(ctx, through), err); errors.Is(err, ErrBroken) {
+			return err
+		} else if ctx.Err() == nil {
+			w.Progress(cluster.Journal{Origin: w.From.Origin, Position: w.sealed, Through: through}, err)
+		}
+	}
+}
+
+// caughtUp returns a time up to which every change has been added. A quiet watch alone cannot
+// tell an idle cluster from a member that is cut off.
+func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
+	// A v2 entry is marked as committed by the next one, which comes within half a second.
+	const v2Lag = time.Second
+	now := time.Now()
+	h := w.Member.Health(ctx)
+	if !h.Serving {
+		return time.Time{}, errors.New("the leader's own member is not serving")
+	}
+	for deadline := now.Add(5 * time.Second); w.position().Revision < h.Revision; {
+		if pause(ctx, 5*time.Millisecond) != nil || time.Now().After(deadline) {
+			return time.Time{}, errors.New("it is behind etcd")
+		}
+	}
+	if w.V2Dir != "" {
+		if w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may make no next entry by itself
+			w.v2Index = h.V2Index
+			_ = w.Member.Barrier(ctx)
+			_ = pause(ctx, 2*readLogEvery)
+		}
+		return now.Add(-v2Lag), nil
+	}
+	return now, nil
+}
+
+func (w *journalWriter) position() cluster.Position {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.at
+}
+
+// send closes the open segment, if there is one, and stores all that wait, in order.
+func (w *journalWriter) send(ctx context.Context, through time.Time) error {
+	w.mu.Lock()
+	if w.packer != nil {
+		_ = w.packer.Close()
+		end := w.lastSeen
+		if through.After(end) {
+			end = through
+		}
+		w.unsent = append(w.unsent, unsent{segment{w.From.Origin, w.sealed, w.at, end}, w.open.Bytes()})
+		w.sealed, w.open, w.packer, w.plainBytes = w.at, bytes.Buffer{}, nil, 0
+	}
+	w.mu.Unlock()
+	for len(w.unsent) > 0 {
+		var body bytes.Buffer
+		err := encrypt(&body, w.Recipients, func(to io.Writer) error {
+			_, err := to.Write(w.unsent[0].packed)
+			return err
+		})
+		if err == nil {
+			err = w.repo.store.Put(ctx, w.unsent[0].key(), body.Bytes())
+		}
+		if err != nil {
+			return w.backlog(err)
+		}
+		w.unsent[0], w.unsent = unsent{}, w.unsent[1:]
+	}
+	return nil
+}
+
+func (w *journalWriter) backlog(cause error) error {
+	waiting := 0
+	for _, u := range w.unsent {
+		waiting += len(u.packed)
+	}
+	if waiting > maxUnsentBytes {
+		return fmt.Errorf("%w: the store was away for more than %s of changes", ErrBroken, cluster.Size(maxUnsentBytes))
+	}
+	return cause
+}

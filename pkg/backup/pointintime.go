@@ -1,0 +1,263 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+)
+
+// reach is a backup, and how far the journal carries on from it.
+type reach struct {
+	backup cluster.Backup
+	links  []segment
+	at     cluster.Position
+	to     time.Time
+}
+
+// reaches returns one for each backup that the journal may cover, oldest first. Live is the
+// running journal, which also vouches for the quiet time since its last segment.
+func (r *Repo) reaches(ctx context.Context, live cluster.Journal) ([]reach, error) {
+	segments, err := r.segments(ctx, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	folders, err := r.folders(ctx, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	// Backups from before the journal are single moments, and there may be thousands.
+	oldest, since := time.Now(), time.Time{}
+	for _, s := range segments {
+		if s.end.Before(oldest) {
+			oldest = s.end
+		}
+	}
+	for _, f := range folders {
+		if f.good() && f.time.Before(oldest.Add(-24*time.Hour)) {
+			since = f.time
+		}
+	}
+	backups, err := r.since(ctx, since)
+	if err != nil {
+		return nil, err
+	}
+	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" })
+	slices.SortStableFunc(backups, func(a, b cluster.Backup) int { return a.Time.Compare(b.Time) })
+	reaches := make([]reach, len(backups))
+	for i, b := range backups {
+		links, at := chain(b, segments)
+		to := b.Time
+		extend := func(t time.Time) {
+			if t.After(to) {
+				to = t
+			}
+		}
+		for _, s := range links {
+			extend(s.end)
+		}
+		for _, later := range backups[i+1:] {
+			// One that holds nothing new shows that nothing happened in between.
+			if later.Origin == b.Origin && at.Revision >= later.Revision && (at.Raft >= later.Raft || later.V2Index == b.V2Index) {
+				extend(later.Time)
+			}
+		}
+		if live.Origin == b.Origin && at.Covers(live.Position) {
+			extend(live.Through)
+		}
+		reaches[i] = reach{b, links, at, to}
+	}
+	return reaches, nil
+}
+
+func spansOf(reaches []reach) (spans []cluster.Span) {
+	for _, r := range reaches {
+		if last := len(spans) - 1; last >= 0 && spans[last].Origin == r.backup.Origin && !r.backup.Time.After(spans[last].To) {
+			if r.to.After(spans[last].To) {
+				spans[last].To = r.to
+			}
+		} else {
+			spans = append(spans, cluster.Span{From: r.backup.Time, To: r.to, Origin: r.backup.Origin})
+		}
+	}
+	return spans
+}
+
+// Spans returns the stretches of time that can be restored to, oldest first.
+func (r *Repo) Spans(ctx context.Context, live cluster.Journal) ([]cluster.Span, error) {
+	reaches, err := r.reaches(ctx, live)
+	return slices.DeleteFunc(spansOf(reaches), func(s cluster.Span) bool { return !s.To.After(s.From) }), err
+}
+
+// FetchAt returns the data as of the last change at or before t.
+func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (*State, error) {
+	reaches, err := r.reaches(ctx, live)
+	if err != nil {
+		return nil, err
+	}
+	var refusal error
+	for _, reach := range slices.Backward(reaches) {
+		if t.Before(reach.backup.Time.Truncate(time.Millisecond)) || t.After(reach.to) {
+			continue
+		}
+		s, err := r.Fetch(ctx, reach.backup.Name)
+		if errors.Is(err, ErrUnusable) { // an earlier backup may reach as far
+			refusal = cmp.Or(refusal, err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if err := r.replay(ctx, s, reach.links, t); err != nil {
+			s.Close()
+			return nil, err
+		}
+		return s, nil
+	}
+	return nil, cmp.Or(refusal, outside(t, spansOf(reaches)))
+}
+
+// FetchFreshest returns the good backup that, with all the journal after it, gets furthest in a
+// generation, or else the newest of another. The one named last counts only if nothing else gets as far.
+func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluster.BackupName) (*State, error) {
+	reaches, err := r.reaches(ctx, cluster.Journal{})
+	if err != nil {
+		return nil, err
+	}
+	rank := func(r reach) []int64 {
+		switch {
+		case r.backup.Origin != of:
+			return nil
+		case r.backup.Name == last:
+			return []int64{r.backup.Revision, int64(r.backup.Raft), 0}
+		}
+		return []int64{r.at.Revision, int64(r.at.Raft), 1}
+	}
+	slices.SortStableFunc(reaches, func(a, b reach) int { return slices.Compare(rank(a), rank(b)) })
+	for _, reach := range slices.Backward(reaches) {
+		s, err := r.Fetch(ctx, reach.backup.Name)
+		if errors.Is(err, ErrUnusable) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		// Up to a damaged segment is still the freshest there is.
+		if err := r.replay(ctx, s, reach.links, reach.to); err != nil && !errors.Is(err, ErrUnusable) {
+			s.Close()
+			return nil, err
+		}
+		return s, nil
+	}
+	return r.Fetch(ctx, cluster.Latest)
+}
+
+func outside(t time.Time, spans []cluster.Span) error {
+	var edges []time.Time
+	for _, s := range spans {
+		edges = append(edges, s.From.Add(time.Millisecond-1).Truncate(time.Millisecond), s.To.Truncate(time.Millisecond))
+	}
+	if len(edges) == 0 {
+		return fmt.Errorf("%w: there is no journal; restore a backup by its name", ErrMissing)
+	}
+	nearest := slices.MinFunc(edges, func(a, b time.Time) int { return cmp.Compare(a.Sub(t).Abs(), b.Sub(t).Abs()) })
+	return fmt.Errorf("%w: the journal does not cover %s; the nearest time that it does is %s", ErrMissing, cluster.FineStamp(t), cluster.FineStamp(nearest))
+}
+
+// replayer applies changes to a State, each once, up to a time.
+type replayer struct {
+	*State
+	db     *etcdv3.DB
+	at     cluster.Position
+	until  int64
+	passed [2]bool // per keyspace: a change later than until has been met
+}
+
+// replay leaves s whole, as of the last good segment, also when it fails with ErrUnusable.
+func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
+	const ahead = 8
+	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli()}
+	s.Holds = fmt.Sprintf("the data as of %s (backup %s)", cluster.FineStamp(s.Backup.Time), s.Backup.Name)
+	if s.seed.DB != "" {
+		if p.db, err = etcdv3.Edit(s.seed.DB); err != nil {
+			return err
+		}
+		p.at.Revision = p.db.Revision()
+		defer func() {
+			s.contents.Revision, s.Backup.Position = p.at.Revision, p.at
+			err = cmp.Or(p.db.Close(), err)
+		}()
+	}
+	if last := slices.IndexFunc(links, func(s segment) bool { return s.end.After(t) }); last >= 0 {
+		links = links[:min(len(links), last+2)] // a v2 entry may be sent one segment after it was seen
+	}
+	good := s.Backup.Time
+	for batch := range slices.Chunk(links, ahead) {
+		packed, errs := make([][]byte, len(batch)), make([]error, len(batch))
+		var g errgroup.Group
+		for i, link := range batch {
+			g.Go(func() error { packed[i], errs[i] = r.fetchSegment(ctx, link); return nil })
+		}
+		_ = g.Wait()
+		for i, link := range batch {
+			if errs[i] == nil {
+				errs[i] = readSegment(packed[i], p.apply)
+			}
+			if errors.Is(errs[i], ErrUnusable) && !good.Before(t) {
+				return nil
+			} else if errs[i] != nil {
+				return fmt.Errorf("the journal is good only up to %s: segment %s: %w", cluster.FineStamp(good), link.key(), errs[i])
+			}
+			good = link.end
+		}
+	}
+	return nil
+}
+
+func (p *replayer) apply(c change) error {
+	keyspace := min(len(c.Ops), 1)
+	if p.at.Covers(c.Position) {
+		return nil
+	}
+	if p.passed[keyspace] = p.passed[keyspace] || c.Seen > p.until; p.passed[keyspace] {
+		return nil
+	}
+	var last string
+	switch {
+	case len(c.Ops) == 0 && p.seed.V2 != nil:
+		if err := p.seed.V2.Apply(etcdv2.Entry{Data: c.Entry, Membership: c.Membership}); err != nil {
+			return unusable{err}
+		}
+		last = fmt.Sprint("v2 index ", p.seed.V2.Index())
+	case p.db == nil || len(c.Ops) == 0 || c.Revision != p.at.Revision+1:
+		return unusable{fmt.Errorf("it does not follow revision %d", p.at.Revision)}
+	default:
+		for _, o := range c.Ops {
+			if err := p.applyOp(o, c.Revision); err != nil {
+				return err
+			}
+		}
+		p.contents.Used, last = true, fmt.Sprint("revision ", c.Revision)
+	}
+	p.at = p.at.Max(c.Position)
+	p.Holds = fmt.Sprintf("the data as of %s (%s)", cluster.FineStamp(time.UnixMilli(c.Seen)), last)
+	return nil
+}
+
+func (p *replayer) applyOp(o op, revision int64) error {
+	if o.Delete {
+		return p.db.Delete(o.Key, revision)
+	}
+	if o.Lease != 0 {
+		if err := p.db.Grant(o.Lease, o.TTL); err != nil {
+			return err
+		}
+	}
+	return p.db.Put(etcdv3.KeyValue{Key: o.Key, Value: o.Value, Create: o.Create, Mod: revision, Version: o.Version, Lease: o.Lease})
+}

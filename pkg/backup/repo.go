@@ -1,0 +1,198 @@
+// Package backup keeps a cluster's data in its store: backups in etcd-manager's layout, the
+// journal of changes between them, and the bases that new generations start from.
+package backup
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/text"
+)
+
+var (
+	// ErrMissing means that there is no such backup, or none for such a time.
+	ErrMissing = errors.New("no such backup")
+	// ErrUnusable means that the data is there, and that trying again will not help: it is
+	// damaged, in a newer format, encrypted to another key, or unfit for the version asked for.
+	ErrUnusable = errors.New("unusable")
+)
+
+// unusable marks an error as ErrUnusable without adding to its words.
+type unusable struct{ error }
+
+func (unusable) Is(target error) bool { return target == ErrUnusable }
+func (u unusable) Unwrap() error      { return u.error }
+
+// The files in a backup's folder. The meta file is written last, and makes it a backup.
+const (
+	dataFile  = "etcd.backup.gz"
+	v2File    = "etcd.v2.tar.gz"
+	pilotFile = "_pilot.json"
+	badFile   = "_pilot.bad"
+	metaFile  = "_etcd_backup.meta"
+
+	format       = 1
+	maxMetaBytes = 1 << 20
+)
+
+// Repo is the backups in one store.
+type Repo struct {
+	store      store.Store
+	identities []age.Identity
+	scratch    string
+}
+
+// New returns the backups in s. It unpacks them below scratch, and decrypts with the keys in
+// identityFile, if that is not empty.
+func New(s store.Store, scratch, identityFile string) (*Repo, error) {
+	identities, err := readIdentities(identityFile)
+	return &Repo{store: s, identities: identities, scratch: scratch}, err
+}
+
+func key(name cluster.BackupName, file string) store.Key { return store.Key(string(name) + "/" + file) }
+
+// meta is etcd-manager's file, to which nothing may be added.
+type meta struct {
+	Version   cluster.Version `json:"etcdVersion"`
+	Timestamp int64           `json:"timestamp,string"`
+	Spec      cluster.Spec    `json:"clusterSpec"`
+}
+
+// manifest is our file.
+type manifest struct {
+	Format int `json:"format"`
+	cluster.Backup
+	// SHA256 has the checksum of each stored file.
+	SHA256 map[string]string `json:"sha256"`
+}
+
+// folder is what a listing says of one backup.
+type folder struct {
+	name  cluster.BackupName
+	time  time.Time
+	files map[string]int64
+}
+
+func (f folder) has(file string) bool {
+	_, ok := f.files[file]
+	return ok
+}
+
+func (f folder) published() bool { return f.has(metaFile) }
+func (f folder) good() bool      { return f.published() && f.files[dataFile] > 0 && !f.has(badFile) }
+
+// folders lists, oldest first, those whose name is a time after since.
+func (r *Repo) folders(ctx context.Context, since time.Time) ([]folder, error) {
+	objects, err := r.store.List(ctx, "2", store.Key(cluster.Stamp(since)), "")
+	var folders []folder
+	for _, o := range objects {
+		dir, file := path.Split(string(o.Key))
+		name := cluster.BackupName(strings.TrimSuffix(dir, "/"))
+		at, ok := name.Time()
+		if !ok {
+			continue
+		}
+		if len(folders) == 0 || folders[len(folders)-1].name != name {
+			folders = append(folders, folder{name, at, map[string]int64{}})
+		}
+		folders[len(folders)-1].files[file] = o.Size
+	}
+	return folders, err
+}
+
+// List describes every backup, oldest first. One whose description cannot be understood has no version.
+func (r *Repo) List(ctx context.Context) ([]cluster.Backup, error) { return r.since(ctx, time.Time{}) }
+
+func (r *Repo) since(ctx context.Context, t time.Time) ([]cluster.Backup, error) {
+	folders, err := r.folders(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
+	backups := make([]cluster.Backup, len(folders))
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(16)
+	for i, f := range folders {
+		g.Go(func() error {
+			m, err := r.describe(ctx, f)
+			if backups[i] = m.Backup; errors.Is(err, ErrUnusable) || errors.Is(err, store.ErrNotFound) {
+				return nil
+			}
+			return err
+		})
+	}
+	return backups, g.Wait()
+}
+
+// Newest describes the newest backup, whatever its state.
+func (r *Repo) Newest(ctx context.Context) (cluster.Backup, error) {
+	m, err := r.find(ctx, cluster.Latest)
+	if errors.Is(err, ErrUnusable) {
+		err = nil
+	}
+	return m.Backup, err
+}
+
+func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, error) {
+	at, ok := name.Time()
+	if !ok && name != cluster.Latest {
+		return manifest{}, fmt.Errorf(`%w: %s is not a backup's name, such as "etcd-pilot backup list" shows`, ErrMissing, cluster.Quote(string(name)))
+	}
+	folders, err := r.folders(ctx, at)
+	if err != nil {
+		return manifest{}, err
+	}
+	for _, f := range slices.Backward(folders) {
+		if f.published() && (f.name == name || name == cluster.Latest) {
+			return r.describe(ctx, f)
+		}
+	}
+	return manifest{}, fmt.Errorf("%w: %s has none called %s", ErrMissing, r.store.URL(), name)
+}
+
+// describe returns what the listing says even along with an error.
+func (r *Repo) describe(ctx context.Context, f folder) (manifest, error) {
+	listed := manifest{Backup: cluster.Backup{Name: f.name, Time: f.time, Size: f.files[dataFile] + f.files[v2File]}}
+	file := metaFile
+	if f.has(pilotFile) {
+		file = pilotFile
+	}
+	body, _, err := r.store.Get(ctx, key(f.name, file), maxMetaBytes)
+	if err != nil && !errors.Is(err, store.ErrTooLarge) {
+		return listed, err
+	}
+	var m struct {
+		manifest
+		Snake cluster.Version `json:"etcd_version"`
+	}
+	err = json.Unmarshal([]byte(text.Decode(body)), &m)
+	if m.Version.IsZero() {
+		m.Version = m.Snake
+	}
+	switch {
+	case m.Format > format:
+		return listed, newer("backup "+string(f.name), m.Format)
+	case err != nil || m.Version.IsZero():
+		return listed, unusable{fmt.Errorf("backup %s is damaged: its %s cannot be read", f.name, file)}
+	case file == metaFile:
+		m.Time = f.time
+	}
+	m.Name, m.Size, m.Verified = f.name, listed.Size, false
+	return m.manifest, nil
+}
+
+func newer(what string, found int) error {
+	return unusable{errors.New(what + " has format " + strconv.Itoa(found) + ", which only a newer etcd-pilot reads: upgrade this one")}
+}

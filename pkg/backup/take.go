@@ -1,0 +1,128 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/klauspost/pgzip"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+)
+
+// Order says what to back up, and how.
+type Order struct {
+	// Backup has the name, version, origin and reason, and a revision that the member has reached.
+	// It has a time only if the member has stopped.
+	cluster.Backup
+	Spec       cluster.Spec
+	Recipients []cluster.Recipient
+	// V3 writes a snapshot; it is nil for etcd2. V2 is nil for versions that have no v2 keyspace.
+	V3 func(context.Context, io.Writer) error
+	V2 *etcdv2.Source
+}
+
+// Take streams a backup to the store. Until all of it is there and has passed etcd's own hash, no listing shows it.
+func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
+	m := manifest{Format: format, Backup: o.Backup, SHA256: map[string]string{}}
+	m.Encrypted = len(o.Recipients) > 0
+	var mu sync.Mutex // guards m while the two keyspaces are read side by side
+	// reached notes that a keyspace holds no write made later than now.
+	reached := func(note func()) {
+		mu.Lock()
+		defer mu.Unlock()
+		if note(); o.Time.IsZero() {
+			m.Time = time.Now().UTC()
+		}
+	}
+	g, gctx := errgroup.WithContext(ctx)
+	put := func(file string, fill func(io.Writer) error) {
+		g.Go(func() error {
+			var plain int64
+			object, err := r.upload(gctx, key(o.Name, file), o.Recipients, func(w io.Writer) (err error) {
+				plain, err = compress(w, fill)
+				return err
+			})
+			mu.Lock()
+			defer mu.Unlock()
+			m.SHA256[file], m.Size, m.DataBytes = object.sha256, m.Size+object.bytes, m.DataBytes+plain
+			return err
+		})
+	}
+	v2Name := dataFile
+	if o.V3 != nil {
+		v2Name = v2File
+		put(dataFile, func(w io.Writer) error { return checkedSnapshot(gctx, w, o.V3, func() { reached(func() {}) }) })
+	}
+	if o.V2 != nil {
+		put(v2Name, func(w io.Writer) error {
+			dir, err := os.MkdirTemp(r.scratch, "take")
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(dir)
+			return etcdv2.WriteArchive(gctx, w, *o.V2, dir, func(at etcdv2.Position) {
+				reached(func() { m.Raft, m.V2Index = at.Raft, int64(at.Index) })
+			})
+		})
+	}
+	err := g.Wait()
+	if err == nil {
+		ours, _ := json.MarshalIndent(m, "", "  ")
+		err = r.store.Put(ctx, key(o.Name, pilotFile), ours)
+	}
+	if err != nil {
+		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File)) // pruning cannot tell these from another tool's
+		return cluster.Backup{}, err
+	}
+	theirs, _ := json.MarshalIndent(meta{o.Version, m.Time.Unix(), o.Spec}, "", "  ")
+	return m.Backup, r.store.Put(ctx, key(o.Name, metaFile), theirs)
+}
+
+// compress uses every core, up to as many as keep its buffers small.
+func compress(w io.Writer, fill func(io.Writer) error) (plainBytes int64, err error) {
+	zipped, _ := pgzip.NewWriterLevel(w, pgzip.BestSpeed)
+	_ = zipped.SetConcurrency(1<<20, min(runtime.GOMAXPROCS(0), 16)+1)
+	counted := &countingWriter{Writer: zipped}
+	err = fill(counted)
+	return counted.bytes, cmp.Or(err, zipped.Close())
+}
+
+type countingWriter struct {
+	io.Writer
+	bytes int64
+}
+
+func (c *countingWriter) Write(p []byte) (int, error) {
+	c.bytes += int64(len(p))
+	return c.Writer.Write(p)
+}
+
+// checkedSnapshot passes on a snapshot, and its hash only if that is right.
+func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Context, io.Writer) error, begun func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer cancel()
+	pr, pw := io.Pipe()
+	defer pr.Close()
+	reading.Go(func() { pw.CloseWithError(snapshot(ctx, pw)) })
+	hash, err := etcdv3.CopySnapshot(w, pr, func(int64) error { begun(); return nil })
+	if err == nil {
+		_, err = w.Write(hash)
+	}
+	return err
+}
+
+// Condemn marks a backup that has failed its proof, so that retention never keeps it in place of a good one.
+func (r *Repo) Condemn(ctx context.Context, name cluster.BackupName, why error) error {
+	return r.store.Put(ctx, key(name, badFile), []byte(why.Error()+"\n"))
+}

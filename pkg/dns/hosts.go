@@ -1,0 +1,189 @@
+package dns
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+)
+
+const (
+	maxHostsBytes = 16 << 20
+	lockTimeout   = 5 * time.Second
+	byteOrderMark = "\ufeff"
+)
+
+// HostsFile is one owner's block in a hosts file.
+type HostsFile struct {
+	Path string
+	// Owner tells this block from those of other clusters in the same file.
+	Owner string
+}
+
+// Sync makes the block hold t; an empty t removes it. Every other line stays byte for byte.
+//
+// It writes in place, because a container that has the file mounted would never see a renamed
+// one, and it never truncates first, because resolvers cache what they happen to read.
+func (h HostsFile) Sync(ctx context.Context, t Table) (Result, error) {
+	result, err := h.sync(ctx, t)
+	if err != nil {
+		return Result{}, fmt.Errorf("update the hosts file %s: %w", h.Path, err)
+	}
+	return result, nil
+}
+
+func (h HostsFile) sync(ctx context.Context, t Table) (Result, error) {
+	if strings.ContainsFunc(h.Owner, func(r rune) bool { return r == ']' || !unicode.IsPrint(r) }) {
+		return Result{}, fmt.Errorf("%s cannot name a block", cluster.Quote(h.Owner))
+	}
+	if err := t.check(); err != nil {
+		return Result{}, err
+	}
+	f, err := os.OpenFile(h.Path, os.O_RDWR|os.O_CREATE|syscall.O_NONBLOCK, 0o644)
+	if err != nil {
+		return Result{}, errors.Unwrap(err)
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxHostsBytes {
+		return Result{}, fmt.Errorf("it is not a regular file of at most %s: check --hosts-file", cluster.Size(maxHostsBytes))
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	if err := disk.Lock(ctx, f); err != nil {
+		return Result{}, err
+	}
+	old, err := io.ReadAll(f)
+	if err != nil {
+		return Result{}, err
+	}
+	if bytes.IndexByte(old, 0) >= 0 {
+		return Result{}, errors.New("it holds zero bytes, as UTF-16 does, and no resolver reads that: save it as UTF-8")
+	}
+	merged, conflicts := h.merge(string(old), t)
+	if merged == string(old) {
+		return Result{Conflicts: conflicts}, nil
+	}
+	return Result{Changed: true, Conflicts: conflicts}, overwrite(f, len(old), merged)
+}
+
+func overwrite(f *os.File, oldSize int, content string) error {
+	// Blank lines pad to the longer of the two, so that no reader sees a torn last line. Growing
+	// comes first, so that a full disk fails before anything is overwritten.
+	size := max(oldSize, len(content))
+	if _, err := f.WriteAt(bytes.Repeat([]byte{'\n'}, size-oldSize), int64(oldSize)); err != nil {
+		return errors.Join(err, f.Truncate(int64(oldSize)))
+	}
+	if _, err := f.WriteAt([]byte(content+strings.Repeat("\n", size-len(content))), 0); err != nil {
+		return err
+	}
+	return errors.Join(f.Truncate(int64(len(content))), f.Sync())
+}
+
+func (h HostsFile) markers() (begin, end string) {
+	who := "host entries managed by etcd-pilot[" + h.Owner + "]"
+	return "# Begin " + who + " - do not edit", "# End " + who
+}
+
+// merge leaves the block where it is, but ahead of any line that contradicts it: the first address wins.
+func (h HostsFile) merge(old string, t Table) (merged string, conflicts []string) {
+	body, marked := strings.CutPrefix(old, byteOrderMark)
+	foreign, at := h.withoutBlock(slices.Collect(strings.Lines(body)))
+	for i, line := range foreign {
+		if host, addr, found := contradiction(line, t); found {
+			conflicts = append(conflicts, fmt.Sprintf("%s also gives %s the address %s: remove that line", h.Path, host, addr))
+			at = min(at, startOfBlock(foreign, i))
+		}
+	}
+	var b strings.Builder
+	if marked {
+		b.WriteString(byteOrderMark)
+	}
+	b.WriteString(strings.Join(foreign[:at], ""))
+	if len(t) > 0 {
+		if at > 0 && !strings.HasSuffix(foreign[at-1], "\n") {
+			b.WriteByte('\n')
+		}
+		begin, end := h.markers()
+		b.WriteString(begin + "\n")
+		for _, host := range t.hosts() {
+			fmt.Fprintf(&b, "%s\t%s\n", t[host], host)
+		}
+		b.WriteString(end + "\n")
+	}
+	b.WriteString(strings.Join(foreign[at:], ""))
+	return b.String(), conflicts
+}
+
+// withoutBlock returns the lines of others, and where among them the block stood. A marker that
+// lacks its partner takes nothing else with it.
+func (h HostsFile) withoutBlock(lines []string) (foreign []string, at int) {
+	begin, end := h.markers()
+	at, open := -1, -1
+	for _, line := range lines {
+		switch plain(line) {
+		case begin:
+			open = len(foreign)
+		case end:
+			if open >= 0 {
+				foreign = foreign[:open]
+				if at < 0 {
+					at = open
+				}
+			}
+			open = -1
+		default:
+			if strings.HasPrefix(plain(line), blockStart) {
+				open = -1
+			}
+			foreign = append(foreign, line)
+		}
+	}
+	if at < 0 {
+		at = len(foreign)
+	}
+	return foreign, at
+}
+
+// Other tools' blocks have markers that begin like ours.
+const blockStart, blockEnd = "# Begin host entries managed by", "# End host entries managed by"
+
+func plain(line string) string {
+	return strings.Join(strings.Fields(strings.ReplaceAll(line, byteOrderMark, "")), " ")
+}
+
+// startOfBlock returns i, or the start of the block that holds it, whose owner would wipe ours from there.
+func startOfBlock(lines []string, i int) int {
+	for j := i; j >= 0 && !strings.HasPrefix(plain(lines[j]), blockEnd); j-- {
+		if strings.HasPrefix(plain(lines[j]), blockStart) {
+			return j
+		}
+	}
+	return i
+}
+
+func contradiction(line string, t Table) (Host, netip.Addr, bool) {
+	line, _, _ = strings.Cut(line, "#")
+	fields := strings.Fields(line)
+	if len(fields) < 2 {
+		return "", netip.Addr{}, false
+	}
+	addr, err := netip.ParseAddr(fields[0])
+	for _, name := range fields[1:] {
+		host := Host(strings.ToLower(strings.TrimSuffix(name, ".")))
+		if want, ours := t[host]; ours && err == nil && want != addr {
+			return host, addr, true
+		}
+	}
+	return "", netip.Addr{}, false
+}

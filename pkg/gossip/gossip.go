@@ -1,0 +1,189 @@
+// Package gossip tells an agent which of its peers are alive, and the latest state of each.
+//
+// Liveness is memberlist's. State goes straight from its owner to each peer over memberlist's
+// streams, since a frozen cluster cannot wait for a rumour. Nothing here is safe to act on alone:
+// the election that it feeds is fenced by the store.
+package gossip
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+)
+
+const (
+	// repeatEvery is how often an unchanged state is sent again, and staleAfter how long one counts.
+	// Memberlist holds a peer alive that only others can reach; its state must not be believed for ever.
+	repeatEvery = 5 * time.Second
+	staleAfter  = 3*repeatEvery + time.Second
+	resendAfter = 200 * time.Millisecond
+	leaveWithin = 500 * time.Millisecond
+)
+
+// Config says who a node is and where it listens.
+type Config struct {
+	Name string
+	// Bind is used for TCP and UDP.
+	Bind netip.AddrPort
+	// Label keeps clusters apart: nodes with different labels ignore each other.
+	Label string
+	// Keys encrypt all traffic. The first sends, and all receive. Without any it is in the clear.
+	Keys   [][]byte
+	Logger *slog.Logger
+}
+
+// Peer is another live node. Two may have one name.
+type Peer struct {
+	Name  string
+	Addr  netip.AddrPort
+	State []byte
+}
+
+// Node is this process's place in the gossip. It is safe for concurrent use.
+type Node struct {
+	// id is new at every start, so that a restarted node need not wait for its old self to be declared dead.
+	id      nodeID
+	bind    netip.AddrPort
+	log     *slog.Logger
+	list    *memberlist.Memberlist
+	ready   chan struct{} // closed once list is set
+	changed chan struct{}
+	sought  chan struct{}
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu     sync.Mutex // guards the rest
+	own    message
+	links  map[nodeID]*link
+	heard  map[nodeID]heard
+	wanted []netip.AddrPort
+}
+
+type nodeID string
+
+func (id nodeID) name() string { return string(id[:max(0, strings.LastIndexByte(string(id), '/'))]) }
+
+// link is a peer that memberlist holds alive.
+type link struct {
+	addr   netip.AddrPort
+	wake   chan struct{}
+	cancel context.CancelFunc
+}
+
+type heard struct {
+	message
+	at time.Time
+}
+
+// Start listens. The node is alone until it seeks others, or is sought.
+func Start(c Config) (*Node, error) {
+	n := &Node{
+		id: nodeID(c.Name + "/" + rand.Text()[:8]), bind: c.Bind, log: cmp.Or(c.Logger, slog.New(slog.DiscardHandler)),
+		ready: make(chan struct{}), changed: make(chan struct{}, 1), sought: make(chan struct{}, 1),
+		links: map[nodeID]*link{}, heard: map[nodeID]heard{},
+	}
+	n.own.from = n.id
+	conf := memberlist.DefaultLANConfig()
+	conf.Name, conf.Label = string(n.id), c.Label
+	conf.BindAddr, conf.BindPort = c.Bind.Addr().String(), int(c.Bind.Port())
+	conf.AdvertiseAddr, conf.AdvertisePort = conf.BindAddr, conf.BindPort
+	// A death is seen in about two seconds.
+	conf.ProbeInterval, conf.ProbeTimeout, conf.SuspicionMult = 400*time.Millisecond, 200*time.Millisecond, 3
+	conf.TCPTimeout = 2 * time.Second
+	conf.EnableCompression = false
+	conf.Delegate, conf.Events, conf.LogOutput = delegate{n}, delegate{n}, io.Discard
+	var err error
+	if len(c.Keys) > 0 {
+		if conf.Keyring, err = memberlist.NewKeyring(c.Keys, c.Keys[0]); err != nil {
+			return nil, err
+		}
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	if n.list, err = memberlist.Create(conf); err != nil {
+		n.cancel()
+		return nil, fmt.Errorf("gossip on %s: %w", c.Bind, err)
+	}
+	close(n.ready)
+	n.workers.Go(n.rejoin)
+	return n, nil
+}
+
+// Publish replaces this node's state. Peers may miss one that is soon replaced, but never go back to an older one.
+func (n *Node) Publish(state []byte) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.own.serial++
+	n.own.state = state
+	for _, l := range n.links {
+		signal(l.wake)
+	}
+}
+
+// Peers returns the live nodes that have published, by name and address.
+func (n *Node) Peers() []Peer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	latest := map[netip.AddrPort]heard{} // of two nodes on one address, the earlier has died
+	for id, l := range n.links {
+		if h := n.heard[id]; h.serial > 0 && time.Since(h.at) < staleAfter && h.at.After(latest[l.addr].at) {
+			latest[l.addr] = h
+		}
+	}
+	var peers []Peer
+	for addr, h := range latest {
+		peers = append(peers, Peer{Name: h.from.name(), Addr: addr, State: h.state})
+	}
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Addr.Compare(b.Addr)) })
+	return peers
+}
+
+// Changed receives when Peers may have something new.
+func (n *Node) Changed() <-chan struct{} { return n.changed }
+
+// Close tells the peers that this node is leaving, and stops it.
+func (n *Node) Close() error {
+	_ = n.list.Leave(leaveWithin) // peers that miss it notice by themselves
+	n.mu.Lock()
+	n.cancel()
+	n.mu.Unlock()
+	err := n.list.Shutdown()
+	n.workers.Wait()
+	return err
+}
+
+// push keeps one peer supplied with the latest state.
+func (n *Node) push(ctx context.Context, to memberlist.Node, wake <-chan struct{}) {
+	select {
+	case <-n.ready:
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		pause := repeatEvery
+		if err := n.list.SendReliable(&to, delegate{n}.LocalState(false)); err != nil {
+			pause = resendAfter
+		}
+		select {
+		case <-ctx.Done():
+		case <-wake:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
