@@ -13,6 +13,10 @@ type Generation struct {
 	Token Token        `json:"token"`
 	// Base is nil for one that starts empty.
 	Base *Base `json:"base,omitempty"`
+	// Open is true once a majority has been seen to hold its commit.
+	Open bool `json:"open,omitempty"`
+	// ServesV2 is true while it has keys that need the v2 API.
+	ServesV2 bool `json:"servesV2,omitempty"`
 	// Seats are in order of name.
 	Seats []Seat `json:"seats"`
 }
@@ -67,7 +71,8 @@ const (
 	// V2Default leaves it to etcd and the operator's flags.
 	V2Default V2Mode = ""
 	V2Serve   V2Mode = "serve"
-	// V2Shed turns it off, and takes raft snapshots often, so that no v2 entry is left for 3.6 to meet.
+	V2Off     V2Mode = "off"
+	// V2Shed is off, and takes raft snapshots often, so that no v2 entry is left for 3.6 to meet.
 	V2Shed V2Mode = "shed"
 )
 

@@ -8,8 +8,10 @@ import (
 // MemberID is etcd's own number for a member of one generation.
 type MemberID uint64
 
+func (id MemberID) String() string { return fmt.Sprintf("%x", uint64(id)) }
+
 // MarshalText writes it as etcd does. As a JSON number it would lose digits in most readers.
-func (id MemberID) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%x", uint64(id)), nil }
+func (id MemberID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (id *MemberID) UnmarshalText(text []byte) error {
@@ -50,8 +52,6 @@ type Health struct {
 	DBInUse int64 `json:"dbInUse,omitempty"`
 	// NoSpace is true while any member has that alarm, and the cluster refuses writes.
 	NoSpace bool `json:"noSpace,omitempty"`
-	// Corrupt lists the members that etcd itself has found corrupt.
-	Corrupt []MemberID `json:"corrupt,omitempty"`
 }
 
 // Self returns the member's own line of the member list.

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"encoding/json"
+	"strings"
 	"time"
 )
 
@@ -133,4 +134,22 @@ func (r *Record) Clone() *Record {
 	b, _ := json.Marshal(r)
 	_ = json.Unmarshal(b, &c)
 	return &c
+}
+
+// Sound reports whether r hangs together, as every record that a leader writes does.
+func (r *Record) Sound() bool {
+	if r.UID == "" || r.Term < 1 || r.Goal.Members < 0 || r.Goal.Settings.BackupInterval <= 0 ||
+		r.Salvage != nil && (r.Current == nil || r.Previous == nil && r.Salvage.Generation != r.Current.ID) {
+		return false
+	}
+	for _, g := range []*Generation{r.Current, r.Standby} {
+		if g != nil && (g.ID < 1 || len(g.Seats) == 0 || g.Token == "" || strings.ContainsAny(string(g.Token), "/.")) {
+			return false
+		}
+	}
+	op := r.Operation
+	if op == nil {
+		return r.Standby == nil
+	}
+	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
 }

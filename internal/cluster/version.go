@@ -107,3 +107,11 @@ func (vs Versions) StandIn(want Version) (Version, bool) {
 	}
 	return Version{}, false
 }
+
+// Strings writes each as text.
+func (vs Versions) Strings() (texts []string) {
+	for _, v := range vs {
+		texts = append(texts, v.String())
+	}
+	return texts
+}

@@ -115,6 +115,8 @@ type Request struct {
 	// A restore has Backup or ToTime.
 	Backup BackupName `json:"backup,omitempty"`
 	ToTime time.Time  `json:"toTime,omitzero"`
+	// Generation is the one that a rollback was confirmed to return to.
+	Generation GenerationID `json:"generation,omitempty"`
 	// Gone is the operator's word that these masters' etcd will not run again.
 	Gone []Name `json:"gone,omitempty"`
 }

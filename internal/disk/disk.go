@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -105,4 +106,12 @@ func Lock(ctx context.Context, f *os.File) error {
 		case <-time.After(time.Millisecond):
 		}
 	}
+}
+
+// Cause strips an error of the temporary file that it names, which would make it differ on every try.
+func Cause(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	return err
 }

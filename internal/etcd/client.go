@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -116,6 +115,12 @@ func denied(err error) bool {
 
 func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 	status, err := c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(true))
+	// Older versions drop a read that they get during an election, and leave it to time out.
+	for err == nil && status.Leader == 0 {
+		h.ID, h.Revision = cluster.MemberID(status.Header.MemberId), status.Header.Revision
+		time.Sleep(20 * time.Millisecond)
+		status, err = c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
+	}
 	if err = rpctypes.Error(err); err != nil && !denied(err) {
 		return err
 	} else if err == nil {
@@ -133,7 +138,7 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 	// Asking for alarms is a write to the log, so it is done only with cause: from 3.4 the status gives
 	// one, and before that it is asked now and then, or again while there is one.
 	if status != nil && len(status.Errors) > 0 || !c.version.AtLeast(3, 4) && c.untilAlarms.Add(-1) < 0 {
-		if c.askAlarms(ctx, h); !h.NoSpace && len(h.Corrupt) == 0 {
+		if c.askAlarms(ctx, h); !h.NoSpace {
 			c.untilAlarms.Store(10)
 		}
 	}
@@ -154,11 +159,7 @@ func (c *Client) askAlarms(ctx context.Context, h *cluster.Health) {
 	}
 	for _, alarm := range alarms.Alarms {
 		h.NoSpace = h.NoSpace || alarm.Alarm == etcdserverpb.AlarmType_NOSPACE
-		if alarm.Alarm == etcdserverpb.AlarmType_CORRUPT {
-			h.Corrupt = append(h.Corrupt, cluster.MemberID(alarm.MemberID))
-		}
 	}
-	slices.Sort(h.Corrupt)
 }
 
 // maintenance uses the open connection, where the client's own methods would dial again.
@@ -214,4 +215,15 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
 		err = context.Cause(ctx)
 	}
 	return fmt.Errorf("read etcd's snapshot: %w", rpctypes.Error(err))
+}
+
+// HasV3Keys reports whether the v3 keyspace holds anything.
+func (c *Client) HasV3Keys(ctx context.Context) (bool, error) {
+	if c.V3 == nil {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := c.V3.Get(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithCountOnly())
+	return err == nil && reply.Count > 0, err
 }

@@ -136,6 +136,8 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 			flags = append(flags, Flag{"enable-v2", "true"})
 		case cluster.V2Shed:
 			flags = append(flags, Flag{"enable-v2", "false"}, Flag{"snapshot-count", strconv.Itoa(ShedEntries)})
+		case cluster.V2Off:
+			flags = append(flags, Flag{"enable-v2", "false"})
 		case cluster.V2Default:
 		}
 	}

@@ -60,25 +60,18 @@ func (c *Client) Compact(ctx context.Context, revision int64) error {
 	return nil
 }
 
-// Disarm clears the CORRUPT alarms of members that are no longer listed and, if told to, every NOSPACE alarm.
-func (c *Client) Disarm(ctx context.Context, noSpace bool) error {
+// Disarm clears every NOSPACE alarm.
+func (c *Client) Disarm(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	members, err := c.Members(ctx)
-	if err != nil {
-		return err
-	}
 	alarms, err := c.V3.AlarmList(ctx)
-	if err != nil {
-		return fmt.Errorf("list alarms: %w", err)
-	}
-	for _, alarm := range alarms.Alarms {
-		listed := has(func(m cluster.Member) bool { return uint64(m.ID) == alarm.MemberID })(members)
-		if full := alarm.Alarm == etcdserverpb.AlarmType_NOSPACE; full && noSpace || !full && !listed {
-			if _, err := c.V3.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
-				return fmt.Errorf("clear an alarm: %w", err)
-			}
+	for i := 0; err == nil && i < len(alarms.Alarms); i++ {
+		if alarm := alarms.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+			_, err = c.V3.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
 		}
+	}
+	if err != nil {
+		return fmt.Errorf("clear the NOSPACE alarm: %w", err)
 	}
 	return nil
 }

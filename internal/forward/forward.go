@@ -36,11 +36,16 @@ func Listen(from []netip.AddrPort, to netip.AddrPort) (*Forwarder, error) {
 	return f, nil
 }
 
-// Close frees the ports and cuts every connection.
-func (f *Forwarder) Close() {
+// Refuse frees the ports, and leaves the open connections be.
+func (f *Forwarder) Refuse() {
 	for _, l := range f.listeners {
 		_ = l.Close()
 	}
+}
+
+// Close frees the ports and cuts every connection.
+func (f *Forwarder) Close() {
+	f.Refuse()
 	f.cancel()
 	f.workers.Wait()
 }

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -211,14 +210,8 @@ func update(path string, data []byte) error {
 	if err == nil {
 		err = disk.WriteFile(path, data)
 	}
-	// These two name a temporary file, which would make the message differ on every try.
-	if inner, ok := errors.AsType[*fs.PathError](err); ok {
-		err = inner.Err
-	} else if inner, ok := errors.AsType[*os.LinkError](err); ok {
-		err = inner.Err
-	}
 	if err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
+		return fmt.Errorf("write %s: %w", path, disk.Cause(err))
 	}
 	return nil
 }

@@ -40,9 +40,7 @@ func (d dirStore) explain(verb string, key Key, err error) error {
 	if err == nil {
 		return nil
 	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		err = errno // without the name of a temporary file
-	}
+	err = disk.Cause(err)
 	if _, rootErr := os.Stat(string(d)); errors.Is(rootErr, fs.ErrNotExist) {
 		err = errors.New(`the store's directory does not exist: check --store, or run "etcd-pilot init" for a new cluster`)
 	} else if errors.Is(err, fs.ErrNotExist) {

@@ -154,15 +154,15 @@ func Seaweed(t testing.TB) *Server {
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, base+2*i), fmt.Sprintf("-%s.port.grpc=%d", part, base+2*i+1))
 	}
-	cmd := exec.Command(weed, args...)
-	// By default it makes seven volumes for a bucket, and in its first seconds holds up writes between two of them.
-	cmd.Env = append(os.Environ(), "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
-	s := outside(t, "AWS_ENDPOINT_URL_S3", netip.AddrPortFrom(addr, uint16(base)), cmd)
-	Eventually(t, time.Minute, func() error {
-		_, _ = s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
-		_, err := s.S3().PutObject(context.Background(), &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("y")})
-		return err
-	})
+	s := outside(t, "AWS_ENDPOINT_URL_S3", netip.AddrPortFrom(addr, uint16(base)), exec.Command(weed, args...))
+	// It takes one write at once, and holds the next until it has made all its volumes.
+	for range 3 {
+		Eventually(t, time.Minute, func() error {
+			_, _ = s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
+			_, err := s.S3().PutObject(context.Background(), &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("y")})
+			return err
+		})
+	}
 	return s
 }
 
@@ -170,7 +170,7 @@ func Seaweed(t testing.TB) *Server {
 func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
 	t.Helper()
 	cmd.Dir = t.TempDir()
-	cmd.Env = append(cmd.Environ(), "AWS_EC2_METADATA_DISABLED=true")
+	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)

@@ -25,8 +25,6 @@ const (
 	maxIdentityBytes = 1 << 20
 )
 
-var errNoKey = errors.New("it is encrypted, and no key here opens it: give --age-identity the private key of one of its recipients")
-
 func readIdentities(path string) ([]age.Identity, error) {
 	if path == "" {
 		return nil, nil
@@ -166,10 +164,10 @@ func (r *Repo) download(ctx context.Context, key store.Key, want string, use fun
 	switch {
 	case from.err != nil:
 		return from.err
-	case err == nil, onDisk, errors.Is(err, errNoRoom), errors.Is(err, ErrUnusable):
+	case err == nil, onDisk, errors.Is(err, ErrNoRoom), errors.Is(err, ErrUnusable):
 		return err
-	case errors.Is(err, errNoKey):
-		return unusable{fmt.Errorf("cannot read %s: %w", key, err)}
+	case errors.Is(err, ErrNoKey):
+		return fmt.Errorf("cannot read %s: %w", key, err)
 	default:
 		return unusable{fmt.Errorf("%s is damaged: %w", key, err)}
 	}
@@ -180,11 +178,11 @@ func (r *Repo) decrypt(in *bufio.Reader) (io.Reader, error) {
 		return in, nil
 	}
 	if len(r.identities) == 0 {
-		return nil, errNoKey
+		return nil, ErrNoKey
 	}
 	plain, err := age.Decrypt(in, r.identities...)
 	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](err); wrongKey {
-		return nil, errNoKey
+		return nil, ErrNoKey
 	}
 	return plain, err
 }

@@ -19,8 +19,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 )
 
-var errNoRoom = errors.New("not enough disk space")
-
 // State is a cluster's data, checked and unpacked on this machine.
 type State struct {
 	// Backup is what it was read from, if anything.
@@ -135,7 +133,7 @@ func (r *Repo) unpackV3(from io.Reader, s *State) error {
 func (r *Repo) room(bytes int64) error {
 	free, err := disk.Free(r.scratch)
 	if err == nil && free < bytes+cluster.DiskMargin {
-		return fmt.Errorf("%w: %s needs %s free, so make room there", errNoRoom, r.scratch, cluster.Size(bytes+cluster.DiskMargin))
+		return fmt.Errorf("%w: %s needs %s free, so make room there", ErrNoRoom, r.scratch, cluster.Size(bytes+cluster.DiskMargin))
 	}
 	return err
 }
@@ -153,7 +151,7 @@ func (r *Repo) Verify(ctx context.Context, name cluster.BackupName) (cluster.Bac
 // Offer adds the newest backup that passes its proof to an error about another, which is not tried again.
 func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) error {
 	const mostTries = 5
-	if !errors.Is(cause, ErrMissing) && !errors.Is(cause, ErrUnusable) {
+	if !Lasting(cause) || errors.Is(cause, ErrNoRoom) {
 		return cause
 	}
 	folders, _ := r.folders(ctx, time.Time{})
@@ -168,4 +166,16 @@ func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) e
 		}
 	}
 	return cause
+}
+
+// AsIs returns the data with nothing moved or raised, for a throwaway etcd to show.
+func (s *State) AsIs() (etcd.Seed, error) {
+	if s.seed.DB == "" {
+		return s.seed, nil
+	}
+	db, err := etcdv3.Edit(s.seed.DB)
+	if err != nil {
+		return etcd.Seed{}, err
+	}
+	return s.seed, db.Close()
 }

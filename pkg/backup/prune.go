@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -12,9 +13,10 @@ import (
 // mostDeletes bounds one round's requests; a backlog goes over several rounds.
 const mostDeletes = 20_000
 
-// Prune removes the backups, journal and bases that retention no longer wants, and returns how
-// many backups that was. It keeps the named ones, and touches nothing that etcd-pilot did not write.
-func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Time, keep []cluster.BackupName, keepBase cluster.Token) (int, error) {
+// Prune removes the backups and journal that retention no longer wants, and the spent bases, and
+// returns how many backups that was.
+// It keeps the named ones, and touches nothing that etcd-pilot did not write.
+func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Time, keep []cluster.BackupName, spent func(cluster.Token) bool) (int, error) {
 	folders, err := r.folders(ctx, time.Time{})
 	if err != nil {
 		return 0, err
@@ -46,7 +48,8 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 		}
 		var keys []store.Key
 		for _, o := range objects[:min(len(objects), mostDeletes)] {
-			if _, ours := parseSegment(o.Key); ours || part[0] == basesPrefix && o.Key != baseKey(keepBase) {
+			token, isBase := strings.CutPrefix(strings.TrimSuffix(string(o.Key), ".zst"), basesPrefix)
+			if _, isSegment := parseSegment(o.Key); isSegment || isBase && spent(cluster.Token(token)) {
 				keys = append(keys, o.Key)
 			}
 		}

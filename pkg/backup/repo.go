@@ -25,9 +25,17 @@ var (
 	// ErrMissing means that there is no such backup, or none for such a time.
 	ErrMissing = errors.New("no such backup")
 	// ErrUnusable means that the data is there, and that trying again will not help: it is
-	// damaged, in a newer format, encrypted to another key, or unfit for the version asked for.
+	// damaged, in a newer format, or unfit for the version asked for.
 	ErrUnusable = errors.New("unusable")
+	// ErrNoKey and ErrNoRoom are about this machine, and say nothing of the data.
+	ErrNoKey  = errors.New("it is encrypted, and no key here opens it: give --age-identity the private key of one of its recipients")
+	ErrNoRoom = errors.New("not enough disk space")
 )
+
+// Lasting reports whether an error of this package needs a person. Any other may pass by itself.
+func Lasting(err error) bool {
+	return errors.Is(err, ErrMissing) || errors.Is(err, ErrUnusable) || errors.Is(err, ErrNoKey) || errors.Is(err, ErrNoRoom)
+}
 
 // unusable marks an error as ErrUnusable without adding to its words.
 type unusable struct{ error }
@@ -136,12 +144,9 @@ func (r *Repo) since(ctx context.Context, t time.Time) ([]cluster.Backup, error)
 	return backups, g.Wait()
 }
 
-// Newest describes the newest backup, whatever its state.
-func (r *Repo) Newest(ctx context.Context) (cluster.Backup, error) {
-	m, err := r.find(ctx, cluster.Latest)
-	if errors.Is(err, ErrUnusable) {
-		err = nil
-	}
+// Describe returns what is known of a backup without fetching it. With ErrUnusable that is its name, time and size.
+func (r *Repo) Describe(ctx context.Context, name cluster.BackupName) (cluster.Backup, error) {
+	m, err := r.find(ctx, name)
 	return m.Backup, err
 }
 

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
+)
+
+// agentFlags declares an agent's flags, and returns what reads them once they are parsed.
+func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
+	c := agent.DefaultConfig()
+	f.StringVar(&c.Name, "name", "", "member name, unique in the cluster (default: the one saved in the data directory, else the host name)")
+	f.StringVar(&c.DataDir, "data-dir", "", "everything that the agent keeps on this master; required, and must exist")
+	f.StringVar(&c.Address, "address", c.Address, "the IP to listen on and advertise; auto is that of the default route")
+	f.BoolVar(&c.ListenLocalhost, "listen-localhost", false, "also serve clients on 127.0.0.1")
+	f.Uint16Var(&c.ClientPort, "client-port", c.ClientPort, "etcd's client port")
+	f.Uint16Var(&c.PeerPort, "peer-port", c.PeerPort, "etcd's peer port")
+	f.Uint16Var(&c.StandbyClientPort, "standby-client-port", c.StandbyClientPort, "a new generation's client port, until it is committed")
+	f.Uint16Var(&c.StandbyPeerPort, "standby-peer-port", c.StandbyPeerPort, "a new generation's peer port, until it is committed")
+	f.Uint16Var(&c.GossipPort, "gossip-port", c.GossipPort, "the agents' gossip, TCP and UDP")
+	f.Uint16Var(&c.HTTPPort, "http-port", c.HTTPPort, "read-only /healthz, /readyz, /metrics and /status")
+	f.StringVar(&c.PKIDir, "pki-dir", "", "the cluster's CAs; turns on mutual TLS and encrypted gossip")
+	f.BoolVar(&c.Insecure, "insecure", false, "run with neither TLS nor encrypted gossip")
+	f.DurationVar(&c.CertLifetime, "cert-lifetime", c.CertLifetime, "how long this member's certificates last; they are renewed half way")
+	f.StringArrayVar(&c.EtcdDirs, "etcd-dir", c.EtcdDirs, "holds VERSION/etcd or etcd-vVERSION/etcd; repeatable")
+	f.StringVar(&c.EtcdMirror, "etcd-mirror", c.EtcdMirror, "where missing versions are downloaded from; off for never")
+	f.StringArrayVar(&c.EtcdFlags, "etcd-flag", nil, "NAME=VALUE, passed on to every etcd version that knows it; repeatable")
+	f.StringVar(&c.DNSSuffix, "dns-suffix", "", "publish NAME+SUFFIX for every member")
+	f.StringVar(&c.HostsFile, "hosts-file", c.HostsFile, "rewritten only when there is a suffix")
+	f.StringVar(&c.Route53ZoneID, "route53-zone-id", "", "also publish the names in this hosted zone")
+	f.StringVar(&c.PeerBy, "peer-by", "", "what peer URLs hold: name or address (default: name with a suffix)")
+	format := f.String("log-format", "text", "text or json")
+	return func() (agent.Config, error) {
+		c.Store, _ = f.GetString("store")
+		c.AgeIdentity, _ = f.GetString("age-identity")
+		if *format != "text" && *format != "json" {
+			return c, usagef("--log-format is text or json, not %s", cluster.Quote(*format))
+		}
+		if err := c.Check(); err != nil {
+			return c, usageError{err}
+		}
+		return c, nil
+	}
+}
+
+func agentCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "agent", Short: "Run one member, until SIGTERM", Args: cobra.NoArgs,
+		Example: "  etcd-pilot agent --store s3://my-bucket/etcd/main --name etcd-a --data-dir /mnt/etcd \\\n" +
+			"    --pki-dir /etc/etcd-pilot/pki --dns-suffix .internal.example.com --listen-localhost",
+	}
+	config := agentFlags(cmd.Flags())
+	cmd.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		c, err := config()
+		if err != nil {
+			return err
+		}
+		if stringFlag(cmd, "log-format") == "json" {
+			c.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+		} else {
+			c.Logger, c.EtcdLog = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), cmd.ErrOrStderr()
+		}
+		return agent.Run(cmd.Context(), c)
+	})
+	return cmd
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
+)
+
+func supportedVersion(typed string) (cluster.Version, error) {
+	v, err := control.ParseVersion(typed)
+	if err == nil && !v.Supported() {
+		err = fmt.Errorf("etcd %s is not supported: choose one of %s", v, cluster.SupportedVersions)
+	}
+	return v, err
+}
+
+func checkSize(cmd *cobra.Command, members int) error {
+	err := control.CheckMembers(int64(members))
+	if err == nil && members%2 == 0 {
+		remark(cmd, "warning: an even size survives no more failures than the odd one below it")
+	}
+	return err
+}
+
+func initCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "init", Short: "Write the cluster spec into a store that has none", Args: cobra.NoArgs,
+		Example: "  etcd-pilot init --store s3://my-bucket/etcd/main --members 3 --version 3.5.36",
+	}
+	members, typed := cmd.Flags().Int("members", 0, "how many members the cluster has"), cmd.Flags().String("version", "", "its exact etcd version")
+	_, _ = cmd.MarkFlagRequired("members"), cmd.MarkFlagRequired("version")
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		version, err := supportedVersion(*typed)
+		if err = errors.Join(err, checkSize(cmd, *members)); err != nil {
+			return err
+		}
+		wrote, err := o.Init(cmd.Context(), cluster.Spec{Members: *members, Version: version})
+		if wrote {
+			say(cmd, `%s now wishes for %d members at %s: start "etcd-pilot agent" on each master`, o.Store.URL(), *members, version)
+		} else if err == nil {
+			say(cmd, "%s already has this spec", o.Store.URL())
+		}
+		return err
+	})
+	return cmd
+}
+
+func setVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set-version VERSION", Short: "Write the version key, unless the plan is blocked, and wait", Args: cobra.ExactArgs(1),
+		Example: "  etcd-pilot set-version 3.6.17",
+	}
+	w := waitFlags(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
+		version, err := supportedVersion(args[0])
+		if err != nil {
+			return err
+		}
+		f, err := o.Plan(cmd.Context(), version)
+		if errors.Is(err, operator.ErrNoLeader) {
+			remark(cmd, "no leader has published lately, so the plan is checked when one does")
+		} else if err = errors.Join(err, blocked(f)); err != nil {
+			return fmt.Errorf("the version key is unchanged\n%w", err)
+		}
+		if err := control.WriteVersion(cmd.Context(), o.Store, version); err != nil {
+			return err
+		}
+		remark(cmd, "%s is now %s", control.VersionKey, version)
+		return w.untilReady(cmd, o, version)
+	})
+	return cmd
+}
+
+func setMembersCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set-members N", Short: "Grow or shrink the cluster, and wait", Args: cobra.ExactArgs(1),
+		Example: "  etcd-pilot set-members 5    # after starting two more agents",
+	}
+	w := waitFlags(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
+		members, err := strconv.Atoi(args[0])
+		if err != nil {
+			return usagef("%s is not a number of members", cluster.Quote(args[0]))
+		}
+		if err := checkSize(cmd, members); err != nil {
+			return err
+		}
+		if err := o.SetMembers(cmd.Context(), members); err != nil {
+			return err
+		}
+		return w.untilReady(cmd, o, cluster.Version{})
+	})
+	return cmd
+}
+
+// simpleRequests are the commands that ask the leader for something, and have nothing to add or confirm.
+func simpleRequests() (commands []*cobra.Command) {
+	for _, c := range []struct {
+		kind  cluster.RequestKind
+		short string
+	}{
+		{cluster.AskSwitchover, "Move the data of an etcd 3.x from the v2 keyspace to v3, at the same version"},
+		{cluster.AskRetry, "Try a failed operation again, and wait"},
+		{cluster.AskPause, "Have the leader start no operation, repairs included; backups go on"},
+		{cluster.AskResume, "Let the leader start operations again"},
+	} {
+		cmd := &cobra.Command{Use: string(c.kind), Short: c.short, Example: "  etcd-pilot " + string(c.kind), Args: cobra.NoArgs}
+		w := waitFlags(cmd)
+		cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+			if err := w.ask(cmd, o, cluster.Request{Kind: c.kind}); err != nil || c.kind != cluster.AskRetry {
+				return err
+			}
+			return w.untilReady(cmd, o, cluster.Version{})
+		})
+		commands = append(commands, cmd)
+	}
+	return commands
+}

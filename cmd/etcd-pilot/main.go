@@ -1,0 +1,167 @@
+// Command etcd-pilot runs etcd on a Kubernetes master, and is the operator's tool for the cluster.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
+)
+
+// release is set by the linker in "make dist".
+var release string
+
+func main() {
+	agent.RunEtcdIfAsked()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// failure is an error from doing the work. Any other is cobra's, or ours, about how the command was typed.
+type failure struct{ error }
+
+// usageError is a mistake in the command line that only the command itself can see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// does marks the errors of a command's work as failures.
+func does(work func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := work(cmd, args)
+		if _, misuse := errors.AsType[usageError](err); err == nil || misuse || errors.Is(err, store.ErrBadURL) {
+			return err
+		}
+		return failure{err}
+	}
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "etcd-pilot:", strings.TrimSpace(err.Error()))
+	if _, failed := errors.AsType[failure](err); failed {
+		return 1
+	}
+	fmt.Fprintf(stderr, "See \"%s --help\".\n", cmd.CommandPath())
+	return 2
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "etcd-pilot",
+		Short: "Run etcd on Kubernetes masters, and change its version safely",
+		Long: "etcd-pilot runs etcd on each master, backs it up to a store, and changes its version without losing a write.\n\n" +
+			"Every flag has a twin in the environment: --data-dir is ETCD_PILOT_DATA_DIR. The flag wins.\n" +
+			"Exit status: 0 done, 1 failed or refused, 2 wrong usage.",
+		Example: `  export ETCD_PILOT_STORE=s3://my-bucket/etcd/main
+  etcd-pilot init --members 3 --version 3.5.36
+  etcd-pilot agent --data-dir /mnt/etcd --pki-dir /etc/etcd-pilot/pki    # on each master
+  etcd-pilot set-version 3.6.17`,
+		SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
+	}
+	root.PersistentFlags().String("store", "", "the cluster's store: s3://bucket/prefix or file:///dir")
+	root.PersistentFlags().String("age-identity", "", "a file with the private key for reading encrypted backups")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Set up", []*cobra.Command{initCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
+		{"Look", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
+		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
+		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(versionCommand())
+	return root
+}
+
+// family makes a command that only holds others.
+func family(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
+	var names []string
+	for _, member := range members {
+		cmd.AddCommand(member)
+		names, cmd.Example = append(names, member.Name()), strings.TrimPrefix(cmd.Example+"\n"+member.Example, "\n")
+	}
+	cmd.RunE = func(*cobra.Command, []string) error {
+		return usagef("%s needs one of: %s", use, strings.Join(names, ", "))
+	}
+	return cmd
+}
+
+func twin(flag string) string {
+	return "ETCD_PILOT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// nextEtcdFlag finds where one NAME=VALUE ends and the next begins; a value may hold commas of its own.
+var nextEtcdFlag = regexp.MustCompile(`[,\s]+(-{0,2}[a-z][a-z0-9-]*=)`)
+
+// readEnvironment gives each flag that was not typed its twin's value.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		values := []string{strings.TrimSpace(os.Getenv(twin(f.Name)))}
+		switch {
+		case f.Changed || values[0] == "" || f.Name == "help":
+			return
+		case f.Name == "etcd-flag":
+			values = strings.Split(nextEtcdFlag.ReplaceAllString(values[0], "\x00$1"), "\x00")
+		case f.Name == "etcd-dir":
+			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ':' })
+		}
+		for _, value := range values {
+			if setErr := flags.Set(f.Name, strings.TrimSpace(value)); setErr != nil {
+				err = fmt.Errorf("%s: %w", twin(f.Name), setErr)
+			}
+		}
+	})
+	return err
+}
+
+func ownVersion() string {
+	if info, ok := debug.ReadBuildInfo(); release == "" && ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return cmp.Or(release, "dev")
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print this program's version, and that of the etcd in it", Example: "  etcd-pilot version", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		if *asJSON {
+			return printJSON(cmd, map[string]string{"version": ownVersion(), "etcd": etcd.LinkedVersion.String(), "go": runtime.Version()})
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "etcd-pilot %s, with etcd %s, built with %s\n", ownVersion(), etcd.LinkedVersion, runtime.Version())
+		return err
+	})
+	return cmd
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// progress shows one live line on a terminal, and in a pipe a plain line for each change.
+type progress struct {
+	w     io.Writer
+	width int // zero in a pipe
+	began time.Time
+	last  string
+}
+
+func newProgress(w io.Writer) *progress {
+	width, _ := terminalWidth(w)
+	return &progress{w: w, width: width, began: time.Now()}
+}
+
+func (p *progress) show(s cluster.Status) {
+	line := s.Reason
+	if s.Stale && !s.UpdatedAt.IsZero() {
+		line = "waiting for a leader; the last said: " + line
+	}
+	if p.width == 0 {
+		if op := s.Operation; op != nil {
+			line = fmt.Sprintf("[%d/%d] %s", op.Done+1, op.Total, line)
+		}
+		// "Ready" is either the result, which goes to stdout, or from before the leader took notice.
+		if line != p.last && (s.Phase != cluster.Ready || s.Stale) {
+			fmt.Fprintln(p.w, line)
+		}
+		p.last = line
+		return
+	}
+	if op := s.Operation; op != nil {
+		const cells = 12
+		filled := cells * op.Done / op.Total
+		_, step, _ := strings.Cut(line, ": ")
+		line = fmt.Sprintf("%s%s %s: %s", strings.Repeat("█", filled), strings.Repeat("░", cells-filled), op.Kind, cmp.Or(step, line))
+	}
+	runes := []rune(fmt.Sprintf("%3.0fs %s", time.Since(p.began).Seconds(), line))
+	if len(runes) >= p.width {
+		runes = append(runes[:max(0, p.width-2)], '…')
+	}
+	fmt.Fprintf(p.w, "\r\x1b[K%s", string(runes))
+}
+
+func (p *progress) clear() {
+	if p.width > 0 {
+		fmt.Fprint(p.w, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
+)
+
+// goingBack has the flags of the commands that give up data by design.
+type goingBack struct {
+	*waiting
+	yes  *bool
+	gone *[]string
+}
+
+func goingBackFlags(cmd *cobra.Command) goingBack {
+	return goingBack{waitFlags(cmd), yesFlag(cmd), cmd.Flags().StringSlice("gone", nil, "masters whose etcd is off and stays off; needed without a majority of agents")}
+}
+
+func (g goingBack) ask(cmd *cobra.Command, o operator.Operator, request cluster.Request, consequence string) error {
+	for _, typed := range *g.gone {
+		name, err := cluster.ParseName(strings.TrimSpace(typed))
+		if err != nil {
+			return usagef("--gone: %w", err)
+		}
+		request.Gone = append(request.Gone, name)
+	}
+	if len(request.Gone) > 0 {
+		consequence += fmt.Sprintf("\nIf etcd still runs on %s, there will be two clusters that take writes.", cluster.List(request.Gone))
+	}
+	if err := confirm(cmd, *g.yes, consequence); err != nil {
+		return err
+	}
+	return g.waiting.ask(cmd, o, request)
+}
+
+const presentSaved = " What the cluster holds now is saved as a backup first, if it can be read."
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "restore [NAME|latest]", Short: "Replace the cluster's data with a backup, or with what it held at a time", Args: cobra.MaximumNArgs(1),
+		Long: "Restore builds and proves a new generation while the old one serves, and then switches with one commit.\n" +
+			"A backup that is missing or damaged is refused before anything stops. The size and version stay as they are.",
+		Example: "  etcd-pilot restore latest\n  etcd-pilot restore --to-time 2026-01-02T03:04:05Z --yes",
+	}
+	g, toTime := goingBackFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this RFC 3339 time")
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, args []string) (err error) {
+		request := cluster.Request{Kind: cluster.AskRestore}
+		if (len(args) == 0) == (*toTime == "") {
+			return usagef(`give a backup's name, "latest", or --to-time, and only one of them`)
+		}
+		if *toTime != "" {
+			if request.ToTime, err = time.Parse(time.RFC3339, strings.ToUpper(strings.TrimSpace(*toTime))); err != nil {
+				return usagef("--to-time %s is not a time with its zone, such as 2026-01-02T03:04:05Z", cluster.Quote(*toTime))
+			}
+			return g.ask(cmd, s.Operator, request, "Restoring discards every write after "+cluster.FineStamp(request.ToTime)+"."+presentSaved)
+		}
+		// "latest" is pinned here, since the restore itself takes a later one.
+		b, err := s.Describe(cmd.Context(), backupName(args[0]))
+		if err != nil {
+			return s.Offer(cmd.Context(), backupName(args[0]), err)
+		}
+		request.Backup = b.Name
+		return g.ask(cmd, s.Operator, request, fmt.Sprintf("Restoring %s discards every write since %s (%s).%s", b.Name, cluster.Stamp(b.Time), ago(b.Time), presentSaved))
+	})
+	return cmd
+}
+
+func rollbackCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "rollback", Short: "Return to the previous generation's data and version", Args: cobra.NoArgs,
+		Long:    "Rollback undoes the last switchover, restore or deep downgrade, and sets the version key to match.",
+		Example: "  etcd-pilot rollback",
+	}
+	g := goingBackFlags(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
+		if err != nil {
+			return err
+		} else if record == nil || record.Previous == nil {
+			return errors.New("there is no earlier generation to roll back to: to return to an earlier version, use set-version")
+		}
+		p := record.Previous
+		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRollback, Generation: p.ID}, fmt.Sprintf(
+			"Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s", p.ID, p.Version, cluster.Stamp(p.Ended), ago(p.Ended), presentSaved))
+	})
+	return cmd
+}
+
+func recoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "recover", Short: "After quorum is lost for good, start a new generation from the freshest data there is", Args: cobra.NoArgs,
+		Example: "  etcd-pilot recover\n  etcd-pilot recover --gone etcd-b,etcd-c",
+	}
+	g := goingBackFlags(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRecover},
+			"Recovering starts from the freshest of the surviving members' data and the backups with their journal. Any write that only the lost members had is lost.")
+	})
+	return cmd
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
+)
+
+func required(cmd *cobra.Command, name, usage string) *string {
+	value := cmd.Flags().String(name, "", usage)
+	_ = cmd.MarkFlagRequired(name)
+	return value
+}
+
+func pkiCommand() *cobra.Command {
+	create := &cobra.Command{
+		Use: "init", Short: "Make whichever CAs a directory lacks; never overwrite", Args: cobra.NoArgs,
+		Example: "  etcd-pilot pki init --pki-dir /etc/etcd-pilot/pki",
+	}
+	dir := required(create, "pki-dir", "where the CAs go")
+	create.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		created, err := pki.Init(*dir)
+		for _, file := range created {
+			say(cmd, "%s", file)
+		}
+		if err == nil && len(created) == 0 {
+			remark(cmd, "%s has all three CAs already", *dir)
+		} else if err == nil {
+			remark(cmd, "Copy this directory to every master. Whoever holds it holds the cluster.")
+		}
+		return err
+	})
+	client := &cobra.Command{
+		Use: "client", Short: "Issue ca.crt, client.crt and client.key for a client of etcd", Args: cobra.NoArgs,
+		Example: "  etcd-pilot pki client --pki-dir /etc/etcd-pilot/pki --name kube-apiserver --out /etc/kubernetes/pki/etcd-client",
+	}
+	from, name, out := required(client, "pki-dir", "the cluster's CAs"), required(client, "name", "the client's common name"), required(client, "out", "where its files go")
+	client.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		err := pki.IssueClient(*from, *name, *out)
+		if err == nil {
+			say(cmd, "wrote ca.crt, client.crt and client.key to %s", *out)
+		}
+		return err
+	})
+	return family("pki", "Make CAs and client certificates", create, client)
+}
+
+func manifestCommand() *cobra.Command {
+	const flags = " -- --store s3://my-bucket/etcd/main --data-dir /mnt/etcd --pki-dir /etc/etcd-pilot/pki"
+	unit := manifestOf("systemd", "Print a systemd unit", flags, manifest.Agent.Systemd)
+	unit.Flags().String("program", "", "the path of etcd-pilot on the master (default: this program's)")
+	pod := manifestOf("static-pod", "Print a static pod", flags, manifest.Agent.StaticPod)
+	pod.Flags().String("image", "", "the image (default: etcd-pilot, tagged with this program's version)")
+	return family("manifest", "Print a systemd unit or a static pod for an agent's flags", unit, pod)
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+func manifestOf(use, short, example string, write func(manifest.Agent, io.Writer) error) *cobra.Command {
+	cmd := &cobra.Command{Use: use + " -- AGENT FLAGS", Short: short, Example: "  etcd-pilot manifest " + use + example}
+	name := cmd.Flags().String("cluster", "", "what to call it, such as main or events (default: the last part of the store's URL)")
+	cmd.RunE = does(func(cmd *cobra.Command, args []string) error {
+		flags := pflag.NewFlagSet("agent", pflag.ContinueOnError)
+		flags.SetOutput(io.Discard)
+		flags.String("store", "", "")
+		flags.String("age-identity", "", "")
+		config := agentFlags(flags)
+		if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
+			return usagef("after -- come only the agent's flags: %s", cmp.Or(strings.Join(flags.Args(), " "), fmt.Sprint(err)))
+		}
+		for name, value := range map[string]string{"listen-localhost": "true", "store": stringFlag(cmd, "store")} {
+			if !flags.Changed(name) && value != "" {
+				_ = flags.Set(name, value)
+			}
+		}
+		c, err := config()
+		if err != nil {
+			return err
+		}
+		program, _ := os.Executable()
+		a := manifest.Agent{
+			Cluster: cmp.Or(*name, strings.Trim(fmt.Sprintf("%.40s", notInName.ReplaceAllString(strings.ToLower(path.Base(c.Store)), "-")), "-"), "main"),
+			Program: cmp.Or(stringFlag(cmd, "program"), program), Image: cmp.Or(stringFlag(cmd, "image"), "etcd-pilot:"+strings.ReplaceAll(ownVersion(), "+", "-")),
+			Args: spelledOut(flags), DataDir: c.DataDir, HTTPPort: c.HTTPPort, Paths: hostPaths(c),
+		}
+		if c.Address != "auto" {
+			a.Address = c.Address
+		}
+		if region := os.Getenv("AWS_REGION"); region != "" && strings.HasPrefix(c.Store, "s3:") {
+			a.Env = []string{"AWS_REGION=" + region}
+		} else if strings.HasPrefix(c.Store, "s3:") {
+			remark(cmd, "warning: AWS_REGION is not set here, so the agent must get its region some other way")
+		}
+		return write(a, cmd.OutOrStdout())
+	})
+	return cmd
+}
+
+// spelledOut writes each flag that was given as one word.
+func spelledOut(flags *pflag.FlagSet) (args []string) {
+	flags.Visit(func(f *pflag.Flag) {
+		values := []string{f.Value.String()}
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			args = append(args, strings.TrimSuffix("--"+f.Name+"="+value, map[bool]string{true: "=true"}[f.Value.Type() == "bool"]))
+		}
+	})
+	return args
+}
+
+// hostPaths are the places on the master that an agent needs.
+func hostPaths(c agent.Config) []manifest.Path {
+	paths := []manifest.Path{{Path: c.DataDir, Written: true}, {Path: c.PKIDir}, {Path: c.AgeIdentity, File: true}, {Path: "/etc/hosts", File: true}}
+	if c.DNSSuffix != "" {
+		paths = append(paths, manifest.Path{Path: c.HostsFile, File: true, Written: true})
+	}
+	for _, dir := range c.EtcdDirs {
+		paths = append(paths, manifest.Path{Path: dir, Optional: true})
+	}
+	if u, err := url.Parse(c.Store); err == nil && u.Scheme == "file" {
+		paths = append(paths, manifest.Path{Path: u.Path, Written: true})
+	}
+	return slices.DeleteFunc(paths, func(p manifest.Path) bool { return p.Path == "" })
+}

@@ -1,0 +1,150 @@
+// Package control reads and writes the small files in the store through which operators and
+// agents talk: the wish, requests, the record and the status.
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/text"
+)
+
+// The keys. Outside scripts depend on them.
+const (
+	VersionKey  store.Key = "control/etcd-version"
+	SpecKey     store.Key = "control/etcd-cluster-spec"
+	SettingsKey store.Key = "control/settings.yaml"
+	MarkerKey   store.Key = "control/etcd-cluster-created"
+	RecordKey   store.Key = "pilot/record.json"
+	StatusKey   store.Key = "pilot/status.json"
+	RequestKey  store.Key = "pilot/request.json"
+)
+
+const (
+	// MaxFileBytes bounds what people type: the version key, the spec, the settings, a command.
+	MaxFileBytes = 256 << 10
+	// maxOwnBytes bounds the record and the status.
+	maxOwnBytes = 4 << 20
+)
+
+// File is one control file as read. The zero File is absent.
+type File struct {
+	Body     []byte
+	Tag      store.Tag
+	TooLarge bool
+}
+
+// ReadFile returns an error only if it is unknown what the store holds.
+func ReadFile(ctx context.Context, s store.Store, key store.Key) (File, error) {
+	body, tag, err := s.Get(ctx, key, MaxFileBytes)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return File{}, nil
+	case errors.Is(err, store.ErrTooLarge):
+		return File{Tag: tag, TooLarge: true}, nil
+	}
+	return File{Body: body, Tag: tag}, err
+}
+
+// Files are the three that make up the wish.
+type Files struct{ Version, Spec, Settings File }
+
+// ReadFiles reads the version key first, so that what was written before it is seen with it.
+func ReadFiles(ctx context.Context, s store.Store) (f Files, err error) {
+	if f.Version, err = ReadFile(ctx, s, VersionKey); err == nil {
+		err = f.ReadRest(ctx, s)
+	}
+	return f, err
+}
+
+// ReadRest reads the spec and the settings again.
+func (f *Files) ReadRest(ctx context.Context, s store.Store) (err error) {
+	if f.Spec, err = ReadFile(ctx, s, SpecKey); err == nil {
+		f.Settings, err = ReadFile(ctx, s, SettingsKey)
+	}
+	return err
+}
+
+// Edition changes when any of the files does.
+func (f Files) Edition() string {
+	return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, f.Version.Tag, "|", f.Spec.Tag, "|", f.Settings.Tag)))
+}
+
+func parse[T any](key store.Key, f File, parser func([]byte) (T, error)) (value T, problem string) {
+	switch parsed, err := parser(f.Body); {
+	case f.TooLarge:
+		return value, fmt.Sprintf("%s is over the limit of %s: check that it is the right file", key, cluster.Size(MaxFileBytes))
+	case f.Tag == store.Absent:
+		return value, ""
+	case err != nil:
+		return value, fmt.Sprintf("%s: %v", key, err)
+	default:
+		return parsed, ""
+	}
+}
+
+// Wish says what the files mean.
+func (f Files) Wish() cluster.Wish {
+	w := cluster.Wish{Read: true, Edition: f.Edition()}
+	w.Key, w.KeyProblem = parse(VersionKey, f.Version, ParseVersionKey)
+	w.Spec, w.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
+	w.Settings, w.SettingsProblem = parse(SettingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
+		s, err := ParseSettings(raw)
+		return &s, err
+	})
+	return w
+}
+
+// WriteVersion sets the version key.
+func WriteVersion(ctx context.Context, s store.Store, v cluster.Version) error {
+	return s.Put(ctx, VersionKey, []byte(v.String()+"\n"))
+}
+
+// WriteMarker says, as etcd-manager does, that a cluster has been created here.
+func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
+	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
+}
+
+// ReadShelf finds the marker, and etcd-manager's restore commands. A command's ID is its key.
+func ReadShelf(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
+	const mostCommands = 10
+	objects, err := s.List(ctx, "control/", "", "")
+	for _, o := range objects {
+		if marker = marker || o.Key == MarkerKey; !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
+			continue
+		}
+		f, err := ReadFile(ctx, s, o.Key)
+		if err != nil {
+			return false, nil, err
+		}
+		if command, ok := parseCommand(f.Body); ok {
+			command.ID = cluster.RequestID(o.Key)
+			commands = append(commands, command)
+		}
+	}
+	slices.SortStableFunc(commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
+	return marker, commands, err
+}
+
+func parseCommand(raw []byte) (cluster.Request, bool) {
+	type restore struct{ Backup cluster.BackupName }
+	var file struct {
+		Timestamp number
+		Camel     restore `json:"restoreBackup"`
+		Snake     restore `json:"restore_backup"`
+	}
+	err := json.Unmarshal([]byte(text.Decode(raw)), &file)
+	name := cmp.Or(file.Camel.Backup, file.Snake.Backup)
+	return cluster.Request{Format: cluster.Format, Kind: cluster.AskRestore, At: time.Unix(0, int64(file.Timestamp)).UTC(), Backup: name},
+		err == nil && name != "" && len(name) < 200 && !strings.ContainsFunc(string(name), unicode.IsControl)
+}

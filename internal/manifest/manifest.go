@@ -1,0 +1,99 @@
+// Package manifest writes the systemd unit and the static pod that run an agent.
+package manifest
+
+import (
+	"cmp"
+	"embed"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Agent is what a unit or a pod needs to know of the agent that it runs.
+type Agent struct {
+	// Cluster tells main from events, in names and descriptions.
+	Cluster string
+	// Program is the binary's path for a unit, and Image the image for a pod.
+	Program, Image string
+	Args           []string
+	// Env has NAME=VALUE pairs.
+	Env     []string
+	DataDir string
+	// Address is empty if the agent picks its own.
+	Address  string
+	HTTPPort uint16
+	Paths    []Path
+	// Template makes a unit for systemd to instantiate, with its settings in an environment file.
+	Template bool
+}
+
+// Path is a place on the host that the agent needs.
+type Path struct {
+	Path          string
+	File, Written bool
+	// Optional is true for one that need not exist.
+	Optional bool
+}
+
+//go:embed *.tmpl
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"word": systemdWord,
+	// Only a command line has variables expanded in it.
+	"arg":     func(text string) string { return systemdWord(strings.ReplaceAll(text, "$", "$$")) },
+	"yaml":    strconv.QuoteToASCII,
+	"podText": func(text string) string { return strconv.QuoteToASCII(strings.ReplaceAll(text, "$", "$$")) },
+	"name":    func(pair string) string { name, _, _ := strings.Cut(pair, "="); return name },
+	"value":   func(pair string) string { _, value, _ := strings.Cut(pair, "="); return value },
+}).ParseFS(files, "*.tmpl"))
+
+var (
+	plainWord   = regexp.MustCompile(`^[-A-Za-z0-9_/.,:=@+]+$`)
+	clusterName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$`)
+)
+
+func systemdWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(text) + `"`
+}
+
+// Systemd writes a unit.
+func (a Agent) Systemd(w io.Writer) error { return a.write(w, "unit.tmpl") }
+
+// StaticPod writes a pod for kubelet's manifest folder.
+func (a Agent) StaticPod(w io.Writer) error { return a.write(w, "pod.tmpl") }
+
+func (a Agent) write(w io.Writer, name string) error {
+	if !a.Template && !clusterName.MatchString(a.Cluster) {
+		return fmt.Errorf("%s cannot be part of a unit's or a pod's name: give --cluster up to 40 lower-case letters, digits and hyphens", cluster.Quote(a.Cluster))
+	}
+	for _, text := range slices.Concat(a.Args, a.Env, []string{a.Program, a.Image}) {
+		if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+			return fmt.Errorf("%s has a control character or a broken one: remove it", cluster.Quote(text))
+		}
+	}
+	// Parents come before what is mounted within them, and of two alike the writable one stays.
+	a.Paths = slices.Clone(a.Paths)
+	for i, p := range a.Paths {
+		if a.Paths[i].Path = filepath.Clean(p.Path); !filepath.IsAbs(p.Path) {
+			return fmt.Errorf("%s means nothing to systemd or kubelet: give an absolute path", cluster.Quote(p.Path))
+		}
+	}
+	slices.SortStableFunc(a.Paths, func(p, q Path) int {
+		return cmp.Or(cmp.Compare(p.Path, q.Path), cmp.Compare(strconv.FormatBool(q.Written), strconv.FormatBool(p.Written)))
+	})
+	a.Paths = slices.CompactFunc(a.Paths, func(p, q Path) bool { return p.Path == q.Path })
+	return templates.ExecuteTemplate(w, name, a)
+}

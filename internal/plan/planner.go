@@ -1,0 +1,224 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// planner is a view, with the questions that rules ask of it.
+type planner struct {
+	cluster.View
+	// record is the one that this agent holds. The next three are parts of it, and may be nil.
+	record           *cluster.Record
+	current, standby *cluster.Generation
+	op               *cluster.Operation
+	// reports has one for each name in this cluster that is heard, this agent's own included.
+	reports map[cluster.Name]cluster.Report
+}
+
+func newPlanner(v cluster.View) *planner {
+	p := &planner{View: v, record: v.Local.Record, reports: map[cluster.Name]cluster.Report{v.Self.Name: v.Self}}
+	if p.record != nil {
+		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
+	}
+	for _, peer := range v.Peers {
+		if rival, ok := p.reports[peer.Name]; !foreign(peer.Saved, p.record.Edition()) && (!ok || p.outranks(peer, rival)) {
+			p.reports[peer.Name] = peer
+		}
+	}
+	return p
+}
+
+// foreign reports whether two records are of different clusters that have both formed.
+func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed > 0 && a.UID != b.UID }
+
+// outranks settles which of two agents with one name is the member: the one with the data, then
+// the one at the address on record.
+func (p *planner) outranks(a, b cluster.Report) bool {
+	claim := func(r cluster.Report) (points int) {
+		if seat := p.current.Seat(r.Name); seat != nil && r.Units[p.current.Dir(*seat)].Content != cluster.Absent {
+			points += 2
+		}
+		if p.record != nil && p.record.Nodes[r.Name].At(p.record.Nodes[r.Name].Gossip) == r.At(r.Gossip) {
+			points++
+		}
+		return points
+	}
+	return cmp.Or(cmp.Compare(claim(a), claim(b)), cmp.Compare(b.Boot, a.Boot)) > 0
+}
+
+// Namesake returns the agent that has a better claim to this one's name, if there is one.
+func Namesake(v cluster.View) (cluster.Report, bool) {
+	r := newPlanner(v).reports[v.Self.Name]
+	return r, r.Boot != v.Self.Boot
+}
+
+func (p *planner) names() []cluster.Name { return slices.Sorted(maps.Keys(p.reports)) }
+
+func (p *planner) present(name cluster.Name) bool {
+	_, ok := p.reports[name]
+	return ok
+}
+
+func where(names []cluster.Name, test func(cluster.Name) bool) []cluster.Name {
+	return slices.DeleteFunc(slices.Clone(names), func(name cluster.Name) bool { return !test(name) })
+}
+
+func not(test func(cluster.Name) bool) func(cluster.Name) bool {
+	return func(name cluster.Name) bool { return !test(name) }
+}
+
+func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
+
+// spares are the agents without a seat.
+func (p *planner) spares() []cluster.Name {
+	return where(p.names(), func(name cluster.Name) bool { return p.current.Seat(name) == nil })
+}
+
+// unitIn returns what a member reports of its part in a generation.
+func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Unit {
+	if seat := g.Seat(name); seat != nil {
+		return p.reports[name].Units[g.Dir(*seat)]
+	}
+	return cluster.Unit{}
+}
+
+func (p *planner) unit(name cluster.Name) cluster.Unit     { return p.unitIn(p.current, name) }
+func (p *planner) health(name cluster.Name) cluster.Health { return p.unit(name).Health }
+func (p *planner) holdsData(name cluster.Name) bool        { return p.unit(name).Content == cluster.Data }
+
+func (p *planner) serves(name cluster.Name) bool {
+	u := p.unit(name)
+	return u.Up && u.Health.Serving
+}
+
+// hasQuorum needs only one witness: a linearizable read takes a quorum.
+func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.serves) }
+
+// peerURL is where a seat's member should be listed.
+func (p *planner) peerURL(node cluster.Node, seat cluster.Seat) string {
+	return node.URL(p.record.Schemes.Peer, node.Ports(seat.Standby).Peer)
+}
+
+// troubleIn says why a member is not just as its seat has it, or returns "".
+func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
+	seat, u := g.Seat(name), p.unitIn(g, name)
+	listed, _ := u.Health.Self()
+	switch {
+	case !p.present(name):
+		return "its agent is not heard"
+	case u.Content == cluster.Unreadable:
+		return "its data directory cannot be read"
+	case !u.Health.Serving && u.Exit.Reason != "" && !u.Exit.Graceful:
+		return "its etcd is not running: " + u.Exit.Reason
+	case u.Content == cluster.Absent && g == p.standby:
+		return "it is restoring the data"
+	case u.Content == cluster.Absent:
+		return "it has no data"
+	case !u.Up || u.Setup != seat.Setup:
+		return "its etcd is starting"
+	case !u.Health.Serving:
+		return cmp.Or(u.Health.Problem, "its etcd is starting")
+	case !u.Health.Version.SameMinor(seat.Version) || u.Health.Version.Patch < seat.Version.Patch:
+		return fmt.Sprintf("its etcd says that it is %s", u.Health.Version)
+	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.reports[name].Node, *seat):
+		return "it is telling the others its new address"
+	case seat.State != cluster.Voter:
+		return "it is " + string(seat.State)
+	}
+	return ""
+}
+
+func (p *planner) healthy(name cluster.Name) bool { return p.troubleIn(p.current, name) == "" }
+
+// troubles describes the members of g that are not healthy, or returns "".
+func (p *planner) troubles(g *cluster.Generation) string {
+	var lines []string
+	for _, name := range g.Names(nil) {
+		if trouble := p.troubleIn(g, name); trouble != "" {
+			lines = append(lines, fmt.Sprintf("%s (%s)", name, trouble))
+		}
+	}
+	return cluster.List(lines)
+}
+
+// canStop is safety rule 4.
+func (p *planner) canStop(name cluster.Name) bool {
+	voters := p.current.Names(func(s cluster.Seat) bool { return s.State == cluster.Voter || s.State == cluster.Leaving })
+	others := where(voters, func(other cluster.Name) bool { return other != name && p.serves(other) })
+	return cluster.CanStop(len(voters), len(others))
+}
+
+// list is etcd's own member list, from the leader's member if that serves.
+func (p *planner) list() []cluster.Member {
+	for _, name := range append([]cluster.Name{p.Self.Name}, p.members()...) {
+		if p.serves(name) && len(p.health(name).Members) > 0 {
+			return p.health(name).Members
+		}
+	}
+	return p.health(p.Self.Name).Members
+}
+
+func seatedAs(m cluster.Member, seat cluster.Seat) bool {
+	return m.Name == seat.Name || m.Name == "" && m.PeerURL == seat.PeerURL
+}
+
+// listed returns a member's line in etcd's list.
+func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
+	for _, m := range p.list() {
+		if seat := p.current.Seat(name); seat != nil && seatedAs(m, *seat) {
+			return m, true
+		}
+	}
+	return cluster.Member{}, false
+}
+
+// strangers are in etcd's list and have no seat.
+func (p *planner) strangers() []cluster.Member {
+	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
+		return slices.ContainsFunc(p.current.Seats, func(seat cluster.Seat) bool { return seatedAs(m, seat) })
+	})
+}
+
+// followersFirst orders names for restarts. Raft's leader comes last, so that it hands over only once.
+func (p *planner) followersFirst(names []cluster.Name) []cluster.Name {
+	leads := func(name cluster.Name) bool { return p.health(name).RaftLeader }
+	return append(where(names, not(leads)), where(names, leads)...)
+}
+
+func (p *planner) since(t time.Time) time.Duration { return p.Now.Sub(t) }
+
+// stuck is how long the operation has stood where it is.
+func (p *planner) stuck() time.Duration { return p.since(p.Timers.Moved) }
+
+// limits are those that every one of the named members has.
+func (p *planner) limits(names []cluster.Name) cluster.Limits {
+	least := p.Self.Limits
+	for _, name := range where(names, p.present) {
+		l := p.reports[name].Limits
+		least = cluster.Limits{RequestBytes: min(least.RequestBytes, l.RequestBytes), QuotaBytes: min(least.QuotaBytes, l.QuotaBytes)}
+	}
+	return least
+}
+
+// verb picks the form that goes with so many names.
+func verb(names []cluster.Name, one, several string) string {
+	if len(names) == 1 {
+		return cluster.List(names) + " " + one
+	}
+	return cluster.List(names) + " " + several
+}
+
+func commas(names []cluster.Name) string {
+	var b strings.Builder
+	for _, name := range names {
+		b.WriteString("," + string(name))
+	}
+	return strings.TrimPrefix(b.String(), ",")
+}

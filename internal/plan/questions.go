@@ -1,0 +1,64 @@
+package plan
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// These are what the agent needs to know in carrying out a step.
+
+// Through returns the member to send a job's call to, or "", and the ID of the member that its stage names.
+func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
+	p := newPlanner(v)
+	m, _ := p.listed(j.Stage.Member)
+	if j.Kind == cluster.JobDefragment {
+		return j.Stage.Member, m.ID
+	}
+	// Raft's leader comes first: only it can tell whether a learner has caught up.
+	able := p.followersFirst(where(p.members(), func(name cluster.Name) bool { return name != j.Stage.Member && p.serves(name) }))
+	if len(able) == 0 {
+		return "", m.ID
+	}
+	return able[len(able)-1], m.ID
+}
+
+// LeadsRaft reports whether a member says that it is raft's leader.
+func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(v).health(name).RaftLeader }
+
+// Nodes returns where the members are. One that is heard with its data is where it says, even if
+// the record cannot be told yet.
+func Nodes(v cluster.View) (nodes []cluster.Node) {
+	p := newPlanner(v)
+	if p.record == nil {
+		return nil
+	}
+	for _, name := range sortedKeys(p.record.Nodes) {
+		if nodes = append(nodes, p.record.Nodes[name]); p.holdsData(name) {
+			nodes[len(nodes)-1] = p.reports[name].Node
+		}
+	}
+	return nodes
+}
+
+// News changes whenever the leader should publish its status again at once: with all that a
+// command goes by, and not with the clock or with clients' writes.
+func News(v cluster.View, s cluster.Status) []byte {
+	p := newPlanner(v)
+	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
+	survey := p.survey()
+	facts := []string{v.Wish.Edition, strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
+	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
+	for _, name := range p.names() {
+		facts = slices.Concat(facts, p.reports[name].Versions.Strings(), []string{p.reports[name].Unready})
+	}
+	news, _ := json.Marshal(struct {
+		Status  cluster.Status
+		Edition cluster.Edition
+		Facts   []string
+	}{s, v.Self.Saved, facts})
+	return news
+}

@@ -1,0 +1,94 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// phase is the cluster's state as far as health and the operation tell it.
+func (p *planner) phase() cluster.Phase {
+	switch {
+	case p.current == nil && (p.record == nil || p.record.Pending == nil):
+		return cluster.Forming
+	case p.op != nil || p.record.Pending != nil:
+		return p.busyPhase()
+	case !p.hasQuorum():
+		return cluster.Down
+	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members:
+		return cluster.Degraded
+	case !p.Wish.Read || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
+		return cluster.Working
+	}
+	return cluster.Ready
+}
+
+func (p *planner) reportDown() *Step {
+	if p.hasQuorum() {
+		return nil
+	}
+	return p.down()
+}
+
+// down does nothing by itself: a partition looks just like members lost for good.
+func (p *planner) down() *Step {
+	absent, survivors := where(p.members(), not(p.present)), where(p.members(), p.holdsData)
+	gone := ""
+	if len(absent) >= cluster.Quorum(len(p.current.Voters())) {
+		gone = " --gone " + commas(absent)
+	}
+	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
+		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot restore %s", `+
+			`or "etcd-pilot recover" to replay the journal as well`, b.Name)
+	}
+	return say(cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
+}
+
+func (p *planner) holdIfPaused() *Step {
+	if !p.record.Paused {
+		return nil
+	}
+	phase := p.phase()
+	if phase == cluster.Working || p.wishProblem() != "" {
+		phase = cluster.Blocked
+	}
+	return say(phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
+}
+
+func (p *planner) tally() string {
+	version, _ := p.running()
+	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)), max(len(p.members()), p.record.Goal.Members), version)
+	if troubles := p.troubles(p.current); troubles != "" {
+		text += ", without " + troubles
+	}
+	return text
+}
+
+// running returns the lowest version that a member says it runs, or failing that is to run.
+func (p *planner) running() (lowest cluster.Version, ok bool) {
+	for _, name := range p.members() {
+		if v := p.health(name).Version; !v.IsZero() && p.unit(name).Up && (!ok || v.Compare(lowest) < 0) {
+			lowest, ok = v, true
+		}
+	}
+	if !ok {
+		lowest, _ = p.current.Versions()
+	}
+	return lowest, ok
+}
+
+// rest says how things stand when there is nothing to do.
+func (p *planner) rest() *Step {
+	short := p.record.Goal.Members - len(p.current.Seats)
+	switch strangers, spares := p.strangers(), p.spares(); {
+	case len(strangers) > 0 && p.stuck() > patience && strangers[0].Name != "":
+		return say(cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
+	case p.troubles(p.current) != "":
+		return say(cluster.Degraded, "%s", p.tally())
+	case short > 0 && len(spares) > 0:
+		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
+	case short > 0:
+		return say(cluster.Degraded, "%s; start %d more agents, or lower memberCount", p.tally(), short)
+	}
+	return say(p.phase(), "%s", p.tally())
+}

@@ -1,0 +1,142 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// waypoints are the patches to pass through when no master has one of a minor: those that the tests run.
+var waypoints = map[int]cluster.Version{
+	2: cluster.MustVersion("3.2.21"), 3: cluster.MustVersion("3.3.15"), 4: cluster.MustVersion("3.4.16"),
+	5: cluster.MustVersion("3.5.36"), 6: cluster.MustVersion("3.6.17"),
+}
+
+// gateTo36 is the first 3.5 that mends what would bring removed members and old learners back on 3.6.
+var gateTo36 = cluster.MustVersion("3.5.26")
+
+// waypoint picks the patch of a 3.x minor to pass through: the one that most members have, and of those the latest.
+func (p *planner) waypoint(minor int, least cluster.Version) cluster.Version {
+	best, most := waypoints[minor], 0
+	for _, name := range p.members() {
+		for _, v := range p.reports[name].Versions {
+			holders := len(where(p.members(), func(other cluster.Name) bool { return p.reports[other].Versions.Has(v) }))
+			if v.Major == 3 && v.Minor == minor && v.Compare(least) >= 0 && cmp.Or(cmp.Compare(holders, most), v.Compare(best)) > 0 {
+				best, most = v, holders
+			}
+		}
+	}
+	return best
+}
+
+func at(v cluster.Version, kinds ...cluster.StageKind) []cluster.Stage {
+	script := stages(kinds...)
+	for i := range script {
+		script[i].Version = v
+	}
+	return script
+}
+
+func hop(to cluster.Version, between ...cluster.StageKind) []cluster.Stage {
+	return at(to, slices.Concat([]cluster.StageKind{cluster.StageBackup}, between, []cluster.StageKind{cluster.StageRoll, cluster.StageAgree})...)
+}
+
+// upward goes one minor at a time.
+func (p *planner) upward(from, to cluster.Version) (script []cluster.Stage) {
+	if to.IsV2() {
+		return hop(to)
+	}
+	for from.Minor < to.Minor {
+		next := to
+		switch {
+		case from.Minor == 5 && from.Compare(gateTo36) < 0:
+			next = p.waypoint(5, gateTo36)
+		case from.Minor+1 == 5 && to.Minor > 5:
+			next = p.waypoint(5, gateTo36)
+		case from.Minor+1 < to.Minor:
+			next = p.waypoint(from.Minor+1, cluster.Version{})
+		}
+		if from.HasV2() && !next.HasV2() {
+			script = append(script, hop(next, cluster.StageServeV2, cluster.StageClearV2, cluster.StageShedV2)...)
+		} else {
+			script = append(script, hop(next)...)
+		}
+		from = next
+	}
+	return script
+}
+
+// downward uses etcd's own downgrade, which reaches 3.5 and no further.
+func (p *planner) downward(from, to cluster.Version) (script []cluster.Stage) {
+	for minor := from.Minor - 1; minor > to.Minor; minor-- {
+		script = append(script, hop(p.waypoint(minor, cluster.Version{}), cluster.StageLower)...)
+	}
+	return append(script, hop(to, cluster.StageLower)...)
+}
+
+var (
+	afterCommit = stages(cluster.StageOpen, cluster.StageSettle, cluster.StageFinish)
+	liveScript  = append(stages(cluster.StageBackup, cluster.StageBase, cluster.StageStandby, cluster.StageCatchUp, cluster.StageSwitch), afterCommit...)
+	finalScript = append(stages(cluster.StageBackup, cluster.StageStop, cluster.StageSalvage, cluster.StageBase, cluster.StageStandby, cluster.StageCommit), afterCommit...)
+)
+
+// route finds the way to a version. With move, the v2 keyspace goes into v3 even if it is not where the data is.
+func (p *planner) route(to cluster.Version, move bool) (op cluster.Operation, blocker string) {
+	from, highest := p.current.Versions()
+	op = cluster.Operation{From: from, To: to, Requested: move}
+	survey := p.survey()
+	downgrade := func() { op.Kind, op.Why = cluster.Downgrade, fmt.Sprintf("downgrading from %s to %s", highest, to) }
+	switch minors := to.MinorOnly().Compare(from.MinorOnly()); {
+	case to.IsV2() && minors < 0:
+		if from.IsV2() {
+			return op, fmt.Sprintf("etcd %s cannot read the data of %s: write %s to control/etcd-version", to, from, from)
+		}
+		return op, fmt.Sprintf(`etcd %s cannot hold the data of %s: write %s to control/etcd-version, or run "etcd-pilot rollback" `+
+			"to return to the data as it was at the switchover", to, from, from)
+	case !to.IsV2() && (from.IsV2() || move || survey.InV2()):
+		op.Kind, op.Why, op.Members = cluster.Switchover, fmt.Sprintf("switching over from %s to %s", from, to), p.members()
+		op.Stages, op.Source = finalScript, cluster.Source{Final: true, Move: cluster.MoveAll}
+		if !survey.HasV3 && p.health(p.Self.Name).V2Index > 0 || from.IsV2() {
+			op.Stages, op.Source = liveScript, cluster.Source{Live: true, Move: cluster.MoveAll}
+		}
+	case minors < 0 && !to.AtLeast(3, 5):
+		downgrade()
+		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
+	case minors < 0:
+		if downgrade(); !highest.SameMinor(from) {
+			op.Stages = hop(from)
+		}
+		op.Stages = append(op.Stages, p.downward(from, to)...)
+	case minors > 0:
+		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), p.upward(from, to)
+	case to.Compare(highest) < 0:
+		downgrade()
+		op.Stages = hop(to)
+	default:
+		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), hop(to)
+	}
+	return op, ""
+}
+
+// versions returns those that an operation runs.
+func versions(op cluster.Operation) (needed cluster.Versions) {
+	if len(op.Members) > 0 {
+		return cluster.Versions{op.To}
+	}
+	for _, s := range op.Stages {
+		if s.Kind == cluster.StageRoll {
+			needed = append(needed, s.Version)
+		}
+	}
+	return needed
+}
+
+// atVersion reports whether there is nothing to do to get to v. A downgrade that was begun and
+// turned back from leaves the cluster's version one lower than its members'.
+func (p *planner) atVersion(v cluster.Version) bool {
+	lowest, highest := p.current.Versions()
+	agreed := p.health(p.Self.Name).ClusterVersion
+	return lowest == v && highest == v && (!v.AtLeast(3, 6) || agreed.Minor != v.Minor-1)
+}

@@ -1,0 +1,160 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
+func Upkeep(v cluster.View) (jobs []Job) {
+	p := newPlanner(v)
+	if !Leading(v) || p.current == nil || !v.Shelf.Read || p.record.Frozen() {
+		return nil
+	}
+	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
+		run, ran := v.Work.Upkeep[j.Kind]
+		if due && (!ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause)) {
+			jobs = append(jobs, j)
+		}
+	}
+	soon := func(kind cluster.JobKind, due bool) { consider(Job{Kind: kind}, due, time.Second, 30*time.Second) }
+	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
+	soon(cluster.JobMarker, !v.Shelf.Marker)
+	soon(cluster.JobWriteKey, p.keyNeedsWriting())
+	soon(cluster.JobRoutineBackup, serving && p.backupDue())
+	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.hasOwnBackup() && !v.Work.LastBackup.Verified && !p.ran(cluster.JobVerify, v.Work.LastBackup.Time))
+	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
+	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
+	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
+	consider(Job{Kind: cluster.JobPrune}, p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
+	soon(cluster.JobCompare, p.op == nil && p.compareDue())
+	for _, command := range v.Shelf.Commands {
+		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
+			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID}, !p.ran(cluster.JobDropCommand, v.Now.Add(-time.Minute)), time.Second, time.Minute)
+			break
+		}
+	}
+	return jobs
+}
+
+// ran reports whether a job has been begun since t, and came to an end that trying again would not change.
+func (p *planner) ran(kind cluster.JobKind, t time.Time) bool {
+	run, ok := p.Work.Upkeep[kind]
+	return ok && !run.Started.Before(t) && (run.Problem == "" || run.Lasting || run.Ended.IsZero())
+}
+
+func (p *planner) origin() cluster.Origin {
+	return cluster.Origin{UID: p.record.UID, Generation: p.record.Edition().Committed}
+}
+
+// hasOwnBackup reports whether the newest backup is of the current generation.
+func (p *planner) hasOwnBackup() bool {
+	return p.current != nil && p.Work.LastBackup != nil && p.Work.LastBackup.Origin == p.origin()
+}
+
+// keyNeedsWriting is true after a rollback, until the version key matches it.
+func (p *planner) keyNeedsWriting() bool {
+	goal, history := p.record.Goal, p.record.History
+	rolledBack := p.op != nil && p.op.Kind == cluster.Rollback && p.record.Attempt() == nil
+	if run := p.Work.Upkeep[cluster.JobWriteKey]; run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
+		return false // the wish may not have been read since
+	}
+	return p.Wish.Read && (!goal.Overruled.IsZero() && p.Wish.Key == goal.Overruled || rolledBack && p.Wish.Key.IsZero() && p.Wish.KeyProblem == "")
+}
+
+func (p *planner) backupDue() bool {
+	settings := p.record.Goal.Settings
+	// An operation takes its own backups, and restarts the member that this one would read.
+	if p.op != nil && p.op.Kind != cluster.Resize && p.op.Kind != cluster.Replace && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
+		return false
+	}
+	for _, asked := range p.Work.Asked {
+		if !p.ran(cluster.JobRoutineBackup, asked) {
+			return true
+		}
+	}
+	last, verify := p.Work.LastBackup, p.Work.Upkeep[cluster.JobVerify]
+	return !p.hasOwnBackup() || p.since(last.Time) >= settings.BackupInterval || last.Time.Before(p.Work.JournalBroke) ||
+		verify.Lasting && verify.Started.After(last.Time) || last.Encrypted != (len(settings.AgeRecipients) > 0)
+}
+
+func (p *planner) surveyBasis() cluster.SurveyBasis {
+	return cluster.SurveyBasis{Generation: p.origin().Generation, V2Index: p.health(p.Self.Name).V2Index, Keep: strings.Join(p.record.Goal.Settings.KeepV2, " ")}
+}
+
+// surveyDue spends a two-hundredth of the time on it, or a tenth while something hangs on the answer.
+func (p *planner) surveyDue() bool {
+	basis, run := p.surveyBasis(), p.Work.Upkeep[cluster.JobSurvey]
+	switch {
+	case !p.current.Seat(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
+		return false
+	case p.Work.Survey == nil || p.Work.SurveyOf.Keep != basis.Keep:
+		return true
+	case p.Work.SurveyOf == basis:
+		return false
+	case !p.atVersion(p.record.Goal.Version) || p.record.Pending != nil:
+		return p.since(run.Ended) > max(time.Second/2, 10*run.Ended.Sub(run.Started))
+	}
+	return p.since(run.Ended) > max(time.Second, 200*run.Ended.Sub(run.Started))
+}
+
+func (p *planner) pruneDue(every time.Duration) bool {
+	run, history := p.Work.Upkeep[cluster.JobPrune], p.record.History
+	if n := len(history); n > 0 && history[n-1].Ended.After(run.Started) && slices.Contains(history[n-1].Stages, cluster.StageBase) {
+		return true // its base is spent
+	}
+	return p.since(run.Started) >= every
+}
+
+func (p *planner) compareDue() bool {
+	lowest, highest := p.current.Versions()
+	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Upkeep[cluster.JobCompare].Started
+	return every > 0 && lowest.AtLeast(3, 3) && lowest == highest && len(p.members()) >= 3 && p.troubles(p.current) == "" &&
+		p.since(last) >= every && p.stuck() >= min(every, time.Minute)
+}
+
+// Protected returns the backups that pruning must leave.
+func Protected(v cluster.View) (names []cluster.BackupName) {
+	r := v.Local.Record
+	if r.Previous != nil {
+		names = append(names, r.Previous.Backup)
+	}
+	if r.Salvage != nil {
+		names = append(names, r.Salvage.Backup)
+	}
+	for _, command := range v.Shelf.Commands {
+		names = append(names, command.Backup)
+	}
+	return append(names, v.Work.LastBackup.Name)
+}
+
+// Journaling says how the journal should run. A change of any field starts it again.
+type Journaling struct {
+	Dir        cluster.Dir
+	Setup      cluster.Setup
+	Interval   time.Duration
+	Recipients string
+	V2         bool
+	// Broke is when it last could not carry on.
+	Broke time.Time
+}
+
+// Journal returns how the leader should be journaling, and false if it should not.
+func Journal(v cluster.View) (Journaling, bool) {
+	p := newPlanner(v)
+	if !Leading(v) || !p.hasOwnBackup() {
+		return Journaling{}, false
+	}
+	own, settings := p.unit(v.Self.Name), p.record.Goal.Settings
+	if !own.Up || own.Health.Version.IsZero() || own.Health.Denied || settings.JournalInterval == 0 || v.Work.LastBackup.Time.Before(v.Work.JournalBroke) {
+		return Journaling{}, false
+	}
+	return Journaling{
+		Dir: p.current.Dir(*p.current.Seat(v.Self.Name)), Setup: own.Setup, Interval: settings.JournalInterval,
+		Recipients: cluster.List(settings.AgeRecipients), Broke: v.Work.JournalBroke,
+		V2: own.Setup.Version.IsV2() || own.Health.V2Index > 0 && v.Work.LastBackup.Raft > 0,
+	}, true
+}

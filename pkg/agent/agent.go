@@ -1,0 +1,310 @@
+// Package agent runs one master's etcd, and takes its turn at leading the cluster.
+//
+// One goroutine owns all state, and asks the planner what to do after every event. Whatever may
+// take a while runs beside it, and hands its result back as a function for the loop to call.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+	"github.com/etcd-pilot/etcd-pilot/pkg/dns"
+	"github.com/etcd-pilot/etcd-pilot/pkg/gossip"
+)
+
+// RunEtcdIfAsked becomes the linked-in etcd if this process was started to, and then does not
+// return. A program calls it first thing in main; without it, an agent has only the binaries that it finds.
+func RunEtcdIfAsked() { etcd.RunLinkedIfAsked() }
+
+// parts are set at the start, and safe to use from any goroutine.
+type parts struct {
+	config  Config
+	log     *slog.Logger
+	home    *home
+	store   store.Store
+	repo    *backup.Repo
+	gossip  *gossip.Node
+	monitor *monitor.Monitor
+	catalog *etcd.Catalog
+	mirror  *etcd.Mirror // nil if it may not download
+	flags   []etcd.Flag
+	keeper  *pki.Keeper // nil, like secure, without TLS
+	secure  *tls.Config
+	hosts   dns.HostsFile
+	zone    *dns.Zone // nil without Route53
+}
+
+type agent struct {
+	parts
+	ctx     context.Context
+	events  chan func()
+	workers sync.WaitGroup
+
+	// Only the loop touches the rest.
+	view    cluster.View
+	started time.Time
+	// wake is when the loop next runs if nothing happens.
+	wake time.Time
+	// fatal ends the loop.
+	fatal error
+	// trouble has this master's own warnings, by what they are about.
+	trouble map[concern]string
+	member
+	leader
+	listener
+	speaker
+	upkeeper
+}
+
+// concern names something that can go wrong on one master.
+type concern string
+
+// Run runs one agent until ctx ends, and then hands over and stops its etcd.
+func Run(ctx context.Context, c Config) error {
+	if err := c.Check(); err != nil {
+		return err
+	}
+	a := &agent{events: make(chan func(), 256), started: time.Now(), trouble: map[concern]string{}}
+	a.config, a.log = c, cmp.Or(c.Logger, slog.Default())
+	var err error
+	if a.home, err = openHome(ctx, c.DataDir); err != nil {
+		return err
+	}
+	defer a.home.close()
+	if err := a.assemble(ctx); err != nil {
+		return err
+	}
+	defer a.monitor.Close()
+	var cancel context.CancelFunc
+	a.ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
+	a.log.Info("agent started", "name", a.view.Self.Name, "address", a.view.Self.Address, "store", a.store.URL(), "etcd", a.view.Self.Versions.Strings())
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
+	a.loop(ctx)
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
+	a.shutDown(cancel)
+	return a.fatal
+}
+
+func (a *agent) assemble(ctx context.Context) error {
+	c := a.config
+	local, err := a.home.load()
+	if err != nil {
+		return err
+	}
+	name, err := c.name(local.Name)
+	if err != nil {
+		return err
+	}
+	node, err := c.node(name)
+	if err != nil {
+		return err
+	}
+	a.flags, _ = c.etcdFlags() // Check has seen both
+	a.mirror, _ = c.mirror()
+	a.monitor = monitor.New()
+	s, err := store.Open(ctx, c.Store)
+	if err != nil {
+		return err
+	}
+	a.store = store.Counted(s, a.monitor.StoreRequest)
+	if a.repo, err = backup.New(a.store, a.home.scratch(), c.AgeIdentity); err != nil {
+		return err
+	}
+	if c.Route53ZoneID != "" {
+		if a.zone, err = dns.OpenZone(ctx, c.Route53ZoneID); err != nil {
+			return err
+		}
+	}
+	label := labelOf(s.URL())
+	a.hosts = dns.HostsFile{Path: c.HostsFile, Owner: label}
+	local.Name = node.Name
+	a.view = cluster.View{Local: plan.Wake(local), Self: cluster.Report{
+		Node: node, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil,
+		Limits: etcd.Limits(a.flags), Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
+	}}
+	keys, err := a.setUpTLS()
+	if err != nil {
+		return err
+	}
+	_ = os.MkdirAll(a.home.scratch(), 0o700) // on a full disk etcd may still run, and it is tried again
+	a.catalog = &etcd.Catalog{Dirs: append(slices.Clone(c.EtcdDirs), a.home.binaries())}
+	a.units, a.jobs = map[cluster.Dir]*unit{}, map[cluster.JobKind]*runningJob{}
+	a.survey(ctx)()
+	if a.gossip, err = gossip.Start(gossip.Config{Name: name, Bind: node.At(node.Gossip), Label: label, Keys: keys, Logger: a.log}); err != nil {
+		return fmt.Errorf("%w: check --address and --gossip-port", err)
+	}
+	if err := a.monitor.Listen(node.At(c.HTTPPort)); err != nil {
+		_ = a.gossip.Close()
+		return fmt.Errorf("%w: check --address and --http-port", err)
+	}
+	return nil
+}
+
+func (a *agent) setUpTLS() (gossipKeys [][]byte, err error) {
+	self := &a.view.Self
+	if a.config.Insecure {
+		if r := a.view.Local.Record; r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
+			return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.home.dir)
+		}
+		return nil, nil
+	}
+	identity := pki.Identity{Name: string(self.Name), Hosts: []string{self.Host}, Address: self.Address}
+	if a.keeper, err = pki.NewKeeper(a.config.PKIDir, a.home.pki(), identity, a.config.CertLifetime); err != nil {
+		return nil, err
+	}
+	a.secure, self.Schemes = a.keeper.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
+	a.renewCertificates(context.Background())()
+	return pki.GossipKeys(a.config.PKIDir)
+}
+
+var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
+
+// labelOf tells a cluster from the others on the same masters, in gossip and in the hosts file.
+func labelOf(storeURL string) string {
+	return fmt.Sprintf("%.40s-%.4x", notInLabel.ReplaceAllString(path.Base(storeURL), "-"), sha256.Sum256([]byte(storeURL)))
+}
+
+func (a *agent) loop(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for a.fatal == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-a.events:
+			for event(); len(a.events) > 0; {
+				(<-a.events)()
+			}
+		case <-a.gossip.Changed():
+			a.hear()
+		case <-timer.C:
+			a.hear() // a report that has grown stale makes no signal
+		}
+		a.turn()
+		timer.Reset(time.Until(a.wake))
+	}
+}
+
+// turn is the planner's loop, once: see package plan.
+func (a *agent) turn() {
+	a.view.Now = time.Now()
+	a.wake = a.view.Now.Add(time.Second)
+	a.learn()
+	a.observe()
+	a.converge()
+	a.observe()
+	a.lead()
+	a.poll()
+	a.keepUp()
+	a.speak()
+}
+
+func (a *agent) observe() {
+	a.view.Self.Units = a.reportUnits()
+	a.view.Self.Warnings = nil
+	for _, about := range slices.Sorted(maps.Keys(a.trouble)) {
+		a.view.Self.Warnings = append(a.view.Self.Warnings, a.trouble[about])
+	}
+	plan.Observe(&a.view)
+}
+
+// note sets or clears one of this master's own warnings.
+func (a *agent) note(about concern, err error) {
+	if delete(a.trouble, about); err != nil {
+		a.trouble[about] = err.Error()
+	}
+}
+
+func (a *agent) wakeBy(t time.Time) {
+	if t.Before(a.wake) {
+		a.wake = t
+	}
+}
+
+// post has the loop call f, unless the agent is ending.
+func (a *agent) post(f func()) {
+	if len(a.events) < cap(a.events)/2 { // even then, so that shutDown learns of a process that has just started
+		a.events <- f
+		return
+	}
+	select {
+	case a.events <- f:
+	case <-a.ctx.Done():
+	}
+}
+
+// work is done beside the loop, and returns what the loop is to do with the result.
+type work func(ctx context.Context) func()
+
+func (a *agent) spawn(ctx context.Context, w work) {
+	a.workers.Go(func() { a.post(w(ctx)) })
+}
+
+// routine is work that is done again and again, never twice at once.
+type routine struct {
+	busy bool
+	// began is zero to make it due at once.
+	began time.Time
+}
+
+// every does a routine's work if it is due. Prepare runs on the loop, and takes what the work needs from there.
+func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
+	if r.busy {
+		return
+	}
+	// Doing it a little early lets routines share a turn.
+	if due := r.began.Add(period); a.view.Now.Before(due.Add(-period / 20)) {
+		a.wakeBy(due)
+		return
+	}
+	r.busy, r.began = true, a.view.Now
+	w := prepare()
+	a.spawn(a.ctx, func(ctx context.Context) func() {
+		then := w(ctx)
+		return func() {
+			r.busy = false
+			then()
+		}
+	})
+}
+
+// shutDown hands over both leaderships, the agents' and raft's, and stops etcd.
+func (a *agent) shutDown(cancel context.CancelFunc) {
+	a.log.Info("shutting down")
+	cancel()
+	a.workers.Wait()
+	for len(a.events) > 0 {
+		(<-a.events)()
+	}
+	ctx, stop := context.WithTimeout(context.Background(), 3*time.Second)
+	defer stop()
+	var both sync.WaitGroup
+	both.Go(a.prepareStop(ctx))
+	a.leave(ctx)
+	_ = a.gossip.Close()
+	both.Wait()
+	a.dropMirror()
+	_ = os.RemoveAll(a.home.scratch())
+}

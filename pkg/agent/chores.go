@@ -1,0 +1,320 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/forward"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+)
+
+// prepare does the part of a chore that belongs to the loop, and returns the rest.
+func (a *agent) prepare(u *unit, c plan.Chore) task {
+	path := a.home.data(c.Dir)
+	switch r := u.running; c.Kind {
+	case plan.Plant:
+		return a.plant(u, c)
+	case plan.MakeEmpty:
+		return func(context.Context) (func(), error) { return nil, disk.MkdirAll(path) }
+	case plan.Start:
+		return a.start(u, c)
+	case plan.Halt:
+		a.log.Info("stopping etcd", "dir", c.Dir)
+		r.stopping, u.Health.Serving, a.dying = true, false, append(a.dying, r.Process)
+		return func(context.Context) (func(), error) {
+			r.Halt()
+			return func() { u.down(cluster.Exit{}) }, nil
+		}
+	case plan.Quiesce:
+		a.log.Info("stopping etcd in order", "dir", c.Dir)
+		r.stopping, u.Health.Serving = true, false
+		return func(context.Context) (func(), error) {
+			exit := r.Stop(20 * time.Second)
+			return func() { u.down(exit) }, nil
+		}
+	case plan.StepAside:
+		return a.stepAside(u, c)
+	case plan.Forward:
+		return a.forward(u)
+	case plan.Announce:
+		id := u.Health.ID
+		return func(ctx context.Context) (func(), error) {
+			err := r.client.SetPeerURL(ctx, id, c.Peers[c.Seat.Name])
+			h := r.client.Health(ctx)
+			return func() { a.sawHealth(u, r, h) }, err
+		}
+	case plan.ReadTip:
+		return func(context.Context) (func(), error) {
+			tip, _ := etcdv2.ReadTip(path) // a log that cannot be read has none
+			return func() { u.Tip = &tip }, nil
+		}
+	case plan.Salvage:
+		return a.salvage()
+	case plan.Discard:
+		a.log.Info("deleting a data directory that is no longer needed", "dir", c.Dir)
+		return func(context.Context) (func(), error) { return nil, a.home.discard(c.Dir) }
+	}
+	return func(context.Context) (func(), error) { return nil, errors.ErrUnsupported }
+}
+
+func identity(c plan.Chore) etcd.Identity {
+	return etcd.Identity{Name: c.Seat.Name, Token: c.Generation.Token, Peers: c.Peers}
+}
+
+func (a *agent) plant(u *unit, c plan.Chore) task {
+	put := func(seed etcd.Seed) error {
+		return seed.Plant(a.home.data(c.Dir), a.home.scratch(), c.Seat.Version, identity(c))
+	}
+	return func(ctx context.Context) (func(), error) {
+		var err, own error
+		if base := c.Generation.Base; base == nil {
+			err = put(etcd.Seed{})
+		} else if err = a.repo.UseBase(ctx, c.Generation.Token, *base, func(seed etcd.Seed) error { own = put(seed); return own }); err != nil && own == nil && !backup.Lasting(err) {
+			err = storeFault{err}
+		}
+		if err != nil {
+			return nil, err
+		}
+		return func() { u.Exit, u.Failures = cluster.Exit{}, 0 }, nil
+	}
+}
+
+// clientAddresses are where clients find a port. The standby's is not served on localhost.
+func (a *agent) clientAddresses(standby bool) []netip.AddrPort {
+	self := a.view.Self
+	addrs := []netip.AddrPort{self.At(self.Ports(standby).Client)}
+	if localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1}); a.config.ListenLocalhost && !standby && self.Address != localhost {
+		addrs = append(addrs, netip.AddrPortFrom(localhost, self.Real.Client))
+	}
+	return addrs
+}
+
+func (a *agent) binary(version cluster.Version) (etcd.Binary, error) {
+	if b, ok := etcd.Pick(a.binaries, version); ok {
+		return b, nil
+	}
+	return etcd.Binary{}, fmt.Errorf("neither etcd %s nor a later patch of it is installed: put it at %[1]s/etcd in a directory that --etcd-dir names", version)
+}
+
+func (a *agent) start(u *unit, c plan.Chore) task {
+	self, schemes := a.view.Self, a.view.Local.Record.Schemes
+	ports := self.Ports(c.Seat.Standby)
+	config := etcd.Config{
+		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Seat.V2, Flags: a.flags, Output: a.etcdOutput,
+		ListenClients: etcd.URLs(schemes.Client, a.clientAddresses(c.Seat.Standby)...), ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)),
+		ClientURL: self.URL(schemes.Client, ports.Client),
+	}
+	if a.keeper != nil {
+		config.TLS = a.keeper.Files()
+	}
+	binary, err := a.binary(c.Seat.Version)
+	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()
+	u.Up, u.Setup, u.Health, u.Tip = true, c.Seat.Setup, cluster.Health{}, nil
+	return func(ctx context.Context) (func(), error) {
+		if err != nil {
+			return nil, err
+		}
+		if self.ByName {
+			_, _ = a.hosts.Sync(ctx, names) // etcd looks its peers up as it starts; a failure is reported elsewhere
+		}
+		for _, p := range dying {
+			p.Exit()
+		}
+		if r.client, err = etcd.Dial(self.DirectURL(schemes.Client, ports.Client), binary.Version, a.secure); err != nil {
+			return nil, err
+		}
+		a.log.Info("starting etcd "+binary.Version.String(), "dir", c.Dir, "clients", config.ClientURL)
+		if r.Process, err = etcd.Start(ctx, binary, config); err != nil {
+			r.client.Close()
+			return nil, err
+		}
+		if len(r.Dropped) > 0 {
+			a.log.Info("etcd "+binary.Version.String()+" does not have these flags, and runs without them", "flags", r.Dropped)
+		}
+		return func() {
+			u.running, r.since = r, time.Now()
+			a.watch(u, r)
+		}, nil
+	}
+}
+
+func (a *agent) etcdOutput(line string) {
+	if a.config.EtcdLog == nil {
+		a.log.Info(line, "source", "etcd")
+	} else {
+		_, _ = io.WriteString(a.config.EtcdLog, line+"\n")
+	}
+}
+
+// neighbour is another member, as this one would dial it.
+type neighbour struct {
+	url     string
+	version cluster.Version
+}
+
+func (a *agent) neighbour(name cluster.Name) neighbour {
+	r := a.view.Local.Record
+	seat, node := r.Current.Seat(name), r.Nodes[name]
+	return neighbour{node.DirectURL(r.Schemes.Client, node.Ports(seat.Standby).Client), seat.Version}
+}
+
+// otherVoters returns the voters of the current generation, this member aside.
+func (a *agent) otherVoters() (others []neighbour) {
+	for _, name := range a.view.Local.Record.Current.Names(func(s cluster.Seat) bool { return s.State == cluster.Voter || s.State == cluster.Leaving }) {
+		if name != a.view.Self.Name {
+			others = append(others, a.neighbour(name))
+		}
+	}
+	return others
+}
+
+// serving asks members afresh, and returns the IDs of those that answer a linearizable read.
+func (a *agent) serving(ctx context.Context, members []neighbour) []cluster.MemberID {
+	ids := make([]cluster.MemberID, len(members))
+	var all sync.WaitGroup
+	for i, m := range members {
+		all.Go(func() {
+			if client, err := etcd.Dial(m.url, m.version, a.secure); err == nil {
+				defer client.Close()
+				if h := client.Health(ctx); h.Serving {
+					ids[i] = max(h.ID, 1) // one that shuts the agent out does not tell its ID
+				}
+			}
+		})
+	}
+	all.Wait()
+	return slices.DeleteFunc(ids, func(id cluster.MemberID) bool { return id == 0 })
+}
+
+// stopGrace lets requests in flight finish, and old versions hand over raft's leadership. etcd is
+// crash-safe, and would otherwise linger for seconds over an open watch.
+func stopGrace(version cluster.Version, sole bool) time.Duration {
+	if sole || !version.AtLeast(3, 3) {
+		return 1500 * time.Millisecond
+	}
+	return 250 * time.Millisecond
+}
+
+// stepAside checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
+func (a *agent) stepAside(u *unit, c plan.Chore) task {
+	r, forwarder := u.running, u.forwarder
+	var others []neighbour
+	if c.Generation == a.view.Local.Record.Current {
+		others = a.otherVoters()
+	}
+	return func(ctx context.Context) (func(), error) {
+		healthy := a.serving(ctx, others)
+		own := r.client.Health(ctx)
+		if own.Serving && !cluster.CanStop(len(others)+1, len(healthy)) {
+			return nil, errors.New("too few of the other members are serving")
+		}
+		if own.RaftLeader && len(healthy) > 0 {
+			if err := r.client.HandOver(ctx, healthy[0]); err != nil {
+				a.log.Warn(err.Error())
+			}
+		}
+		a.post(func() { r.stopping, u.Health.Serving = true, false })
+		if forwarder != nil {
+			forwarder.Refuse() // connections that it has end as etcd ends them
+		}
+		r.Stop(stopGrace(r.Version, len(others) == 0))
+		return func() { u.down(cluster.Exit{}) }, nil
+	}
+}
+
+// forward keeps trying while the old generation's process lets go of the port.
+func (a *agent) forward(u *unit) task {
+	from, to, r := a.clientAddresses(false), a.view.Self.At(a.view.Self.Standby.Client), u.running
+	return func(ctx context.Context) (func(), error) {
+		f, err := forward.Listen(from, to)
+		for deadline := time.Now().Add(5 * time.Second); err != nil && time.Now().Before(deadline) && ctx.Err() == nil; f, err = forward.Listen(from, to) {
+			time.Sleep(time.Millisecond)
+		}
+		if err != nil {
+			return nil, err
+		}
+		a.log.Info("the real client port now leads to the new generation")
+		return func() {
+			if u.forwarder = f; u.running != r {
+				u.closeForwarder()
+			}
+		}, nil
+	}
+}
+
+// salvage turns a stopped generation's data into a backup, and proves it.
+func (a *agent) salvage() task {
+	record := a.view.Local.Record
+	s, dying := *record.Salvage, slices.Clone(a.dying)
+	order := a.order(s.Backup, s.Version, fmt.Sprintf("the last state of generation %d", s.Generation))
+	order.Generation, order.Time = s.Generation, s.At.UTC()
+	path := a.home.data(s.Dir)
+	if s.Version.HasV2() {
+		order.V2 = &etcdv2.Source{DataDir: path, Version: s.Version}
+	}
+	binary, err := a.binary(s.Version)
+	take := func(ctx context.Context) error {
+		if y := a.takeBackup(ctx, order, record.Goal.Settings, nil); y.Problem != "" {
+			return errors.New(y.Problem)
+		}
+		return nil
+	}
+	return func(ctx context.Context) (func(), error) {
+		for _, p := range dying {
+			p.Exit()
+		}
+		if s.Version.IsV2() {
+			err = take(ctx)
+		} else if err == nil {
+			err = etcd.Salvage(ctx, binary, path, a.home.scratch(), func(db string) error {
+				contents, err := etcdv3.Read(db, nil)
+				order.Revision, order.V3 = contents.Revision, func(_ context.Context, w io.Writer) error { return etcdv3.WriteSnapshot(w, db) }
+				if err != nil {
+					return err
+				}
+				return take(ctx)
+			})
+		}
+		return func() { a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, text(err) }, err
+	}
+}
+
+// prepareStop returns what stops every etcd of an agent that is shutting down.
+func (a *agent) prepareStop(ctx context.Context) func() {
+	var others []neighbour
+	current := &unit{}
+	if r := a.view.Local.Record; r.Formed() {
+		others, current = a.otherVoters(), a.unitIn(r.Current)
+	}
+	return func() {
+		if r := current.running; r != nil && current.Health.RaftLeader {
+			asking, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if healthy := a.serving(asking, others); len(healthy) > 0 {
+				_ = r.client.HandOver(ctx, healthy[0])
+			}
+		}
+		var all sync.WaitGroup
+		for _, u := range a.units {
+			if u.closeForwarder(); u.running != nil {
+				all.Go(func() {
+					u.running.client.Close()
+					u.running.Stop(stopGrace(u.running.Version, len(others) == 0))
+				})
+			}
+		}
+		all.Wait()
+	}
+}

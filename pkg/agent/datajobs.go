@@ -1,0 +1,226 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+)
+
+// ownSource returns this agent's running member of the current generation, and its files.
+func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
+	g := a.view.Local.Record.Current
+	u := a.unitIn(g)
+	if u.running == nil {
+		return nil, etcdv2.Source{}, errOwnDown
+	}
+	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Seat(a.view.Self.Name))), Version: u.running.Version}
+	if u.Health.V2Index > 0 && !(u.Health.Denied && source.Version.IsV2()) {
+		source.Probe = u.running.client.ProbeV2
+	}
+	return u.running.client, source, nil
+}
+
+func (a *agent) order(name cluster.BackupName, version cluster.Version, why string) backup.Order {
+	r := a.view.Local.Record
+	return backup.Order{
+		Backup:     cluster.Backup{Name: name, Version: version, Why: why, Origin: cluster.Origin{UID: r.UID, Generation: r.Current.ID}},
+		Spec:       cluster.Spec{Members: r.Goal.Members, Version: version},
+		Recipients: r.Goal.Settings.AgeRecipients,
+	}
+}
+
+func (a *agent) backupJob(j plan.Job) job {
+	r, why := a.view.Local.Record, "routine"
+	own, source, err := a.ownSource()
+	var rehearsal *backup.Target
+	switch op := r.Operation; {
+	case j.Stage.Kind == cluster.StageFinish:
+		why = "after " + op.Why
+	case j.Stage.Kind != "":
+		if why = "before " + op.Why; op.Source.Final {
+			rehearsal = new(a.target()) // what cannot be converted is found before anything stops
+		}
+	case len(a.view.Work.Asked) > 0:
+		why = "asked for"
+	}
+	a.backups++
+	order := a.order(cluster.NewBackupName(a.view.Now, a.backups), source.Version, why)
+	if source.Version.HasV2() {
+		order.V2 = &source
+	}
+	return func(ctx context.Context) cluster.Yield {
+		if err != nil {
+			return yield(err)
+		}
+		if own.V3 != nil {
+			order.V3, order.Revision = own.Snapshot, own.Health(ctx).Revision
+		}
+		return a.takeBackup(ctx, order, r.Goal.Settings, rehearsal)
+	}
+}
+
+// takeBackup takes one and proves it, if this agent has a key to read it with.
+func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.Yield) {
+	b, err := a.repo.Take(ctx, order)
+	if err != nil {
+		y = yield(err)
+	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
+		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "verified", y.Backup.Verified, "why", b.Why)
+	}
+	if y.Problem != "" && ctx.Err() == nil {
+		a.monitor.BackupFailed()
+	}
+	return y
+}
+
+// prove reads a backup back from the store and opens it.
+func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.Yield {
+	state, err := a.repo.Fetch(ctx, b.Name)
+	switch {
+	case errors.Is(err, backup.ErrNoKey) && !slices.ContainsFunc(a.repo.Recipients(), func(r cluster.Recipient) bool { return slices.Contains(settings.AgeRecipients, r) }):
+		return cluster.Yield{Backup: &b}
+	case errors.Is(err, backup.ErrUnusable):
+		_ = a.repo.Condemn(ctx, b.Name, err)
+		return yield(err)
+	case err != nil:
+		y := yield(err)
+		y.Backup = &b
+		return y
+	}
+	defer state.Close()
+	survey := state.Survey(settings.KeepV2)
+	if rehearsal != nil {
+		_, _, err = state.Seed(*rehearsal)
+	}
+	y := yield(err)
+	y.Backup, y.Survey = &state.Backup, &survey
+	return y
+}
+
+func (a *agent) surveyJob() job {
+	own, source, err := a.ownSource()
+	keep := a.view.Local.Record.Goal.Settings.KeepV2
+	return func(ctx context.Context) cluster.Yield {
+		var survey cluster.Survey
+		if err == nil && source.Version.HasV2() {
+			var replica *etcdv2.Replica
+			source.Probe = nil // an estimate must not write to the log, which would make the next one due
+			if replica, err = etcdv2.Load(ctx, source); err == nil {
+				replica.Close()
+				survey = replica.Survey(keep)
+			}
+		}
+		if err == nil && survey.Keys > 0 {
+			survey.HasV3, err = own.HasV3Keys(ctx)
+		}
+		if err != nil {
+			return yield(err)
+		}
+		return cluster.Yield{Survey: &survey}
+	}
+}
+
+func (a *agent) target() backup.Target {
+	r := a.view.Local.Record
+	return backup.Target{Version: r.Operation.To, Limits: plan.Limits(a.view), Keep: r.Goal.Settings.KeepV2, Move: r.Operation.Source.Move, Floor: plan.Floor(a.view)}
+}
+
+func (a *agent) baseJob() job {
+	v := a.view
+	r, target := v.Local.Record, a.target()
+	op := r.Operation
+	put := func(ctx context.Context, state *backup.State, err error) cluster.Yield {
+		if err != nil {
+			return yield(err)
+		}
+		defer state.Close()
+		base, err := a.repo.PutBase(ctx, plan.NewToken(r), state, target, r.Goal.Settings.AgeRecipients)
+		y := yield(err)
+		y.Base = &base
+		return y
+	}
+	if op.Source.Live {
+		return a.liveBaseJob(target, put)
+	}
+	return func(ctx context.Context) cluster.Yield {
+		var state *backup.State
+		var err error
+		switch name := cmp.Or(op.Source.Backup, op.Backup); {
+		case op.Source.Freshest:
+			state, err = a.repo.FetchFreshest(ctx, cluster.Origin{UID: r.UID, Generation: r.Edition().Committed}, op.Backup)
+		case !op.Source.Time.IsZero():
+			state, err = a.repo.FetchAt(ctx, op.Source.Time, v.Work.Journal)
+		default:
+			if state, err = a.repo.Fetch(ctx, name); err != nil && op.Kind == cluster.Restore {
+				err = a.repo.Offer(ctx, name, err)
+			}
+		}
+		return put(ctx, state, err)
+	}
+}
+
+// liveBaseJob builds the base from the leader's own member, and goes on following its log.
+func (a *agent) liveBaseJob(target backup.Target, put func(context.Context, *backup.State, error) cluster.Yield) job {
+	own, source, err := a.ownSource()
+	attempt := a.view.Local.Record.Operation.ID
+	return func(ctx context.Context) cluster.Yield {
+		if err != nil || source.Probe == nil {
+			return yield(errOwnDown)
+		}
+		replica, err := etcdv2.Load(ctx, source)
+		if err != nil {
+			return yield(err)
+		}
+		// From here on the log shows any v3 write; before, only the keyspace does.
+		if used, err := own.HasV3Keys(ctx); used || err != nil {
+			replica.Close()
+			return yield(cmp.Or(err, errors.New("a client has begun to write through the v3 API")))
+		}
+		state, err := a.repo.FromV2(replica.Keyspace, source.Version)
+		y := put(ctx, state, err)
+		if y.Problem != "" {
+			replica.Close()
+			return y
+		}
+		servesV2 := y.Base.ServesV2 || !target.Version.AtLeast(3, 4)
+		copying := mirror.New(replica, source.Probe, mirror.Target{Version: target.Version, Limits: target.Limits, Keep: target.Keep, ServesV2: servesV2})
+		a.post(func() {
+			a.dropMirror()
+			a.copying, a.copyingFor = copying, attempt
+		})
+		return y
+	}
+}
+
+// copyJob writes to the standby only through this agent's own member, which a deposed leader no longer has.
+func (a *agent) copyJob(kind cluster.JobKind) job {
+	r, copying := a.view.Local.Record, a.copying
+	own, standby := a.unitIn(r.Current).running, a.unitIn(r.Standby).running
+	return plain(func(ctx context.Context) error {
+		if kind != cluster.JobCatchUp {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, 20*time.Second) // the old generation is frozen meanwhile
+			defer cancel()
+		}
+		switch {
+		case !r.Operation.Source.Live && own != nil:
+			return own.client.Barrier(ctx)
+		case copying == nil || standby == nil:
+			return errOwnDown
+		case kind == cluster.JobCatchUp:
+			return copying.CatchUp(ctx, standby.client)
+		case kind == cluster.JobDrain:
+			return copying.Drain(ctx, standby.client)
+		}
+		return copying.Tail(ctx, standby.client)
+	})
+}

@@ -1,0 +1,199 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+)
+
+// job is the slow part of something that the leader does itself.
+type job func(ctx context.Context) cluster.Yield
+
+func yield(err error) cluster.Yield {
+	return cluster.Yield{Problem: text(err), Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch)}
+}
+
+func plain(do func(context.Context) error) job {
+	return func(ctx context.Context) cluster.Yield { return yield(do(ctx)) }
+}
+
+var errOwnDown = errors.New("the leader's own etcd is not running")
+
+// prepareJob takes from the loop what a job needs.
+func (a *agent) prepareJob(j plan.Job) job {
+	v := a.view
+	r := v.Local.Record
+	switch j.Kind {
+	case cluster.JobBackup, cluster.JobRoutineBackup:
+		return a.backupJob(j)
+	case cluster.JobVerify:
+		return func(ctx context.Context) cluster.Yield { return a.prove(ctx, *v.Work.LastBackup, r.Goal.Settings, nil) }
+	case cluster.JobSurvey:
+		return a.surveyJob()
+	case cluster.JobPrune:
+		return a.pruneJob()
+	case cluster.JobBase:
+		return a.baseJob()
+	case cluster.JobCatchUp, cluster.JobDrain, cluster.JobTail:
+		return a.copyJob(j.Kind)
+	case cluster.JobClearV2:
+		return a.clearV2Job()
+	case cluster.JobCompare:
+		return a.compareJob()
+	case cluster.JobMarker:
+		return plain(func(ctx context.Context) error { return control.WriteMarker(ctx, a.store, v.Now) })
+	case cluster.JobWriteKey:
+		return plain(func(ctx context.Context) error { return control.WriteVersion(ctx, a.store, r.Goal.Version) })
+	case cluster.JobDropCommand:
+		return plain(func(ctx context.Context) error { return a.store.Delete(ctx, store.Key(j.Request)) })
+	default:
+		return a.etcdJob(j)
+	}
+}
+
+// etcdJob is one call to a member.
+func (a *agent) etcdJob(j plan.Job) job {
+	r, stage, revision := a.view.Local.Record, j.Stage, a.currentUnit().Health.Revision
+	through, id := plan.Through(a.view, j)
+	if through == "" {
+		return plain(func(context.Context) error { return errors.New("no member is serving") })
+	}
+	member := a.neighbour(through)
+	var leaving []neighbour
+	if j.Kind == cluster.JobRemove && r.Current.Seat(stage.Member) != nil && plan.LeadsRaft(a.view, stage.Member) {
+		leaving = append(leaving, a.neighbour(stage.Member))
+	}
+	return plain(func(ctx context.Context) error {
+		c, err := etcd.Dial(member.url, member.version, a.secure)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		switch j.Kind {
+		case cluster.JobAdd:
+			return c.Add(ctx, r.Current.Seat(stage.Member).PeerURL, plan.AsLearner(r.Current))
+		case cluster.JobPromote:
+			return c.Promote(ctx, id)
+		case cluster.JobRemove:
+			for _, m := range leaving {
+				if old, err := etcd.Dial(m.url, m.version, a.secure); err == nil {
+					_ = old.HandOver(ctx, c.Health(ctx).ID) // failing that, there is an election
+					old.Close()
+				}
+			}
+			return c.Remove(ctx, stage.ID)
+		case cluster.JobLower:
+			return c.EnableDowngrade(ctx, stage.Version)
+		case cluster.JobRaise:
+			return c.CancelDowngrade(ctx)
+		case cluster.JobNudge:
+			return c.Nudge(ctx, 2*etcd.ShedEntries+2)
+		case cluster.JobCompact:
+			return c.Compact(ctx, max(1, revision-r.Goal.Settings.KeepRevisions))
+		case cluster.JobDefragment:
+			return c.Defragment(ctx)
+		case cluster.JobDisarm:
+			return c.Disarm(ctx)
+		default:
+			return errors.ErrUnsupported
+		}
+	})
+}
+
+func (a *agent) pruneJob() job {
+	v := a.view
+	r := v.Local.Record
+	spent := func(token cluster.Token) bool {
+		id, ours := cluster.Dir(token).Generation(r.UID)
+		return !ours || id <= r.LastGeneration
+	}
+	agents := []netip.AddrPort{v.Self.At(v.Self.Gossip)}
+	for _, node := range r.Nodes {
+		agents = append(agents, node.At(node.Gossip))
+	}
+	for _, peer := range v.Peers {
+		agents = append(agents, peer.At(peer.Gossip))
+	}
+	// An agent that is missing may have moved, and only its entry says where to.
+	forget := a.step.Phase == cluster.Ready && v.Now.Sub(a.started) > time.Minute
+	return plain(func(ctx context.Context) error {
+		removed, err := a.repo.Prune(ctx, r.Goal.Settings, v.Now, plan.Protected(v), spent)
+		if removed > 0 {
+			a.log.Info(fmt.Sprintf("removed %d backups that retention no longer keeps", removed))
+		}
+		if err == nil && forget {
+			err = control.Unregister(ctx, a.store, agents)
+		}
+		return err
+	})
+}
+
+// compareJob finds a lone dissenter. Any other disagreement is for a person to judge.
+func (a *agent) compareJob() job {
+	var members []neighbour
+	for _, name := range a.view.Local.Record.Current.Voters() {
+		members = append(members, a.neighbour(name))
+	}
+	revision := a.currentUnit().Health.Revision
+	return func(ctx context.Context) cluster.Yield {
+		byHash, compacted := map[uint32][]cluster.MemberID{}, map[int64]bool{}
+		for _, m := range members {
+			c, err := etcd.Dial(m.url, m.version, a.secure)
+			if err != nil {
+				return yield(err)
+			}
+			h := c.Health(ctx)
+			hash, err := c.HashAt(ctx, min(revision, h.Revision))
+			c.Close()
+			if err != nil || !h.Serving {
+				return cluster.Yield{} // a compaction or a restart came between, and there is a next time
+			}
+			byHash[hash.Sum], compacted[hash.Compacted] = append(byHash[hash.Sum], h.ID), true
+		}
+		if len(byHash) == 1 || len(compacted) > 1 {
+			return cluster.Yield{}
+		}
+		for _, ids := range byHash {
+			if len(byHash) == 2 && len(ids) == 1 {
+				return cluster.Yield{Dissenter: ids[0]}
+			}
+		}
+		return yield(errors.New(`their hashes differ, and no one member stands out: compare "etcdctl endpoint hashkv" on each`))
+	}
+}
+
+// clearV2Job deletes only the guard key and directories that are empty, so it cannot delete data.
+func (a *agent) clearV2Job() job {
+	own, source, err := a.ownSource()
+	return plain(func(ctx context.Context) error {
+		if err != nil {
+			return err
+		}
+		source.Probe = nil // the count of changes does not matter here, and a key that is missed stops the delete above it
+		replica, err := etcdv2.Load(ctx, source)
+		if err != nil {
+			return err
+		}
+		defer replica.Close()
+		for _, n := range slices.Backward(slices.Collect(replica.Nodes())) {
+			if !n.Dir && etcdv2.Moves(n, nil) {
+				return fmt.Errorf("the v2 key %s has appeared", cluster.Quote(n.Path))
+			}
+			if err := own.DeleteV2(ctx, n.Path, false); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

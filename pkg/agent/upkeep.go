@@ -1,0 +1,197 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/pkg/dns"
+)
+
+// upkeeper looks after this master: binaries, disk, ports, certificates and names.
+type upkeeper struct {
+	binaries     []etcd.Binary
+	certificates pki.State
+	// inHosts and inZone are the tables last given to each.
+	inHosts, inZone dns.Table
+	// fetchFailed is when each download last failed.
+	fetchFailed map[cluster.Version]time.Time
+
+	surveying, renewing, fetching, syncHosts, syncZone routine
+}
+
+func (a *agent) keepUp() {
+	a.every(&a.surveying, time.Second, func() work { return a.survey })
+	if a.keeper != nil {
+		a.every(&a.renewing, min(10*time.Second, a.config.CertLifetime/10), func() work { return a.renewCertificates })
+	}
+	a.fetchMissing()
+	a.publishNames()
+}
+
+func (a *agent) survey(ctx context.Context) func() {
+	binaries := a.catalog.Scan(ctx)
+	_ = os.MkdirAll(a.home.scratch(), 0o700)
+	free, _ := disk.Free(a.home.dir)
+	return func() {
+		const coarse = 64 << 20 // so that the report does not change with every write
+		a.binaries, a.view.Self.Versions, a.view.Self.FreeBytes = binaries, etcd.Versions(binaries), free/coarse*coarse
+		a.scanDirs()
+		a.view.Self.Unready = a.portsTaken()
+	}
+}
+
+// portsTaken tries the ports that a new generation would need. It runs on the loop, so that it cannot get in etcd's way.
+func (a *agent) portsTaken() string {
+	self := a.view.Self
+	inUse := map[bool]bool{}
+	for _, u := range a.units {
+		inUse[u.Setup.Standby] = inUse[u.Setup.Standby] || u.Up
+		inUse[false] = inUse[false] || u.Up // by its forwarder, if not by itself
+	}
+	for _, standby := range []bool{false, true} {
+		if inUse[standby] || len(a.dying) > 0 {
+			continue
+		}
+		for _, addr := range append(a.clientAddresses(standby), self.At(self.Ports(standby).Peer)) {
+			l, err := net.Listen("tcp", addr.String())
+			if err != nil {
+				return fmt.Sprintf("something else listens on %s: stop it, or give the agent other ports", addr)
+			}
+			_ = l.Close()
+		}
+	}
+	return ""
+}
+
+func (a *agent) renewCertificates(context.Context) func() {
+	state, err := a.keeper.Refresh(time.Now())
+	return func() {
+		if a.note("certificates", err); err != nil {
+			return
+		}
+		if a.certificates.Leaf != "" && state.Leaf != a.certificates.Leaf {
+			a.log.Info("renewed this member's certificates", "until", state.LeafExpiry)
+		}
+		a.certificates, a.view.Self.CAExpiry = state, state.CAExpiry.UTC()
+	}
+}
+
+// fetchMissing downloads one version at a time.
+func (a *agent) fetchMissing() {
+	const retryAfter = 15 * time.Second
+	self, r := &a.view.Self, a.view.Local.Record
+	if a.mirror == nil || r == nil {
+		return
+	}
+	missing := slices.DeleteFunc(slices.Clone(r.Wanted), self.Versions.Has)
+	lowest, _ := r.Current.Versions()
+	if seat := r.Current.Seat(self.Name); seat != nil {
+		lowest = seat.Version
+	}
+	if _, ok := self.Versions.StandIn(lowest); !ok && r.Formed() {
+		missing = append(missing, lowest)
+	}
+	// Views share the map, so it is replaced and never changed.
+	self.Unfetched = maps.Clone(self.Unfetched)
+	maps.DeleteFunc(self.Unfetched, func(v cluster.Version, _ string) bool { return !slices.Contains(missing, v) })
+	i := slices.IndexFunc(missing, func(v cluster.Version) bool {
+		return self.Unfetched[v] == "" || a.view.Now.Sub(a.fetchFailed[v]) > retryAfter
+	})
+	if i < 0 {
+		return
+	}
+	version := missing[i]
+	a.every(&a.fetching, 0, func() work {
+		return func(ctx context.Context) func() {
+			err := a.mirror.Fetch(ctx, version, r.Goal.Settings.EtcdChecksums[version], a.home.binaries())
+			surveyed := a.survey(ctx)
+			return func() {
+				if surveyed(); err == nil {
+					a.log.Info("downloaded etcd " + version.String())
+					return
+				}
+				failed := map[cluster.Version]string{}
+				maps.Copy(failed, self.Unfetched)
+				failed[version], self.Unfetched = err.Error(), failed
+				if a.fetchFailed == nil {
+					a.fetchFailed = map[cluster.Version]time.Time{}
+				}
+				a.fetchFailed[version] = time.Now()
+			}
+		}
+	})
+}
+
+func table(nodes ...cluster.Node) dns.Table {
+	t := dns.Table{}
+	for _, node := range nodes {
+		if node.Host != "" {
+			t[dns.Host(node.Host)] = node.Address
+		}
+	}
+	return t
+}
+
+func (a *agent) hostTable() dns.Table { return table(plan.Nodes(a.view)...) }
+
+// publishNames checks both places regularly, since others write to them too.
+func (a *agent) publishNames() {
+	names := a.hostTable()
+	if a.view.Self.Host == "" || len(names) == 0 {
+		return
+	}
+	if !maps.Equal(names, a.inHosts) {
+		a.inHosts, a.syncHosts.began = names, time.Time{}
+	}
+	a.every(&a.syncHosts, 2*time.Second, func() work {
+		return func(ctx context.Context) func() {
+			result, err := a.hosts.Sync(ctx, names)
+			return func() {
+				problems := a.synced("the hosts file", result, err)
+				if a.note("hosts", nil); len(problems) > 0 {
+					a.note("hosts", errors.New(strings.Join(problems, "; ")))
+				}
+			}
+		}
+	})
+	if a.zone == nil || !plan.Leading(a.view) {
+		a.inZone = nil
+		return
+	}
+	if !maps.Equal(names, a.inZone) {
+		a.inZone, a.syncZone.began = names, time.Time{}
+	}
+	period, departed := time.Minute, table(a.view.Local.Record.Departed...)
+	if len(a.view.Work.DNSProblems) > 0 {
+		period = 10 * time.Second
+	}
+	a.every(&a.syncZone, period, func() work {
+		return func(ctx context.Context) func() {
+			result, err := a.zone.Sync(ctx, names, departed)
+			return func() { a.view.Work.DNSProblems = a.synced("Route53", result, err) }
+		}
+	})
+}
+
+func (a *agent) synced(where string, result dns.Result, err error) (problems []string) {
+	if err != nil {
+		a.monitor.DNSFailed()
+		return []string{err.Error()}
+	}
+	if result.Changed {
+		a.log.Info("updated the members' names in " + where)
+	}
+	return result.Conflicts
+}
