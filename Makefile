@@ -3,7 +3,7 @@ export AWS_EC2_METADATA_DISABLED := true
 
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
-FULL_TOOLS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17) .cache/bin/weed .cache/bin/moto_server
+FULL_TOOLS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17) .cache/bin/weed .cache/bin/moto_server .cache/bin/etcdutl
 
 .PHONY: build demo test test-full bench lint tools clean
 
@@ -34,6 +34,8 @@ clean:
 
 .cache/etcd/%/etcd:
 	@scripts/tool etcd $*
+.cache/bin/etcdutl:
+	@scripts/tool go etcdutl go.etcd.io/etcd/etcdutl/v3@v3.6.17
 .cache/bin/weed:
 	@scripts/tool conda weed seaweedfs=4.18
 .cache/bin/moto_server:

@@ -2,7 +2,8 @@ package cluster
 
 import (
 	"cmp"
-	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
@@ -128,12 +129,28 @@ func (r *Record) Attempt() *Operation {
 // Frozen reports whether the current generation has been ordered down to a bare quorum, or less.
 func (r *Record) Frozen() bool { return r.Attempt() != nil && r.Operation.Freeze != FreezeNone }
 
-// Clone returns a copy that shares nothing. Records are shared freely, and never changed in place.
+// Clone returns a copy that can be changed. Records are shared freely, and never changed in place.
+// What is only ever replaced whole, such as the settings or a base, is still shared.
 func (r *Record) Clone() *Record {
-	var c Record
-	b, _ := json.Marshal(r)
-	_ = json.Unmarshal(b, &c)
+	c := *r
+	c.Nodes, c.Departed, c.History = maps.Clone(r.Nodes), slices.Clone(r.Departed), slices.Clip(r.History)
+	c.Previous, c.Operation = copyOf(r.Previous), copyOf(r.Operation)
+	if c.Operation != nil {
+		c.Operation.Stages = slices.Clone(c.Operation.Stages)
+	}
+	for _, g := range []**Generation{&c.Current, &c.Standby} {
+		if *g = copyOf(*g); *g != nil {
+			(*g).Seats = slices.Clone((*g).Seats)
+		}
+	}
 	return &c
+}
+
+func copyOf[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }
 
 // Sound reports whether r hangs together, as every record that a leader writes does.

@@ -133,6 +133,7 @@ func (p *planner) memberWarnings() (w warnings) {
 		for _, warning := range r.Warnings {
 			w.add(true, "%s: %s", name, warning)
 		}
+		w.add(r.FreeBytes < cluster.DiskMargin, "%s: its disk is nearly full: make room in its data directory", name)
 		if seat, running := p.current.Seat(name), p.health(name).Version; seat != nil {
 			w.add(p.healthy(name) && running != seat.Version, "%s runs etcd %s, because %s is not installed there", name, running, seat.Version)
 		}

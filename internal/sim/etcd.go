@@ -1,0 +1,187 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// write stands for one acknowledged write. A cluster's data is the list of them.
+type write int
+
+// generation is an etcd cluster.
+type generation struct {
+	id cluster.GenerationID
+	// data is all that it has committed.
+	data     []write
+	revision int64
+	members  []cluster.Member
+	// version is the cluster's; lowered holds it down for a downgrade.
+	version cluster.Version
+	lowered bool
+	// committed is true once the store has accepted it, and keeps is then whether it must hold every earlier write.
+	committed, keeps, opened bool
+	// v2Leftovers would stop 3.6 from starting.
+	v2Leftovers bool
+	lastID      cluster.MemberID
+}
+
+// directory is one member's data, and its process.
+type directory struct {
+	generation *generation
+	// id is zero until a joiner has started.
+	id cluster.MemberID
+	// held is how much of the generation's data its log has.
+	held       int
+	up         bool
+	setup      cluster.Setup
+	forwarding bool
+	// v2Logged is true while its log may have a v2 entry after its last snapshot.
+	v2Logged bool
+}
+
+func (g *generation) member(id cluster.MemberID) *cluster.Member {
+	if i := slices.IndexFunc(g.members, func(m cluster.Member) bool { return m.ID == id }); i >= 0 {
+		return &g.members[i]
+	}
+	return nil
+}
+
+// edit changes the member list. Reports hold the old one, so it is copied first.
+func (g *generation) edit(change func()) {
+	g.members = slices.Clone(g.members)
+	change()
+}
+
+func (g *generation) voters() (n int) {
+	for _, m := range g.members {
+		if !m.Learner {
+			n++
+		}
+	}
+	return n
+}
+
+func (d *directory) votes() bool {
+	m := d.generation.member(d.id)
+	return m != nil && !m.Learner
+}
+
+// each visits a generation's directories.
+func (w *world) each(g *generation, visit func(*master, *directory)) {
+	for _, m := range w.masters {
+		for _, d := range m.disk {
+			if d.generation == g {
+				visit(m, d.directory)
+			}
+		}
+	}
+}
+
+// reachable visits the running voters that a master's etcd can talk to.
+func (w *world) reachable(from *master, g *generation, visit func(*directory)) {
+	w.each(g, func(m *master, d *directory) {
+		if d.up && d.votes() && (!w.cutEtcd || m.side == from.side) {
+			visit(d)
+		}
+	})
+}
+
+// serves reports whether a member would answer a linearizable read.
+func (w *world) serves(m *master, d *directory) bool {
+	if d == nil || !d.up || !d.votes() {
+		return false
+	}
+	voters, whole := 0, false
+	w.reachable(m, d.generation, func(other *directory) { voters, whole = voters+1, whole || other.held == len(d.generation.data) })
+	return voters >= cluster.Quorum(d.generation.voters()) && whole
+}
+
+// takesWrites reports whether a client on the real port would get a write through.
+func (w *world) takesWrites(m *master, d *directory) bool {
+	return (!d.setup.Standby || d.forwarding) && w.serves(m, d)
+}
+
+// commit replicates a write to a bare majority, and leaves the others behind.
+func (w *world) commit(m *master, d *directory, value write) {
+	g := d.generation
+	g.data = append(g.data, value)
+	var voters []*directory
+	w.reachable(m, g, func(other *directory) { voters = append(voters, other) })
+	w.rng.Shuffle(len(voters), func(i, j int) { voters[i], voters[j] = voters[j], voters[i] })
+	for _, holder := range voters[:cluster.Quorum(g.voters())] {
+		holder.held = len(g.data)
+	}
+}
+
+// agree moves the cluster's version up to the lowest of its members', as raft's leader does.
+func (w *world) agree(g *generation) {
+	var lowest, highest cluster.Version
+	running := 0
+	w.each(g, func(_ *master, d *directory) {
+		if v := d.setup.Version.MinorOnly(); d.up && g.member(d.id) != nil {
+			if running++; running == 1 || v.Compare(lowest) < 0 {
+				lowest = v
+			}
+			if v.Compare(highest) > 0 {
+				highest = v
+			}
+		}
+	})
+	if running < len(g.members) {
+		return
+	}
+	if g.lowered = g.lowered && highest != g.version; !g.lowered && lowest.Compare(g.version) > 0 {
+		g.version = lowest
+	}
+}
+
+func (w *world) health(m *master, d *directory) cluster.Health {
+	g := d.generation
+	h := cluster.Health{Version: d.setup.Version, ID: d.id, Members: g.members, Serving: w.serves(m, d), Revision: g.revision}
+	if !h.Serving {
+		return h
+	}
+	w.agree(g)
+	if h.ClusterVersion, h.RaftLeader = g.version, true; h.Version.AtLeast(3, 6) {
+		h.StorageVersion = g.version
+	}
+	w.reachable(m, g, func(other *directory) { h.RaftLeader = h.RaftLeader && other.id*7%5 <= d.id*7%5 })
+	if h.Version.IsV2() || h.Version.HasV2() && (d.setup.V2 == cluster.V2Serve || d.setup.V2 == cluster.V2Default && !h.Version.AtLeast(3, 4)) {
+		h.V2Index = g.revision
+	}
+	return h
+}
+
+// boot starts a process, and returns why it ends at once, if it does.
+func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL string) (exit cluster.Exit) {
+	g, v := d.generation, setup.Version
+	if d.id == 0 {
+		i := slices.IndexFunc(g.members, func(m cluster.Member) bool { return m.PeerURL == peerURL })
+		if i < 0 || g.members[i].Name != "" {
+			return cluster.Exit{Reason: "member count is unequal"}
+		}
+		g.edit(func() { g.members[i].Name, d.id = m.node.Name, g.members[i].ID })
+	}
+	switch {
+	case g.member(d.id) == nil:
+		return cluster.Exit{Reason: "permanently removed", Damaged: true}
+	case v == m.cannotRun:
+		return cluster.Exit{Reason: "this binary is broken"}
+	case v.Major != g.version.Major || v.Minor > g.version.Minor+1:
+		w.fail("%s skipped from %s to %s", m.node.Name, g.version, v)
+	case v.Minor < g.version.Minor:
+		return cluster.Exit{Reason: "cannot be downgraded"}
+	case !v.HasV2() && (d.v2Logged || g.v2Leftovers):
+		w.fail("%s started %s on v2 leftovers", m.node.Name, v)
+	}
+	d.up, d.setup = true, setup
+	if v.HasV2() && setup.V2 != cluster.V2Shed && setup.V2 != cluster.V2Off { // someone probes /health
+		w.each(g, func(other *master, peer *directory) {
+			if peer.v2Logged = true; peer.up && !peer.setup.Version.HasV2() {
+				w.fail("%s serves the v2 API beside %s on %s", m.node.Name, other.node.Name, peer.setup.Version)
+			}
+		})
+	}
+	return cluster.Exit{}
+}

@@ -1,0 +1,130 @@
+// Package sim runs the real planner and member logic against a model of the masters, the network,
+// the store and etcd, with seeded faults, and checks the safety rules after every step.
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Sabotage breaks one mechanism on purpose, to show that the checks can fail.
+type Sabotage string
+
+// The ways to break it.
+const (
+	Intact Sabotage = ""
+	// NoFence has the store accept every write of the record.
+	NoFence Sabotage = "fence"
+	// NoFreeze has a member that the record stops say so, and run on.
+	NoFreeze Sabotage = "freeze"
+	// NoTail commits without replaying the end of the log.
+	NoTail Sabotage = "tail"
+)
+
+// Failure is a history that broke a rule, or did not end as wished.
+type Failure struct {
+	Seed  uint64
+	What  string
+	Story []string
+}
+
+func (f *Failure) Error() string {
+	return fmt.Sprintf("seed %d: %s\n%s", f.Seed, f.What, strings.Join(f.Story[max(0, len(f.Story)-120):], "\n"))
+}
+
+// Tally counts what histories have been through, to show that they are not all easy ones.
+type Tally map[string]int
+
+// Run plays the history that follows from a seed, and adds to a tally.
+func Run(seed uint64, sabotage Sabotage, tally Tally) *Failure {
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: sabotage, tally: tally, generations: map[cluster.Token]*generation{}}
+	w.play(seed)
+	if w.broken == "" {
+		return nil
+	}
+	f := &Failure{Seed: seed, What: w.broken}
+	for _, line := range w.story {
+		f.Story = append(f.Story, fmt.Sprintf("%8.3f %-8s %s", line.at.Sub(epoch).Seconds(), line.who, line.what))
+	}
+	return f
+}
+
+var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+type world struct {
+	rng      *rand.Rand
+	now      time.Time
+	queue    []event // latest first
+	sabotage Sabotage
+	tally    Tally
+	story    []line
+	broken   string
+
+	masters     []*master
+	store       store
+	generations map[cluster.Token]*generation
+	// cutEtcd is true if the masters' sides divide etcd as well as gossip.
+	cutEtcd   bool
+	lastFault time.Time
+	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
+	faults, strikes int
+	storeHarmed     bool
+	boots           int
+	ledger
+}
+
+type event struct {
+	at time.Time
+	do func()
+}
+
+type line struct {
+	at        time.Time
+	who, what string
+}
+
+func (w *world) tell(who cluster.Name, what string) {
+	w.story = append(w.story, line{w.now, string(who), what})
+}
+
+func (w *world) fail(format string, args ...any) {
+	w.broken = cmp.Or(w.broken, fmt.Sprintf(format, args...))
+}
+
+func (w *world) after(d time.Duration, do func()) {
+	e := event{w.now.Add(d), do}
+	i, _ := slices.BinarySearchFunc(w.queue, e, func(a, b event) int { return b.at.Compare(a.at) })
+	w.queue = slices.Insert(w.queue, i, e)
+}
+
+// within returns a time up to most: mostly short, now and then long.
+func (w *world) within(most time.Duration) time.Duration {
+	f := w.rng.Float64()
+	return time.Duration(f*f*f*float64(most)) + time.Microsecond
+}
+
+func (w *world) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
+
+func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
+
+// runUntil plays events until done says so, and reports false if the time ran out or a rule was broken first.
+func (w *world) runUntil(limit time.Duration, done func() bool) bool {
+	for end := w.now.Add(limit); w.broken == "" && !done(); w.checkRules() {
+		e := w.queue[len(w.queue)-1]
+		if e.at.After(end) {
+			w.now = end
+			return false
+		}
+		w.queue, w.now = w.queue[:len(w.queue)-1], e.at
+		e.do()
+	}
+	return w.broken == ""
+}
+
+func never() bool { return false }

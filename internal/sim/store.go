@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// store is the bucket.
+type store struct {
+	downSince time.Time // zero while it is up
+	// flaky makes some writes of the record get lost, land late, or land with no answer.
+	flaky   bool
+	record  *cluster.Record
+	tag     int
+	past    []*cluster.Record
+	wish    cluster.Wish
+	marker  bool
+	backups []savedBackup
+	bases   map[cluster.Token][]write
+	// statuses counts those published, and status is the last.
+	statuses int
+	phase    cluster.Phase
+	reason   string
+}
+
+type savedBackup struct {
+	cluster.Backup
+	data []write
+}
+
+func (w *world) storeAnswers(m *master) bool { return w.store.downSince.IsZero() && !m.cutFromStore }
+
+func (s *store) backup(name cluster.BackupName) *savedBackup {
+	if i := slices.IndexFunc(s.backups, func(b savedBackup) bool { return b.Name == name }); i >= 0 {
+		return &s.backups[i]
+	}
+	return nil
+}
+
+func (s *store) put(r *cluster.Record, tag int) { s.record, s.tag = r, tag }
+
+// land is the compare-and-swap. It returns the new tag, or zero.
+func (w *world) land(r *cluster.Record, old int) int {
+	s := &w.store
+	if s.tag != old && w.sabotage != NoFence {
+		return 0
+	}
+	if !r.Sound() {
+		w.fail("a leader wrote a record that does not hang together")
+	}
+	s.past = append(s.past, r)
+	s.put(r, len(s.past))
+	w.accepted(r)
+	return s.tag
+}
+
+// swap sends a write on its way. It lands or not whatever becomes of its sender.
+func (a *agent) swap(r *cluster.Record) {
+	w, old := a.world, a.tag
+	a.swapping = true
+	a.epoch++
+	answer := func(tag int, problem string) {
+		a.later(100*time.Millisecond, func() {
+			a.swapping, a.view.Work.SwapProblem, a.view.Stored.Problem = false, problem, problem
+			if a.epoch++; tag > 0 {
+				a.sawStored(r, tag)
+			} else {
+				a.view.Work.SwapFailed, a.readRecordAt = w.now, w.now
+			}
+		})
+	}
+	w.after(w.within(200*time.Millisecond), func() {
+		switch fate := w.rng.IntN(12); {
+		case !w.storeAnswers(a.master), w.store.flaky && fate == 0:
+			answer(0, "the store did not answer")
+		case w.store.flaky && fate == 1:
+			w.tally["writes that landed unanswered"] += min(1, w.land(r, old))
+			answer(0, "the store did not answer")
+		case w.store.flaky && fate == 2:
+			w.after(w.within(5*time.Second), func() { w.tally["writes that landed late"] += min(1, w.land(r, old)) })
+			answer(0, "the store did not answer")
+		default:
+			answer(w.land(r, old), "")
+		}
+	})
+}
+
+func (a *agent) sawStored(r *cluster.Record, tag int) {
+	a.stored, a.tag, a.view.Stored.Read, a.view.Stored.Edition = r, tag, true, r.Edition()
+}
+
+// poll reads what the real agent reads, about as often.
+func (a *agent) poll(leading bool) {
+	w, v, s := a.world, &a.view, &a.world.store
+	v.Looked = v.Looked || v.Stored.Read || w.now.Sub(a.started) > 2*time.Second
+	if !leading {
+		v.Wish = cluster.Wish{Request: v.Wish.Request}
+	}
+	if !a.swapping && !w.now.Before(a.readRecordAt) {
+		a.readRecordAt = w.now.Add(8 * time.Second)
+		if r := v.Local.Record; r == nil || v.Stored.Problem != "" || v.Stored.Edition != r.Edition() || !slices.Contains(v.Self.Hears, r.Leader.Boot) {
+			a.readRecordAt = w.now.Add(time.Second)
+		}
+		r, tag, epoch, answers := s.record, s.tag, a.epoch, w.storeAnswers(a.master)
+		a.later(200*time.Millisecond, func() {
+			if v.Stored.Problem = "the store did not answer"; answers {
+				if v.Stored.Problem = ""; epoch == a.epoch {
+					a.sawStored(r, tag)
+				}
+			}
+		})
+	}
+	if !w.storeAnswers(a.master) || leading || s.statuses != a.statuses {
+		a.statuses, a.statusSeen = s.statuses, w.now
+	}
+	if v.Stored.Silent = w.now.Sub(a.statusSeen); !w.storeAnswers(a.master) {
+		return
+	}
+	if v.Wish.Request = s.wish.Request; leading {
+		news := !v.Wish.Read || !v.Shelf.Read || v.Wish.Edition != s.wish.Edition
+		v.Wish, v.Shelf.Marker = s.wish, s.marker
+		if n := len(s.backups); n > 0 && (!v.Shelf.Read || !v.Local.Record.Formed()) {
+			v.Shelf.Newest = new(s.backups[n-1].Backup)
+		}
+		if v.Shelf.Read = true; news {
+			a.wake()
+		}
+		s.statuses++
+		s.phase, s.reason = a.step.Phase, a.step.Reason
+	}
+}

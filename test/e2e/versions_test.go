@@ -1,0 +1,282 @@
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+)
+
+func (w world) leasedKey(ttl int64) (stillLeased func()) {
+	client, ctx := w.v3()
+	lease, err := client.Grant(ctx, ttl)
+	must(w.t, err)
+	_, err = client.Put(ctx, "/leased", "x", clientv3.WithLease(lease.ID))
+	must(w.t, err)
+	return func() {
+		w.t.Helper()
+		got, err := client.TimeToLive(ctx, lease.ID, clientv3.WithAttachedKeys())
+		if err != nil || got.GrantedTTL != ttl || len(got.Keys) != 1 {
+			w.t.Fatalf("the lease is %+v, %v", got, err)
+		}
+	}
+}
+
+func (w world) httpGet(url string) (int, string) {
+	w.t.Helper()
+	reply, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: w.TLS, DisableKeepAlives: true}, Timeout: limit}).Get(url)
+	must(w.t, err)
+	defer reply.Body.Close()
+	body, _ := io.ReadAll(reply.Body)
+	return reply.StatusCode, string(body)
+}
+
+func TestFromEndToEndAndBack(t *testing.T) {
+	for _, kills := range []bool{false, true} {
+		t.Run(fmt.Sprint("leader killed: ", kills), func(t *testing.T) {
+			needs(t, etcdtest.V3Versions...)
+			w := formed(t, 3, "3.1.12")
+			data, stillLeased, writer := w.load(cluster.V3, 200), w.leasedKey(3600), w.write(cluster.V3)
+			// Both leave behind what stops 3.6.
+			must(t, w.Agents[0].V2().PutV2(t.Context(), "/empty/directory", "", true, 0))
+			w.httpGet(w.Agents[0].URL() + "/health")
+			for _, hop := range []struct{ to, killAt string }{{linked, " on 3.4.16"}, {"3.5.36", " on 3.6.17"}, {"3.4.16", "step=base"}} {
+				forecast := decoded[plan.Forecast](w, "plan", "--version", hop.to)
+				if kills {
+					hit := w.when(crash, hop.killAt, "phase=working", map[bool]string{true: "restarting etcd-"}[hop.to != "3.4.16"])
+					w.put("control/etcd-version", hop.to)
+					killed := await(w, hit)
+					killed.Kill()
+					w.start(killed)
+				}
+				if w.put("control/etcd-version", hop.to); w.run("wait", "--version", hop.to, "--timeout", "5m") != "" && !kills {
+					w.cameTrue(forecast)
+				}
+				for _, a := range w.Agents {
+					_, body := w.httpGet(a.URL() + "/version")
+					contains(t, body, `"etcdserver":"`+hop.to)
+				}
+				stillLeased()
+			}
+			w.holds(cluster.V3, data, w.acknowledged(writer))
+		})
+	}
+}
+
+func TestLeftoversOfASwitchoverDoNotStop36(t *testing.T) {
+	needs(t, "3.5.36", "3.6.17")
+	w := formed(t, 3, etcd2, "--etcd-flag", "enable-v2=true")
+	data := w.load(cluster.V2, 20)
+	w.run("set-version", "3.5.36")
+	w.putV2("/skydns/record", "real data", 0)
+	w.refused("the v2 keyspace holds keys under /skydns", "set-version", "3.6.17")
+	must(t, w.Agents[0].V2().DeleteV2(t.Context(), "/skydns/record", false))
+	// Someone else's monitoring goes on probing throughout.
+	var done atomic.Bool
+	defer done.Store(true)
+	go func() {
+		client := &http.Client{Transport: &http.Transport{TLSClientConfig: w.TLS}, Timeout: time.Second}
+		for i := 0; !done.Load(); i++ {
+			if reply, err := client.Get(w.Agents[i%3].URL() + "/health"); err == nil {
+				_ = reply.Body.Close()
+			}
+			time.Sleep(30 * time.Millisecond)
+		}
+	}()
+	w.run("set-version", "3.6.17")
+	w.run("set-version", "3.5.36")
+	w.holdsExactly(cluster.V3, data)
+}
+
+func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
+	needs(t, "3.4.16", "3.5.36")
+	w := formed(t, 3, "3.4.16")
+	odd := w.follower()
+	mend := w.stub(odd, "3.5.36")
+	w.restart(odd)
+	w.run("wait")
+	data, writer := w.load(cluster.V3, 20), w.write(cluster.V3)
+	w.refused("does not come up on "+string(odd.Name)+": exit status 2: panic: out of cheese", "set-version", "3.5.36")
+	w.until(func(s cluster.Status) bool {
+		return s.Phase == cluster.Blocked && !slices.ContainsFunc(s.Members, func(m cluster.MemberStatus) bool { return !m.Healthy })
+	})
+	equal(t, "the number of operations", len(w.history()), 2)
+	w.run("set-version", "3.4.16")
+	mend()
+	w.run("set-version", "3.5.36")
+	w.holds(cluster.V3, data, w.acknowledged(writer))
+}
+
+func TestAWishChangedInMidRollIsFollowed(t *testing.T) {
+	needs(t, "3.4.16", "3.5.36")
+	w := formed(t, 3, "3.4.16")
+	data := w.load(cluster.V3, 20)
+	hit := w.when(func(*rig.Agent) {}, "restarting etcd-")
+	w.put("control/etcd-version", linked)
+	await(w, hit)
+	w.put("control/etcd-version", "3.5.36")
+	w.run("wait", "--version", "3.5.36")
+	w.holdsExactly(cluster.V3, data)
+}
+
+func TestEtcd2Mode(t *testing.T) {
+	inV2 := func(s cluster.Status) bool {
+		return s.API == cluster.V2 && strings.Contains(fmt.Sprint(s.Warnings), "etcd2 mode")
+	}
+	t.Run("any change of version moves the data", func(t *testing.T) {
+		needs(t, "3.3.15")
+		w := formed(t, 3, "3.2.21")
+		data, writer := w.load(cluster.V2, 100), w.write(cluster.V2)
+		w.until(inV2)
+		w.run("set-version", "3.3.15")
+		w.holds(cluster.V3, data, w.acknowledged(writer))
+		equal(t, "the API", w.status().API, cluster.V3)
+		w.run("rollback", "--yes")
+		w.until(inV2)
+		w.holds(cluster.V2, data)
+	})
+	t.Run("keys in v3 are kept and a clash blocks", func(t *testing.T) {
+		w := formed(t, 3, "3.3.15")
+		data, own := w.load(cluster.V2, 100), rig.Data{"/own": "1", "/registry/same": "s", "/registry/clash": "v3"}
+		must(t, w.Load(t.Context(), cluster.V3, own))
+		must(t, w.Load(t.Context(), cluster.V2, rig.Data{"/registry/same": "s", "/registry/clash": "v2"}))
+		w.until(inV2)
+		writer := w.write(cluster.V3)
+		w.refused(`different values for "/registry/clash"`, "switchover")
+		equal(t, "the number of failed writes", writer.Stop().Failed, 0)
+		must(t, w.Agents[0].V2().DeleteV2(t.Context(), "/registry/clash", false))
+		writer = w.write(cluster.V3)
+		w.run("switchover")
+		w.holds(cluster.V3, data, own, w.acknowledged(writer))
+		w.refused("nothing to move", "switchover")
+	})
+}
+
+func TestAuthentication(t *testing.T) {
+	enable := func(w world) {
+		client, ctx := w.v3()
+		_, err1 := client.UserAdd(ctx, "root", "a password")
+		_, err2 := client.RoleAdd(ctx, "root")
+		_, err3 := client.UserGrantRole(ctx, "root", "root")
+		_, err4 := client.AuthEnable(ctx)
+		must(w.t, errors.Join(err1, err2, err3, err4))
+	}
+	t.Run("works through the agent's certificate", func(t *testing.T) {
+		needs(t, "3.5.36", "3.6.17")
+		w := formed(t, 3, "3.4.16")
+		data := w.load(cluster.V3, 20)
+		enable(w)
+		name := w.run("backup", "now")
+		w.run("set-version", "3.6.17")
+		w.run("restore", name, "--yes")
+		w.run("set-version", "3.4.16")
+		w.holdsExactly(cluster.V3, data)
+		client, ctx := w.v3()
+		if _, err := client.Authenticate(ctx, "root", "a password"); err != nil {
+			t.Fatalf("users did not come along, or are not enforced: %v", err)
+		}
+	})
+	t.Run("is blocked without one", func(t *testing.T) {
+		needs(t, "3.6.17")
+		w := empty(t, rig.Options{Insecure: true})
+		must(t, w.Form(1, "3.6.17"))
+		enable(w)
+		w.refused("run them with --pki-dir", "set-version", linked)
+	})
+}
+
+func TestMissingVersionsAreDownloaded(t *testing.T) {
+	binary, err := os.ReadFile(testenv.Etcd(t, "3.6.17"))
+	must(t, err)
+	var b bytes.Buffer
+	zipped, _ := gzip.NewWriterLevel(&b, gzip.NoCompression)
+	files := tar.NewWriter(zipped)
+	must(t, files.WriteHeader(&tar.Header{Name: "etcd-v3.6.17-linux/etcd", Size: int64(len(binary))}))
+	_, err = files.Write(binary)
+	must(t, errors.Join(err, files.Close(), zipped.Close()))
+	archive, name := b.Bytes(), "etcd-v3.6.17-linux-"+runtime.GOARCH+".tar.gz"
+	var whole atomic.Bool
+	mirror := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/v3.6.17/SHA256SUMS":
+			fmt.Fprintf(rw, "%x  %s\n", sha256.Sum256(archive), name)
+		case whole.Load():
+			_, _ = rw.Write(archive)
+		default:
+			_, _ = rw.Write(archive[:1000])
+		}
+	}))
+	t.Cleanup(mirror.Close)
+	w := empty(t, rig.Options{Flags: []string{"--etcd-mirror", mirror.URL}})
+	for range 3 {
+		w.add().EtcdDirs = []string{t.TempDir()}
+	}
+	must(t, w.Form(3, linked))
+	data := w.load(cluster.V3, 20)
+	w.refused("cut short", "set-version", "3.6.17")
+	equal(t, "the number of operations", len(w.history()), 1)
+	whole.Store(true)
+	w.finishes(cluster.Downgrade, time.Time{})
+	w.holdsExactly(cluster.V3, data)
+}
+
+// earlierPatch installs, for every agent, a real etcd that says it is an earlier patch.
+func (w world) earlierPatch(actual, claimed string) (remove func()) {
+	dir := filepath.Join(w.Dir, "patches", claimed)
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$*\" = --version ] && echo 'etcd Version: %s' && exit\nexec %s \"$@\"\n", claimed, testenv.Etcd(w.t, actual))
+	w.install(dir, script)
+	for _, a := range w.Agents {
+		a.EtcdDirs = append(a.EtcdDirs, filepath.Dir(dir))
+	}
+	return func() { must(w.t, os.RemoveAll(dir)) }
+}
+
+func TestPatches(t *testing.T) {
+	needs(t, "3.5.36", "3.6.17")
+	w := empty(t, rig.Options{})
+	w.add()
+	uninstall := w.earlierPatch("3.5.36", "3.5.19")
+	must(t, w.Form(1, "3.5.19"))
+	data := w.load(cluster.V3, 20)
+	var rolls []string
+	for _, step := range decoded[plan.Forecast](w, "plan", "--version", "3.6.17").Steps {
+		if step.Stage == cluster.StageRoll {
+			rolls = append(rolls, step.Version.String())
+		}
+	}
+	equal(t, "the path", fmt.Sprint(rolls), "[3.5.36 3.6.17]")
+	uninstall()
+	w.restart(w.Agents...)
+	w.warns("runs etcd 3.5.36, because 3.5.19 is not installed")
+
+	installed := w.Agents[0].EtcdDirs
+	w.Agents[0].EtcdDirs = []string{t.TempDir()}
+	w.restart(w.Agents...)
+	w.becomes(cluster.Down, "neither etcd 3.5.19 nor a later patch of it is installed")
+	w.Agents[0].EtcdDirs = installed
+	w.restart(w.Agents...)
+	w.run("wait")
+	w.run("set-version", "3.6.17")
+	w.holdsExactly(cluster.V3, data)
+}
