@@ -118,7 +118,11 @@ func (g *Generation) Seat(name Name) *Seat {
 
 // Names returns the members whose seats pass a test; all of them if it is nil.
 func (g *Generation) Names(test func(Seat) bool) (names []Name) {
-	for i := 0; g != nil && i < len(g.Seats); i++ {
+	if g == nil {
+		return nil
+	}
+	names = make([]Name, 0, len(g.Seats))
+	for i := range g.Seats {
 		if test == nil || test(g.Seats[i]) {
 			names = append(names, g.Seats[i].Name)
 		}

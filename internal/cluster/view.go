@@ -136,6 +136,8 @@ type Work struct {
 	// Survey is of the current generation's v2 keyspace, as of SurveyOf.
 	Survey   *Survey     `json:"survey,omitempty"`
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`
+	// SurveyFor is the last request for a survey that has been met.
+	SurveyFor RequestID `json:"surveyFor,omitempty"`
 	// Asked is when it first saw each open request for a backup.
 	Asked map[RequestID]time.Time `json:"asked,omitempty"`
 

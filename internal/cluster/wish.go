@@ -92,7 +92,9 @@ type RequestKind string
 // The requests.
 const (
 	// AskRefresh asks only for a fresh status, and gets no answer.
-	AskRefresh    RequestKind = "refresh"
+	AskRefresh RequestKind = "refresh"
+	// AskSurvey is AskRefresh, with a fresh look at the v2 keyspace.
+	AskSurvey RequestKind = "survey"
 	AskBackup     RequestKind = "backup"
 	AskPause      RequestKind = "pause"
 	AskResume     RequestKind = "resume"
@@ -154,3 +156,6 @@ func (as Answers) With(answer Answer) Answers {
 	}
 	return append(as, answer)
 }
+
+// Answerable reports whether a request is one that the leader takes into the record.
+func (r Request) Answerable() bool { return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey }

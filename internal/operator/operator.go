@@ -132,7 +132,7 @@ func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, er
 	if err != nil || old.ID == r.ID {
 		return err == nil, err
 	}
-	if old.ID != "" && old.Kind != cluster.AskRefresh && time.Since(old.At) < cluster.RequestLife {
+	if old.Answerable() && time.Since(old.At) < cluster.RequestLife {
 		record, _, err := control.ReadRecord(ctx, o.Store)
 		if err != nil && !errors.Is(err, control.ErrGarbled) {
 			return false, err
@@ -200,16 +200,22 @@ func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
 // ErrNoLeader means that there is no leader's view to plan from.
 var ErrNoLeader = errors.New(`no leader has published a status lately, so there is nothing to plan from: start the agents, and see "etcd-pilot status"`)
 
-// Plan runs the planner on the leader's view, once that has had time to show the latest changes.
+// Plan runs the planner on the leader's view. Where the v2 keyspace matters it first has the leader look at that afresh.
 func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.Forecast, err error) {
-	began := time.Now()
+	began, survey := time.Now(), newRequest(cluster.Request{Kind: cluster.AskSurvey})
+	var offered, placed bool
 	o.Progress = nil
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		if p.Stale || p.View == nil || p.View.Local.Record == nil || !p.View.Local.Record.Sound() {
 			return false, ErrNoLeader
 		}
 		f = plan.Foresee(*p.View, version)
-		settled := time.Since(began) > lookAround || len(f.Steps)+len(f.Blockers) == 0
+		if !offered && len(f.Steps) > 0 && !f.From.IsZero() && f.From.HasV2() && p.Operation == nil {
+			offered = true
+			placed, _ = o.offer(ctx, survey) // without leave to write, the leader's last look must do
+		}
+		// What blocks may have been mended just before the call.
+		settled := (!placed || p.View.Work.SurveyFor == survey.ID) && (len(f.Blockers) == 0 || time.Since(began) > lookAround)
 		return settled && o.current(ctx, p) || time.Since(began) > cluster.Heartbeat, nil
 	})
 	return f, err

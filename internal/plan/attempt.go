@@ -79,7 +79,7 @@ func NewToken(r *cluster.Record) cluster.Token {
 
 // Floor returns the highest revision or v2 index that the cluster is known to have served.
 func Floor(v cluster.View) int64 {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	floor := p.record.Mark
 	for _, name := range p.members() {
 		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
@@ -92,7 +92,7 @@ func Floor(v cluster.View) int64 {
 
 // Limits returns what every member of the attempt's generation will accept.
 func Limits(v cluster.View) cluster.Limits {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	return p.limits(p.op.Members).On(p.op.To)
 }
 
@@ -130,11 +130,11 @@ func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
 	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
 	for _, name := range r.Operation.Members {
 		if p.present(name) {
-			r.Nodes[name] = p.reports[name].Node
+			r.Nodes[name] = p.report(name).Node
 		}
 		seat := cluster.Seat{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
 		seat.V2 = steadyV2(g, seat.Setup)
-		seat.Stopped = base == nil || p.onStandbyPorts() && r.Operation.Freeze == cluster.FreezeNone
+		seat.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
 		seat.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(seat.Standby).Peer)
 		g.Seats = append(g.Seats, seat)
 	}
@@ -143,7 +143,7 @@ func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
 
 // onStandbyPorts reports whether the current generation has not yet settled, and so is in a new one's way.
 func (p *planner) onStandbyPorts() bool {
-	return len(p.current.Names(func(s cluster.Seat) bool { return s.Standby })) > 0
+	return len(p.current.Names(func(s cluster.Seat) bool { return s.Standby || p.unit(s.Name).Up && p.unit(s.Name).Setup.Standby })) > 0
 }
 
 // stageStandby is the rehearsal: a version that cannot start fails here, unseen.
@@ -209,7 +209,7 @@ func (p *planner) stageOpen() *Step {
 
 // stageFinish does what it can. The new generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
-	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.reports[s.Donor].Salvaged != s.Backup && p.stuck() < longPatience {
+	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup && p.stuck() < longPatience {
 		return p.doing("saving the old generation's last state")
 	}
 	_, begun := p.Work.Stage[cluster.JobBackup]

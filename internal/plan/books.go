@@ -50,7 +50,7 @@ func (p *planner) noteWish() *Step {
 // noteAddresses follows a member that has moved with its data.
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
-		if node := p.reports[name].Node; p.holdsData(name) && node != p.record.Nodes[name] {
+		if node := p.report(name).Node; p.holdsData(name) && node != p.record.Nodes[name] {
 			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
@@ -67,7 +67,7 @@ func (p *planner) noteSalvage() *Step {
 	if s == nil || s.Generation == p.record.Edition().Committed || !p.present(s.Donor) {
 		return nil
 	}
-	switch donor := p.reports[s.Donor]; {
+	switch donor := p.report(s.Donor); {
 	case donor.Salvaged == s.Backup && donor.SalvageProblem == "":
 		return p.swapping(p.noting("the last state of generation %d is in backup %s", s.Generation, s.Backup), func(r *cluster.Record) {
 			r.Salvage, r.Previous.Backup, r.Previous.Final = nil, s.Backup, true
@@ -117,7 +117,7 @@ func (p *planner) expired(request cluster.Request) bool {
 func (p *planner) takeRequest() *Step {
 	// An old command of etcd-manager's waits for the operator to confirm it.
 	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Shelf.Commands), p.expired), p.Wish.Request) {
-		if request.ID == "" || request.Kind == cluster.AskRefresh || p.answered(request) {
+		if !request.Answerable() || p.answered(request) {
 			continue
 		}
 		answer := cluster.Answer{ID: request.ID, Kind: request.Kind}

@@ -15,7 +15,7 @@ const rebuildLeap = 1000
 func (p *planner) elect() *Step {
 	mine, stored := p.record.Edition(), p.Stored
 	switch {
-	case Leading(p.View):
+	case Leading(*p.View):
 		return nil
 	case stored.Newer:
 		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
@@ -81,29 +81,29 @@ func (p *planner) seesMajority() bool {
 
 // first reports whether this agent comes first among those that pass a test: the lowest name,
 // among those whose member serves if any does, since a leader works through its own member.
-func (p *planner) first(test func(cluster.Report) bool) bool {
-	names := where(p.names(), func(name cluster.Name) bool { return test(p.reports[name]) })
+func (p *planner) first(test func(*cluster.Report) bool) bool {
+	names := where(p.names(), func(name cluster.Name) bool { return test(p.report(name)) })
 	names = slices.Concat(where(names, p.serves), where(names, p.holdsData), names)
-	return len(names) > 0 && p.reports[names[0]].Boot == p.Self.Boot
+	return len(names) > 0 && p.report(names[0]).Boot == p.Self.Boot
 }
 
 func (p *planner) mayClaim() bool {
 	leader := p.record.Leader
-	candidate := func(r cluster.Report) bool { return r.Candidate && r.Boot != leader.Boot }
+	candidate := func(r *cluster.Report) bool { return r.Candidate && r.Boot != leader.Boot }
 	switch silent := p.Stored.Silent; {
-	case p.reports[p.Self.Name].Boot != p.Self.Boot:
+	case p.report(p.Self.Name).Boot != p.Self.Boot:
 		return false
 	case silent > cluster.SilentAfter+patience:
 		return true
 	case silent > cluster.SilentAfter:
-		anyCandidate := slices.ContainsFunc(p.names(), func(name cluster.Name) bool { return candidate(p.reports[name]) })
-		return p.first(func(r cluster.Report) bool { return candidate(r) || !anyCandidate && r.Boot != leader.Boot })
+		anyCandidate := slices.ContainsFunc(p.names(), func(name cluster.Name) bool { return candidate(p.report(name)) })
+		return p.first(func(r *cluster.Report) bool { return candidate(r) || !anyCandidate && r.Boot != leader.Boot })
 	case p.leaderHeard():
 		return false
 	case leader.Name == p.Self.Name && (p.current == nil || p.holdsData(p.Self.Name)):
 		return true // it has restarted
 	case leader.Name == "" && !p.seesMajority():
-		return p.first(func(cluster.Report) bool { return true })
+		return p.first(func(*cluster.Report) bool { return true })
 	}
 	return p.first(candidate)
 }
@@ -122,16 +122,16 @@ func (p *planner) rebuild() *Step {
 	// In a freeze, the commit may be on its way to any single one.
 	seats := where(p.members(), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
 	silent := where(seats, not(p.present))
-	copies := where(seats, func(name cluster.Name) bool { return p.reports[name].Saved.UID == mine.UID && p.holdsData(name) })
+	copies := where(seats, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
 	newer := where(p.names(), func(name cluster.Name) bool {
-		return p.reports[name].Saved.UID == mine.UID && p.reports[name].Saved.After(mine)
+		return p.report(name).Saved.UID == mine.UID && p.report(name).Saved.After(mine)
 	})
 	switch {
 	case len(newer) > 0:
 		return say(p.phase(), "saving the record")
 	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(seats))):
 		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store", verb(silent, "is", "are"))
-	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
+	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
 	}
 	return p.claim(say(p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
@@ -139,7 +139,7 @@ func (p *planner) rebuild() *Step {
 
 // resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.
 func (p *planner) resign() *Step {
-	able := slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.serves(name) && p.reports[name].Candidate })
+	able := slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Candidate })
 	if !able || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served[p.Self.Name]) < patience {
 		return nil
 	}
@@ -154,7 +154,7 @@ func (p *planner) vacate(reason string) *Step {
 
 // Leave returns the step with which a leader that is shutting down frees its place at once.
 func Leave(v cluster.View) Step {
-	return *newPlanner(v).vacate(fmt.Sprintf("%s gives up the lead, because it is shutting down", v.Self.Name))
+	return *newPlanner(&v).vacate(fmt.Sprintf("%s gives up the lead, because it is shutting down", v.Self.Name))
 }
 
 // SwapPause is how long to wait before another write of the record, after one with no known outcome.

@@ -28,7 +28,7 @@ type ForecastStep struct {
 
 // Foresee runs the planner on a leader's view as if a version were wished. Zero is today's wish.
 func Foresee(v cluster.View, to cluster.Version) Forecast {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	f := Forecast{To: to, Steps: []ForecastStep{}, Blockers: []string{}, Notes: []string{}}
 	if to.IsZero() {
 		if f.To = p.record.Goal.With(v.Wish).Version; p.wishProblem() != "" {

@@ -75,7 +75,7 @@ func (p *planner) freeze() *Step {
 
 // stopped reports whether a member has saved the order to stop, and carried it out.
 func (p *planner) stopped(name cluster.Name) bool {
-	r := p.reports[name]
+	r := p.report(name)
 	for dir, u := range r.Units {
 		if u.Up && dir.Token() == p.current.Token {
 			return false
@@ -137,7 +137,7 @@ func (p *planner) stageSalvage() *Step {
 	if order == nil || order.Generation != p.record.Edition().Committed {
 		return p.orderSalvage()
 	}
-	switch donor := p.reports[order.Donor]; {
+	switch donor := p.report(order.Donor); {
 	case !p.present(order.Donor):
 		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
 	case donor.Salvaged != order.Backup:

@@ -43,13 +43,13 @@ type Chore struct {
 // Converge returns what this member must do to match the record that it has saved: at most one
 // chore for each directory. It needs neither the store nor a leader.
 func Converge(v cluster.View) (chores []Chore) {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	if p.record == nil || !v.Looked {
 		return nil
 	}
 	others := maps.Clone(v.Self.Units)
 	for _, g := range []*cluster.Generation{p.current, p.standby} {
-		if seat := g.Seat(v.Self.Name); seat != nil && p.reports[v.Self.Name].Boot == v.Self.Boot {
+		if seat := g.Seat(v.Self.Name); seat != nil && p.report(v.Self.Name).Boot == v.Self.Boot {
 			c := Chore{Dir: g.Dir(*seat), Generation: g, Seat: *seat}
 			if c.Kind = p.seatChore(&c, others[c.Dir]); c.Kind != "" {
 				chores = append(chores, c)
@@ -168,7 +168,7 @@ func (p *planner) findPeers(c *Chore) bool {
 // its commit, losing the store's record could lose the commit with it.
 func (p *planner) opened() bool {
 	holders := where(p.members(), func(name cluster.Name) bool {
-		saved := p.reports[name].Saved
+		saved := p.report(name).Saved
 		return saved.UID == p.record.UID && saved.Committed >= p.current.ID
 	})
 	return p.current.Open || len(holders) >= cluster.Quorum(len(p.current.Seats))

@@ -86,7 +86,7 @@ func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) ==
 
 func (p *planner) cannotJoin(name cluster.Name) string {
 	version, _ := p.current.Versions()
-	r := p.reports[name]
+	r := p.report(name)
 	var size int64
 	for _, member := range p.members() {
 		size = max(size, p.health(member).DBBytes)
@@ -180,7 +180,7 @@ func (p *planner) seatNewcomer(r *cluster.Record, name cluster.Name) {
 	seat := cluster.Seat{Name: name, State: cluster.Preparing, Joined: r.Seq}
 	seat.Version, _ = r.Current.Versions()
 	seat.V2 = steadyV2(r.Current, seat.Setup)
-	r.Nodes[name] = p.reports[name].Node
+	r.Nodes[name] = p.report(name).Node
 	seat.PeerURL = p.peerURL(r.Nodes[name], seat)
 	r.Current.Seats = append(r.Current.Seats, seat)
 	slices.SortFunc(r.Current.Seats, func(a, b cluster.Seat) int { return cmp.Compare(a.Name, b.Name) })

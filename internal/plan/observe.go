@@ -63,10 +63,10 @@ func Leading(v cluster.View) bool {
 // leader may still remember.
 func Observe(v *cluster.View) {
 	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
-	p := newPlanner(*v)
+	p := newPlanner(v)
 	v.Self.Hears = nil
 	for _, name := range p.names() {
-		v.Self.Hears = append(v.Self.Hears, p.reports[name].Boot)
+		v.Self.Hears = append(v.Self.Hears, p.report(name).Boot)
 	}
 	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !foreign(v.Stored.Edition, v.Self.Saved) && p.seesMajority()
 
@@ -167,7 +167,8 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 	if y.Survey != nil {
 		survey := *y.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users
-		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(then).surveyBasis()
+		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()
+		v.Work.SurveyFor = then.Wish.Request.ID
 	}
 	if j.Kind == cluster.JobMarker && y.Problem == "" {
 		v.Shelf.Marker = true

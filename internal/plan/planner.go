@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,26 +12,43 @@ import (
 
 // planner is a view, with the questions that rules ask of it.
 type planner struct {
-	cluster.View
+	*cluster.View
 	// record is the one that this agent holds. The next three are parts of it, and may be nil.
 	record           *cluster.Record
 	current, standby *cluster.Generation
 	op               *cluster.Operation
-	// reports has one for each name in this cluster that is heard, this agent's own included.
-	reports map[cluster.Name]cluster.Report
+	// reports has one for each name in this cluster that is heard, this agent's own included, in order of name.
+	reports []*cluster.Report
 }
 
-func newPlanner(v cluster.View) *planner {
-	p := &planner{View: v, record: v.Local.Record, reports: map[cluster.Name]cluster.Report{v.Self.Name: v.Self}}
+func newPlanner(v *cluster.View) *planner {
+	p := &planner{View: v, record: v.Local.Record, reports: append(make([]*cluster.Report, 0, 1+len(v.Peers)), &v.Self)}
 	if p.record != nil {
 		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
 	}
-	for _, peer := range v.Peers {
-		if rival, ok := p.reports[peer.Name]; !foreign(peer.Saved, p.record.Edition()) && (!ok || p.outranks(peer, rival)) {
-			p.reports[peer.Name] = peer
+	for i := range v.Peers {
+		peer := &v.Peers[i]
+		switch at, taken := slices.BinarySearchFunc(p.reports, peer.Name, func(r *cluster.Report, name cluster.Name) int { return cmp.Compare(r.Name, name) }); {
+		case foreign(peer.Saved, p.record.Edition()):
+		case !taken:
+			p.reports = slices.Insert(p.reports, at, peer)
+		case p.outranks(peer, p.reports[at]):
+			p.reports[at] = peer
 		}
 	}
 	return p
+}
+
+// unheard is the report of an agent that has none.
+var unheard cluster.Report
+
+func (p *planner) report(name cluster.Name) *cluster.Report {
+	for _, r := range p.reports {
+		if r.Name == name {
+			return r
+		}
+	}
+	return &unheard
 }
 
 // foreign reports whether two records are of different clusters that have both formed.
@@ -40,8 +56,8 @@ func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed 
 
 // outranks settles which of two agents with one name is the member: the one with the data, then
 // the one at the address on record.
-func (p *planner) outranks(a, b cluster.Report) bool {
-	claim := func(r cluster.Report) (points int) {
+func (p *planner) outranks(a, b *cluster.Report) bool {
+	claim := func(r *cluster.Report) (points int) {
 		if seat := p.current.Seat(r.Name); seat != nil && r.Units[p.current.Dir(*seat)].Content != cluster.Absent {
 			points += 2
 		}
@@ -55,16 +71,19 @@ func (p *planner) outranks(a, b cluster.Report) bool {
 
 // Namesake returns the agent that has a better claim to this one's name, if there is one.
 func Namesake(v cluster.View) (cluster.Report, bool) {
-	r := newPlanner(v).reports[v.Self.Name]
-	return r, r.Boot != v.Self.Boot
+	r := newPlanner(&v).report(v.Self.Name)
+	return *r, r.Boot != v.Self.Boot
 }
 
-func (p *planner) names() []cluster.Name { return slices.Sorted(maps.Keys(p.reports)) }
-
-func (p *planner) present(name cluster.Name) bool {
-	_, ok := p.reports[name]
-	return ok
+func (p *planner) names() []cluster.Name {
+	names := make([]cluster.Name, len(p.reports))
+	for i, r := range p.reports {
+		names[i] = r.Name
+	}
+	return names
 }
+
+func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unheard }
 
 func where(names []cluster.Name, test func(cluster.Name) bool) []cluster.Name {
 	return slices.DeleteFunc(slices.Clone(names), func(name cluster.Name) bool { return !test(name) })
@@ -84,7 +103,7 @@ func (p *planner) spares() []cluster.Name {
 // unitIn returns what a member reports of its part in a generation.
 func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Unit {
 	if seat := g.Seat(name); seat != nil {
-		return p.reports[name].Units[g.Dir(*seat)]
+		return p.report(name).Units[g.Dir(*seat)]
 	}
 	return cluster.Unit{}
 }
@@ -127,7 +146,7 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 		return cmp.Or(u.Health.Problem, "its etcd is starting")
 	case !u.Health.Version.SameMinor(seat.Version) || u.Health.Version.Patch < seat.Version.Patch:
 		return fmt.Sprintf("its etcd says that it is %s", u.Health.Version)
-	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.reports[name].Node, *seat):
+	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.report(name).Node, *seat):
 		return "it is telling the others its new address"
 	case seat.State != cluster.Voter:
 		return "it is " + string(seat.State)
@@ -201,7 +220,7 @@ func (p *planner) stuck() time.Duration { return p.since(p.Timers.Moved) }
 func (p *planner) limits(names []cluster.Name) cluster.Limits {
 	least := p.Self.Limits
 	for _, name := range where(names, p.present) {
-		l := p.reports[name].Limits
+		l := p.report(name).Limits
 		least = cluster.Limits{RequestBytes: min(least.RequestBytes, l.RequestBytes), QuotaBytes: min(least.QuotaBytes, l.QuotaBytes)}
 	}
 	return least

@@ -90,18 +90,18 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 	names = where(names, p.present)
 	for _, v := range versions(o.Operation) {
-		lacking := where(names, func(name cluster.Name) bool { return !p.reports[name].Versions.Has(v) })
-		if unable := where(lacking, func(name cluster.Name) bool { return !p.reports[name].Downloads }); len(unable) > 0 {
+		lacking := where(names, func(name cluster.Name) bool { return !p.report(name).Versions.Has(v) })
+		if unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads }); len(unable) > 0 {
 			o.block(fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
-		} else if failed := where(lacking, func(name cluster.Name) bool { return p.reports[name].Unfetched[v] != "" }); len(failed) > 0 {
+		} else if failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" }); len(failed) > 0 {
 			o.block(fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
-				verb(failed, "has", "have"), v, p.reports[failed[0]].Unfetched[v], v))
+				verb(failed, "has", "have"), v, p.report(failed[0]).Unfetched[v], v))
 		} else if len(lacking) > 0 {
 			o.Waits = append(o.Waits, fmt.Sprintf("%s etcd %s", verb(lacking, "downloads", "download"), v))
 		}
 	}
 	for _, name := range names {
-		if problem := p.reports[name].Unready; problem != "" && len(o.Operation.Members) > 0 && p.op == nil {
+		if problem := p.report(name).Unready; problem != "" && len(o.Operation.Members) > 0 && p.op == nil {
 			o.block(fmt.Sprintf("on %s, %s", name, problem))
 		}
 	}
@@ -112,13 +112,13 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 
 func (p *planner) canDecrypt(name cluster.Name) bool {
 	to := p.record.Goal.Settings.AgeRecipients
-	return len(to) == 0 || slices.ContainsFunc(p.reports[name].Recipients, func(r cluster.Recipient) bool { return slices.Contains(to, r) })
+	return len(to) == 0 || slices.ContainsFunc(p.report(name).Recipients, func(r cluster.Recipient) bool { return slices.Contains(to, r) })
 }
 
 func (p *planner) roomProblem(name cluster.Name, bytes int64) string {
 	const coarse = 64 << 20 // so that the sentence does not change with every write
 	need := (bytes + cluster.DiskMargin + coarse - 1) / coarse * coarse
-	if !p.present(name) || p.reports[name].FreeBytes >= need {
+	if !p.present(name) || p.report(name).FreeBytes >= need {
 		return ""
 	}
 	return fmt.Sprintf("%s needs %s free in its data directory: make room there", name, cluster.Size(need))

@@ -13,7 +13,7 @@ import (
 
 // Through returns the member to send a job's call to, or "", and the ID of the member that its stage names.
 func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	m, _ := p.listed(j.Stage.Member)
 	if j.Kind == cluster.JobDefragment {
 		return j.Stage.Member, m.ID
@@ -27,18 +27,18 @@ func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
 }
 
 // LeadsRaft reports whether a member says that it is raft's leader.
-func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(v).health(name).RaftLeader }
+func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(&v).health(name).RaftLeader }
 
 // Nodes returns where the members are. One that is heard with its data is where it says, even if
 // the record cannot be told yet.
 func Nodes(v cluster.View) (nodes []cluster.Node) {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	if p.record == nil {
 		return nil
 	}
 	for _, name := range sortedKeys(p.record.Nodes) {
 		if nodes = append(nodes, p.record.Nodes[name]); p.holdsData(name) {
-			nodes[len(nodes)-1] = p.reports[name].Node
+			nodes[len(nodes)-1] = p.report(name).Node
 		}
 	}
 	return nodes
@@ -47,13 +47,13 @@ func Nodes(v cluster.View) (nodes []cluster.Node) {
 // News changes whenever the leader should publish its status again at once: with all that a
 // command goes by, and not with the clock or with clients' writes.
 func News(v cluster.View, s cluster.Status) []byte {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
 	survey := p.survey()
-	facts := []string{v.Wish.Edition, strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
+	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
-		facts = slices.Concat(facts, p.reports[name].Versions.Strings(), []string{p.reports[name].Unready})
+		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready})
 	}
 	news, _ := json.Marshal(struct {
 		Status  cluster.Status

@@ -34,8 +34,8 @@ func (p *planner) startRequested() *Step {
 
 func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 	version, _ := p.current.Versions()
-	if !slices.ContainsFunc(p.members(), p.holdsData) {
-		version = cmp.Or(p.record.Goal.Version, version)
+	if wished := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || wished.Major == 3) {
+		version = wished // blank masters may well lack the version that the lost ones ran
 	}
 	op := cluster.Operation{To: version, Source: cluster.Source{Move: cluster.MoveIfInV2}}
 	if p.survey().InV2() && p.record.Goal.Version == version {
@@ -51,7 +51,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		}
 		op.Kind, op.To, op.Source = cluster.Rollback, previous.Version, cluster.Source{Backup: previous.Backup}
 		op.Why = fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version)
-		if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.reports[s.Donor].Salvaged != s.Backup {
+		if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup {
 			o.Waits = append(o.Waits, "its last state is being saved")
 		}
 	case cluster.AskRecover:
@@ -63,7 +63,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime
 		if op.Why = "restoring " + string(request.Backup); request.Backup == "" {
 			op.Why = "restoring to " + cluster.FineStamp(request.ToTime)
-			_, journaling := Journal(p.View)
+			_, journaling := Journal(*p.View)
 			if journaling && request.ToTime.After(p.Work.Journal.Through) && p.since(request.ToTime).Abs() < patience+p.record.Goal.Settings.JournalInterval ||
 				journaling && p.Work.Journal.Through.IsZero() && p.since(request.At) < patience {
 				o.Waits = append(o.Waits, "waiting for the journal to get that far")

@@ -69,7 +69,7 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 		if p.since(p.Timers.Heard[name]) > patience || p.present(name) {
 			return p.leaveOff("it waited in vain for " + p.troubles(p.current))
 		}
-	case !p.hasQuorum() && len(p.current.Seats) > 2 && p.stuck() > patience:
+	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Seats) > 2 || len(where(p.members(), p.holdsData)) < len(p.current.Seats)):
 		return p.leaveOff("quorum was lost")
 	}
 	return p.restarting(name, seat.Setup)

@@ -14,7 +14,7 @@ func (p *planner) noSpace() bool {
 
 // hasRoom leaves a tenth of the quota, or the alarm would be back at once.
 func (p *planner) hasRoom(name cluster.Name, bytes int64) bool {
-	return bytes > 0 && bytes < p.reports[name].Limits.QuotaBytes/10*9
+	return bytes > 0 && bytes < p.report(name).Limits.QuotaBytes/10*9
 }
 
 func (p *planner) defragmentedWithin(d time.Duration) bool {
@@ -47,7 +47,10 @@ func (p *planner) reclaimSpace() *Step {
 	if p.defragmentedWithin(2 * time.Second) { // the reports may be from before
 		return say(cluster.Working, "waiting for the NOSPACE alarm to clear")
 	}
-	script := append(p.defragmenting(full), cluster.Stage{Kind: cluster.StageDisarm})
+	script := stages(cluster.StageDisarm)
+	if len(full) > 0 { // all hold the same data, and a report may be from before the last writes
+		script = append(p.defragmenting(present), script...)
+	}
 	if compacts && len(full) > 0 {
 		script = append(stages(cluster.StageCompact), script...)
 	}
@@ -59,7 +62,7 @@ func (p *planner) bloated() []cluster.Name {
 	return where(p.members(), func(name cluster.Name) bool {
 		h := p.health(name)
 		free := h.DBBytes - h.DBInUse
-		return h.DBInUse > 0 && free > h.DBInUse && free > min(128<<20, p.reports[name].Limits.QuotaBytes/4)
+		return h.DBInUse > 0 && free > h.DBInUse && free > min(128<<20, p.report(name).Limits.QuotaBytes/4)
 	})
 }
 

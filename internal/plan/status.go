@@ -11,7 +11,7 @@ import (
 
 // Status describes the cluster as one agent sees it, with the step that it has just chosen.
 func Status(v cluster.View, step Step) cluster.Status {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	s := cluster.Status{
 		Format: cluster.Format, UpdatedAt: v.Now.UTC(), Phase: step.Phase, Reason: step.Reason,
 		Members: []cluster.MemberStatus{}, Warnings: []string{}, LastProved: v.Work.Proved.UTC(), JournalThrough: v.Work.Journal.Through.UTC(),
@@ -117,7 +117,7 @@ func (p *planner) dataWarnings() (w warnings) {
 	w.add(p.since(p.Work.JournalBroke) < time.Hour, "the journal has a hole before %s, and started again from a full backup: %s",
 		cluster.Stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
 	if s := p.record.Salvage; s != nil {
-		problem := p.reports[s.Donor].SalvageProblem
+		problem := p.report(s.Donor).SalvageProblem
 		w.add(problem != "", "the last state of generation %d is not saved yet: %s", s.Generation, problem)
 	}
 	return w
@@ -129,7 +129,7 @@ const caWarning = 60 * 24 * time.Hour
 func (p *planner) memberWarnings() (w warnings) {
 	var caExpiry time.Time
 	for _, name := range p.names() {
-		r := p.reports[name]
+		r := p.report(name)
 		for _, warning := range r.Warnings {
 			w.add(true, "%s: %s", name, warning)
 		}
@@ -142,7 +142,7 @@ func (p *planner) memberWarnings() (w warnings) {
 		}
 	}
 	for _, r := range p.Peers {
-		rival := p.reports[r.Name]
+		rival := p.report(r.Name)
 		w.add(rival.Boot != r.Boot && p.present(r.Name), "the agent at %s is refused: %s is the one at %s", r.Address, r.Name, rival.Address)
 	}
 	w.add(!caExpiry.IsZero() && caExpiry.Sub(p.Now) < caWarning, "a CA expires at %s, and every certificate with it: renew it on every master", cluster.Stamp(caExpiry))

@@ -10,7 +10,7 @@ import (
 
 // Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
 func Upkeep(v cluster.View) (jobs []Job) {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	if !Leading(v) || p.current == nil || !v.Shelf.Read || p.record.Frozen() {
 		return nil
 	}
@@ -91,7 +91,8 @@ func (p *planner) surveyDue() bool {
 	switch {
 	case !p.current.Seat(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
 		return false
-	case p.Work.Survey == nil || p.Work.SurveyOf.Keep != basis.Keep:
+	case p.Work.Survey == nil || p.Work.SurveyOf.Keep != basis.Keep,
+		p.Wish.Request.Kind == cluster.AskSurvey && p.Wish.Request.ID != p.Work.SurveyFor:
 		return true
 	case p.Work.SurveyOf == basis:
 		return false
@@ -144,7 +145,7 @@ type Journaling struct {
 
 // Journal returns how the leader should be journaling, and false if it should not.
 func Journal(v cluster.View) (Journaling, bool) {
-	p := newPlanner(v)
+	p := newPlanner(&v)
 	if !Leading(v) || !p.hasOwnBackup() {
 		return Journaling{}, false
 	}

@@ -177,9 +177,10 @@ func (a *agent) turn() {
 func (a *agent) hear() {
 	const deadAfter = 2 * time.Second
 	w := a.world
+	deaf := w.now.Sub(a.master.pausedUntil) < time.Second // one that wakes acts on what it knew before
 	a.view.Peers = make([]cluster.Report, 0, len(w.masters)-1)
 	for i, m := range w.masters {
-		if m != a.master && m.agent != nil && m.side == a.master.side && !w.now.Before(m.pausedUntil) && m.agent.told.report.Boot != "" {
+		if m != a.master && m.agent != nil && m.side == a.master.side && !w.now.Before(m.pausedUntil) && !deaf && m.agent.told.report.Boot != "" {
 			a.heard[i], a.heard[i].at = m.agent.told, w.now
 		}
 		if w.now.Sub(a.heard[i].at) < deadAfter {

@@ -196,7 +196,10 @@ func (w *world) comeToRest() {
 	began, acted := w.now, w.now
 	rested := w.runUntil(10*time.Minute, func() bool {
 		r := s.record
-		if !r.Formed() || r.Pending != nil || w.now.Sub(began) < time.Second {
+		for i := 0; i < len(w.masters) && w.now.Sub(began) > 10*time.Second; i++ {
+			w.masters[i].cannotRun = cluster.Version{}
+		}
+		if !r.Formed() || r.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked || w.now.Sub(began) < time.Second {
 			return false
 		}
 		if _, answered := r.Answers.To(s.wish.Request.ID); s.wish.Request.ID != "" && !answered {
@@ -210,17 +213,14 @@ func (w *world) comeToRest() {
 		}
 		switch acted = w.now; {
 		case strings.Contains(s.reason, "etcd-pilot recover") && w.quorumIsLost():
-			w.request(cluster.Request{Kind: cluster.AskRecover})
+			if w.request(cluster.Request{Kind: cluster.AskRecover}); r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
+				w.request(cluster.Request{Kind: cluster.AskRestore, Backup: s.backups[0].Name}) // the freshest data is not for etcd2
+			}
 		case s.phase == cluster.Blocked && strings.Contains(s.reason, "etcd-pilot retry"):
 			w.request(cluster.Request{Kind: cluster.AskRetry})
 		case s.phase == cluster.Blocked && strings.Contains(s.reason, "cannot hold the data"):
 			lowest, _ := r.Current.Versions()
 			w.setKey(lowest)
-		}
-		if w.now.Sub(began) > 10*time.Second {
-			for _, m := range w.masters {
-				m.cannotRun = cluster.Version{}
-			}
 		}
 		return false
 	})

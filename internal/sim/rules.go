@@ -79,8 +79,8 @@ func (w *world) checkRunsWithoutTheStore() {
 }
 
 // accepted checks a record that the store has just taken.
-func (w *world) accepted(r *cluster.Record) {
-	if n := len(r.History); r.Operation == nil && n > 0 && r.History[n-1].Ended.After(w.now.Add(-200*time.Millisecond)) {
+func (w *world) accepted(r, was *cluster.Record) {
+	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
 		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
 	}
 	if op := r.Attempt(); r.Frozen() && op.Source.Lossless() && op.Backup == "" {
@@ -101,7 +101,9 @@ func (w *world) accepted(r *cluster.Record) {
 		if !g.keeps {
 			w.forgiven = true
 		}
-		g.keeps = g.keeps && !w.forgiven
+		if g.keeps = g.keeps && !w.forgiven; g.keeps && len(g.data) < len(w.promised) {
+			w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
+		}
 	}
 }
 

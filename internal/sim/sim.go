@@ -35,7 +35,7 @@ type Failure struct {
 }
 
 func (f *Failure) Error() string {
-	return fmt.Sprintf("seed %d: %s\n%s", f.Seed, f.What, strings.Join(f.Story[max(0, len(f.Story)-120):], "\n"))
+	return fmt.Sprintf("seed %d: %s\n%s", f.Seed, f.What, strings.Join(f.Story[:min(len(f.Story), 300)], "\n"))
 }
 
 // Tally counts what histories have been through, to show that they are not all easy ones.

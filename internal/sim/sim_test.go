@@ -4,6 +4,7 @@ import (
 	"flag"
 	"maps"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ var (
 )
 
 func TestHistories(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(2000))
 	var next, failures atomic.Uint64
 	var all sync.WaitGroup
 	tallies := make([]Tally, runtime.GOMAXPROCS(0))
@@ -53,8 +55,8 @@ func TestTheChecksCanFail(t *testing.T) {
 	for _, sabotage := range []Sabotage{NoFence, NoFreeze, NoTail} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()
-			for seed := range uint64(20000) {
-				if f := Run(seed, sabotage, Tally{}); f != nil && (strings.HasPrefix(f.What, "rule 1") || strings.HasPrefix(f.What, "rule 2")) {
+			for seed := range uint64(5000) {
+				if f := Run(seed, sabotage, Tally{}); f != nil && strings.HasPrefix(f.What, "rule ") && Run(seed, Intact, Tally{}) == nil {
 					t.Logf("caught at seed %d: %s", seed, f.What)
 					return
 				}

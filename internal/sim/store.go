@@ -50,9 +50,10 @@ func (w *world) land(r *cluster.Record, old int) int {
 	if !r.Sound() {
 		w.fail("a leader wrote a record that does not hang together")
 	}
+	was := s.record
 	s.past = append(s.past, r)
 	s.put(r, len(s.past))
-	w.accepted(r)
+	w.accepted(r, was)
 	return s.tag
 }
 

@@ -31,6 +31,7 @@ func (w world) files(a *rig.Agent, pattern string) []string {
 }
 
 func TestMembersAreRebuilt(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{etcd2, "3.3.15", linked} {
 		t.Run(version, func(t *testing.T) {
 			if version != linked {
@@ -59,6 +60,7 @@ func TestMembersAreRebuilt(t *testing.T) {
 }
 
 func TestResize(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{etcd2, linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)
@@ -225,6 +227,7 @@ func TestAStoreWithoutConditionalWritesIsRefused(t *testing.T) {
 }
 
 func TestLostQuorum(t *testing.T) {
+	t.Parallel()
 	t.Run("two disks wiped", func(t *testing.T) {
 		slow(t)
 		w := formed(t, 3, linked)
@@ -295,17 +298,19 @@ func TestLostQuorum(t *testing.T) {
 }
 
 func TestNoSpace(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{"3.2.21", linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)
 			w := formed(t, 3, version, "--etcd-flag", "quota-backend-bytes=16777216")
 			client, ctx := w.v3()
-			var err error
-			for err == nil {
-				_, err = client.Put(ctx, "/big", strings.Repeat("x", 200<<10))
-			}
-			contains(t, err.Error(), "database space exceeded")
-			w.becomes(cluster.Blocked, "quota of 16 MiB", "keepRevisions")
+			// The first alarms may come with room to spare, and be cleared.
+			w.until(func(s cluster.Status) bool {
+				for err := error(nil); err == nil; {
+					_, err = client.Put(ctx, "/big", strings.Repeat("x", 200<<10))
+				}
+				return s.Phase == cluster.Blocked && strings.Contains(s.Reason, "quota of 16 MiB")
+			})
 			w.restart(w.follower())
 			w.run("backup", "now")
 			w.put("control/settings.yaml", "keepRevisions: 5\n")

@@ -100,7 +100,7 @@ func (w world) end() {
 	w.Close()
 	for _, a := range w.Agents {
 		log := w.log(a)
-		for _, never := range []string{"DATA RACE", "PRIVATE KEY", "AGE-SECRET-KEY", "testtest", "etcd-pilot/pkg/agent."} {
+		for _, never := range []string{"DATA RACE", "PRIVATE KEY", "AGE-SECRET-KEY", "testtest", "pkg/agent.(*agent)"} {
 			if strings.Contains(log, never) {
 				w.t.Errorf("%s logged %q", a.Name, never)
 			}

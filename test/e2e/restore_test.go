@@ -81,6 +81,7 @@ func TestRestore(t *testing.T) {
 }
 
 func TestRestoreToATimeAcrossLeaders(t *testing.T) {
+	t.Parallel()
 	for api, version := range map[cluster.API]string{cluster.V2: etcd2, cluster.V3: linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)
@@ -130,6 +131,7 @@ func TestACompactedJournalStartsOver(t *testing.T) {
 
 // The package backup tries every pair of versions.
 func TestRestoreOntoBlankMastersOfAnotherVersion(t *testing.T) {
+	t.Parallel()
 	for _, pair := range [][2]string{{etcd2, etcd2}, {etcd2, "3.6.17"}, {linked, "3.1.12"}, {"3.1.12", linked}} {
 		t.Run(pair[0]+" onto "+pair[1], func(t *testing.T) {
 			slow(t)
@@ -233,6 +235,7 @@ func TestSettingsAreLiveAndRetentionWorks(t *testing.T) {
 }
 
 func TestServe(t *testing.T) {
+	t.Parallel()
 	for api, version := range map[cluster.API]string{cluster.V2: etcd2, cluster.V3: linked} {
 		t.Run(version, func(t *testing.T) {
 			w := formed(t, 1, version)
@@ -285,6 +288,7 @@ func TestStockEtcdutlRestoresOurBackup(t *testing.T) {
 // The backups in PILOT_TEST_ETCD_MANAGER were written by etcd-manager itself: a folder for each,
 // with its store/, and an expected.json of every key and its value's SHA-256.
 func TestEtcdManagersOwnBackups(t *testing.T) {
+	t.Parallel()
 	samples, _ := filepath.Glob(filepath.Join(os.Getenv("PILOT_TEST_ETCD_MANAGER"), "*", "expected.json"))
 	if len(samples) == 0 {
 		t.Skip("needs backups that etcd-manager wrote, which are not ours to ship: set PILOT_TEST_ETCD_MANAGER")

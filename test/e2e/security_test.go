@@ -54,6 +54,7 @@ func (w world) keepsStrangersOut(a *rig.Agent, clientPort, peerPort int) {
 }
 
 func TestEveryVersionFormsAndKeepsStrangersOut(t *testing.T) {
+	t.Parallel()
 	for _, version := range append([]string{etcd2}, etcdtest.V3Versions...) {
 		t.Run(version, func(t *testing.T) {
 			w := formed(t, 1, version)
@@ -118,6 +119,7 @@ func TestAnAgentWithAnotherKeyCannotJoin(t *testing.T) {
 }
 
 func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{etcd2, "3.1.12", "3.2.21", linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)

@@ -130,6 +130,7 @@ func TestSwitchoverAndRollback(t *testing.T) {
 }
 
 func TestSwitchoverToEveryVersion(t *testing.T) {
+	t.Parallel()
 	for _, version := range etcdtest.V3Versions {
 		for _, members := range []int{1, 3} {
 			t.Run(fmt.Sprint(version, "x", members), func(t *testing.T) {
@@ -183,6 +184,7 @@ func TestSwitchoverOnSeaweedFSWithRoute53(t *testing.T) {
 }
 
 func TestLeaderKilledAtEachStep(t *testing.T) {
+	t.Parallel()
 	for name, line := range map[string]string{
 		"backup": "step=backup", "base": "step=base", "standby": "step=standby", "catch-up": "step=catch-up",
 		"freeze": "leaving the old generation", "drain": "reading through the bare quorum", "own stop": "the last vote", "tail": "copying the last writes",
@@ -227,6 +229,7 @@ func unavailable(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
 }
 
 func TestStoreFailsInTheFreeze(t *testing.T) {
+	t.Parallel()
 	const freeze, commit = `"freeze": "bare"`, `"previous"`
 	for name, c := range map[string]struct {
 		record       string

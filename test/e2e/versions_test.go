@@ -53,6 +53,7 @@ func (w world) httpGet(url string) (int, string) {
 }
 
 func TestFromEndToEndAndBack(t *testing.T) {
+	t.Parallel()
 	for _, kills := range []bool{false, true} {
 		t.Run(fmt.Sprint("leader killed: ", kills), func(t *testing.T) {
 			needs(t, etcdtest.V3Versions...)
@@ -141,6 +142,7 @@ func TestAWishChangedInMidRollIsFollowed(t *testing.T) {
 }
 
 func TestEtcd2Mode(t *testing.T) {
+	t.Parallel()
 	inV2 := func(s cluster.Status) bool {
 		return s.API == cluster.V2 && strings.Contains(fmt.Sprint(s.Warnings), "etcd2 mode")
 	}
@@ -174,6 +176,7 @@ func TestEtcd2Mode(t *testing.T) {
 }
 
 func TestAuthentication(t *testing.T) {
+	t.Parallel()
 	enable := func(w world) {
 		client, ctx := w.v3()
 		_, err1 := client.UserAdd(ctx, "root", "a password")
