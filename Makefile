@@ -1,11 +1,20 @@
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
+# One way of building for everything, so that tests, linter and release share what is compiled.
+export GOFLAGS := $(GOFLAGS) -trimpath
+
+VERSION ?= $(patsubst v%,%,$(shell git describe --tags --dirty --match 'v*' 2>/dev/null || echo 0.0.0-dev))
+ARCH ?= $(shell go env GOARCH)
+CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
 
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
-FULL_TOOLS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17) .cache/bin/weed .cache/bin/moto_server .cache/bin/etcdutl
+ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
+FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl)
+# The end-to-end tests mostly wait, so more of them run at once than there are cores.
+TEST := go test -count=1 -parallel 4
 
-.PHONY: build demo test test-full bench lint tools clean
+.PHONY: build demo test test-full race sim fuzz chaos bench lint generate image dist tools clean FORCE
 
 build:
 	go build -o bin/etcd-pilot ./cmd/etcd-pilot
@@ -15,19 +24,51 @@ demo: build $(ETCD2)
 	bin/demo $(DEMO_FLAGS)
 
 test: build $(ETCD2)
-	go test -timeout 15m ./...
+	$(TEST) -p 1 -timeout 15m ./...
 
-test-full: build $(FULL_TOOLS)
-	PILOT_TEST_FULL=1 go test -timeout 25m ./...
+test-full: build $(FULL_TOOLS) dist image
+	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 25m ./...
 
-bench: build $(ETCD2) $(call etcd,3.6.17)
+race: $(ETCD2)
+	CGO_ENABLED=1 go build -race -o bin/etcd-pilot-race ./cmd/etcd-pilot
+	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/etcd-pilot-race go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/mirror ./test/e2e
+
+sim:
+	go test -count=1 -timeout 2h -v ./internal/sim -run Histories -histories $(or $(HISTORIES),100000)
+
+fuzz:
+	@scripts/fuzz $(or $(FUZZ_TIME),20s)
+
+chaos: build $(ETCDS)
+	go build -o bin/chaos ./test/chaos
+	bin/chaos $(CHAOS_FLAGS)
+
+bench: build $(ETCDS)
 	go run ./test/bench $(BENCH_FLAGS)
 
 lint: .cache/bin/golangci-lint
 	go vet ./...
 	.cache/bin/golangci-lint run --allow-serial-runners
 
-tools: $(FULL_TOOLS) .cache/bin/golangci-lint
+# The reference, the unit and the pod are written from the code; "make test" fails if they are behind.
+generate:
+	go test ./cmd/etcd-pilot -run Generated -update
+
+dist/etcd-pilot-linux-%: FORCE
+	GOOS=linux GOARCH=$* go build -ldflags '-s -w -X main.release=$(VERSION)' -o $@ ./cmd/etcd-pilot
+
+image: dist/etcd-pilot-linux-$(ARCH)
+	rm -rf dist/image
+	go run ./internal/image -binary $< -arch $(ARCH) -roots '$(CA_ROOTS)' -tag $(VERSION) -out dist/image
+
+dist: dist/etcd-pilot-linux-amd64 dist/etcd-pilot-linux-arm64 .cache/bin/nfpm
+	rm -f dist/*.deb dist/*.rpm
+	for arch in amd64 arm64; do for kind in deb rpm; do \
+	  ARCH=$$arch VERSION=$(VERSION) .cache/bin/nfpm package --config images/nfpm.yaml --packager $$kind --target dist || exit; \
+	done; done
+	cd dist && sha256sum etcd-pilot* > SHA256SUMS
+
+tools: $(FULL_TOOLS) .cache/bin/golangci-lint .cache/bin/nfpm
 
 clean:
 	rm -rf bin dist
@@ -36,6 +77,8 @@ clean:
 	@scripts/tool etcd $*
 .cache/bin/etcdutl:
 	@scripts/tool go etcdutl go.etcd.io/etcd/etcdutl/v3@v3.6.17
+.cache/bin/nfpm:
+	@scripts/tool go nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 .cache/bin/weed:
 	@scripts/tool conda weed seaweedfs=4.18
 .cache/bin/moto_server:

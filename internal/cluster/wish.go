@@ -94,7 +94,7 @@ const (
 	// AskRefresh asks only for a fresh status, and gets no answer.
 	AskRefresh RequestKind = "refresh"
 	// AskSurvey is AskRefresh, with a fresh look at the v2 keyspace.
-	AskSurvey RequestKind = "survey"
+	AskSurvey     RequestKind = "survey"
 	AskBackup     RequestKind = "backup"
 	AskPause      RequestKind = "pause"
 	AskResume     RequestKind = "resume"

@@ -24,8 +24,8 @@ func (p *planner) guardAttempt() *Step {
 		return p.sendCommit()
 	case p.Local.Abandoned == p.op.ID:
 		return p.giveUp(cmp.Or(p.Work.Verdict.Result, cluster.Aborted), "%s", cmp.Or(p.Work.Verdict.Reason, "its leader gave it up"))
-	case frozen && p.Work.SwapProblem != "":
-		return p.giveUp(cluster.Aborted, "%s", p.Work.SwapProblem)
+	case frozen && cmp.Or(p.Work.SwapProblem, p.Stored.Problem) != "":
+		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
 	case len(gone) > 0:
 		return p.giveUp(cluster.Aborted, "%s not heard", verb(gone, "is", "are"))
 	case !frozen && !p.op.Requested && p.record.Goal.Version != p.op.To:

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -120,7 +121,7 @@ func (p *planner) rebuild() *Step {
 	}
 	// A generation opens only once a majority holds its commit, so one of any majority of copies has it.
 	// In a freeze, the commit may be on its way to any single one.
-	seats := where(p.members(), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
+	seats := where(cmp.Or(p.current, p.standby).Names(nil), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
 	silent := where(seats, not(p.present))
 	copies := where(seats, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
 	newer := where(p.names(), func(name cluster.Name) bool {

@@ -61,7 +61,7 @@ func Converge(v cluster.View) (chores []Chore) {
 		switch {
 		case others[dir].Up:
 			chores = append(chores, Chore{Kind: Halt, Dir: dir})
-		case p.salvageDue(dir) && p.current.Open:
+		case p.salvageDue(dir) && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
 			chores = append(chores, Chore{Kind: Salvage, Dir: dir})
 		case p.spent(dir) && others[dir].Content != cluster.Absent:
 			chores = append(chores, Chore{Kind: Discard, Dir: dir})

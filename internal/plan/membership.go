@@ -56,6 +56,8 @@ func (p *planner) repair() *Step {
 		others := where(p.members(), func(name cluster.Name) bool { return name != seat.Name })
 		_, added := p.listed(seat.Name)
 		switch {
+		case seat.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
+			return p.swapping(p.noting("%s stays, as the only member", seat.Name), func(r *cluster.Record) { r.Current.Seats[0].State = cluster.Voter })
 		case seat.State == cluster.Leaving && p.canRemove(seat.Name):
 			return start(cluster.Resize, []cluster.Stage{p.removal(seat.Name)}, "removing %s", seat.Name)
 		case seat.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(seat.Name) != ""):
@@ -109,7 +111,7 @@ func (p *planner) resize() *Step {
 		// After a failed join, the next spare gets its turn.
 		name := spares[p.aborts(cluster.Resize)%len(spares)]
 		op.Why, op.Stages = fmt.Sprintf("growing to %d members", want), joining(name)
-	case have > want && want > 0 && len(p.list()) > 0:
+	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have:
 		// The unhealthy go first, then the highest names; raft's leader last, and this agent never.
 		others := where(p.members(), func(name cluster.Name) bool { return name != p.Self.Name })
 		slices.Reverse(others)
@@ -215,7 +217,7 @@ func (p *planner) stageJoin() *Step {
 	problem := p.joinProblem(name)
 	add, tried := p.Work.Stage[cluster.JobAdd]
 	switch {
-	case !p.hasQuorum() && p.stuck() > 3*patience && (problem != "" || !p.unit(name).Up):
+	case !p.hasQuorum() && p.stuck() > 3*patience:
 		return p.giveUp(cluster.Aborted, "quorum was lost")
 	case problem != "" && added:
 		return p.swapping(p.doing("undoing the join, since %s", problem), func(r *cluster.Record) {

@@ -145,6 +145,12 @@ func (p *planner) awaitAgreement(behind []cluster.Name) *Step {
 	if p.troubles(p.current) != "" {
 		return p.awaitHealth()
 	}
+	// A downgrade that was turned back from holds the version down.
+	if lowest, _ := p.current.Versions(); lowest.AtLeast(3, 6) && p.op.Stage().Kind != cluster.StageLower && p.stuck() > patience {
+		if _, step := p.job(cluster.JobRaise, p.working()); step != nil {
+			return step
+		}
+	}
 	if p.stuck() > 6*patience {
 		return p.giveUp(cluster.Aborted, "%s on another cluster version", verb(behind, "stays", "stay"))
 	}
@@ -163,11 +169,6 @@ func (p *planner) disagreeing(v cluster.Version) []cluster.Name {
 func (p *planner) stageAgree() *Step {
 	to := p.op.Stage().Version
 	if behind := p.disagreeing(to); len(behind) > 0 {
-		if to.AtLeast(3, 6) && p.stuck() > patience { // a downgrade that was turned back from holds the version down
-			if _, step := p.job(cluster.JobRaise, p.working()); step != nil {
-				return step
-			}
-		}
 		return p.awaitAgreement(behind)
 	}
 	for _, name := range p.members() {

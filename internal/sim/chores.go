@@ -38,10 +38,9 @@ func (a *agent) doChore(c plan.Chore) {
 			u.Up, u.Setup, u.Tip = true, c.Seat.Setup, nil
 		})
 		then(time.Second, func() {
-			if exit := w.boot(m, d, c.Seat.Setup, c.Peers[c.Seat.Name]); exit.Reason != "" {
+			exit := w.boot(m, d, c.Seat.Setup, c.Peers[c.Seat.Name])
+			if a.change(c.Dir, func(u *cluster.Unit) { u.Exit, u.Content = exit, content(d) }); exit.Reason != "" {
 				a.exited(c.Dir, exit)
-			} else {
-				a.change(c.Dir, func(u *cluster.Unit) { u.Exit = cluster.Exit{} })
 			}
 		})
 	case plan.Halt, plan.Quiesce:

@@ -156,6 +156,9 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 // boot starts a process, and returns why it ends at once, if it does.
 func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL string) (exit cluster.Exit) {
 	g, v := d.generation, setup.Version
+	if v == m.cannotRun {
+		return cluster.Exit{Reason: "this binary is broken"}
+	}
 	if d.id == 0 {
 		i := slices.IndexFunc(g.members, func(m cluster.Member) bool { return m.PeerURL == peerURL })
 		if i < 0 || g.members[i].Name != "" {
@@ -166,8 +169,6 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 	switch {
 	case g.member(d.id) == nil:
 		return cluster.Exit{Reason: "permanently removed", Damaged: true}
-	case v == m.cannotRun:
-		return cluster.Exit{Reason: "this binary is broken"}
 	case v.Major != g.version.Major || v.Minor > g.version.Minor+1:
 		w.fail("%s skipped from %s to %s", m.node.Name, g.version, v)
 	case v.Minor < g.version.Minor:

@@ -125,7 +125,7 @@ func (w *world) strike(m *master) {
 		w.lastFault = w.now
 		w.faults++
 		w.after(length, func() {
-			w.faults--
+			w.faults, w.lastFault = w.faults-1, w.now
 			heal()
 		})
 	}

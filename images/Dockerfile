@@ -1,0 +1,18 @@
+# The same image as "make image" builds. From the top of the checkout:
+#   docker build -f images/Dockerfile -t etcd-pilot:dev .
+FROM golang:1.26 AS build
+ARG VERSION=dev
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY cmd cmd
+COPY internal internal
+COPY pkg pkg
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.release=$VERSION" -o /out/usr/bin/etcd-pilot ./cmd/etcd-pilot \
+ && install -d /out/opt && install -d -m 1777 /out/tmp \
+ && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ca-certificates.crt
+
+FROM scratch
+COPY --from=build /out /
+ENV PATH=/usr/bin
+ENTRYPOINT ["/usr/bin/etcd-pilot"]

@@ -1,0 +1,85 @@
+// Command image packs a static binary and CA roots into an image, with no Docker engine. It writes
+// an OCI layout, and beside it a tar that "ctr images import" and "docker load" take.
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+func main() {
+	binary, arch := flag.String("binary", "", "the static etcd-pilot"), flag.String("arch", "amd64", "its architecture")
+	roots := flag.String("roots", "/etc/ssl/certs/ca-certificates.crt", "a bundle of CA roots")
+	tag, out := flag.String("tag", "dev", "the image's tag"), flag.String("out", "dist/image", "the layout's directory")
+	flag.Parse()
+	if err := build(*binary, *roots, *arch, *tag, *out); err != nil {
+		fmt.Fprintln(os.Stderr, "image:", err)
+		os.Exit(1)
+	}
+}
+
+func files(binary, roots string) ([]byte, error) {
+	var b bytes.Buffer
+	w := tar.NewWriter(&b)
+	var errs []error
+	for _, dir := range []string{"etc/", "etc/ssl/", "etc/ssl/certs/", "opt/", "usr/", "usr/bin/"} {
+		errs = append(errs, w.WriteHeader(&tar.Header{Name: dir, Typeflag: tar.TypeDir, Mode: 0o755}))
+	}
+	errs = append(errs, w.WriteHeader(&tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}))
+	for _, f := range []struct {
+		from, to string
+		mode     int64
+	}{{roots, "etc/ssl/certs/ca-certificates.crt", 0o644}, {binary, "usr/bin/etcd-pilot", 0o755}} {
+		content, err := os.ReadFile(f.from)
+		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: f.to, Mode: f.mode, Size: int64(len(content))}))
+		_, _ = w.Write(content)
+	}
+	err := errors.Join(append(errs, w.Close())...)
+	return b.Bytes(), err
+}
+
+func build(binary, roots, arch, tag, out string) error {
+	content, err := files(binary, roots)
+	if err != nil {
+		return err
+	}
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil },
+		tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
+	if err != nil {
+		return err
+	}
+	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
+		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Entrypoint: []string{"/usr/bin/etcd-pilot"}, Env: []string{"PATH=/usr/bin"}},
+	})
+	if err != nil {
+		return err
+	}
+	if image, err = mutate.AppendLayers(image, layer); err != nil {
+		return err
+	}
+	dir, err := layout.Write(out, empty.Index)
+	if err != nil {
+		return err
+	}
+	reference, err := name.NewTag("etcd-pilot:" + tag)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		dir.AppendImage(image, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": tag})),
+		tarball.WriteToFile(out+".tar", reference, image))
+}

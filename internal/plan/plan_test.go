@@ -1,0 +1,157 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+var version = cluster.MustVersion
+
+// steady is the leader's view of three healthy members, a to c, that are as wished. The simulator covers what takes more than a step.
+func steady(at string) *cluster.View {
+	now, setup := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), cluster.Setup{Version: version(at)}
+	r := &cluster.Record{
+		UID: "u", Term: 1, Seq: 1, Leader: cluster.Leader{Name: "a", Boot: "a"}, Nodes: map[cluster.Name]cluster.Node{},
+		Current: &cluster.Generation{ID: 1, Token: "u-g1-t1", Open: true}, LastGeneration: 1,
+		Goal: cluster.Goal{Members: 3, Version: setup.Version, SpecVersion: setup.Version, Settings: cluster.DefaultSettings()},
+	}
+	var reports []cluster.Report
+	for _, name := range []cluster.Name{"a", "b", "c"} {
+		r.Current.Seats, r.Nodes[name] = append(r.Current.Seats, cluster.Seat{Name: name, Setup: setup}), cluster.Node{Name: name}
+		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
+		reports = append(reports, cluster.Report{
+			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(), FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
+			Units: map[cluster.Dir]cluster.Unit{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
+		})
+	}
+	v := &cluster.View{
+		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true, Shelf: cluster.Shelf{Read: true, Marker: true},
+		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
+	}
+	Observe(v)
+	v.Work.Survey = &cluster.Survey{}
+	return v
+}
+
+func TestPaths(t *testing.T) {
+	for change, want := range map[string]string{
+		"2.3.8 3.6.17":  "switchover: backup base standby catch-up switch open settle finish",
+		"3.3.15 3.3.27": "upgrade: backup 3.3.27",
+		"3.1.12 3.4.16": "upgrade: backup 3.2.21 backup 3.3.15 backup 3.4.16",
+		"3.5.19 3.7.4":  "upgrade: backup 3.5.36 backup serve-v2 clear-v2 shed-v2 3.6.17 backup 3.7.4",
+		"3.7.4 3.5.36":  "downgrade: backup lower 3.6.17 backup lower 3.5.36",
+		"3.6.17 3.4.16": "downgrade: backup stop salvage base standby commit open settle finish",
+		"3.6.17 2.3.8":  ":",
+	} {
+		from, to, _ := strings.Cut(change, " ")
+		f := Foresee(*steady(from), version(to))
+		got := string(f.Kind) + ":"
+		for _, step := range f.Steps {
+			if step.Stage == cluster.StageRoll {
+				got += " " + step.Version.String()
+			} else if step.Stage != cluster.StageAgree {
+				got += " " + string(step.Stage)
+			}
+		}
+		if got != want || (len(f.Blockers) > 0) != (want == ":") {
+			t.Errorf("%s: got %q, blocked by %q; want %q", change, got, f.Blockers, want)
+		}
+	}
+}
+
+func TestEveryBlockerComesAtOnce(t *testing.T) {
+	v := steady("2.3.8")
+	v.Peers[0].Downloads, v.Peers[1].FreeBytes, v.Self.Unready = false, 0, "a port is taken"
+	v.Work.Survey = &cluster.Survey{Keys: 1, LargestKey: "/big", LargestBytes: 2 << 20, Kept: map[string]int{"/calico": 1}}
+	got := strings.Join(Foresee(*v, version("3.6.17")).Blockers, "\n")
+	for _, want := range []string{"b has no etcd 3.6.17", "c needs 320 MiB free", "on a, a port is taken", `"/big" takes 2 MiB`, "keys under /calico"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
+func TestSentences(t *testing.T) {
+	for want, change := range map[string]func(*cluster.View){
+		"ready: 3 of 3 members healthy at 3.5.36":                                        func(*cluster.View) {},
+		"degraded: 2 of 3 members healthy at 3.5.36, without c (its agent is not heard)": func(v *cluster.View) { v.Peers = v.Peers[:1] },
+		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Wish.Key = version("3.6.17") },
+		"blocked: junk": func(v *cluster.View) { v.Wish.KeyProblem = "junk" },
+		"degraded: upgrading from 3.5.36 to 3.5.37: waiting for c (its agent is not heard)": func(v *cluster.View) {
+			v.Peers, v.Local.Record.Goal.Version = v.Peers[:1], version("3.5.37")
+			v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.37")}, cluster.Versions{version("3.5.37")}
+		},
+		`down: no quorum, for want of a (its etcd is starting), b (its agent is not heard) and c (its agent is not heard): ` +
+			`bring them back or, if they are lost for good, run "etcd-pilot recover --gone b,c"`: func(v *cluster.View) {
+			v.Peers, v.Self.Units["u-g1-t1"] = nil, cluster.Unit{Content: cluster.Data}
+		},
+	} {
+		v := steady("3.5.36")
+		change(v)
+		if step := Next(*v); fmt.Sprintf("%s: %s", step.Phase, step.Reason) != want {
+			t.Errorf("got %s: %s\nwant %s", step.Phase, step.Reason, want)
+		}
+	}
+}
+
+func TestWhichVersionRules(t *testing.T) {
+	goal := cluster.Goal{}
+	for _, c := range []struct{ key, spec, want string }{
+		{"", "3.4.1", "3.4.1"}, {"3.5.1", "3.4.1", "3.5.1"}, {"3.5.1", "3.4.2", "3.5.1"},
+		{"", "3.4.2", "3.5.1"}, // deleting the key changes nothing by itself
+		{"", "", "3.5.1"}, {"", "3.4.2", "3.5.1"}, {"", "3.6.1", "3.6.1"},
+	} {
+		var wish cluster.Wish
+		_, _ = wish.Key.UnmarshalText([]byte(c.key)), wish.Spec.Version.UnmarshalText([]byte(c.spec))
+		wish.Spec.Members = min(len(c.spec), 3)
+		if goal = goal.With(wish); goal.Version.String() != c.want {
+			t.Fatalf("after %+v the goal is %s", c, goal.Version)
+		}
+	}
+}
+
+func TestACANearItsEndIsAWarning(t *testing.T) {
+	v := steady("3.5.36")
+	for days, want := range map[int]int{365: 0, 20: 1} {
+		v.Peers[0].CAExpiry = v.Now.AddDate(0, 0, days)
+		if got := Status(*v, Next(*v)).Warnings; len(got) != want || want > 0 && !strings.Contains(got[0], "a CA expires at 2030-01-21") {
+			t.Errorf("%d days before: %q", days, got)
+		}
+	}
+}
+
+func TestDeniedPruningBacksOff(t *testing.T) {
+	v := steady("3.6.17")
+	v.Work.LastBackup = &cluster.Backup{Origin: cluster.Origin{UID: "u", Generation: 1}, Verified: true}
+	tries, prune := 0, Job{Kind: cluster.JobPrune}
+	for range 24 * 60 {
+		if v.Now = v.Now.Add(time.Minute); strings.Contains(fmt.Sprint(Upkeep(*v)), string(prune.Kind)) {
+			tries++
+			Began(v, prune)
+			Ended(v, prune, *v, cluster.Yield{Problem: "access denied"})
+		}
+	}
+	if warnings := Status(*v, Next(*v)).Warnings; tries != 5 || !strings.Contains(fmt.Sprint(warnings), "old backups are not being removed: access denied") {
+		t.Fatalf("%d tries in a day; %q", tries, warnings)
+	}
+}
+
+func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
+	v := steady("3.6.17")
+	for _, r := range append(v.Peers, v.Self) {
+		u := r.Units["u-g1-t1"]
+		u.Health.DBBytes, u.Health.DBInUse, u.Health.RaftLeader = 1<<30, 100<<20, r.Name == "b"
+		r.Units["u-g1-t1"] = u
+	}
+	var order string
+	for _, stage := range Next(*v).Swap.Operation.Stages {
+		order += string(stage.Member)
+	}
+	if order != "acb" {
+		t.Fatalf("the order is %s", order)
+	}
+}

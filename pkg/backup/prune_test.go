@@ -1,0 +1,166 @@
+package backup
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+)
+
+var noon = time.Date(2030, 1, 10, 12, 0, 0, 0, time.UTC)
+
+func aged(age time.Duration, files ...string) folder {
+	f := folder{name: cluster.NewBackupName(noon.Add(-age), 1), time: noon.Add(-age), files: map[string]int64{}}
+	for _, file := range files {
+		f.files[file] = 1
+	}
+	return f
+}
+
+func TestRetention(t *testing.T) {
+	const h, m = time.Hour, time.Minute
+	ours := []string{dataFile, pilotFile, metaFile}
+	cases := []struct {
+		folder
+		stays bool
+	}{
+		{aged(900*h, dataFile, metaFile), true}, // etcd-manager's
+		{aged(800*h, ours...), true},            // rollback needs it
+		{aged(700*h, ours...), false},
+		{aged(60*h, append(ours, badFile)...), false}, // the first of its day, and bad
+		{aged(59*h, ours...), true},
+		{aged(58*h, ours...), false},
+		{aged(50*h, dataFile, pilotFile), false}, // never published
+		{aged(5*h, ours...), true},
+		{aged(5*h-20*m, ours...), false},
+		{aged(5*h-40*m, ours...), true}, // the journal starts from it
+		{aged(50*m, ours...), true},
+		{aged(40*m, ours...), true},
+	}
+	var folders []folder
+	for _, c := range cases {
+		folders = append(folders, c.folder)
+	}
+	doomed, journalFrom := expired(folders, cluster.Retention{All: h, Hourly: 10 * h, Daily: 100 * h}, noon, []cluster.BackupName{cases[1].name})
+	for _, c := range cases {
+		if slices.ContainsFunc(doomed, func(f folder) bool { return f.name == c.name }) == c.stays {
+			t.Errorf("%s should stay: %v", c.name, c.stays)
+		}
+	}
+	if !journalFrom.Equal(cases[9].time) {
+		t.Errorf("the journal is kept from %s", journalFrom)
+	}
+	if doomed, _ := expired([]folder{aged(9*h, ours...), aged(8*h, append(ours, badFile)...)}, cluster.Retention{}, noon, nil); len(doomed) != 1 || !doomed[0].has(badFile) {
+		t.Errorf("with no retention at all the last good backup must stay, and these go: %v", doomed)
+	}
+}
+
+// inMemory answers as a bucket of many keys would, and counts the requests that S3 would take.
+type inMemory struct {
+	store.Store
+	keys     []store.Key
+	requests int
+}
+
+func (s *inMemory) List(_ context.Context, prefix, after, before store.Key) (objects []store.Object, _ error) {
+	for _, key := range s.keys {
+		if strings.HasPrefix(string(key), string(prefix)) && key > after && (before == "" || key < before) {
+			objects = append(objects, store.Object{Key: key, Size: 1})
+		}
+	}
+	s.requests += 1 + len(objects)/1000
+	return objects, nil
+}
+
+func (s *inMemory) Delete(_ context.Context, keys ...store.Key) error {
+	s.requests += (len(keys) + 999) / 1000
+	slices.Sort(keys)
+	s.keys = slices.DeleteFunc(s.keys, func(key store.Key) bool { _, found := slices.BinarySearch(keys, key); return found })
+	return nil
+}
+
+func TestPruningTenThousandBackupsTakesFewRequests(t *testing.T) {
+	s := &inMemory{keys: []store.Key{"2029-notes/etcd.backup.gz", "pilot/journal/README"}}
+	for i := range 10_000 {
+		f := aged(time.Duration(i) * 15 * time.Minute)
+		s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile), segment{Origin: origin, end: f.time}.key())
+	}
+	slices.Sort(s.keys)
+	for range 3 {
+		s.requests = 0
+		_, err := (&Repo{store: s}).Prune(t.Context(), cluster.DefaultSettings(), noon, nil, nil)
+		if err != nil || s.requests > 70 {
+			t.Fatalf("a round took %d requests, %v", s.requests, err)
+		}
+	}
+	// 97 from the last day, 143 more hours of the week, 98 more days; the day's journal; and the two that are not ours.
+	if want := 3*(97+143+98) + 97 + 2; len(s.keys) != want {
+		t.Fatalf("%d keys are left, want %d", len(s.keys), want)
+	}
+}
+
+func TestADeniedPruneStopsAtOnce(t *testing.T) {
+	server := testenv.S3(t)
+	server.Setenv(t)
+	r, settings := repoAt(t, "s3://"+testenv.Bucket), cluster.Settings{DeleteVersions: true}
+	for i := range 3 {
+		for _, file := range []string{dataFile, pilotFile, metaFile} {
+			must(t, r.store.Put(t.Context(), key(aged(time.Duration(i)*time.Hour).name, file), []byte("x")))
+		}
+	}
+	var denied atomic.Int32
+	server.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if req.URL.Query().Has("versions") {
+			denied.Add(1)
+			testenv.Refuse(w, http.StatusForbidden, "AccessDenied")
+		} else {
+			next.ServeHTTP(w, req)
+		}
+	})
+	if _, err := r.Prune(t.Context(), settings, noon, nil, nil); !errors.Is(err, store.ErrDenied) || denied.Load() != 1 {
+		t.Fatalf("got %v after %d denials", err, denied.Load())
+	}
+}
+
+// The sample is a store that the first release wrote: on etcd2 a backup and the journal, then a base, then the same on 3.7.
+func TestFormat1StillOpens(t *testing.T) {
+	f, err := os.Open("testdata/store-1.tar")
+	must(t, err)
+	defer f.Close()
+	r := newRepo(t)
+	for files := tar.NewReader(f); ; {
+		header, err := files.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		must(t, errors.Join(err, r.store.Upload(t.Context(), store.Key(header.Name), files)))
+	}
+	for generation, want := range map[cluster.GenerationID]string{1: "map[/registry/a:1 0]", 2: "map[/registry/a:1 0 /registry/b:2 0]"} {
+		backups, err := r.List(t.Context())
+		must(t, err)
+		s, err := r.FetchFreshest(t.Context(), cluster.Origin{UID: backups[0].UID, Generation: generation}, "")
+		must(t, err)
+		if got := fmt.Sprint(holds(t, s)); got != want || !strings.Contains(s.Holds, "as of") || strings.Contains(s.Holds, "backup") {
+			t.Errorf("generation %d: %s is %s, want %s from the journal", generation, s.Holds, got, want)
+		}
+	}
+	must(t, r.UseBase(t.Context(), "sample", cluster.Base{Bytes: 1 << 26}, func(seed etcd.Seed) error {
+		if got := fmt.Sprint(holds(t, &State{seed: seed})); got != "map[/registry/a:1 0]" {
+			t.Errorf("the base holds %s", got)
+		}
+		return nil
+	}))
+}
