@@ -81,8 +81,6 @@ const DiskMargin = 256 << 20
 // Unfit says why v3 would refuse the keys that move, or returns "".
 func (s Survey) Unfit(l Limits) string {
 	switch {
-	case l == Limits{}:
-		return ""
 	case !l.Fits(s.LargestBytes):
 		return fmt.Sprintf("%s takes %s, and etcd3 writes at most %s at a time: shrink or delete it, or give every agent --etcd-flag max-request-bytes=%d",
 			Quote(s.LargestKey), Size(s.LargestBytes), Size(l.RequestBytes), 2*s.LargestBytes)

@@ -29,11 +29,11 @@ func steady(at string) *cluster.View {
 		})
 	}
 	v := &cluster.View{
-		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true, Shelf: cluster.Shelf{Read: true, Marker: true},
+		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
 		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
 	}
 	Observe(v)
-	v.Work.Survey = &cluster.Survey{}
+	v.Work.Survey, v.Shelf = &cluster.Survey{}, cluster.Shelf{Read: true, Marker: true}
 	return v
 }
 

@@ -43,8 +43,8 @@ type Server struct {
 	stop      func()
 }
 
-func serve(variable string, backend http.Handler, stop func()) (*Server, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+func serve(host, variable string, backend http.Handler, stop func()) (*Server, error) {
+	l, err := net.Listen("tcp", host+":0")
 	if err != nil {
 		return nil, err
 	}
@@ -114,19 +114,19 @@ func (s *Server) Close() {
 	s.stop()
 }
 
-// StartS3 serves S3 from this process, with gofakes3.
-func StartS3() (*Server, error) {
+// StartS3 serves S3 from this process on a local address, with gofakes3.
+func StartS3(host string) (*Server, error) {
 	backend := s3mem.New()
 	if err := backend.CreateBucket(Bucket); err != nil {
 		return nil, err
 	}
-	return serve("AWS_ENDPOINT_URL_S3", gofakes3.New(backend).Server(), func() {})
+	return serve(host, "AWS_ENDPOINT_URL_S3", gofakes3.New(backend).Server(), func() {})
 }
 
 // S3 is StartS3 for tests.
 func S3(t testing.TB) *Server {
 	t.Helper()
-	s, err := StartS3()
+	s, err := StartS3("127.0.0.1")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -177,7 +177,7 @@ func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd
 	}
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: listen.String()})
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	s, err := serve(variable, proxy, func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	s, err := serve("127.0.0.1", variable, proxy, func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	if err != nil {
 		t.Fatal(err)
 	}

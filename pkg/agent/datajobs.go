@@ -70,11 +70,13 @@ func (a *agent) backupJob(j plan.Job) job {
 
 // takeBackup takes one and proves it, if this agent has a key to read it with.
 func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.Yield) {
+	began := time.Now()
 	b, err := a.repo.Take(ctx, order)
+	took := time.Since(began).Round(time.Millisecond)
 	if err != nil {
 		y = yield(err)
 	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
-		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "verified", y.Backup.Verified, "why", b.Why)
+		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "verified", y.Backup.Verified, "why", b.Why)
 	}
 	if y.Problem != "" && ctx.Err() == nil {
 		a.monitor.BackupFailed()

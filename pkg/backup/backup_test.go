@@ -69,7 +69,7 @@ func take(t *testing.T, r *Repo, m *etcdtest.Member) cluster.Backup {
 // boot takes a state through a base, as a new generation does, and runs it.
 func boot(t *testing.T, r *Repo, s *State, version string) (m *etcdtest.Member) {
 	defer s.Close()
-	base, err := r.PutBase(t.Context(), "token", s, Target{Version: cluster.MustVersion(version), Floor: 5000}, nil)
+	base, err := r.PutBase(t.Context(), "token", s, Target{Version: cluster.MustVersion(version), Floor: 5000, Limits: cluster.DefaultLimits}, nil)
 	must(t, err)
 	must(t, r.UseBase(t.Context(), "token", base, func(seed etcd.Seed) error {
 		m = etcdtest.Start(t, version, seed)

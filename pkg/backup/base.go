@@ -104,7 +104,7 @@ func (s *State) seedV3(t Target, base *cluster.Base) error {
 	if err := cmp.Or(db.Seal(base.Revision), db.Close()); err != nil {
 		return err
 	}
-	if info, err := os.Stat(s.seed.DB); err == nil && t.Limits.QuotaBytes > 0 && info.Size() > t.Limits.QuotaBytes+quotaSlack {
+	if info, err := os.Stat(s.seed.DB); err == nil && info.Size() > t.Limits.QuotaBytes+quotaSlack {
 		return unusable{errors.New(cluster.OverQuota(info.Size(), t.Limits))}
 	}
 	return nil
