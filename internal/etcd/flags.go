@@ -120,12 +120,12 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 	secure("", c.ClientURL, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey)
 	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey)
 	for _, f := range c.Flags {
-		spelled, known, err := b.spell(ctx, f)
-		if err != nil {
+		switch spelled, known, err := b.spell(ctx, f); {
+		case err != nil:
 			return nil, nil, err
-		} else if known {
+		case known:
 			flags = append(flags, spelled)
-		} else {
+		default:
 			dropped = append(dropped, f.Name)
 		}
 	}

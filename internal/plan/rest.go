@@ -56,7 +56,7 @@ func (p *planner) holdIfPaused() *Step {
 }
 
 func (p *planner) tally() string {
-	version, _ := p.running()
+	version := p.running()
 	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)), max(len(p.members()), p.record.Goal.Members), version)
 	if troubles := p.troubles(p.current); troubles != "" {
 		text += ", without " + troubles
@@ -65,16 +65,16 @@ func (p *planner) tally() string {
 }
 
 // running returns the lowest version that a member says it runs, or failing that is to run.
-func (p *planner) running() (lowest cluster.Version, ok bool) {
+func (p *planner) running() (lowest cluster.Version) {
 	for _, name := range p.members() {
-		if v := p.health(name).Version; !v.IsZero() && p.unit(name).Up && (!ok || v.Compare(lowest) < 0) {
-			lowest, ok = v, true
+		if v := p.health(name).Version; !v.IsZero() && p.unit(name).Up && (lowest.IsZero() || v.Compare(lowest) < 0) {
+			lowest = v
 		}
 	}
-	if !ok {
+	if lowest.IsZero() {
 		lowest, _ = p.current.Versions()
 	}
-	return lowest, ok
+	return lowest
 }
 
 // rest says how things stand when there is nothing to do.

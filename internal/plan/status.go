@@ -25,7 +25,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	}
 	s.Leader, s.Generation, s.Paused, s.Spares = r.Leader.Name, r.Edition().Committed, r.Paused, p.spares()
 	s.DesiredVersion, s.DesiredMembers, s.API = goal.Version, goal.Members, p.api()
-	s.Version, _ = p.running()
+	s.Version = p.running()
 	for _, name := range p.members() {
 		s.Members = append(s.Members, p.memberStatus(name))
 	}

@@ -53,7 +53,7 @@ type download struct {
 
 func (d download) Read(p []byte) (int, error) {
 	n, err := d.watched.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = d.explain(d.watched.blame(err))
 	}
 	return n, err

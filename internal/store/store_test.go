@@ -223,8 +223,8 @@ func TestPurgeRemovesEveryVersion(t *testing.T) {
 
 func TestURLs(t *testing.T) {
 	testenv.S3(t).Setenv(t)
-	for url, want := range map[string]string{"s3://b": "s3://b", " s3://b//p/ ": "s3://b/p", "file:///a/b/": "file:///a/b"} {
-		if got := open(t, url).URL(); got != want {
+	for url, want := range map[string]string{"s3://b": "s3://b", "s3://b//p/": "s3://b/p", "file:///a/b/": "file:///a/b"} {
+		if got := open(t, " "+url+"\r").URL(); got != want {
 			t.Errorf("%q is spelled %q, want %q", url, got, want)
 		}
 	}

@@ -23,7 +23,7 @@ func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
 		return nil, etcdv2.Source{}, errOwnDown
 	}
 	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Seat(a.view.Self.Name))), Version: u.running.Version}
-	if u.Health.V2Index > 0 && !(u.Health.Denied && source.Version.IsV2()) {
+	if u.Health.V2Index > 0 && (!u.Health.Denied || !source.Version.IsV2()) {
 		source.Probe = u.running.client.ProbeV2
 	}
 	return u.running.client, source, nil

@@ -27,8 +27,9 @@ var (
 	// ErrUnusable means that the data is there, and that trying again will not help: it is
 	// damaged, in a newer format, or unfit for the version asked for.
 	ErrUnusable = errors.New("unusable")
-	// ErrNoKey and ErrNoRoom are about this machine, and say nothing of the data.
-	ErrNoKey  = errors.New("it is encrypted, and no key here opens it: give --age-identity the private key of one of its recipients")
+	// ErrNoKey is about this machine, and says nothing against the data.
+	ErrNoKey = errors.New("it is encrypted, and no key here opens it: give --age-identity the private key of one of its recipients")
+	// ErrNoRoom is so too.
 	ErrNoRoom = errors.New("not enough disk space")
 )
 

@@ -149,7 +149,7 @@ func (w world) run(args ...string) string {
 func (w world) refused(saying string, args ...string) {
 	w.t.Helper()
 	_, err := w.try(args...)
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(err.Error()[strings.Index(err.Error(), "\n"):], saying) {
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(err.Error()[strings.Index(err.Error(), "\n")+1:], saying) {
 		w.t.Fatalf("%v: want exit status 1 and %q, got %v", args, saying, err)
 	}
 }
