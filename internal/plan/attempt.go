@@ -102,11 +102,14 @@ func (p *planner) stageBase() *Step {
 	}
 	base := p.Work.Stage[cluster.JobBase].Base
 	for _, name := range p.op.Members {
+		if !p.present(name) { // its seat is made from its report
+			return p.doing("waiting for %s", name)
+		}
 		if problem := p.roomProblem(name, 2*base.Bytes); problem != "" {
 			return p.giveUp(cluster.Failed, "%s", problem)
 		}
 	}
-	return p.advance(nil).and(func(r *cluster.Record) {
+	return p.advance(func(r *cluster.Record) {
 		r.Mark = base.Revision
 		p.seatStandby(r, base)
 	})
@@ -129,9 +132,7 @@ func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
 	}
 	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
 	for _, name := range r.Operation.Members {
-		if p.present(name) {
-			r.Nodes[name] = p.report(name).Node
-		}
+		r.Nodes[name] = p.report(name).Node
 		seat := cluster.Seat{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
 		seat.V2 = steadyV2(g, seat.Setup)
 		seat.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
@@ -174,6 +175,8 @@ func (p *planner) awaitStandby() *Step {
 	switch {
 	case len(unproven) == 0:
 		return nil
+	case p.op.Stage().Kind == cluster.StageStandby && p.stuck() > patience && p.standby.Base != nil:
+		return p.doing("waiting for the new generation on %s", cmp.Or(p.troubles(p.standby), cluster.List(unproven)))
 	case p.op.Stage().Kind == cluster.StageStandby:
 		return p.working()
 	case p.stuck() > patience || p.record.Frozen():

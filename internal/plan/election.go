@@ -18,6 +18,8 @@ func (p *planner) elect() *Step {
 	switch {
 	case Leading(*p.View):
 		return nil
+	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
+		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:
 		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
 	case foreign(stored.Edition, mine):

@@ -25,7 +25,9 @@ func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 			next.Void, next.Attempt, next.Abandoned = mine.UID, 0, 0
 		}
 		// Whatever this record says, the one that a commit would have replaced is gone.
-		next.Record, next.MayCommit = offered, false
+		if next.Record, next.MayCommit = offered, false; offered.Attempt() == nil {
+			next.Attempt = 0 // or a restart would report as abandoned what may have been committed
+		}
 	}
 	if attempt := next.Record.Attempt(); attempt != nil {
 		if next.Record.Leader.Boot == v.Self.Boot {

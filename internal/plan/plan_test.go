@@ -155,3 +155,21 @@ func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
 		t.Fatalf("the order is %s", order)
 	}
 }
+
+func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
+	v := steady("2.3.8")
+	frozen := v.Local.Record.Clone()
+	frozen.Seq, frozen.Operation = 2, &cluster.Operation{ID: 2, Generation: 2, Freeze: cluster.FreezeBare}
+	v.Local = *Learn(*v, frozen)
+	if Wake(v.Local).Abandoned != 2 {
+		t.Error("a restart must end the attempt")
+	}
+	if v.Local.MayCommit = true; Wake(v.Local).Abandoned != 0 {
+		t.Error("it was abandoned with its commit on the way")
+	}
+	committed := frozen.Clone()
+	committed.Seq, committed.Current.ID = 3, 2
+	if Wake(*Learn(*v, committed)).Abandoned != 0 {
+		t.Error("it was abandoned after its commit")
+	}
+}

@@ -179,7 +179,7 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 	d.up, d.setup = true, setup
 	if v.HasV2() && setup.V2 != cluster.V2Shed && setup.V2 != cluster.V2Off { // someone probes /health
 		w.each(g, func(other *master, peer *directory) {
-			if peer.v2Logged = true; peer.up && !peer.setup.Version.HasV2() {
+			if peer.v2Logged = true; peer.up && g.member(peer.id) != nil && !peer.setup.Version.HasV2() {
 				w.fail("%s serves the v2 API beside %s on %s", m.node.Name, other.node.Name, peer.setup.Version)
 			}
 		})

@@ -363,3 +363,46 @@ func TestAFullDisk(t *testing.T) {
 	w.run("set-version", linked)
 	w.holdsExactly(cluster.V3, data)
 }
+
+// held returns the goroutines and descriptors of an agent, and the number of entries on its disk outside etcd's own.
+func (w world) held(a *rig.Agent) (counts [3]int) {
+	_, metrics := w.httpGet(fmt.Sprintf("http://%s:3986/metrics", a.Address))
+	for i, name := range []string{"go_goroutines", "process_open_fds"} {
+		_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
+		_, err := fmt.Sscan(rest, &counts[i])
+		must(w.t, err)
+	}
+	for _, pattern := range []string{"*", ".*", "*/*"} {
+		entries, _ := filepath.Glob(filepath.Join(a.DataDir(), pattern))
+		counts[2] += len(entries)
+	}
+	return counts
+}
+
+func TestChurnLeaksNothing(t *testing.T) {
+	slow(t)
+	w := formed(t, 3, linked)
+	leader, follower := w.leader(), w.follower()
+	w.load(cluster.V3, 100)
+	churn := func() {
+		follower.Kill()
+		w.start(follower)
+		must(t, syscall.Kill(leader.Etcds()[0], syscall.SIGKILL))
+		w.run("wait")
+		w.run("restore", w.run("backup", "now"), "--yes")
+		w.run("wait")
+	}
+	churn()
+	before := w.held(leader)
+	const rounds = 8
+	for range rounds {
+		churn()
+	}
+	// Idle connections come and go, and leading takes a few more; a leak would have grown with every round.
+	w.eventually(func() error {
+		if after := w.held(leader); after[0] >= before[0]+rounds || after[1] >= before[1]+rounds || after[2] > before[2] {
+			return fmt.Errorf("goroutines, descriptors and files went from %v to %v", before, after)
+		}
+		return nil
+	})
+}
