@@ -71,7 +71,7 @@ func TestSettings(t *testing.T) {
 	changed.JournalInterval, changed.Retention.Daily, changed.KeepV2 = 0, 30*24*time.Hour, cluster.Prefixes{"/skydns"}
 	for clean, want := range map[string]cluster.Settings{
 		documented.String(): cluster.DefaultSettings(), "\n": cluster.DefaultSettings(), "---\n# nothing yet\n": cluster.DefaultSettings(),
-		"journalInterval: 0s # off\nretention:\n\tdaily: 30d\nkeepV2:\n- skydns/\n": changed,
+		"journalInterval: 0s # off\nretention:\n\tdaily: 30d\n  all: 1d\nkeepV2:\n- skydns/\n": changed,
 	} {
 		for _, file := range saved(clean) {
 			if got, err := ParseSettings([]byte(file)); err != nil || !reflect.DeepEqual(got, want) {

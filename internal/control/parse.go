@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -60,7 +59,7 @@ func ParseSpec(raw []byte) (cluster.Spec, error) {
 		SnakeVersion string `json:"etcd_version"`
 	}
 	if err := json.Unmarshal([]byte(text.Decode(raw)), &file); err != nil {
-		return cluster.Spec{}, errors.New(`it is not JSON such as {"memberCount": 3, "etcdVersion": "3.6.17"}: correct it`)
+		return cluster.Spec{}, fmt.Errorf(`%w: write JSON such as {"memberCount": 3, "etcdVersion": "3.6.17"}`, err)
 	}
 	var spec cluster.Spec
 	members := cmp.Or(file.Members, file.SnakeMembers)

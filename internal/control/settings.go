@@ -72,12 +72,23 @@ func at(n *yaml.Node, format string, args ...any) error {
 }
 
 // ParseSettings reads control/settings.yaml. What it does not mention has its default.
-func ParseSettings(raw []byte) (cluster.Settings, error) {
+func ParseSettings(raw []byte) (s cluster.Settings, err error) {
+	// YAML forbids indenting with tabs, and editors do it. The names tell which width was meant.
+	file := text.Decode(raw)
+	for _, tab := range []string{"        ", "    ", "  "} {
+		if s, err = parseSettings(file, tab); err == nil || !strings.Contains(file, "\t") {
+			break
+		}
+	}
+	return s, err
+}
+
+func parseSettings(file, tab string) (cluster.Settings, error) {
 	s := cluster.DefaultSettings()
 	var clean strings.Builder
-	for line := range strings.Lines(text.Decode(raw)) {
-		rest := strings.TrimLeft(line, " \t") // YAML forbids indenting with tabs, and editors do it
-		clean.WriteString(strings.ReplaceAll(line[:len(line)-len(rest)], "\t", "    ") + strings.TrimRight(rest, " \t\n") + "\n")
+	for line := range strings.Lines(file) {
+		rest := strings.TrimLeft(line, " \t")
+		clean.WriteString(strings.ReplaceAll(line[:len(line)-len(rest)], "\t", tab) + strings.TrimRight(rest, " \t\n") + "\n")
 	}
 	var document, another yaml.Node
 	decoder := yaml.NewDecoder(strings.NewReader(clean.String()))

@@ -30,12 +30,16 @@ type Operator struct {
 
 // Status returns the last published status, or one that says that there is none yet.
 func (o Operator) Status(ctx context.Context) (cluster.Published, error) {
+	return o.status(ctx, time.Since)
+}
+
+func (o Operator) status(ctx context.Context, age func(updated time.Time) time.Duration) (cluster.Published, error) {
 	p, _, err := control.ReadStatus(ctx, o.Store)
 	if err != nil && !errors.Is(err, control.ErrGarbled) {
 		return cluster.Published{}, err
 	}
 	if p != nil {
-		p.Stale = p.Stale || time.Since(p.UpdatedAt) > cluster.SilentAfter
+		p.Stale = p.Stale || age(p.UpdatedAt) > cluster.SilentAfter
 		return *p, nil
 	}
 	files, err := control.ReadFiles(ctx, o.Store)
@@ -59,8 +63,19 @@ var ErrNoCluster = errors.New("no cluster")
 // Follow shows each status to done, until that says so or fails. It outlasts a store that is away for a while.
 func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool, error)) error {
 	var last string
+	// Once the status has been seen to change, its age no longer depends on two clocks agreeing.
+	var latest, seen time.Time
+	age := func(updated time.Time) time.Duration {
+		if !updated.Equal(latest) {
+			if seen = time.Now(); latest.IsZero() {
+				seen = updated
+			}
+			latest = updated
+		}
+		return time.Since(seen)
+	}
 	for answered := false; ; {
-		p, err := o.Status(ctx)
+		p, err := o.status(ctx, age)
 		switch {
 		case ctx.Err() != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 			return fmt.Errorf("gave up waiting, and the work goes on; last seen: %s", cmp.Or(last, "no status"))

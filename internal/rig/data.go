@@ -87,8 +87,13 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 			for _, key := range batch {
 				ops = append(ops, clientv3.OpPut(key, data[key]))
 			}
-			_, err := client.Txn(ctx).Then(ops...).Commit()
-			return err
+			for {
+				// etcd gives up on a request after 7 s, which loading gigabytes on a small machine can take.
+				_, err := client.Txn(ctx).Then(ops...).Commit()
+				if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "request timed out") {
+					return err
+				}
+			}
 		})
 	}
 	return g.Wait()
