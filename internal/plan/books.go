@@ -165,7 +165,7 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 	switch {
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
-	case r.Pending != nil && (p.op == nil || r.Attempt() != nil || p.hasQuorum()):
+	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
 		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`, r.Pending.Kind)
 	case r.Pending != nil: // it has committed, and cannot get on
 		p.end(r, cluster.Done, "another request took over")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -256,4 +257,22 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 		await(w, a.Signal(syscall.SIGTERM))
 	}
 	equal(t, "being stale", w.status().Stale, true)
+}
+
+func TestSystemdIsNotified(t *testing.T) {
+	name := fmt.Sprintf("@etcd-pilot-test-%d", os.Getpid())
+	socket, err := net.ListenPacket("unixgram", name)
+	must(t, err)
+	t.Cleanup(func() { _ = socket.Close() })
+	w := empty(t, rig.Options{Env: []string{"NOTIFY_SOCKET=" + name}})
+	w.S3.Intercept(unavailable) // neither may wait for the store or for a cluster
+	w.start(w.add())
+	must(t, socket.SetReadDeadline(time.Now().Add(limit)))
+	var heard string
+	for message := make([]byte, 1000); strings.Count(heard, "WATCHDOG=1") < 2; {
+		n, _, err := socket.ReadFrom(message)
+		must(t, err)
+		heard += string(message[:n]) + "\n"
+	}
+	contains(t, heard, "READY=1\n", "STATUS=")
 }
