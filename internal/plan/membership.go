@@ -86,8 +86,23 @@ func (p *planner) repair() *Step {
 // canJoin reports whether an agent has what it takes to run a member.
 func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) == "" }
 
+// joinVersion is the lowest that the members run. While a downgrade is enabled, etcd lets in only its target.
+func (p *planner) joinVersion() cluster.Version {
+	lowest, _ := p.current.Versions()
+	lowered := lowest.AtLeast(3, 6) && slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
+		return p.serves(name) && p.health(name).ClusterVersion.Minor == lowest.Minor-1
+	})
+	switch goal := p.record.Goal.Version; {
+	case !lowered:
+		return lowest
+	case goal.Major == 3 && goal.Minor == lowest.Minor-1:
+		return goal
+	}
+	return p.waypoint(lowest.Minor-1, cluster.Version{})
+}
+
 func (p *planner) cannotJoin(name cluster.Name) string {
-	version, _ := p.current.Versions()
+	version := p.joinVersion()
 	r := p.report(name)
 	var size int64
 	for _, member := range p.members() {
@@ -180,7 +195,7 @@ func (p *planner) stagePrepare() *Step {
 
 func (p *planner) seatNewcomer(r *cluster.Record, name cluster.Name) {
 	seat := cluster.Seat{Name: name, State: cluster.Preparing, Joined: r.Seq}
-	seat.Version, _ = r.Current.Versions()
+	seat.Version = p.joinVersion()
 	seat.V2 = steadyV2(r.Current, seat.Setup)
 	r.Nodes[name] = p.report(name).Node
 	seat.PeerURL = p.peerURL(r.Nodes[name], seat)

@@ -49,15 +49,12 @@ func enter() error {
 	cmd := exec.Command("unshare", append([]string{"--map-root-user", "--net", "--mount", self}, os.Args[1:]...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin"), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%w (it needs unshare, ip and nft, and leave to make namespaces)", err)
-	}
-	return nil
+	return cmd.Run()
 }
 
 func campaign(seed uint64, rounds int, deadline time.Time) error {
 	if err := buildNetwork(); err != nil {
-		return err
+		return fmt.Errorf("%w: it needs ip and nft, and leave to make namespaces", err)
 	}
 	tally := map[string]int{}
 	for done := 0; done < rounds && time.Now().Before(deadline); done, seed = done+roundsPerCluster, seed+1 {

@@ -283,3 +283,16 @@ func TestPatches(t *testing.T) {
 	w.run("set-version", "3.6.17")
 	w.holdsExactly(cluster.V3, data)
 }
+
+func TestAMemberIsRebuiltInTheMiddleOfADowngrade(t *testing.T) {
+	needs(t, "3.6.17")
+	w := formed(t, 3, linked)
+	data, victim := w.load(cluster.V3, 20), w.follower()
+	hit := w.when(func(*rig.Agent) { crash(victim) }, "restarting one member at a time on 3.6.17")
+	w.put("control/etcd-version", "3.6.17")
+	await(w, hit)
+	must(t, victim.Wipe())
+	w.start(victim)
+	w.run("wait", "--version", "3.6.17")
+	w.holdsExactly(cluster.V3, data)
+}
