@@ -86,23 +86,8 @@ func (p *planner) repair() *Step {
 // canJoin reports whether an agent has what it takes to run a member.
 func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) == "" }
 
-// joinVersion is the lowest that the members run. While a downgrade is enabled, etcd lets in only its target.
-func (p *planner) joinVersion() cluster.Version {
-	lowest, _ := p.current.Versions()
-	lowered := lowest.AtLeast(3, 6) && slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
-		return p.serves(name) && p.health(name).ClusterVersion.Minor == lowest.Minor-1
-	})
-	switch goal := p.record.Goal.Version; {
-	case !lowered:
-		return lowest
-	case goal.Major == 3 && goal.Minor == lowest.Minor-1:
-		return goal
-	}
-	return p.waypoint(lowest.Minor-1, cluster.Version{})
-}
-
 func (p *planner) cannotJoin(name cluster.Name) string {
-	version := p.joinVersion()
+	version, _ := p.current.Versions()
 	r := p.report(name)
 	var size int64
 	for _, member := range p.members() {
@@ -181,7 +166,7 @@ func (p *planner) stagePrepare() *Step {
 		problem = "the other members are not all healthy"
 	case problem != "":
 	case p.current.Seat(name) == nil:
-		return p.swapping(p.working(), func(r *cluster.Record) { p.seatNewcomer(r, name) })
+		return cmp.Or(p.cancelDowngrade(), p.swapping(p.working(), func(r *cluster.Record) { p.seatNewcomer(r, name) }))
 	case p.unit(name).Content == cluster.Empty:
 		return p.advance(func(r *cluster.Record) { r.Current.Seat(name).State = cluster.Joining })
 	default:
@@ -193,9 +178,19 @@ func (p *planner) stagePrepare() *Step {
 	return p.working()
 }
 
+// cancelDowngrade returns nil once none can be enabled: until then etcd turns away a newcomer of any
+// version. The downgrade begins again after the repair.
+func (p *planner) cancelDowngrade() *Step {
+	_, highest := p.current.Versions()
+	if !highest.AtLeast(3, 6) || !slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).ClusterVersion.Minor < highest.Minor }) {
+		return nil
+	}
+	return p.insist(cluster.JobRaise, patience)
+}
+
 func (p *planner) seatNewcomer(r *cluster.Record, name cluster.Name) {
 	seat := cluster.Seat{Name: name, State: cluster.Preparing, Joined: r.Seq}
-	seat.Version = p.joinVersion()
+	seat.Version, _ = r.Current.Versions()
 	seat.V2 = steadyV2(r.Current, seat.Setup)
 	r.Nodes[name] = p.report(name).Node
 	seat.PeerURL = p.peerURL(r.Nodes[name], seat)

@@ -20,6 +20,9 @@ func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
 	}
 	// Raft's leader comes first: only it can tell whether a learner has caught up.
 	able := p.followersFirst(where(p.members(), func(name cluster.Name) bool { return name != j.Stage.Member && p.serves(name) }))
+	if j.Kind == cluster.JobRaise { // 3.5 mishandles the downgrade API
+		able = where(able, func(name cluster.Name) bool { return p.health(name).Version.AtLeast(3, 6) })
+	}
 	if len(able) == 0 {
 		return "", m.ID
 	}

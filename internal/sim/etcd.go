@@ -164,7 +164,7 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 		if i < 0 || g.members[i].Name != "" {
 			return cluster.Exit{Reason: "member count is unequal"}
 		}
-		if g.lowered && v.MinorOnly() != g.version || v.Minor < g.version.Minor {
+		if g.lowered || v.Minor < g.version.Minor {
 			return cluster.Exit{Reason: "incompatible with current running cluster"}
 		}
 		g.edit(func() { g.members[i].Name, d.id = m.node.Name, g.members[i].ID })
