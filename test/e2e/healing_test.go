@@ -355,7 +355,7 @@ func TestAFullDisk(t *testing.T) {
 	}
 	must(t, filler.Close())
 	must(t, syscall.Kill(a.Etcds()[0], syscall.SIGKILL))
-	w.refused("needs 320 MiB free", "set-version", linked)
+	w.refused("free in its data directory", "set-version", linked) // how much depends on whether etcd is up to tell its size
 	w.warns("etcd-a: its disk is nearly full")
 	must(t, os.Remove(filler.Name()))
 	w.run("wait")
