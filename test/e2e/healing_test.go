@@ -354,9 +354,9 @@ func TestAFullDisk(t *testing.T) {
 		_, err = filler.Write(chunk)
 	}
 	must(t, filler.Close())
+	w.warns("etcd-a: its disk is nearly full") // the agent looks once a second
 	must(t, syscall.Kill(a.Etcds()[0], syscall.SIGKILL))
 	w.refused("free in its data directory", "set-version", linked) // how much depends on whether etcd is up to tell its size
-	w.warns("etcd-a: its disk is nearly full")
 	must(t, os.Remove(filler.Name()))
 	w.run("wait")
 	w.run("backup", "now")
