@@ -100,9 +100,6 @@ func (l *Log) Close() {
 	}
 }
 
-// Applied is the index of the last entry handed out.
-func (l *Log) Applied() uint64 { return l.applied }
-
 // Read hands out the new entries that the log marks as committed. The mark lags behind what
 // clients have been told, since etcd does not flush for it alone.
 func (l *Log) Read(use func(Entry) error) error {

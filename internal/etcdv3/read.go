@@ -18,8 +18,6 @@ type Contents struct {
 	Revision int64
 	// Used is true if it has any key, past or present, or any user.
 	Used bool
-	// Auth is true if users are enforced.
-	Auth bool
 }
 
 // Read opens the database at path and hands every change in its history to visit, oldest first.
@@ -39,9 +37,9 @@ func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err e
 		c.Revision = max(lastRevision(tx).main, 1)
 		first, _ := keys.Cursor().First()
 		c.Used = first != nil
-		if users, auth := tx.Bucket([]byte(usersBucket)), tx.Bucket([]byte(authBucket)); users != nil && auth != nil {
+		if users := tx.Bucket([]byte(usersBucket)); users != nil {
 			first, _ := users.Cursor().First()
-			c.Used, c.Auth = c.Used || first != nil, string(auth.Get([]byte("authEnabled"))) == "\x01"
+			c.Used = c.Used || first != nil
 		}
 		if visit == nil {
 			return nil

@@ -61,9 +61,6 @@ func New(replica *etcdv2.Replica, probe etcdv2.Probe, target Target) *Mirror {
 // Close stops following the log.
 func (m *Mirror) Close() { m.from.Close() }
 
-// Index is the v2 index that has been read so far.
-func (m *Mirror) Index() uint64 { return m.from.Index() }
-
 // CatchUp brings the standby up to date, and then compares every key.
 func (m *Mirror) CatchUp(ctx context.Context, to *etcd.Client) error {
 	if _, err := m.round(ctx, to, m.probe); err != nil {

@@ -86,7 +86,7 @@ func (p *planner) stopped(name cluster.Name) bool {
 
 func (p *planner) awaitStop(running []cluster.Name) *Step {
 	if p.stuck() > patience {
-		return p.giveUp(cluster.Aborted, "%s not report a stop", verb(running, "did", "did"))
+		return p.giveUp(cluster.Aborted, "%s did not report a stop", cluster.List(running))
 	}
 	return p.doing("waiting for %s to stop", cluster.List(running))
 }

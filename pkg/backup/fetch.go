@@ -43,12 +43,6 @@ func (s *State) Survey(keep cluster.Prefixes) (survey cluster.Survey) {
 	return survey
 }
 
-// Auth reports whether the data has etcd's own authentication turned on.
-func (s *State) Auth() bool { return s.contents.Auth }
-
-// V2 is the v2 keyspace, or nil.
-func (s *State) V2() *etcdv2.Keyspace { return s.seed.V2 }
-
 // FromV2 makes a State of a keyspace in memory. It only reads it.
 func (r *Repo) FromV2(k *etcdv2.Keyspace, version cluster.Version) (*State, error) {
 	dir, err := os.MkdirTemp(r.scratch, "state")
