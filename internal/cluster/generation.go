@@ -94,6 +94,8 @@ type Seat struct {
 	State   SeatState `json:"state,omitempty"`
 	// PeerURL is the one that it was founded or added with.
 	PeerURL string `json:"peerURL"`
+	// Moved is true from when its peer URL changes until etcd's member list has the new one.
+	Moved bool `json:"moved,omitempty"`
 	// Joined is zero for a founder.
 	Joined int64 `json:"joined,omitempty"`
 }

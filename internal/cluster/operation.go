@@ -18,6 +18,7 @@ const (
 	Resize     OperationKind = "resize"
 	Replace    OperationKind = "replace"
 	Defragment OperationKind = "defragment"
+	Regroup    OperationKind = "regroup"
 )
 
 // StageKind names a step of an operation.

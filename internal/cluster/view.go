@@ -24,9 +24,8 @@ type Stored struct {
 	Edition Edition `json:"edition"`
 	// Problem says why the last try failed.
 	Problem string `json:"problem,omitempty"`
-	// Garbled is true for an object that is no record, and Newer for one in a later format.
-	Garbled bool `json:"garbled,omitempty"`
-	Newer   bool `json:"newer,omitempty"`
+	// Newer is true for a record in a later format. An object that is no record counts as none.
+	Newer bool `json:"newer,omitempty"`
 	// Silent is how long the store has been seen to answer with no new status from the leader.
 	Silent time.Duration `json:"silent,omitempty"`
 }

@@ -28,7 +28,7 @@ func (p *planner) guardAttempt() *Step {
 		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
 	case len(gone) > 0:
 		return p.giveUp(cluster.Aborted, "%s not heard", verb(gone, "is", "are"))
-	case !frozen && !p.op.Requested && p.record.Goal.Version != p.op.To:
+	case !frozen && !p.op.Requested && p.op.Kind != cluster.Regroup && p.record.Goal.Version != p.op.To:
 		return p.giveUp(cluster.Aborted, "the wish changed to %s", p.record.Goal.Version)
 	case p.stuck() > 2*longPatience:
 		return p.giveUp(cluster.Aborted, "it stood still for %s", 2*longPatience)

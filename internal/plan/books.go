@@ -55,8 +55,13 @@ func (p *planner) noteAddresses() *Step {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
 				}
+				seat := r.Current.Seat(name)
+				seat.Moved = seat.Moved || p.peerURL(node, *seat) != p.peerURL(r.Nodes[name], *seat)
 				r.Nodes[name] = node
 			})
+		}
+		if p.current.Seat(name).Moved && p.healthy(name) {
+			return p.swapping(p.noting("etcd knows where %s is", name), func(r *cluster.Record) { r.Current.Seat(name).Moved = false })
 		}
 	}
 	return nil

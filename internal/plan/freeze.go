@@ -161,6 +161,9 @@ func (p *planner) orderSalvage() *Step {
 		donors = where(donors, func(name cluster.Name) bool { return *p.unit(name).Tip != cluster.Tip{} && !p.unit(name).Exit.Damaged })
 		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.unit(b).Tip.Compare(*p.unit(a).Tip) })
 	}
+	if p.op.Kind == cluster.Regroup && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
+		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
+	}
 	if len(donors) == 0 {
 		return p.advance(nil)
 	}

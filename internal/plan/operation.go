@@ -205,7 +205,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	switch {
 	case op.Requested && result != cluster.Aborted:
 		p.answerPending(r, result, conclusion(r, op, result, reason))
-	case result == cluster.Failed && !op.To.IsZero():
+	case result == cluster.Failed && !op.To.IsZero() && op.Kind != cluster.Regroup:
 		r.Failed = &cluster.Failure{Reason: fmt.Sprintf("%s failed: %s", op.Why, reason), Version: op.To}
 	}
 }

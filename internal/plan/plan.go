@@ -51,6 +51,7 @@ var rules = []rule{
 	(*planner).startRequested,
 	(*planner).carryOn,
 	(*planner).form,
+	(*planner).regroup,
 	(*planner).reportDown,
 	(*planner).resign,
 	(*planner).holdIfPaused,

@@ -54,6 +54,8 @@ type agent struct {
 	tag, epoch, statuses     int
 	swapping                 bool
 	readRecordAt, statusSeen time.Time
+	// heldUp delays its next write of the record.
+	heldUp time.Duration
 
 	busy      map[cluster.Dir]bool
 	notBefore map[cluster.Dir]time.Time

@@ -23,7 +23,9 @@ type generation struct {
 	committed, keeps, opened bool
 	// v2Leftovers would stop 3.6 from starting.
 	v2Leftovers bool
-	lastID      cluster.MemberID
+	// scattered is true once all its members have moved at once, and cannot find each other.
+	scattered bool
+	lastID    cluster.MemberID
 }
 
 // directory is one member's data, and its process.
@@ -81,7 +83,7 @@ func (w *world) each(g *generation, visit func(*master, *directory)) {
 // reachable visits the running voters that a master's etcd can talk to.
 func (w *world) reachable(from *master, g *generation, visit func(*directory)) {
 	w.each(g, func(m *master, d *directory) {
-		if d.up && d.votes() && (!w.cutEtcd || m.side == from.side) {
+		if d.up && d.votes() && (!w.cutEtcd || m.side == from.side) && (!g.scattered || m == from) {
 			visit(d)
 		}
 	})

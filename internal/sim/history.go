@@ -37,7 +37,11 @@ func (w *world) play(seed uint64) {
 		w.trouble()
 	}
 	w.comeToRest()
-	w.ask(to)
+	if w.oneIn(12) {
+		w.moveAll()
+	} else {
+		w.ask(to)
+	}
 	w.trouble()
 	if w.oneIn(4) {
 		w.ask(pick(w, versions...))
@@ -48,6 +52,23 @@ func (w *world) play(seed uint64) {
 	if r := w.store.record; w.runUntil(3*time.Second, func() bool { return w.store.record.Operation != nil }) {
 		w.fail("rule 7: after coming to rest at sequence %d, it began %s", r.Seq, w.store.record.Operation.Why)
 	}
+}
+
+// moveAll brings every master back at another address. Until other faults come, the operator need do nothing.
+func (w *world) moveAll() {
+	w.tell("operator", "moves every master")
+	for _, g := range w.generations {
+		g.scattered = true
+	}
+	for i, m := range w.masters {
+		w.crash(m)
+		m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
+		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
+	}
+	if generation := w.open; w.oneIn(3) && generation != nil && generation.voters() > 1 && !w.runUntil(2*time.Minute, func() bool { return w.open != generation }) {
+		w.fail("the masters moved, and did not regroup: %s", w.store.reason)
+	}
+	w.runUntil(5*time.Second, never)
 }
 
 func (w *world) setKey(v cluster.Version) {
@@ -103,6 +124,12 @@ func (w *world) trouble() {
 // strikeAt aims at the few milliseconds of a freeze, which chance alone would seldom hit.
 func (w *world) strikeAt(a *agent, step plan.Step) {
 	r := a.view.Local.Record
+	if w.strikes > 0 && r.Frozen() && step.Swap.Edition().Committed > r.Edition().Committed && w.oneIn(5) {
+		a.heldUp = w.within(20*time.Second) + 3*time.Second
+		a.master.pausedUntil, w.lastFault = w.now.Add(a.heldUp), w.now
+		w.tell(a.master.node.Name, fmt.Sprintf("FAULT: paused with its commit on the wire, for %.1fs", a.heldUp.Seconds()))
+		w.tally["commits held up"]++
+	}
 	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
 		return
 	}
@@ -187,7 +214,7 @@ func (w *world) quorumIsLost() bool {
 			voters, whole = voters+1, whole || d.held == len(g.data)
 		}
 	})
-	return voters < cluster.Quorum(g.voters()) || !whole
+	return voters < cluster.Quorum(g.voters()) || !whole || g.scattered
 }
 
 // comeToRest has the operator do what the status says, and nothing else.

@@ -67,7 +67,7 @@ func (w *world) checkRules() {
 // checkRunsWithoutTheStore is rule 5, with its one exception: a commit that may be on its way.
 func (w *world) checkRunsWithoutTheStore() {
 	const ample = 40 * time.Second
-	if w.store.downSince.IsZero() || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || len(w.lost) > 0 {
+	if w.store.downSince.IsZero() || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || w.open.scattered || len(w.lost) > 0 {
 		return
 	}
 	for _, m := range w.masters {
@@ -93,7 +93,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 		return
 	}
 	if g := w.generations[r.Current.Token]; !g.committed {
-		g.committed, g.keeps = true, r.Operation.Source.Lossless()
+		g.committed, g.keeps = true, r.Operation.Source.Lossless() || r.Operation.Kind == cluster.Regroup
 		if r.Operation.Kind == cluster.Form && len(w.promised) > 0 {
 			w.fail("rule 3: an empty cluster was formed over one with %d writes", len(w.promised))
 		}

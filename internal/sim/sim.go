@@ -19,7 +19,7 @@ type Sabotage string
 // The ways to break it.
 const (
 	Intact Sabotage = ""
-	// NoFence has the store accept every write of the record.
+	// NoFence has the store accept a commit whatever record it was meant to replace.
 	NoFence Sabotage = "fence"
 	// NoFreeze has a member that the record stops say so, and run on.
 	NoFreeze Sabotage = "freeze"

@@ -44,19 +44,21 @@ func TestHistories(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}
-	for _, what := range []string{"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "downgrade done", "record lost"} {
+	for _, what := range []string{"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "downgrade done", "record lost", "regroup done"} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
 		}
 	}
 }
 
+// Only the two rules that are about clients' writes count here.
 func TestTheChecksCanFail(t *testing.T) {
 	for _, sabotage := range []Sabotage{NoFence, NoFreeze, NoTail} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(5000) {
-				if f := Run(seed, sabotage, Tally{}); f != nil && strings.HasPrefix(f.What, "rule ") && Run(seed, Intact, Tally{}) == nil {
+				f := Run(seed, sabotage, Tally{})
+				if f != nil && (strings.HasPrefix(f.What, "rule 1") || strings.HasPrefix(f.What, "rule 2")) && Run(seed, Intact, Tally{}) == nil {
 					t.Logf("caught at seed %d: %s", seed, f.What)
 					return
 				}

@@ -44,7 +44,7 @@ func (s *store) put(r *cluster.Record, tag int) { s.record, s.tag = r, tag }
 // land is the compare-and-swap. It returns the new tag, or zero.
 func (w *world) land(r *cluster.Record, old int) int {
 	s := &w.store
-	if s.tag != old && w.sabotage != NoFence {
+	if commits := r.Edition().Committed > s.record.Edition().Committed; s.tag != old && (w.sabotage != NoFence || !commits) {
 		return 0
 	}
 	if !r.Sound() {
@@ -72,7 +72,9 @@ func (a *agent) swap(r *cluster.Record) {
 			}
 		})
 	}
-	w.after(w.within(200*time.Millisecond), func() {
+	delay := w.within(200*time.Millisecond) + a.heldUp
+	a.heldUp = 0
+	w.after(delay, func() {
 		switch fate := w.rng.IntN(12); {
 		case !w.storeAnswers(a.master), w.store.flaky && fate == 0:
 			answer(0, "the store did not answer")

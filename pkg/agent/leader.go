@@ -62,7 +62,9 @@ func (a *agent) take(step plan.Step) {
 	v := &a.view
 	if a.step = step; step.Save != nil && !a.save(step.Save) {
 		// It cannot promise to commit, nor to abandon. A new term, which needs no promise, undoes the freeze.
-		step = plan.Leave(*v)
+		if step = (plan.Step{}); plan.Leading(*v) { // any other record in the store is not this agent's to replace
+			step = plan.Leave(*v)
+		}
 	}
 	plan.Took(v, step)
 	if step.Hold || step.Verdict.Result != "" {

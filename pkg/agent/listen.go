@@ -104,7 +104,7 @@ func (a *agent) save(next *cluster.Local) bool {
 
 func (a *agent) sawStored(r *cluster.Record, tag store.Tag) {
 	a.stored, a.tag = r, tag
-	a.view.Stored.Read, a.view.Stored.Edition, a.view.Stored.Garbled, a.view.Stored.Newer = true, r.Edition(), false, false
+	a.view.Stored.Read, a.view.Stored.Edition, a.view.Stored.Newer = true, r.Edition(), false
 }
 
 // poll asks the store for what may have changed. The periods keep an idle cluster of three under
@@ -197,7 +197,7 @@ func (a *agent) recordReader() work {
 			a.probed, a.view.Stored.Problem = a.probed || err == nil && !newer, text(err)
 			if answered && epoch == a.epoch {
 				a.sawStored(r, tag)
-				a.view.Stored.Newer, a.view.Stored.Garbled = newer, garbled
+				a.view.Stored.Newer = newer
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +27,9 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 		remove = r.store.Purge
 	}
 	doomed, journalFrom := expired(folders, settings.Retention, now, keep)
-	doomed = doomed[:min(len(doomed), mostDeletes/5)]
+	if doomed, err = r.withoutNewer(ctx, doomed[:min(len(doomed), mostDeletes/5)]); err != nil {
+		return 0, err
+	}
 	// The meta files go first and our own last, so that a half-removed backup is no backup, and still ours.
 	for _, files := range [][]string{{metaFile}, {dataFile, v2File, badFile}, {pilotFile}} {
 		var keys []store.Key
@@ -58,6 +61,28 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 		}
 	}
 	return len(doomed), nil
+}
+
+// withoutNewer leaves out the backups that a later release wrote in a format of its own. Those come
+// in runs, so of a long backlog it reads a sample, and all only if that shows one.
+func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folder, err error) {
+	const sample = 20
+	for stride := 1 + len(folders)/sample; ; stride = 1 {
+		ours = nil
+		for i, f := range folders {
+			if i%stride == 0 || i == len(folders)-1 {
+				if _, err := r.describe(ctx, f); errors.Is(err, errNewer) {
+					continue
+				} else if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+					return nil, err
+				}
+			}
+			ours = append(ours, f)
+		}
+		if stride == 1 || len(ours) == len(folders) {
+			return ours, nil
+		}
+	}
 }
 
 // expired picks the backups to remove, and the time before which the journal is of no use. Of each

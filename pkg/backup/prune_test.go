@@ -71,8 +71,8 @@ func TestRetention(t *testing.T) {
 // inMemory answers as a bucket of many keys would, and counts the requests that S3 would take.
 type inMemory struct {
 	store.Store
-	keys     []store.Key
-	requests int
+	keys, newer []store.Key
+	requests    int
 }
 
 func (s *inMemory) List(_ context.Context, prefix, after, before store.Key) (objects []store.Object, _ error) {
@@ -83,6 +83,13 @@ func (s *inMemory) List(_ context.Context, prefix, after, before store.Key) (obj
 	}
 	s.requests += 1 + len(objects)/1000
 	return objects, nil
+}
+
+func (s *inMemory) Get(_ context.Context, key store.Key, _ int64) ([]byte, store.Tag, error) {
+	if s.requests++; slices.Contains(s.newer, key) {
+		return []byte(`{"format": 2}`), "", nil
+	}
+	return []byte(`{"format": 1, "etcdVersion": "3.6.17"}`), "", nil
 }
 
 func (s *inMemory) Delete(_ context.Context, keys ...store.Key) error {
@@ -102,13 +109,27 @@ func TestPruningTenThousandBackupsTakesFewRequests(t *testing.T) {
 	for range 3 {
 		s.requests = 0
 		_, err := (&Repo{store: s}).Prune(t.Context(), cluster.DefaultSettings(), noon, nil, nil)
-		if err != nil || s.requests > 70 {
+		if err != nil || s.requests > 90 {
 			t.Fatalf("a round took %d requests, %v", s.requests, err)
 		}
 	}
 	// 97 from the last day, 143 more hours of the week, 98 more days; the day's journal; and the two that are not ours.
 	if want := 3*(97+143+98) + 97 + 2; len(s.keys) != want {
 		t.Fatalf("%d keys are left, want %d", len(s.keys), want)
+	}
+}
+
+func TestPruningLeavesANewerFormatAlone(t *testing.T) {
+	s := &inMemory{}
+	for i := range 100 {
+		f := aged(time.Duration(i) * time.Hour)
+		if s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile)); i >= 40 && i < 47 {
+			s.newer = append(s.newer, key(f.name, pilotFile))
+		}
+	}
+	slices.Sort(s.keys)
+	if _, err := (&Repo{store: s}).Prune(t.Context(), cluster.Settings{}, noon, nil, nil); err != nil || len(s.keys) != 3*(1+7) {
+		t.Fatalf("%d keys are left, %v", len(s.keys), err)
 	}
 }
 

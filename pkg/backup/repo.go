@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -199,6 +198,8 @@ func (r *Repo) describe(ctx context.Context, f folder) (manifest, error) {
 	return m.manifest, nil
 }
 
+var errNewer = errors.New("only a newer etcd-pilot reads: upgrade this one")
+
 func newer(what string, found int) error {
-	return unusable{errors.New(what + " has format " + strconv.Itoa(found) + ", which only a newer etcd-pilot reads: upgrade this one")}
+	return unusable{fmt.Errorf("%s has format %d, which %w", what, found, errNewer)}
 }

@@ -115,25 +115,35 @@ func TestANamesakeIsRefused(t *testing.T) {
 }
 
 // With a hosts file of its own at /etc/hosts, in a mount namespace, each master finds the others by name.
+// ownHosts has an agent and its etcd resolve names through the agent's hosts file.
+func (w world) ownHosts(a *rig.Agent) {
+	a.Wrap = []string{testenv.Program(w.t, "unshare"), "--map-root-user", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, a.HostsFile()}
+}
+
 func TestEveryMasterMovesAtOnce(t *testing.T) {
-	unshare := testenv.Program(t, "unshare")
-	w := empty(t, rig.Options{Flags: []string{"--dns-suffix", ".internal.example.test"}})
-	for range 3 {
-		a := w.add()
-		a.Wrap = []string{unshare, "--map-root-user", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, a.HostsFile()}
+	t.Parallel()
+	for peerBy, generation := range map[string]cluster.GenerationID{"name": 2, "address": 3} {
+		t.Run(peerBy, func(t *testing.T) {
+			slow(t)
+			w := empty(t, rig.Options{Flags: []string{"--dns-suffix", ".internal.example.test", "--peer-by", peerBy}})
+			for range 3 {
+				w.ownHosts(w.add())
+			}
+			must(t, w.Form(3, etcd2))
+			data := w.load(cluster.V2, 50)
+			w.run("set-version", linked)
+			writer := w.write(cluster.V3)
+			w.Close()
+			for _, a := range w.Agents {
+				a.Address = testenv.Addr(t)
+			}
+			w.start(w.Agents...)
+			w.run("wait")
+			w.hostsAreRight(w.Agents...)
+			equal(t, "the generation", w.status().Generation, generation)
+			w.holds(cluster.V3, data, writer.Stop().Acknowledged)
+		})
 	}
-	must(t, w.Form(3, etcd2))
-	data := w.load(cluster.V2, 50)
-	w.run("set-version", linked)
-	w.Close()
-	for _, a := range w.Agents {
-		a.Address = testenv.Addr(t)
-	}
-	w.start(w.Agents...)
-	w.run("wait")
-	w.hostsAreRight(w.Agents...)
-	equal(t, "the generation", w.status().Generation, 2)
-	w.holdsExactly(cluster.V3, data)
 }
 
 func TestLosingTheStoreHarmsNothing(t *testing.T) {
