@@ -10,7 +10,7 @@ CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/t
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
-FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl)
+FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl kube-apiserver kubectl)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST := go test -count=1 -parallel 4
 
@@ -81,6 +81,10 @@ clean:
 	@scripts/tool go nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 .cache/bin/weed:
 	@scripts/tool conda weed seaweedfs=4.18
+.cache/bin/kube-apiserver:
+	@scripts/tool conda kube-apiserver kubernetes-server=1.34
+.cache/bin/kubectl:
+	@scripts/tool conda kubectl kubernetes-client=1.34
 .cache/bin/moto_server:
 	@scripts/tool conda moto_server moto flask flask-cors
 .cache/bin/golangci-lint:

@@ -33,6 +33,9 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 	f.StringVar(&c.HostsFile, "hosts-file", c.HostsFile, "rewritten only when there is a suffix")
 	f.StringVar(&c.Route53ZoneID, "route53-zone-id", "", "also publish the names in this hosted zone")
 	f.StringVar(&c.PeerBy, "peer-by", "", "what peer URLs hold: name or address (default: name with a suffix)")
+	f.StringVar(&c.AdoptDataDir, "adopt-data-dir", "", "take over the stopped, unmanaged member whose data is in this directory")
+	f.StringVar(&c.AdoptManifest, "adopt-manifest", "", "take over the member that this static pod runs, and retire the pod")
+	f.StringVar(&c.APIServerManifest, "apiserver-manifest", "", "keep this kube-apiserver static pod on the right storage backend; for the main cluster only")
 	format := f.String("log-format", "text", "text or json")
 	return func() (agent.Config, error) {
 		c.Store, _ = f.GetString("store")

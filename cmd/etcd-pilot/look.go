@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -72,6 +73,8 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
+var healthWord = map[bool]string{true: "healthy", false: "unhealthy"}
+
 func printStatus(w io.Writer, s cluster.Status) {
 	if s.Stale && !s.UpdatedAt.IsZero() {
 		fmt.Fprintf(w, "stale: no leader has published since %s, so check the agents; it was then ", cluster.Stamp(s.UpdatedAt))
@@ -86,8 +89,16 @@ func printStatus(w io.Writer, s cluster.Status) {
 		if m.RaftLeader {
 			leads = append(leads, "raft")
 		}
-		health := map[bool]string{true: "healthy", false: "unhealthy"}[m.Healthy]
-		rows = append(rows, []string{string(m.Name), m.ClientURL, m.Version.String(), string(m.Role), health, strings.Join(leads, ", ")})
+		health := healthWord[m.Healthy]
+		if slices.Contains(s.Unmanaged, m.Name) {
+			health = "not adopted"
+		}
+		row := []string{string(m.Name), m.ClientURL, m.Version.String(), string(m.Role), health, strings.Join(leads, ", ")}
+		if api := m.APIServer; api != nil {
+			rows[0] = append(rows[0][:len(row)], "APISERVER")
+			row = append(row, healthWord[api.Healthy]+prefixed(", on ", string(api.Backend)))
+		}
+		rows = append(rows, row)
 	}
 	if len(s.Members) > 0 {
 		fmt.Fprintln(w)
@@ -191,6 +202,9 @@ func printForecast(w io.Writer, f plan.Forecast) {
 	fmt.Fprintln(w, f.Summary)
 	for i, step := range f.Steps {
 		fmt.Fprintf(w, "%3d. %s\n", i+1, step.Does)
+	}
+	for _, m := range f.Manifests {
+		fmt.Fprintf(w, "%s: %s, line %d%s\n  + %s\n", m.Member, m.Manifest, m.Line, prefixed("\n  - ", m.Before), m.After)
 	}
 	if f.WriteGap != "" {
 		fmt.Fprintln(w, "write gap:", f.WriteGap)

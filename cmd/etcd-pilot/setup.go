@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
@@ -90,6 +92,9 @@ func manifestOf(use, short, example string, write func(manifest.Agent, io.Writer
 		if err != nil {
 			return err
 		}
+		if _, err := kube.ReadEtcd(c.AdoptManifest); c.AdoptManifest != "" && err != nil {
+			remark(cmd, "warning: %v; run this on the master, so that the member's data and certificates are mounted too", err)
+		}
 		program, _ := os.Executable()
 		a := manifest.Agent{
 			Cluster: cmp.Or(*name, strings.Trim(fmt.Sprintf("%.40s", notInName.ReplaceAllString(strings.ToLower(path.Base(c.Store)), "-")), "-"), "main"),
@@ -135,5 +140,33 @@ func hostPaths(c agent.Config) []manifest.Path {
 	if u, err := url.Parse(c.Store); err == nil && u.Scheme == "file" {
 		paths = append(paths, manifest.Path{Path: u.Path, Written: true})
 	}
-	return slices.DeleteFunc(paths, func(p manifest.Path) bool { return p.Path == "" })
+	return slices.DeleteFunc(append(paths, kubernetesPaths(c)...), func(p manifest.Path) bool { return p.Path == "" })
+}
+
+// kubernetesPaths are the manifests that an agent edits or retires, and what they refer to, as far as they can be read here.
+func kubernetesPaths(c agent.Config) []manifest.Path {
+	paths := []manifest.Path{{Path: c.AdoptDataDir, Written: true, Optional: true}}
+	beside := func(written bool, files ...string) {
+		for _, file := range files {
+			if target, err := filepath.EvalSymlinks(file); err == nil && file != "" {
+				paths = append(paths, manifest.Path{Path: filepath.Dir(target), Written: written})
+			}
+			if file != "" {
+				paths = append(paths, manifest.Path{Path: filepath.Dir(file), Written: written})
+			}
+		}
+	}
+	beside(true, c.AdoptManifest, c.APIServerManifest)
+	if pod, err := kube.ReadEtcd(c.AdoptManifest); err == nil {
+		paths = append(paths, manifest.Path{Path: pod.Flags["data-dir"], Written: true, Optional: true})
+		for name, value := range pod.Flags {
+			if strings.HasSuffix(name, "-file") {
+				beside(false, value)
+			}
+		}
+	}
+	if pod, err := kube.ReadAPIServer(c.APIServerManifest, nil); err == nil {
+		beside(false, pod.CA, pod.Cert, pod.Key)
+	}
+	return paths
 }

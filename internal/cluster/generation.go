@@ -17,6 +17,8 @@ type Generation struct {
 	Open bool `json:"open,omitempty"`
 	// ServesV2 is true while it has keys that need the v2 API.
 	ServesV2 bool `json:"servesV2,omitempty"`
+	// InV3 is true for one without a base, once it has been seen to have no Kubernetes objects in its v2 keyspace.
+	InV3 bool `json:"inV3,omitempty"`
 	// Seats are in order of name.
 	Seats []Seat `json:"seats"`
 }
@@ -94,6 +96,8 @@ type Seat struct {
 	State   SeatState `json:"state,omitempty"`
 	// PeerURL is the one that it was founded or added with.
 	PeerURL string `json:"peerURL"`
+	// Unmanaged is true for a member of an adopted cluster that something else still runs.
+	Unmanaged bool `json:"unmanaged,omitempty"`
 	// Moved is true from when its peer URL changes until etcd's member list has the new one.
 	Moved bool `json:"moved,omitempty"`
 	// Joined is zero for a founder.

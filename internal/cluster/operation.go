@@ -8,6 +8,7 @@ type OperationKind string
 // The operations.
 const (
 	Form       OperationKind = "form"
+	Adopt      OperationKind = "adopt"
 	Switchover OperationKind = "switchover"
 	Upgrade    OperationKind = "upgrade"
 	Downgrade  OperationKind = "downgrade"

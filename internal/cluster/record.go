@@ -27,6 +27,8 @@ type Edition struct {
 	Committed GenerationID `json:"committed,omitempty"`
 	Term      int64        `json:"term,omitempty"`
 	Seq       int64        `json:"seq,omitempty"`
+	// Adopted is as in the record.
+	Adopted ClusterID `json:"adopted,omitempty"`
 }
 
 // After reports whether e is later than o. A commit outranks any term, so that no record that was
@@ -45,6 +47,8 @@ type Record struct {
 	Write  string `json:"write,omitempty"`
 	Leader Leader `json:"leader"`
 
+	// Adopted is the ID of the first generation, if that was taken over and not formed.
+	Adopted ClusterID     `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`
 	Nodes   map[Name]Node `json:"nodes,omitempty"`
 	// Departed are the latest masters to have left, whose DNS records are to go.
@@ -79,6 +83,7 @@ type Previous struct {
 	ID      GenerationID `json:"id"`
 	Token   Token        `json:"token"`
 	Version Version      `json:"version"`
+	API     API          `json:"api,omitempty"`
 	Ended   time.Time    `json:"ended"`
 	// Backup is the last that there is of it, and Final says whether that holds its very last write.
 	Backup BackupName `json:"backup,omitempty"`
@@ -111,7 +116,7 @@ func (r *Record) Edition() (e Edition) {
 	if r.Current != nil {
 		e.Committed = r.Current.ID
 	}
-	e.UID, e.Term, e.Seq = r.UID, r.Term, r.Seq
+	e.UID, e.Term, e.Seq, e.Adopted = r.UID, r.Term, r.Seq, r.Adopted
 	return e
 }
 

@@ -68,7 +68,9 @@ type Report struct {
 	Hears     []Boot `json:"hears,omitempty"`
 	Candidate bool   `json:"candidate,omitempty"`
 
-	Units map[Dir]Unit `json:"units,omitempty"`
+	Units     map[Dir]Unit `json:"units,omitempty"`
+	Adopted   *Adopted     `json:"adopted,omitempty"`
+	APIServer *APIServer   `json:"apiserver,omitempty"`
 	// Salvaged is the last salvage that it finished, or failed at.
 	Salvaged       BackupName `json:"salvaged,omitempty"`
 	SalvageProblem string     `json:"salvageProblem,omitempty"`

@@ -47,6 +47,8 @@ type Status struct {
 	Paused         bool `json:"paused"`
 	// Spares are agents without a seat.
 	Spares []Name `json:"spares,omitempty"`
+	// Unmanaged are the members of an adopted cluster that have no agent yet.
+	Unmanaged []Name `json:"unmanaged,omitempty"`
 	// LastProved is when a backup was last read back and opened.
 	LastProved time.Time `json:"lastProved,omitzero"`
 	// JournalThrough is the latest time that can be restored to.
@@ -79,6 +81,15 @@ type MemberStatus struct {
 	RaftLeader bool    `json:"raftLeader"`
 	// Problem says why it is not healthy.
 	Problem string `json:"problem,omitempty"`
+	// APIServer is nil unless its agent has --apiserver-manifest.
+	APIServer *APIServerStatus `json:"apiserver,omitempty"`
+}
+
+// APIServerStatus is how a master's kube-apiserver is.
+type APIServerStatus struct {
+	// Backend is empty if the manifest does not set one.
+	Backend Backend `json:"backend"`
+	Healthy bool    `json:"healthy"`
 }
 
 // Progress is the operation under way.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -24,8 +25,31 @@ func WriteFile(path string, data []byte) error {
 	})
 }
 
+// Rewrite is [WriteFile] for another's file: it follows links, and keeps the mode and the owner.
+func Rewrite(path string, data []byte) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	return write(path, func(f *os.File) error {
+		owner := info.Sys().(*syscall.Stat_t)
+		_ = f.Chown(int(owner.Uid), int(owner.Gid)) // without the right to, it becomes ours
+		_, err := f.Write(data)
+		return cmp.Or(err, f.Chmod(info.Mode().Perm()))
+	})
+}
+
 // Write is [WriteFile] for a stream. If fill fails, path stays as it was.
 func Write(path string, fill func(io.Writer) error) error {
+	return write(path, func(f *os.File) error { return fill(f) })
+}
+
+// The temporary file's name begins with a dot, which also keeps kubelet from loading it.
+func write(path string, fill func(*os.File) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
@@ -114,4 +138,30 @@ func Cause(err error) error {
 		return errno
 	}
 	return err
+}
+
+// ReadSmall reads a regular file of at most 1 MiB, such as people write.
+func ReadSmall(path string) ([]byte, error) {
+	const limit = 1 << 20
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a pipe must not wait
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, cmp.Or(err, fmt.Errorf("%s is not a regular file: check the path", path))
+	}
+	raw, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if len(raw) > limit {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB: check that it is the right file", path)
+	}
+	return raw, err
+}
+
+// Writable returns nil if files can be made and removed in dir.
+func Writable(dir string) error {
+	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK, unix.AT_EACCESS); err != nil {
+		return fmt.Errorf("%s cannot be written (%w): let the agent's unit or pod write there", dir, err)
+	}
+	return nil
 }

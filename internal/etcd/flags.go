@@ -16,7 +16,10 @@ import (
 )
 
 // Flag is one of the operator's own flags for etcd.
-type Flag struct{ Name, Value string }
+type Flag struct {
+	Name string `json:"name"`
+	Value string `json:"value"`
+}
 
 func (f Flag) String() string { return "--" + f.Name + "=" + f.Value }
 
@@ -41,6 +44,11 @@ func ParseFlag(text string) (Flag, error) {
 		return Flag{}, fmt.Errorf("etcd's --%s is set by the agent: leave it out", name)
 	}
 	return Flag{name, value}, nil
+}
+
+// WithoutPorts leaves out the flags that open ports of their own, which two generations cannot share.
+func WithoutPorts(flags []Flag) []Flag {
+	return slices.DeleteFunc(slices.Clone(flags), func(f Flag) bool { return strings.HasPrefix(f.Name, "listen-") })
 }
 
 // Limits returns what a v3 member started with these flags accepts.
@@ -109,16 +117,16 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		{"listen-peer-urls", strings.Join(c.ListenPeers, ",")}, {"initial-advertise-peer-urls", c.Peers[c.Name]},
 		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)}, {"initial-cluster-state", "existing"},
 	}
-	secure := func(prefix, url, ca, cert, key string) {
+	secure := func(prefix, url, ca, cert, key string, unchecked bool) {
 		if strings.HasPrefix(url, "https:") {
 			flags = append(flags, Flag{prefix + "trusted-ca-file", ca}, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
-			if ca != "" {
+			if ca != "" && !unchecked {
 				flags = append(flags, Flag{prefix + "client-cert-auth", "true"})
 			}
 		}
 	}
-	secure("", c.ClientURL, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey)
-	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey)
+	secure("", c.ClientURL, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
+	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
 	for _, f := range c.Flags {
 		switch spelled, known, err := b.spell(ctx, f); {
 		case err != nil:
@@ -145,6 +153,12 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		args = append(args, f.String())
 	}
 	return args, dropped, nil
+}
+
+// CheckFlags finds a value that b would refuse to start with.
+func (b Binary) CheckFlags(ctx context.Context, flags []Flag) error {
+	_, _, err := Config{Flags: flags}.args(ctx, b)
+	return err
 }
 
 // spell finds the name under which b knows f: flags lose "experimental-" as they grow up.

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
 // The kinds of record in a log file.
@@ -42,6 +44,9 @@ type Log struct {
 	seq    uint64
 	offset int64
 	crc    uint32
+	// member and cluster are what each file begins with.
+	member  cluster.MemberID
+	cluster cluster.ClusterID
 
 	// applied is the last index handed out. Later entries wait in pending, where they may yet be replaced.
 	applied uint64
@@ -168,6 +173,8 @@ func (l *Log) readFile(use func(Entry) error) error {
 		m, _ := parse(data)
 		last := l.applied + uint64(len(l.pending))
 		switch kind {
+		case recordMetadata:
+			l.member, l.cluster = cluster.MemberID(m.ints[1]), cluster.ClusterID(m.ints[2])
 		case recordEntry:
 			e := Entry{Membership: m.ints[1] != 0, Term: m.ints[2], Index: m.ints[3], Data: m.bytes[4], Seen: now}
 			if e.Index > last+1 {

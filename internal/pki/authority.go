@@ -3,6 +3,7 @@
 //
 // A pki directory holds three CAs under the names that kops uses, each as NAME.crt and NAME.key:
 // one for etcd's peer port, one for its client port, and one from which gossip's key is derived.
+// A directory that has only kubeadm's ca.crt and ca.key uses that CA for all three.
 // A .crt may be a bundle: all of it is trusted, and the certificate that matches the key signs.
 // Only [Init] writes to that directory.
 package pki
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -28,8 +30,17 @@ const (
 
 var allCAs = []caName{managerCA, peersCA, clientsCA}
 
-func (n caName) certPath(dir string) string { return filepath.Join(dir, string(n)+".crt") }
-func (n caName) keyPath(dir string) string  { return filepath.Join(dir, string(n)+".key") }
+func (n caName) certPath(dir string) string { return n.stem(dir) + ".crt" }
+func (n caName) keyPath(dir string) string  { return n.stem(dir) + ".key" }
+
+// stem falls back on kubeadm's one CA for all three, in a directory that has it and nothing of kops'.
+func (n caName) stem(dir string) string {
+	has := func(file string) bool { found, _ := exists(filepath.Join(dir, file)); return found }
+	if has("ca.key") && !slices.ContainsFunc(allCAs, func(n caName) bool { return has(string(n)+".crt") || has(string(n)+".key") }) {
+		return filepath.Join(dir, "ca")
+	}
+	return filepath.Join(dir, string(n))
+}
 
 // authority is a CA that was able to sign when it was loaded.
 type authority struct {
@@ -47,7 +58,7 @@ func loadAuthorities(dir string, now time.Time) (peers, clients authority, err e
 	if clients, err = loadAuthority(dir, clientsCA, now); err != nil {
 		return authority{}, authority{}, err
 	}
-	if peers.vouchesFor(clients) {
+	if peers.path != clients.path && peers.vouchesFor(clients) {
 		return authority{}, authority{}, fmt.Errorf("%s holds the same CA as %s, or its issuer, so a client certificate "+
 			"would open the peer port: give peers and clients separate CAs", peers.path, clients.path)
 	}

@@ -29,6 +29,8 @@ const (
 type Files struct {
 	PeerCA, PeerCert, PeerKey       string
 	ClientCA, ServerCert, ServerKey string
+	// An adopted member may name a CA, and not ask for certificates from it.
+	PeersUnchecked, ClientsUnchecked bool
 }
 
 // State describes what is in [Files]. The fingerprints depend on nothing else, so they outlast a
@@ -145,24 +147,29 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 // A server dialled by name must be certified for that name. One dialled by IP address must hold a
 // server certificate from the clients CA, but not for that very address, which crypto/tls does not
 // pass to a verifier. That admits no one new: whoever is issued such a certificate holds the CA's key.
-func (k *Keeper) ClientTLS() *tls.Config {
+func (k *Keeper) ClientTLS() *tls.Config { return clientTLS(&k.agent) }
+
+func clientTLS(agent *atomic.Pointer[credentials]) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			c := k.agent.Load()
+			c := agent.Load()
+			if c.cert == nil {
+				return &tls.Certificate{}, nil
+			}
 			return &tls.Certificate{Certificate: [][]byte{c.cert.Raw}, PrivateKey: c.key, Leaf: c.cert}, nil
 		},
 		// The built-in check is bound to one RootCAs for good, so VerifyConnection takes its place.
 		InsecureSkipVerify: true,
-		VerifyConnection:   k.verifyServer,
+		VerifyConnection:   func(conn tls.ConnectionState) error { return agent.Load().verifyServer(conn) },
 	}
 }
 
-func (k *Keeper) verifyServer(conn tls.ConnectionState) error {
+func (c *credentials) verifyServer(conn tls.ConnectionState) error {
 	cert := conn.PeerCertificates[0] // never empty on the client's side
 	_, err := cert.Verify(x509.VerifyOptions{
 		DNSName:       conn.ServerName,
-		Roots:         k.agent.Load().roots,
+		Roots:         c.roots,
 		Intermediates: poolOf(conn.PeerCertificates[1:]...),
 	})
 	// A client's certificate that lists no usages passes for any, but it has no names.

@@ -9,38 +9,18 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/text"
 )
 
-// maxFileSize leaves room for several hundred certificates in a bundle.
-const maxFileSize = 1 << 20
-
 // readFile parses a certificate or key file, and names it in any error.
 func readFile[T any](path string, parse func([]byte) ([]T, error)) ([]T, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a pipe must not wait
+	raw, err := disk.ReadSmall(path)
 	if err != nil {
 		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file: put a PEM file there", path)
-	}
-	raw, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(raw) > maxFileSize {
-		return nil, fmt.Errorf("%s is over the limit of 1 MiB: check that it is the right file", path)
 	}
 	items, err := parse(raw)
 	if err != nil {

@@ -13,7 +13,7 @@ func (p *planner) keepBooks() *Step {
 	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
 		return nil
 	}
-	for _, rule := range []rule{(*planner).noteWish, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof} {
+	for _, rule := range []rule{(*planner).noteWish, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof, (*planner).noteKeyspace} {
 		if step := rule(p); step != nil {
 			return step
 		}
@@ -50,7 +50,7 @@ func (p *planner) noteWish() *Step {
 // noteAddresses follows a member that has moved with its data.
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
-		if node := p.report(name).Node; p.holdsData(name) && node != p.record.Nodes[name] {
+		if node := p.report(name).Node; p.holdsData(name) && !p.current.Seat(name).Unmanaged && node != p.record.Nodes[name] {
 			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
@@ -168,6 +168,8 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		return cluster.Failed, "the leader does not know that request: upgrade the agents"
 	}
 	switch {
+	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
+		return cluster.Failed, p.mixedProblem()
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
 	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):

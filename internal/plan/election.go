@@ -22,7 +22,7 @@ func (p *planner) elect() *Step {
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:
 		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
-	case foreign(stored.Edition, mine):
+	case foreign(stored.Edition, mine), alien(p.Self, stored.Edition):
 		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir", p.Self.Name)
 	case !stored.Read && stored.Problem == "":
 		return say(p.phase(), "reading the store")
@@ -77,7 +77,7 @@ func (p *planner) leaderHeard() bool {
 
 func (p *planner) seesMajority() bool {
 	if p.current != nil {
-		return len(where(p.members(), p.present)) >= cluster.Quorum(len(p.current.Seats))
+		return len(where(p.managed(), p.present)) >= cluster.Quorum(len(p.managed()))
 	}
 	return p.record != nil && len(p.reports) >= cluster.Quorum(p.record.Goal.Members)
 }

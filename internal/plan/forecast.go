@@ -9,14 +9,15 @@ import (
 
 // Forecast is what a change would take: the very script that the leader would pin, and its preflight.
 type Forecast struct {
-	Kind     cluster.OperationKind `json:"kind,omitempty"`
-	From     cluster.Version       `json:"from"`
-	To       cluster.Version       `json:"to"`
-	Summary  string                `json:"summary"`
-	Steps    []ForecastStep        `json:"steps"`
-	WriteGap string                `json:"writeGap,omitempty"`
-	Blockers []string              `json:"blockers"`
-	Notes    []string              `json:"notes"`
+	Kind      cluster.OperationKind `json:"kind,omitempty"`
+	From      cluster.Version       `json:"from"`
+	To        cluster.Version       `json:"to"`
+	Summary   string                `json:"summary"`
+	Steps     []ForecastStep        `json:"steps"`
+	WriteGap  string                `json:"writeGap,omitempty"`
+	Blockers  []string              `json:"blockers"`
+	Notes     []string              `json:"notes"`
+	Manifests []ManifestEdit        `json:"manifests,omitempty"`
 }
 
 // ForecastStep is one stage.
@@ -60,6 +61,7 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 		f.Steps = append(f.Steps, ForecastStep{Stage: s.Kind, Version: s.Version, Does: describe(op, s)})
 	}
 	f.WriteGap, f.Notes = p.writeGap(op), append(f.Notes, p.notes(op)...)
+	p.foreseeAPIServers(&f, op)
 	return f
 }
 
@@ -93,6 +95,5 @@ func (p *planner) notes(op cluster.Operation) (w warnings) {
 	w.add(p.Work.Survey != nil, "%d keys (%s) move to v3", survey.Keys, cluster.Size(survey.Bytes))
 	w.add(len(survey.Kept) > 0, "keys under %s stay on the v2 API", cluster.List(sortedKeys(survey.Kept)))
 	w.add(len(others) > 0, "keys under %s move too: if their owner speaks only v2, list them under keepV2 in control/settings.yaml", cluster.List(others))
-	w.add(true, "kube-apiserver must restart with --storage-backend=etcd3 after the commit; with kops, change the cluster spec as well")
 	return w
 }

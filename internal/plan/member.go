@@ -44,12 +44,20 @@ type Chore struct {
 // chore for each directory. It needs neither the store nor a leader.
 func Converge(v cluster.View) (chores []Chore) {
 	p := newPlanner(&v)
+	if g := p.adopting(); g != nil && v.Looked {
+		c := Chore{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Seat: g.Seats[0]}
+		c.Peers = map[cluster.Name]string{v.Self.Name: v.Self.URL(Schemes(v).Peer, v.Self.Real.Peer)}
+		if u := v.Self.Units[c.Dir]; !u.Up && u.Content == cluster.Data {
+			return []Chore{c}
+		}
+		return nil
+	}
 	if p.record == nil || !v.Looked {
 		return nil
 	}
 	others := maps.Clone(v.Self.Units)
 	for _, g := range []*cluster.Generation{p.current, p.standby} {
-		if seat := g.Seat(v.Self.Name); seat != nil && p.report(v.Self.Name).Boot == v.Self.Boot {
+		if seat := g.Seat(v.Self.Name); seat != nil && !seat.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
 			c := Chore{Dir: g.Dir(*seat), Generation: g, Seat: *seat}
 			if c.Kind = p.seatChore(&c, others[c.Dir]); c.Kind != "" {
 				chores = append(chores, c)
@@ -96,7 +104,7 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 		return StepAside
 	case g == p.current && seat.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
-	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[seat.Name]:
+	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[seat.Name] && len(g.Unmanaged()) == 0:
 		return Announce
 	}
 	return ""
@@ -187,7 +195,7 @@ func (p *planner) spent(dir cluster.Dir) bool {
 	id, ours := dir.Generation(p.record.UID)
 	committed := p.record.Edition().Committed
 	switch previous := p.record.Previous; {
-	case !ours, previous != nil && dir.Token() == previous.Token, p.standby != nil && dir.Token() == p.standby.Token:
+	case !ours && (p.current == nil || dir.Token() != p.current.Token), previous != nil && dir.Token() == previous.Token, p.standby != nil && dir.Token() == p.standby.Token:
 		return false
 	case id > committed:
 		return id <= p.record.LastGeneration // an attempt that was aborted

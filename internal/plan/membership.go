@@ -143,14 +143,16 @@ func (p *planner) stageRemove() *Step {
 	default:
 		return p.insist(cluster.JobRemove, 3*patience)
 	}
-	unseat := func(r *cluster.Record) {
-		r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.Name == stage.Member })
-		forgetUnseated(r)
-	}
+	leave := func(r *cluster.Record) { unseat(r, stage.Member) }
 	if p.op.Undoing != "" {
-		return p.giveUp(cluster.Aborted, "%s", p.op.Undoing).and(unseat)
+		return p.giveUp(cluster.Aborted, "%s", p.op.Undoing).and(leave)
 	}
-	return p.advance(unseat)
+	return p.advance(leave)
+}
+
+func unseat(r *cluster.Record, name cluster.Name) {
+	r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.Name == name })
+	forgetUnseated(r)
 }
 
 // stagePrepare has the newcomer make its directory before etcd hears of it, so that one that loses
@@ -236,10 +238,7 @@ func (p *planner) stageJoin() *Step {
 		})
 	case problem != "" && p.hasQuorum() && (!tried || !add.Ended.IsZero() && p.since(add.Ended) > patience/2):
 		// Should an earlier leader's add still land, it is removed as a member that never started.
-		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) {
-			r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.Name == name })
-			forgetUnseated(r)
-		})
+		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) { unseat(r, name) })
 	case !added && (problem != "" || !p.present(name)):
 		return p.working()
 	case !added:

@@ -20,7 +20,7 @@ func Wake(saved cluster.Local) cluster.Local {
 // may be nil, and from what the peers have abandoned. It returns nil if nothing changes.
 func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	next := v.Local
-	if mine := next.Record.Edition(); offered != nil && supersedes(offered.Edition(), mine, v.Stored) {
+	if mine := next.Record.Edition(); offered != nil && supersedes(offered.Edition(), mine, v.Stored) && !alien(v.Self, offered.Edition()) {
 		if mine.UID != "" && mine.UID != offered.UID {
 			next.Void, next.Attempt, next.Abandoned = mine.UID, 0, 0
 		}

@@ -173,3 +173,41 @@ func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
 		t.Error("it was abandoned after its commit")
 	}
 }
+
+func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
+	const none = cluster.Backend("")
+	from2, from3 := &cluster.Previous{Version: version("2.3.8")}, &cluster.Previous{Version: version("3.3.15"), API: cluster.V3}
+	inV2, inV3 := &cluster.Base{API: cluster.V2}, &cluster.Base{API: cluster.V3}
+	for name, c := range map[string]struct {
+		at, release string
+		base        *cluster.Base
+		previous    *cluster.Previous
+		now, want   cluster.Backend
+	}{
+		"after a switchover":                {"3.3.15", "1.11.0", inV3, from2, cluster.Etcd2, cluster.Etcd3},
+		"the same, with no flag":            {"3.3.15", "1.11.0", inV3, from2, none, cluster.Etcd3},
+		"after a rollback":                  {"2.3.8", "1.11.0", inV2, from3, cluster.Etcd3, cluster.Etcd2},
+		"after a rollback to etcd2 mode":    {"3.3.15", "1.11.0", inV2, from3, cluster.Etcd3, cluster.Etcd2},
+		"after a restore, with no flag":     {"3.6.17", "1.34.0", inV3, from3, none, none},
+		"with a default of etcd2":           {"3.6.17", "1.5.0", inV3, from3, none, cluster.Etcd3},
+		"adopted, perhaps in etcd2 mode":    {"3.3.15", "1.11.0", nil, nil, cluster.Etcd2, none},
+		"restored, with a stale v2 as well": {"3.3.15", "1.11.0", inV2, &cluster.Previous{Version: version("3.3.15"), API: cluster.V2}, cluster.Etcd3, none},
+	} {
+		v := steady(c.at)
+		v.Local.Record.Current.Base, v.Local.Record.Previous = c.base, c.previous
+		if got := Backend(*v, cluster.APIServer{Backend: c.now, Release: version(c.release)}); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAPIServersInThePlan(t *testing.T) {
+	v := steady("2.3.8")
+	v.Self.APIServer, v.Peers[0].APIServer = &cluster.APIServer{Release: version("1.5.8")}, &cluster.APIServer{Problem: "it is not a pod"}
+	f := Foresee(*v, version("3.5.36"))
+	for _, want := range []string{"on b, kube-apiserver's manifest could not be patched: it is not a pod", "Kubernetes 1.5.8 on a cannot work with etcd3", "c has no --apiserver-manifest"} {
+		if got := fmt.Sprint(f.Blockers, f.Notes); !strings.Contains(got, want) {
+			t.Errorf("no %q in %s", want, got)
+		}
+	}
+}

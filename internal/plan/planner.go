@@ -130,6 +130,8 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 	seat, u := g.Seat(name), p.unitIn(g, name)
 	listed, _ := u.Health.Self()
 	switch {
+	case seat != nil && seat.Unmanaged:
+		return "it is not adopted yet"
 	case !p.present(name):
 		return "its agent is not heard"
 	case u.Content == cluster.Unreadable:

@@ -52,7 +52,9 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 		return o
 	}
 	op, survey := o.Operation, p.survey()
+	o.block(p.mixedProblem())
 	p.checkAgents(&o, p.members())
+	p.checkAPIServers(&o)
 	if op.Kind == cluster.Switchover {
 		o.block(survey.Unfit(p.limits(p.members()).On(to)))
 	} else if !to.HasV2() && survey.Keys > 0 {

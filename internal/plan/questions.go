@@ -2,6 +2,7 @@ package plan
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -36,7 +37,14 @@ func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(&v).h
 // the record cannot be told yet.
 func Nodes(v cluster.View) (nodes []cluster.Node) {
 	p := newPlanner(&v)
-	if p.record == nil {
+	if a := v.Self.Adopted; a != nil && p.current == nil {
+		for _, node := range a.Nodes {
+			if nodes = append(nodes, node); p.report(node.Name).Adopted != nil {
+				nodes[len(nodes)-1] = p.report(node.Name).Node
+			}
+		}
+		return nodes
+	} else if p.record == nil {
 		return nil
 	}
 	for _, name := range sortedKeys(p.record.Nodes) {
@@ -57,6 +65,9 @@ func News(v cluster.View, s cluster.Status) []byte {
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
 		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready})
+		if s := p.report(name).APIServer; s != nil {
+			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind))
+		}
 	}
 	news, _ := json.Marshal(struct {
 		Status  cluster.Status

@@ -80,6 +80,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 	o.block(unsupported(op.To))
 	p.checkPresence(&o, request.Gone)
 	p.checkAgents(&o, op.Members)
+	p.checkAPIServers(&o)
 	return o
 }
 

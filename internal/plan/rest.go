@@ -13,6 +13,8 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Forming
 	case p.op != nil || p.record.Pending != nil:
 		return p.busyPhase()
+	case len(p.current.Unmanaged()) > 0:
+		return cluster.Forming
 	case !p.hasQuorum():
 		return cluster.Down
 	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members:

@@ -25,7 +25,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	}
 	s.Leader, s.Generation, s.Paused, s.Spares = r.Leader.Name, r.Edition().Committed, r.Paused, p.spares()
 	s.DesiredVersion, s.DesiredMembers, s.API = goal.Version, goal.Members, p.api()
-	s.Version = p.running()
+	s.Version, s.Unmanaged = p.running(), p.current.Unmanaged()
 	for _, name := range p.members() {
 		s.Members = append(s.Members, p.memberStatus(name))
 	}
@@ -38,7 +38,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
 	}
-	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.memberWarnings(), v.Work.DNSProblems)
+	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.memberWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
 	if s.Warnings == nil {
 		s.Warnings = []string{}
 	}
@@ -66,6 +66,12 @@ func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
 	}
 	if m.Version.IsZero() {
 		m.Version = seat.Version
+	}
+	if !node.Address.IsValid() {
+		m.Address, m.ClientURL = "", ""
+	}
+	if s := p.report(name).APIServer; s != nil {
+		m.APIServer = &cluster.APIServerStatus{Backend: s.Backend, Healthy: s.Healthy}
 	}
 	if listed, ok := p.listed(name); listed.Learner || !ok && seat.State != cluster.Voter {
 		m.Role = cluster.RoleLearner
@@ -146,7 +152,8 @@ func (p *planner) memberWarnings() (w warnings) {
 		w.add(rival.Boot != r.Boot && p.present(r.Name), "the agent at %s is refused: %s is the one at %s", r.Address, r.Name, rival.Address)
 	}
 	w.add(!caExpiry.IsZero() && caExpiry.Sub(p.Now) < caWarning, "a CA expires at %s, and every certificate with it: renew it on every master", cluster.Stamp(caExpiry))
-	w.add(p.record.Schemes.Client == cluster.HTTP && p.Self.Schemes.Client == cluster.HTTPS, "etcd serves plain HTTP, as it did before these agents ran it")
+	w.add(slices.Contains([]cluster.Scheme{p.record.Schemes.Client, p.record.Schemes.Peer}, cluster.HTTP) && (p.Self.Schemes.Client == cluster.HTTPS || p.record.Adopted != 0),
+		"etcd serves plain HTTP, as it did before these agents ran it: whoever reaches its ports can read and change everything")
 	w.add(slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).Denied }), "%s", deniedProblem)
 	return w
 }

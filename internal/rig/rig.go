@@ -146,6 +146,9 @@ type Agent struct {
 	Dir      string
 	EtcdDirs []string
 	Flags    []string
+	// Port is where its clients find it, and Unnamed leaves --name and --address out of its flags.
+	Port    uint16
+	Unnamed bool
 	// Wrap goes before the program on its command line.
 	Wrap []string
 
@@ -158,7 +161,7 @@ type Agent struct {
 // Add makes the next master, and does not start it.
 func (c *Cluster) Add() (*Agent, error) {
 	name := fmt.Sprintf("etcd-%c", 'a'+len(c.Agents))
-	a := &Agent{Name: cluster.Name(name), Dir: filepath.Join(c.Dir, name), EtcdDirs: []string{testenv.EtcdDir()}, cluster: c}
+	a := &Agent{Name: cluster.Name(name), Dir: filepath.Join(c.Dir, name), EtcdDirs: []string{testenv.EtcdDir()}, Port: 2379, cluster: c}
 	var err error
 	a.Address, err = testenv.Loopback()
 	c.Agents = append(c.Agents, a)
@@ -177,9 +180,9 @@ func (a *Agent) LogFile() string { return filepath.Join(a.Dir, "log") }
 // URL is its real client port.
 func (a *Agent) URL() string {
 	if a.cluster.TLS == nil {
-		return fmt.Sprintf("http://%s:2379", a.Address)
+		return fmt.Sprintf("http://%s:%d", a.Address, a.Port)
 	}
-	return fmt.Sprintf("https://%s:2379", a.Address)
+	return fmt.Sprintf("https://%s:%d", a.Address, a.Port)
 }
 
 // Args are the agent's flags.
@@ -187,6 +190,9 @@ func (a *Agent) Args() []string {
 	args := []string{"--name", string(a.Name), "--address", a.Address.String(), "--data-dir", a.DataDir(), "--hosts-file", a.HostsFile(), "--etcd-mirror", "off", "--insecure"}
 	if a.cluster.TLS != nil {
 		args = append(args[:len(args)-1], "--pki-dir", a.cluster.PKI())
+	}
+	if a.Unnamed {
+		args = args[4:]
 	}
 	for _, dir := range a.EtcdDirs {
 		args = append(args, "--etcd-dir", dir)

@@ -35,3 +35,17 @@ func utf16Order(raw []byte) (unicode.Endianness, bool) {
 		return unicode.BigEndian, bytes.HasPrefix(raw, []byte{0xfe, 0xff}) || raw[0] == 0 && raw[1] != 0
 	}
 }
+
+// Editable returns a file's text with nothing cleaned, and what turns edited text back into the file's encoding.
+func Editable(raw []byte) (text string, encode func(string) []byte) {
+	if order, ok := utf16Order(raw); ok {
+		codec := unicode.UTF16(order, unicode.IgnoreBOM)
+		if decoded, err := codec.NewDecoder().Bytes(raw); err == nil {
+			return string(decoded), func(text string) []byte {
+				encoded, _ := codec.NewEncoder().String(text) // it came from this encoding
+				return []byte(encoded)
+			}
+		}
+	}
+	return string(raw), func(text string) []byte { return []byte(text) }
+}

@@ -7,17 +7,11 @@ package agent
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"maps"
 	"os"
-	"path"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -50,7 +44,8 @@ type parts struct {
 	catalog *etcd.Catalog
 	mirror  *etcd.Mirror // nil if it may not download
 	flags   []etcd.Flag
-	keeper  *pki.Keeper // nil, like secure, without TLS
+	certs   pki.Source  // nil, like secure, without TLS
+	keeper  *pki.Keeper // the same, if the agent issues them
 	secure  *tls.Config
 	hosts   dns.HostsFile
 	zone    *dns.Zone // nil without Route53
@@ -76,6 +71,8 @@ type agent struct {
 	listener
 	speaker
 	upkeeper
+	adopter
+	apiServerKeeper
 }
 
 // concern names something that can go wrong on one master.
@@ -97,6 +94,12 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer a.monitor.Close()
+	if a.adopted != nil {
+		if err := a.takeOver(ctx); err != nil {
+			_ = a.gossip.Close()
+			return err
+		}
+	}
 	var cancel context.CancelFunc
 	a.ctx, cancel = context.WithCancel(context.WithoutCancel(ctx))
 	a.log.Info("agent started", "name", a.view.Self.Name, "address", a.view.Self.Address, "store", a.store.URL(), "etcd", a.view.Self.Versions.Strings())
@@ -105,85 +108,6 @@ func Run(ctx context.Context, c Config) error {
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
 	a.shutDown(cancel)
 	return a.fatal
-}
-
-func (a *agent) assemble(ctx context.Context) error {
-	c := a.config
-	local, err := a.home.load()
-	if err != nil {
-		return err
-	}
-	name, err := c.name(local.Name)
-	if err != nil {
-		return err
-	}
-	node, err := c.node(name)
-	if err != nil {
-		return err
-	}
-	a.flags, _ = c.etcdFlags() // Check has seen both
-	a.mirror, _ = c.mirror()
-	a.monitor = monitor.New()
-	s, err := store.Open(ctx, c.Store)
-	if err != nil {
-		return err
-	}
-	a.store = store.Counted(s, a.monitor.StoreRequest)
-	if a.repo, err = backup.New(a.store, a.home.scratch(), c.AgeIdentity); err != nil {
-		return err
-	}
-	if c.Route53ZoneID != "" {
-		if a.zone, err = dns.OpenZone(ctx, c.Route53ZoneID); err != nil {
-			return err
-		}
-	}
-	label := labelOf(s.URL())
-	a.hosts = dns.HostsFile{Path: c.HostsFile, Owner: label}
-	local.Name = node.Name
-	a.view = cluster.View{Local: plan.Wake(local), Self: cluster.Report{
-		Node: node, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil,
-		Limits: etcd.Limits(a.flags), Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
-	}}
-	keys, err := a.setUpTLS()
-	if err != nil {
-		return err
-	}
-	_ = os.MkdirAll(a.home.scratch(), 0o700) // on a full disk etcd may still run, and it is tried again
-	a.catalog = &etcd.Catalog{Dirs: append(slices.Clone(c.EtcdDirs), a.home.binaries())}
-	a.units, a.jobs = map[cluster.Dir]*unit{}, map[cluster.JobKind]*runningJob{}
-	a.survey(ctx)()
-	if a.gossip, err = gossip.Start(gossip.Config{Name: name, Bind: node.At(node.Gossip), Label: label, Keys: keys, Logger: a.log}); err != nil {
-		return fmt.Errorf("%w: check --address and --gossip-port", err)
-	}
-	if err := a.monitor.Listen(node.At(c.HTTPPort)); err != nil {
-		_ = a.gossip.Close()
-		return fmt.Errorf("%w: check --address and --http-port", err)
-	}
-	return nil
-}
-
-func (a *agent) setUpTLS() (gossipKeys [][]byte, err error) {
-	self := &a.view.Self
-	if a.config.Insecure {
-		if r := a.view.Local.Record; r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
-			return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.home.dir)
-		}
-		return nil, nil
-	}
-	identity := pki.Identity{Name: string(self.Name), Hosts: []string{self.Host}, Address: self.Address}
-	if a.keeper, err = pki.NewKeeper(a.config.PKIDir, a.home.pki(), identity, a.config.CertLifetime); err != nil {
-		return nil, err
-	}
-	a.secure, self.Schemes = a.keeper.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
-	a.renewCertificates(context.Background())()
-	return pki.GossipKeys(a.config.PKIDir)
-}
-
-var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
-
-// labelOf tells a cluster from the others on the same masters, in gossip and in the hosts file.
-func labelOf(storeURL string) string {
-	return fmt.Sprintf("%.40s-%.4x", notInLabel.ReplaceAllString(path.Base(storeURL), "-"), sha256.Sum256([]byte(storeURL)))
 }
 
 func (a *agent) loop(ctx context.Context) {

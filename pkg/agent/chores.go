@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,25 +110,29 @@ func (a *agent) binary(version cluster.Version) (etcd.Binary, error) {
 }
 
 func (a *agent) start(u *unit, c plan.Chore) task {
-	self, schemes := a.view.Self, a.view.Local.Record.Schemes
+	self, schemes := a.view.Self, plan.Schemes(a.view)
 	ports := self.Ports(c.Seat.Standby)
 	config := etcd.Config{
 		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Seat.V2, Flags: a.flags, Output: a.etcdOutput,
 		ListenClients: etcd.URLs(schemes.Client, a.clientAddresses(c.Seat.Standby)...), ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)),
 		ClientURL: self.URL(schemes.Client, ports.Client),
 	}
-	if a.keeper != nil {
-		config.TLS = a.keeper.Files()
+	if a.certs != nil {
+		config.TLS = a.certs.Files()
 	}
+	if c.Seat.Standby {
+		config.Flags = etcd.WithoutPorts(a.flags)
+	}
+	leaveManager := a.leaveManager(c)
 	binary, err := a.binary(c.Seat.Version)
 	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()
 	u.Up, u.Setup, u.Health, u.Tip = true, c.Seat.Setup, cluster.Health{}, nil
 	return func(ctx context.Context) (func(), error) {
-		if err != nil {
+		if err = cmp.Or(err, leaveManager()); err != nil {
 			return nil, err
 		}
-		if self.ByName {
-			_, _ = a.hosts.Sync(ctx, names) // etcd looks its peers up as it starts; a failure is reported elsewhere
+		if self.ByName && a.config.DNSSuffix != "" {
+			_, _ = a.syncHostsFile(ctx, names) // etcd looks its peers up as it starts; a failure is reported elsewhere
 		}
 		for _, p := range dying {
 			p.Exit()
@@ -180,17 +185,23 @@ func (a *agent) otherVoters() (others []neighbour) {
 	return others
 }
 
+func (a *agent) ask(ctx context.Context, m neighbour) cluster.Health {
+	client, err := etcd.Dial(m.url, m.version, a.secure)
+	if err != nil {
+		return cluster.Health{Problem: err.Error()}
+	}
+	defer client.Close()
+	return client.Health(ctx)
+}
+
 // serving asks members afresh, and returns the IDs of those that answer a linearizable read.
 func (a *agent) serving(ctx context.Context, members []neighbour) []cluster.MemberID {
 	ids := make([]cluster.MemberID, len(members))
 	var all sync.WaitGroup
 	for i, m := range members {
 		all.Go(func() {
-			if client, err := etcd.Dial(m.url, m.version, a.secure); err == nil {
-				defer client.Close()
-				if h := client.Health(ctx); h.Serving {
-					ids[i] = max(h.ID, 1) // one that shuts the agent out does not tell its ID
-				}
+			if h := a.ask(ctx, m); h.Serving {
+				ids[i] = max(h.ID, 1) // one that shuts the agent out does not tell its ID
 			}
 		})
 	}

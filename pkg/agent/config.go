@@ -43,6 +43,8 @@ type Config struct {
 	// PeerBy is "name", "address", or empty for the name if there is a suffix.
 	PeerBy string
 
+	AdoptDataDir, AdoptManifest, APIServerManifest string
+
 	Logger *slog.Logger
 	// EtcdLog gets what etcd logs, a line for each Write. If it is nil, that goes to Logger.
 	EtcdLog io.Writer
@@ -72,12 +74,8 @@ func (c Config) Check() error {
 	case c.DNSSuffix == "" && (c.PeerBy == "name" || c.Route53ZoneID != ""):
 		return errors.New("--peer-by name and --route53-zone-id need names to publish: give --dns-suffix too")
 	}
-	taken := map[uint16]bool{0: true}
-	for _, port := range []uint16{c.ClientPort, c.PeerPort, c.StandbyClientPort, c.StandbyPeerPort, c.GossipPort, c.HTTPPort} {
-		if taken[port] {
-			return fmt.Errorf("port %d cannot be used twice, or be zero: give each --*-port flag its own", port)
-		}
-		taken[port] = true
+	if err := c.checkPorts(); err != nil {
+		return err
 	}
 	if _, err := c.etcdFlags(); err != nil {
 		return err
@@ -91,6 +89,17 @@ func (c Config) Check() error {
 	}
 	_, err := probe.node(cmp.Or(c.Name, "name"))
 	return err
+}
+
+func (c Config) checkPorts() error {
+	taken := map[uint16]bool{0: true}
+	for _, port := range []uint16{c.ClientPort, c.PeerPort, c.StandbyClientPort, c.StandbyPeerPort, c.GossipPort, c.HTTPPort} {
+		if taken[port] {
+			return fmt.Errorf("port %d cannot be used twice, or be zero: give each --*-port flag its own", port)
+		}
+		taken[port] = true
+	}
+	return nil
 }
 
 func (c Config) etcdFlags() (flags []etcd.Flag, err error) {

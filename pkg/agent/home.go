@@ -22,6 +22,7 @@ import (
 //	data/DIR/    an etcd data directory for each generation
 //	pilot-pki/   this member's certificates
 //	pilot-bin/   downloaded etcd versions
+//	pilot-saved/ manifests as they were before the agent changed or retired them
 //	pilot-tmp/   scratch, emptied at every start
 type home struct {
 	dir  string
@@ -56,6 +57,7 @@ func (h *home) close()                      { _ = h.lock.Close() }
 func (h *home) state() string               { return filepath.Join(h.dir, "pilot.json") }
 func (h *home) pki() string                 { return filepath.Join(h.dir, "pilot-pki") }
 func (h *home) binaries() string            { return filepath.Join(h.dir, "pilot-bin") }
+func (h *home) saved() string               { return filepath.Join(h.dir, "pilot-saved") }
 func (h *home) scratch() string             { return filepath.Join(h.dir, "pilot-tmp") }
 func (h *home) data(dir cluster.Dir) string { return filepath.Join(h.dir, "data", string(dir)) }
 

@@ -87,10 +87,7 @@ func (a *agent) etcdJob(j plan.Job) job {
 			return c.Promote(ctx, id)
 		case cluster.JobRemove:
 			for _, m := range leaving {
-				if old, err := etcd.Dial(m.url, m.version, a.secure); err == nil {
-					_ = old.HandOver(ctx, c.Health(ctx).ID) // failing that, there is an election
-					old.Close()
-				}
+				a.handOver(ctx, m, []cluster.MemberID{c.Health(ctx).ID})
 			}
 			return c.Remove(ctx, stage.ID)
 		case cluster.JobLower:

@@ -170,7 +170,9 @@ func (a *agent) seek() (missing bool) {
 	addrs := slices.Clone(a.registered)
 	if r := v.Local.Record; r != nil {
 		for _, node := range r.Nodes {
-			addrs = append(addrs, node.At(node.Gossip))
+			if node.Gossip != 0 { // one that is not adopted yet has none
+				addrs = append(addrs, node.At(node.Gossip))
+			}
 			missing = missing || node.Name != v.Self.Name && !slices.ContainsFunc(v.Peers, func(p cluster.Report) bool { return p.Name == node.Name })
 		}
 	}

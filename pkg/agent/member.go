@@ -238,7 +238,7 @@ func (a *agent) sawHealth(u *unit, r *running, h cluster.Health) time.Duration {
 	if u.Content != cluster.Data {
 		a.scanDirs()
 	}
-	switch busy := a.view.Local.Record.Operation != nil; {
+	switch busy := a.view.Local.Record == nil || a.view.Local.Record.Operation != nil; {
 	case !h.Serving && time.Since(r.since) < time.Minute:
 		return 25 * time.Millisecond
 	case busy || !h.Serving:

@@ -33,11 +33,13 @@ type upkeeper struct {
 
 func (a *agent) keepUp() {
 	a.every(&a.surveying, time.Second, func() work { return a.survey })
-	if a.keeper != nil {
+	if a.certs != nil {
 		a.every(&a.renewing, min(10*time.Second, a.config.CertLifetime/10), func() work { return a.renewCertificates })
 	}
 	a.fetchMissing()
 	a.publishNames()
+	a.keepAdopted()
+	a.keepAPIServer()
 }
 
 func (a *agent) survey(ctx context.Context) func() {
@@ -76,12 +78,15 @@ func (a *agent) portsTaken() string {
 }
 
 func (a *agent) renewCertificates(context.Context) func() {
-	state, err := a.keeper.Refresh(time.Now())
+	state, err := a.certs.Refresh(time.Now())
 	return func() {
 		if a.note("certificates", err); err != nil {
 			return
 		}
-		if a.certificates.Leaf != "" && state.Leaf != a.certificates.Leaf {
+		if a.keeper == nil && !state.LeafExpiry.IsZero() && time.Until(state.LeafExpiry) < 30*24*time.Hour {
+			a.note("certificates", fmt.Errorf("the adopted certificates expire at %s, and the agent does not renew them: renew them as before", cluster.Stamp(state.LeafExpiry)))
+		}
+		if a.keeper != nil && a.certificates.Leaf != "" && state.Leaf != a.certificates.Leaf {
 			a.log.Info("renewed this member's certificates", "until", state.LeafExpiry)
 		}
 		a.certificates, a.view.Self.CAExpiry = state, state.CAExpiry.UTC()
@@ -137,7 +142,7 @@ func (a *agent) fetchMissing() {
 func table(nodes ...cluster.Node) dns.Table {
 	t := dns.Table{}
 	for _, node := range nodes {
-		if node.Host != "" {
+		if node.Host != "" && node.Address.IsValid() {
 			t[dns.Host(node.Host)] = node.Address
 		}
 	}
@@ -146,10 +151,17 @@ func table(nodes ...cluster.Node) dns.Table {
 
 func (a *agent) hostTable() dns.Table { return table(plan.Nodes(a.view)...) }
 
+func (a *agent) syncHostsFile(ctx context.Context, names dns.Table) (dns.Result, error) {
+	if a.adopted != nil && a.adopted.Manager {
+		return a.hosts.Inherit(ctx, names)
+	}
+	return a.hosts.Sync(ctx, names)
+}
+
 // publishNames checks both places regularly, since others write to them too.
 func (a *agent) publishNames() {
 	names := a.hostTable()
-	if a.view.Self.Host == "" || len(names) == 0 {
+	if a.config.DNSSuffix == "" || len(names) == 0 {
 		return
 	}
 	if !maps.Equal(names, a.inHosts) {
@@ -157,7 +169,7 @@ func (a *agent) publishNames() {
 	}
 	a.every(&a.syncHosts, 2*time.Second, func() work {
 		return func(ctx context.Context) func() {
-			result, err := a.hosts.Sync(ctx, names)
+			result, err := a.syncHostsFile(ctx, names)
 			return func() {
 				problems := a.synced("the hosts file", result, err)
 				if a.note("hosts", nil); len(problems) > 0 {

@@ -36,14 +36,19 @@ type HostsFile struct {
 // It writes in place, because a container that has the file mounted would never see a renamed
 // one, and it never truncates first, because resolvers cache what they happen to read.
 func (h HostsFile) Sync(ctx context.Context, t Table) (Result, error) {
-	result, err := h.sync(ctx, t)
+	return h.update(ctx, t, func(old string) string { return old })
+}
+
+// update has first edit the rest of the file.
+func (h HostsFile) update(ctx context.Context, t Table, first func(string) string) (Result, error) {
+	result, err := h.sync(ctx, t, first)
 	if err != nil {
 		return Result{}, fmt.Errorf("update the hosts file %s: %w", h.Path, err)
 	}
 	return result, nil
 }
 
-func (h HostsFile) sync(ctx context.Context, t Table) (Result, error) {
+func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string) (Result, error) {
 	if strings.ContainsFunc(h.Owner, func(r rune) bool { return r == ']' || !unicode.IsPrint(r) }) {
 		return Result{}, fmt.Errorf("%s cannot name a block", cluster.Quote(h.Owner))
 	}
@@ -70,7 +75,7 @@ func (h HostsFile) sync(ctx context.Context, t Table) (Result, error) {
 	if bytes.IndexByte(old, 0) >= 0 {
 		return Result{}, errors.New("it holds zero bytes, as UTF-16 does, and no resolver reads that: save it as UTF-8")
 	}
-	merged, conflicts := h.merge(string(old), t)
+	merged, conflicts := h.merge(first(string(old)), t)
 	if merged == string(old) {
 		return Result{Conflicts: conflicts}, nil
 	}
@@ -172,16 +177,24 @@ func startOfBlock(lines []string, i int) int {
 	return i
 }
 
-func contradiction(line string, t Table) (Host, netip.Addr, bool) {
-	line, _, _ = strings.Cut(line, "#")
+// entry takes a line apart. One that gives no address has no names.
+func entry(line string) (addr netip.Addr, hosts []Host) {
+	line, _, _ = strings.Cut(plain(line), "#")
 	fields := strings.Fields(line)
 	if len(fields) < 2 {
-		return "", netip.Addr{}, false
+		return addr, nil
 	}
 	addr, err := netip.ParseAddr(fields[0])
-	for _, name := range fields[1:] {
-		host := Host(strings.ToLower(strings.TrimSuffix(name, ".")))
-		if want, ours := t[host]; ours && err == nil && want != addr {
+	for i := 1; i < len(fields) && err == nil; i++ {
+		hosts = append(hosts, Host(strings.ToLower(strings.TrimSuffix(fields[i], "."))))
+	}
+	return addr, hosts
+}
+
+func contradiction(line string, t Table) (Host, netip.Addr, bool) {
+	addr, hosts := entry(line)
+	for _, host := range hosts {
+		if want, ours := t[host]; ours && want != addr {
 			return host, addr, true
 		}
 	}

@@ -62,6 +62,12 @@ type world struct {
 func empty(t *testing.T, o rig.Options) world {
 	t.Helper()
 	t.Parallel()
+	return another(t, o)
+}
+
+// another is for a test's second cluster.
+func another(t *testing.T, o rig.Options) world {
+	t.Helper()
 	o.Dir, o.Program = t.TempDir(), program
 	if o.S3 == nil {
 		o.S3 = testenv.S3(t)
@@ -110,7 +116,7 @@ func (w world) end() {
 		return
 	}
 	var lines []string
-	kept := filepath.Join(testenv.Root(), ".cache", "logs", strings.ReplaceAll(w.t.Name(), "/", "-"))
+	kept := filepath.Join(testenv.Root(), ".cache", "logs", strings.ReplaceAll(w.t.Name(), "/", "-"), filepath.Base(w.Dir))
 	_ = os.MkdirAll(kept, 0o700)
 	for _, a := range w.Agents {
 		_ = os.WriteFile(filepath.Join(kept, filepath.Base(a.Dir)), []byte(w.log(a)), 0o600)
@@ -129,7 +135,7 @@ func (w world) log(a *rig.Agent) string {
 	return string(log)
 }
 
-var waits = []string{"wait", "set-version", "set-members", "restore", "rollback", "recover", "switchover", "retry", "pause", "resume", "now"}
+var waits = []string{"wait", "set-version", "set-members", "restore", "rollback", "recover", "switchover", "retry", "pause", "resume", "now", "convert", "complete", "abort", "move", "drop"}
 
 func (w world) try(args ...string) (string, error) {
 	if slices.ContainsFunc(args[:min(2, len(args))], func(arg string) bool { return slices.Contains(waits, arg) }) && !slices.Contains(args, "--timeout") {

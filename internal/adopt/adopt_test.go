@@ -1,0 +1,136 @@
+package adopt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+)
+
+var must = testenv.Must
+
+func TestMain(m *testing.M) {
+	etcd.RunLinkedIfAsked()
+	os.Exit(m.Run())
+}
+
+func places(t *testing.T, home string) Places {
+	at := Places{Home: home, Data: filepath.Join(home, "data", "token"), Saved: filepath.Join(home, "saved"), Scratch: filepath.Join(home, "tmp")}
+	must(t, os.Mkdir(at.Scratch, 0o700))
+	return at
+}
+
+func TestEveryVersionIsReadAndSeenToBeHeld(t *testing.T) {
+	for _, version := range append([]string{"2.3.8"}, etcdtest.V3Versions...) {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			running, at := etcdtest.Start(t, version, etcd.Seed{}), places(t, t.TempDir())
+			var m *Member
+			testenv.Eventually(t, time.Minute, func() (err error) { // until the cluster has decided on its version
+				if m, err = (Search{DataDir: running.Config.DataDir}).Find(t.Context()); err == nil && m.DataVersion != cluster.MustVersion(version).MinorOnly() {
+					err = errors.New("the data's version is " + m.DataVersion.String())
+				}
+				return err
+			})
+			if m.Self.Name != "a" || m.Self.DirectURL(m.Schemes.Client, m.Self.Real.Client) != running.Config.ClientURL || m.Cluster == 0 {
+				t.Errorf("got %+v", m)
+			}
+			if err := m.Check(at); err == nil || !strings.Contains(err.Error(), "still holds") {
+				t.Errorf("while it runs: %v", err)
+			}
+			running.Process.Stop(0)
+			must(t, errors.Join(m.Check(at), m.Take(t.Context(), at)))
+			running.Config.DataDir = at.Data
+			running.Run(t)
+		})
+	}
+}
+
+// Each case is the old directory as a crash leaves it after one more step.
+func TestAnInterruptedMoveIsFinished(t *testing.T) {
+	const log = "wal/0-0.wal"
+	for name, files := range map[string][]string{
+		"not begun": {"old/member/" + log}, "set aside": {"old/member.before-adoption/" + log}, "shut": {"old/member.before-adoption/" + log, "old/member"},
+		"moved": {"data/token/member/" + log, "old/member"}, "removed": {"data/token/member/" + log}, "done": {"data/token/member/" + log, "old"},
+		"the pod came back": {"old/member.before-adoption/" + log, "old/member/wal/empty.wal"}, "with more in it": {"old/member/" + log, "old/lost+found/x"},
+	} {
+		home := t.TempDir()
+		for _, file := range files {
+			must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, file)), 0o700))
+			must(t, os.WriteFile(filepath.Join(home, file), []byte("the data"), 0o600))
+		}
+		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(home, "old")}, places(t, home)
+		err := m.Take(t.Context(), at)
+		data, _ := os.ReadFile(filepath.Join(at.Data, "member", log))
+		if saved, _ := Load(home); err != nil || string(data) != "the data" || !saved.Taken || os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) == nil {
+			t.Errorf("%s: %v; the log holds %q; or an etcd could start in the old place", name, err, data)
+		}
+	}
+}
+
+func TestAPodThatDoesNotStopIsPutBack(t *testing.T) {
+	running, at := etcdtest.Start(t, "2.3.8", etcd.Seed{}), places(t, t.TempDir())
+	m := &Member{Format: cluster.Format, DataDir: running.Config.DataDir, Manifest: filepath.Join(t.TempDir(), "etcd.yaml")}
+	must(t, os.WriteFile(m.Manifest, []byte("the pod"), 0o600))
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	err := m.Take(ctx, at)
+	pod, _ := os.ReadFile(m.Manifest)
+	if saved, _ := Load(at.Home); err == nil || string(pod) != "the pod" || saved != nil || !running.Health(t.Context()).Serving {
+		t.Errorf("got %v, %q, %+v", err, pod, saved)
+	}
+}
+
+func TestEtcdManagersOwnStateFiles(t *testing.T) {
+	dir := os.Getenv("PILOT_TEST_ETCD_MANAGER")
+	if dir == "" {
+		t.Skip("needs files that etcd-manager wrote: set PILOT_TEST_ETCD_MANAGER")
+	}
+	for sample, want := range map[string]string{"v2": "2.3.8", "v3": "3.5.36"} {
+		var m Member
+		if version, err := m.readManagerState(filepath.Join(dir, sample)); err != nil || version.String() != want || len(m.Token) != 22 {
+			t.Errorf("%s: %s, %q, %v", sample, version, m.Token, err)
+		}
+	}
+}
+
+func TestFormat1StillOpens(t *testing.T) {
+	m, err := Load("testdata")
+	must(t, err)
+	home := t.TempDir()
+	must(t, m.save(home))
+	var before, after map[string]json.RawMessage
+	for dir, into := range map[string]*map[string]json.RawMessage{"testdata": &before, home: &after} {
+		raw, _ := os.ReadFile(file(dir))
+		must(t, json.Unmarshal(raw, into))
+	}
+	for field, value := range before {
+		if string(after[field]) != string(value) {
+			t.Errorf("%s is read back as %s", field, after[field])
+		}
+	}
+}
+
+func FuzzManagerState(f *testing.F) {
+	const state = "\x12\x05\x2a\x03abc\x1a\x063.5.36"
+	for raw, ok := range map[string]bool{state: true, state + "\x20\x01": false, state[:9]: false, strings.Replace(state, "abc", "../", 1): false} {
+		if _, _, err := parseManagerState([]byte(raw)); (err == nil) != ok {
+			f.Errorf("%q gave %v", raw, err)
+		}
+		f.Add([]byte(raw))
+	}
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		if token, _, err := parseManagerState(raw); err == nil && (token == "" || strings.ContainsAny(string(token), "/.")) {
+			t.Fatalf("the token is %q", token)
+		}
+	})
+}

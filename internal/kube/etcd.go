@@ -1,0 +1,69 @@
+package kube
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+)
+
+// Etcd is what a static pod says of the etcd that it runs.
+type Etcd struct {
+	// Version is zero if the image's tag holds none.
+	Version cluster.Version
+	// Flags has its flags and ETCD_* variables alike, by the flag's name. Paths are the master's.
+	Flags map[string]string
+}
+
+var etcdPaths = []string{"data-dir", "ca-file", "trusted-ca-file", "cert-file", "key-file", "client-crl-file", "crl-file"}
+
+// ReadEtcd reads a manifest in kops' style, with variables, or in kubeadm's, with flags.
+func ReadEtcd(file string) (Etcd, error) {
+	raw, err := disk.ReadSmall(file)
+	if err != nil {
+		return Etcd{}, err
+	}
+	e, err := parseEtcd(raw)
+	if err != nil {
+		return e, fmt.Errorf("%s is not understood: %w", file, err)
+	}
+	return e, nil
+}
+
+func parseEtcd(raw []byte) (Etcd, error) {
+	p, err := parsePod(raw, "etcd")
+	if err != nil {
+		return Etcd{}, err
+	}
+	var flags []flag
+	for _, variable := range p.Env {
+		if name, ok := strings.CutPrefix(variable.Name, "ETCD_"); ok {
+			flags = append(flags, flag{strings.ReplaceAll(strings.ToLower(name), "_", "-"), variable.Value, word{unknown: !variable.ValueFrom.IsZero()}})
+		}
+	}
+	typed, err := p.flags()
+	if err != nil {
+		return Etcd{}, err
+	}
+	e := Etcd{Version: p.release(), Flags: map[string]string{}}
+	for _, f := range append(flags, typed...) {
+		switch {
+		case f.at.unknown && (strings.HasPrefix(f.name, "initial-") || f.name == "name" || strings.Contains(f.name, "advertise-")):
+			continue // the data has these too
+		case f.at.unknown && f.name != "listen-client-urls" && f.name != "listen-peer-urls":
+			return e, fmt.Errorf("etcd's %s is decided only when the pod starts: write it out", cluster.Quote(f.name))
+		case f.value == "":
+			continue
+		case slices.Contains(etcdPaths, strings.TrimPrefix(f.name, "peer-")):
+			var ok bool
+			if f.value, ok = p.onHost(f.value); !ok || !path.IsAbs(f.value) {
+				return e, fmt.Errorf("etcd's %s is not on a hostPath volume, so the agent cannot reach it", f.name)
+			}
+		}
+		e.Flags[f.name] = f.value
+	}
+	return e, nil
+}

@@ -1,0 +1,135 @@
+// Package kube reads the static pods of etcd and kube-apiserver, keeps the apiserver's manifest on the
+// right storage backend, and asks the apiserver how it is.
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/text"
+)
+
+// pod is a manifest, as far as it concerns the one container that runs a program.
+type pod struct {
+	container
+	volumes []volume
+	// words are the program's arguments.
+	words []word
+	// rest has every value in the manifest but that container's command and arguments.
+	rest []string
+}
+
+type container struct {
+	Name, Image   string
+	Command, Args yaml.Node
+	Env           []struct {
+		Name, Value string
+		ValueFrom   yaml.Node `yaml:"valueFrom"`
+	}
+	Mounts []struct {
+		Name    string
+		Path    string `yaml:"mountPath"`
+		SubPath string `yaml:"subPath"`
+	} `yaml:"volumeMounts"`
+	Ports []struct {
+		Name string
+		Port string `yaml:"containerPort"`
+	}
+	Liveness  probe `yaml:"livenessProbe"`
+	Readiness probe `yaml:"readinessProbe"`
+
+	// argv is Command and then Args.
+	argv []string
+}
+
+type probe struct {
+	Get struct{ Scheme, Host, Port, Path string } `yaml:"httpGet"`
+}
+
+type volume struct {
+	Name string
+	Host struct{ Path string } `yaml:"hostPath"`
+}
+
+// parsePod reads YAML or JSON. Its errors quote nothing from the file, which may hold secrets.
+func parsePod(raw []byte, programs ...string) (*pod, error) {
+	var document yaml.Node
+	var file struct {
+		Kind string
+		Spec struct {
+			Containers []container
+			Volumes    []volume
+		}
+	}
+	err := yaml.Unmarshal([]byte(text.Decode(raw)), &document)
+	if err == nil {
+		err = document.Decode(&file)
+	}
+	if err != nil || file.Kind != "Pod" {
+		return nil, fmt.Errorf("it is not a pod in YAML or JSON%s", strings.Replace(lineNumber.FindString(fmt.Sprint(err)), "line", ", at line", 1))
+	}
+	var found []*pod
+	for _, c := range file.Spec.Containers {
+		var command, args []string
+		if errors.Join(c.Command.Decode(&command), c.Args.Decode(&args)) != nil {
+			return nil, errors.New("a container's command or args are not a list of words")
+		}
+		c.argv = slices.Concat(command, args)
+		words, runs, err := c.arguments(programs, len(command) == 0)
+		if err != nil {
+			return nil, err
+		} else if runs {
+			found = append(found, &pod{container: c, volumes: file.Spec.Volumes, words: words, rest: flatten(&document, &c)})
+		}
+	}
+	if len(found) != 1 {
+		return nil, fmt.Errorf("%d of its containers run %s, and one should", len(found), programs[0])
+	}
+	return found[0], nil
+}
+
+var lineNumber = regexp.MustCompile(`line \d+`)
+
+func flatten(n *yaml.Node, without *container) (values []string) {
+	for _, skipped := range []*yaml.Node{&without.Command, &without.Args} {
+		if n.Kind == skipped.Kind && n.Line == skipped.Line && n.Column == skipped.Column {
+			return nil
+		}
+	}
+	values = []string{n.Value}
+	for _, child := range n.Content {
+		values = append(values, flatten(child, without)...)
+	}
+	return values
+}
+
+// onHost returns where a path in the container lies on the master.
+func (p *pod) onHost(inside string) (outside string, ok bool) {
+	longest := -1
+	for _, m := range p.Mounts {
+		at := strings.TrimSuffix(path.Clean(m.Path), "/")
+		i := slices.IndexFunc(p.volumes, func(v volume) bool { return v.Name == m.Name })
+		if rest, below := strings.CutPrefix(path.Clean(inside)+"/", at+"/"); below && i >= 0 && len(at) > longest {
+			longest, outside, ok = len(at), path.Join(p.volumes[i].Host.Path, m.SubPath, rest), p.volumes[i].Host.Path != ""
+		}
+	}
+	return outside, ok
+}
+
+var imageTag = regexp.MustCompile(`:v?(\d+\.\d+\.\d+)[^/]*$`)
+
+// release is the version in the image's tag, or zero.
+func (p *pod) release() (v cluster.Version) {
+	image, _, _ := strings.Cut(p.Image, "@")
+	if m := imageTag.FindStringSubmatch(image); m != nil {
+		v, _ = cluster.ParseVersion(m[1])
+	}
+	return v
+}
