@@ -65,7 +65,7 @@ func setVersionCommand() *cobra.Command {
 		f, err := o.Plan(cmd.Context(), version)
 		if errors.Is(err, operator.ErrNoLeader) {
 			remark(cmd, "no leader has published lately, so the plan is checked when one does")
-		} else if err = errors.Join(err, blocked(f)); err != nil {
+		} else if err = errors.Join(err, blockedBy(f.Blockers)); err != nil {
 			return fmt.Errorf("the version key is unchanged\n%w", err)
 		}
 		if err := control.WriteVersion(cmd.Context(), o.Store, version); err != nil {

@@ -186,16 +186,16 @@ func planCommand() *cobra.Command {
 		} else {
 			printForecast(cmd.OutOrStdout(), f)
 		}
-		return cmp.Or(err, blocked(f))
+		return cmp.Or(err, blockedBy(f.Blockers))
 	})
 	return cmd
 }
 
-func blocked(f plan.Forecast) error {
-	if len(f.Blockers) == 0 {
+func blockedBy(problems []string) error {
+	if len(problems) == 0 {
 		return nil
 	}
-	return errors.New("blocked: " + strings.Join(f.Blockers, "\nblocked: "))
+	return errors.New("blocked: " + strings.Join(problems, "\nblocked: "))
 }
 
 func printForecast(w io.Writer, f plan.Forecast) {

@@ -93,6 +93,7 @@ func rootCommand() *cobra.Command {
 		{"Look", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
 		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand()}},
+		{"Leave the v2 API", []*cobra.Command{calicoCommand(), v2Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, cmd := range group.commands {

@@ -19,6 +19,8 @@ type Generation struct {
 	ServesV2 bool `json:"servesV2,omitempty"`
 	// InV3 is true for one without a base, once it has been seen to have no Kubernetes objects in its v2 keyspace.
 	InV3 bool `json:"inV3,omitempty"`
+	// Converting is true while Calico is paused for its conversion, as a reminder.
+	Converting bool `json:"converting,omitempty"`
 	// Seats are in order of name.
 	Seats []Seat `json:"seats"`
 }

@@ -31,6 +31,14 @@ func Quote(text string) string {
 	return strconv.Quote(text)
 }
 
+// Plain returns outside text whole, and in quotes only if a terminal would not show it as it is.
+func Plain(text string) string {
+	if quoted := strconv.Quote(text); quoted[1:len(quoted)-1] != text {
+		return quoted
+	}
+	return text
+}
+
 // List writes names as a person would: "a", "a and b", "a, b and c".
 func List[S ~string](names []S) string {
 	var b strings.Builder

@@ -22,6 +22,15 @@ const (
 	Regroup    OperationKind = "regroup"
 )
 
+// The operations on what was left on the v2 API. Each is named as the request for it is.
+const (
+	CalicoConvert  = OperationKind(AskCalicoConvert)
+	CalicoComplete = OperationKind(AskCalicoComplete)
+	CalicoAbort    = OperationKind(AskCalicoAbort)
+	MoveV2         = OperationKind(AskMoveV2)
+	DropV2         = OperationKind(AskDropV2)
+)
+
 // StageKind names a step of an operation.
 type StageKind string
 
@@ -56,6 +65,18 @@ const (
 	StageCompact    StageKind = "compact"
 	StageDefragment StageKind = "defragment"
 	StageDisarm     StageKind = "disarm"
+)
+
+// The stages of the operations on what was left on the v2 API.
+const (
+	StageCheck    StageKind = "check"
+	StageSave     StageKind = "save"
+	StagePause    StageKind = "pause"
+	StageDrain    StageKind = "drain"
+	StageConvert  StageKind = "convert"
+	StageComplete StageKind = "complete"
+	StageResume   StageKind = "resume"
+	StageRelease  StageKind = "release"
 )
 
 // Stage is one step of an operation, with whichever of the other fields its kind needs.
@@ -99,7 +120,9 @@ type Operation struct {
 	// Rolling is the member last restarted, and Before its setup until then.
 	Rolling Name  `json:"rolling,omitempty"`
 	Before  Setup `json:"before,omitzero"`
-	// Undoing says why a join is being undone.
+	// Says is what its asker is to be told.
+	Says string `json:"says,omitempty"`
+	// Undoing says why a join or a conversion is being undone.
 	Undoing string `json:"undoing,omitempty"`
 
 	// The rest is for an operation that makes a generation.

@@ -173,5 +173,5 @@ func (r *Record) Sound() bool {
 	if op == nil {
 		return r.Standby == nil
 	}
-	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
+	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested && op.Stage().Kind != StageDrain || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -98,8 +99,12 @@ func OverQuota(bytes int64, l Limits) string {
 
 // KeptKeys is the sentence for keepV2 prefixes that hold keys, and a version that has no v2 API.
 func KeptKeys(prefixes []string, v Version) string {
-	return fmt.Sprintf("keys under %s must stay on the v2 API (keepV2), which etcd %s does not have: choose 3.5 or earlier, "+
-		"or take the prefix out of keepV2 in control/settings.yaml once nothing reads it through v2", List(prefixes), v)
+	convert := ""
+	if slices.Contains(prefixes, "/calico") {
+		convert = `convert Calico's with "etcd-pilot calico convert", `
+	}
+	return fmt.Sprintf("keys under %s must stay on the v2 API (keepV2), which etcd %s does not have: choose 3.5 or earlier, %s"+
+		"or take the prefix out of keepV2 in control/settings.yaml once nothing reads it through v2", List(prefixes), v, convert)
 }
 
 // Move says which v2 keys a new 3.x generation takes into v3. Those of etcd2 always move, and all

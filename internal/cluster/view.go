@@ -79,6 +79,7 @@ const (
 	JobCompact    JobKind = "compact"
 	JobDefragment JobKind = "defragment"
 	JobDisarm     JobKind = "disarm"
+	JobMigrate    JobKind = "migrate"
 )
 
 // The jobs of upkeep, which run beside operations.
@@ -91,6 +92,7 @@ const (
 	JobMarker        JobKind = "marker"
 	JobWriteKey      JobKind = "write-key"
 	JobDropCommand   JobKind = "drop-command"
+	JobCalicoPlan    JobKind = "calico-plan"
 )
 
 // Run is the latest run of a job.
@@ -111,6 +113,8 @@ type Yield struct {
 	Backup  *Backup `json:"backup,omitempty"`
 	Survey  *Survey `json:"survey,omitempty"`
 	Base    *Base   `json:"base,omitempty"`
+	// Says is for whoever asked.
+	Says string `json:"says,omitempty"`
 	// Dissenter is the one member whose data differs from all the others'.
 	Dissenter MemberID `json:"dissenter,omitempty"`
 }
@@ -137,6 +141,8 @@ type Work struct {
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`
 	// SurveyFor is the last request for a survey that has been met.
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
+	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
+	PlannedFor RequestID `json:"plannedFor,omitempty"`
 	// Asked is when it first saw each open request for a backup.
 	Asked map[RequestID]time.Time `json:"asked,omitempty"`
 

@@ -103,6 +103,13 @@ const (
 	AskRestore    RequestKind = "restore"
 	AskRollback   RequestKind = "rollback"
 	AskRecover    RequestKind = "recover"
+	// AskCalicoPlan changes nothing, and is answered in a file of its own.
+	AskCalicoPlan     RequestKind = "calico-plan"
+	AskCalicoConvert  RequestKind = "calico-convert"
+	AskCalicoComplete RequestKind = "calico-complete"
+	AskCalicoAbort    RequestKind = "calico-abort"
+	AskMoveV2         RequestKind = "v2-move"
+	AskDropV2         RequestKind = "v2-drop"
 )
 
 // RequestLife is how long a request stays good. One that no leader took in that time is more likely forgotten than wanted.
@@ -121,6 +128,18 @@ type Request struct {
 	Generation GenerationID `json:"generation,omitempty"`
 	// Gone is the operator's word that these masters' etcd will not run again.
 	Gone []Name `json:"gone,omitempty"`
+	// Prefix is the part of the v2 keyspace to move or drop.
+	Prefix string        `json:"prefix,omitempty"`
+	Calico CalicoOptions `json:"calico,omitzero"`
+}
+
+// CalicoOptions are the flags of a conversion. The backup to convert, if any, is the request's.
+type CalicoOptions struct {
+	SkipUnreadable bool `json:"skipUnreadable,omitempty"`
+	// Replace deletes what v3 holds under /calico.
+	Replace bool `json:"replace,omitempty"`
+	// Drain is how long allocations in flight get to finish.
+	Drain time.Duration `json:"drain,omitempty"`
 }
 
 // Answer is the leader's reply to a request.
@@ -158,4 +177,6 @@ func (as Answers) With(answer Answer) Answers {
 }
 
 // Answerable reports whether a request is one that the leader takes into the record.
-func (r Request) Answerable() bool { return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey }
+func (r Request) Answerable() bool {
+	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan
+}

@@ -23,7 +23,7 @@ const (
 )
 
 // The v2 API's error codes.
-const codeNotFound, codeNotFile, codeNotDir, codeUnauthorized = 100, 102, 104, 110
+const codeNotFound, codeChanged, codeNotFile, codeNotDir, codeUnauthorized = 100, 101, 102, 104, 110
 
 type reply struct {
 	status, code int
@@ -128,6 +128,15 @@ func (c *Client) PutV2(ctx context.Context, key, value string, dir bool, ttl int
 func (c *Client) DeleteV2(ctx context.Context, key string, recursive bool) error {
 	r, err := c.call(ctx, http.MethodDelete, escape(key)+"?dir=true&recursive="+strconv.FormatBool(recursive), nil, nil)
 	if err != nil && r.code != codeNotFound && r.code != codeNotDir {
+		return fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
+	}
+	return nil
+}
+
+// DeleteV2If removes a key, unless it has changed since an index.
+func (c *Client) DeleteV2If(ctx context.Context, key string, modified uint64) error {
+	r, err := c.call(ctx, http.MethodDelete, escape(key)+"?prevIndex="+strconv.FormatUint(modified, 10), nil, nil)
+	if err != nil && r.code != codeNotFound && r.code != codeChanged {
 		return fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
 	}
 	return nil

@@ -115,6 +115,15 @@ func (k *Keyspace) Nodes() iter.Seq[Node] {
 	}
 }
 
+// Below yields the key or directory at a path, and all in it.
+func (k *Keyspace) Below(p string) iter.Seq[Node] {
+	return func(yield func(Node) bool) {
+		if top := k.find(userRoot + p); top != nil {
+			top.walk(func(n *node) bool { return yield(n.export()) })
+		}
+	}
+}
+
 // Get returns the key or directory at a path.
 func (k *Keyspace) Get(p string) (Node, bool) {
 	if n := k.find(userRoot + p); n != nil {

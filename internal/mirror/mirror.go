@@ -48,12 +48,12 @@ type Mirror struct {
 	v3Writes int
 	// dirty has every path touched since the last round; true if all below it was cleared.
 	dirty  map[string]bool
-	leases map[int64]clientv3.LeaseID // by the second in which they end
+	leases Leases
 }
 
 // New starts noting changes from the state that replica has now, which must be that of the base.
 func New(replica *etcdv2.Replica, probe etcdv2.Probe, target Target) *Mirror {
-	m := &Mirror{from: replica, probe: probe, target: target, v3Writes: replica.V3Writes, dirty: map[string]bool{}, leases: map[int64]clientv3.LeaseID{}}
+	m := &Mirror{from: replica, probe: probe, target: target, v3Writes: replica.V3Writes, dirty: map[string]bool{}, leases: Leases{}}
 	replica.OnChange = func(path string, cleared bool) { m.dirty[path] = m.dirty[path] || cleared }
 	return m
 }
@@ -156,20 +156,29 @@ func (m *Mirror) op(ctx context.Context, to *etcd.Client, path string) (clientv3
 		return clientv3.OpDelete(path), nil
 	case !m.target.Limits.Fits(size):
 		return clientv3.Op{}, fmt.Errorf("%w: %s takes %s", ErrUnfit, cluster.Quote(path), cluster.Size(size))
-	case n.Ends.IsZero():
-		return clientv3.OpPut(path, n.Value), nil
+	}
+	return m.leases.Put(ctx, to, n)
+}
+
+// Leases are those granted so far, by the second in which they end.
+type Leases map[int64]clientv3.LeaseID
+
+// Put returns the write of a v2 key into v3, on a lease if it expires.
+func (l Leases) Put(ctx context.Context, to *etcd.Client, n etcdv2.Node) (clientv3.Op, error) {
+	if n.Ends.IsZero() {
+		return clientv3.OpPut(n.Path, n.Value), nil
 	}
 	end := etcdv2.LeaseEnd(n.Ends, time.Now())
-	if _, granted := m.leases[end.Unix()]; !granted {
+	if _, granted := l[end.Unix()]; !granted {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		lease, err := to.V3.Grant(ctx, etcdv2.TTL(end, time.Now()))
 		if err != nil {
-			return clientv3.Op{}, fmt.Errorf("grant a lease on the standby: %w", err)
+			return clientv3.Op{}, fmt.Errorf("grant a lease: %w", err)
 		}
-		m.leases[end.Unix()] = lease.ID
+		l[end.Unix()] = lease.ID
 	}
-	return clientv3.OpPut(path, n.Value, clientv3.WithLease(m.leases[end.Unix()])), nil
+	return clientv3.OpPut(n.Path, n.Value, clientv3.WithLease(l[end.Unix()])), nil
 }
 
 // writeKept takes paths in order, so a directory is cleared or made before what is in it.

@@ -165,7 +165,9 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		request.ID = id
 	case cluster.AskSwitchover, cluster.AskRestore, cluster.AskRollback, cluster.AskRecover:
 	default:
-		return cluster.Failed, "the leader does not know that request: upgrade the agents"
+		if !isMigration(request.Kind) {
+			return cluster.Failed, "the leader does not know that request: upgrade the agents"
+		}
 	}
 	switch {
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
@@ -188,7 +190,7 @@ func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text s
 		r.Failed = &cluster.Failure{Reason: text, Request: request}
 	}
 	for _, command := range p.Shelf.Commands {
-		if result == cluster.Done && command.Backup == request.Backup && !p.answered(command) {
+		if result == cluster.Done && request.Kind == cluster.AskRestore && command.Backup == request.Backup && !p.answered(command) {
 			r.Answers = r.Answers.With(cluster.Answer{ID: command.ID, Kind: command.Kind, Result: result, Text: text})
 		}
 	}

@@ -172,6 +172,9 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()
 		v.Work.SurveyFor = then.Wish.Request.ID
 	}
+	if j.Kind == cluster.JobCalicoPlan && y.Problem == "" {
+		v.Work.PlannedFor = then.Wish.Request.ID
+	}
 	if j.Kind == cluster.JobMarker && y.Problem == "" {
 		v.Shelf.Marker = true
 	}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -94,6 +93,14 @@ var stageRules = map[cluster.StageKind]rule{
 	cluster.StageCompact:    (*planner).stageCompact,
 	cluster.StageDefragment: (*planner).stageDefragment,
 	cluster.StageDisarm:     (*planner).stageDisarm,
+	cluster.StageCheck:      (*planner).stageMigrate,
+	cluster.StageSave:       (*planner).stageSave,
+	cluster.StagePause:      (*planner).stageMigrate,
+	cluster.StageDrain:      (*planner).stageDrain,
+	cluster.StageConvert:    (*planner).stageMigrate,
+	cluster.StageComplete:   (*planner).stageMigrate,
+	cluster.StageResume:     (*planner).stageMigrate,
+	cluster.StageRelease:    (*planner).stageMigrate,
 }
 
 // doing says what the operation is about at the moment.
@@ -214,6 +221,10 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
 	if result != cluster.Done {
 		return reason
+	} else if op.Generation == 0 && op.Backup == "" {
+		return op.Says
+	} else if op.Generation == 0 {
+		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
 	}
 	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
 	if r.Previous != nil && r.Previous.Backup != "" && !op.Source.Lossless() {
@@ -223,60 +234,4 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 		text += "; any write that only the lost members had is gone"
 	}
 	return text
-}
-
-// describe says what a stage does, for the status and for "plan".
-func describe(op cluster.Operation, s cluster.Stage) string {
-	switch s.Kind {
-	case cluster.StageBackup:
-		return "taking a backup and checking it"
-	case cluster.StageBase:
-		return "building the new generation's data"
-	case cluster.StageStandby:
-		if op.Kind == cluster.Form {
-			return "making each member's data directory"
-		}
-		return fmt.Sprintf("starting etcd %s on the standby ports", op.To)
-	case cluster.StageCatchUp:
-		return "copying the latest writes and comparing every key"
-	case cluster.StageSwitch:
-		return "stopping the old generation and committing the new"
-	case cluster.StageStop:
-		return "stopping the old generation"
-	case cluster.StageSalvage:
-		return "saving the old generation's last state"
-	case cluster.StageCommit:
-		return "committing the new generation"
-	case cluster.StageOpen:
-		return "opening the new generation to clients"
-	case cluster.StageSettle:
-		return "restarting one member at a time in its final place"
-	case cluster.StageFinish:
-		return "backing up the new generation"
-	case cluster.StageRoll:
-		return fmt.Sprintf("restarting one member at a time on %s", s.Version)
-	case cluster.StageAgree:
-		return fmt.Sprintf("waiting for the members to agree on %d.%d", s.Version.Major, s.Version.Minor)
-	case cluster.StageLower:
-		return fmt.Sprintf("lowering the cluster's version to %d.%d", s.Version.Major, s.Version.Minor)
-	case cluster.StageServeV2:
-		return "restarting with the v2 API on, if there are leftovers in it"
-	case cluster.StageClearV2:
-		return "clearing empty v2 directories, which would stop 3.6"
-	case cluster.StageShedV2:
-		return "restarting with the v2 API off, and taking raft snapshots past its last entry"
-	case cluster.StageRemove:
-		return fmt.Sprintf("removing %s from etcd's member list", cmp.Or(string(s.Member), s.ID.String()))
-	case cluster.StagePrepare:
-		return fmt.Sprintf("preparing %s", s.Member)
-	case cluster.StageJoin:
-		return fmt.Sprintf("adding %s and waiting for it to catch up", s.Member)
-	case cluster.StageCompact:
-		return "compacting old history"
-	case cluster.StageDefragment:
-		return fmt.Sprintf("defragmenting %s", s.Member)
-	case cluster.StageDisarm:
-		return "clearing the NOSPACE alarm if there is room"
-	}
-	return string(s.Kind)
 }

@@ -58,8 +58,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	if op.Kind == cluster.Switchover {
 		o.block(survey.Unfit(p.limits(p.members()).On(to)))
 	} else if !to.HasV2() && survey.Keys > 0 {
-		o.block(fmt.Sprintf(`the v2 keyspace holds keys under %s, which etcd %s cannot keep: delete them, or run "etcd-pilot switchover" to move them to v3`,
-			cluster.Some(sortedKeys(survey.Others)), to))
+		o.block(strayKeys(sortedKeys(survey.Others), fmt.Sprintf("etcd %s cannot keep", to)))
 	}
 	if len(survey.Kept) > 0 && !to.HasV2() {
 		o.block(cluster.KeptKeys(sortedKeys(survey.Kept), to))

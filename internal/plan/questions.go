@@ -61,7 +61,7 @@ func News(v cluster.View, s cluster.Status) []byte {
 	p := newPlanner(&v)
 	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
 	survey := p.survey()
-	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
+	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
 		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready})

@@ -17,7 +17,7 @@ func (p *planner) startRequested() *Step {
 		return nil
 	case p.op != nil && p.record.Attempt() == nil && !p.hasQuorum() && p.stuck() > patience:
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
-	case p.op != nil:
+	case p.op != nil, isMigration(request.Kind) && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
 		return nil
 	case !p.Wish.Read || !p.Shelf.Read:
 		return say(cluster.Working, "reading the store")
@@ -33,6 +33,9 @@ func (p *planner) startRequested() *Step {
 }
 
 func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
+	if isMigration(request.Kind) {
+		return p.proposeMigration(request)
+	}
 	version, _ := p.current.Versions()
 	if wished := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || wished.Major == 3) {
 		version = wished // blank masters may well lack the version that the lost ones ran

@@ -38,7 +38,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
 	}
-	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.memberWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
+	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.migrationWarnings(), p.memberWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
 	if s.Warnings == nil {
 		s.Warnings = []string{}
 	}

@@ -27,6 +27,7 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	soon(cluster.JobRoutineBackup, serving && p.backupDue())
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.hasOwnBackup() && !v.Work.LastBackup.Verified && !p.ran(cluster.JobVerify, v.Work.LastBackup.Time))
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
+	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
 	consider(Job{Kind: cluster.JobPrune}, p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
@@ -125,6 +126,9 @@ func Protected(v cluster.View) (names []cluster.BackupName) {
 	}
 	if r.Salvage != nil {
 		names = append(names, r.Salvage.Backup)
+	}
+	if r.Pending != nil {
+		names = append(names, r.Pending.Backup)
 	}
 	for _, command := range v.Shelf.Commands {
 		names = append(names, command.Backup)

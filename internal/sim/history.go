@@ -91,6 +91,8 @@ func (w *world) ask(version cluster.Version) {
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.backups...).Name})
 	case choice <= 2 && s.record != nil && s.record.Previous != nil:
 		w.request(cluster.Request{Kind: cluster.AskRollback, Generation: s.record.Previous.ID})
+	case choice == 9 && w.oneIn(3):
+		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
 		s.wish.Spec.Members, s.wish.Edition = 1+w.rng.IntN(len(w.masters)), fmt.Sprint(len(w.story))
 		w.tell("operator", fmt.Sprintf("wishes for %d members", s.wish.Spec.Members))

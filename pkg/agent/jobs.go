@@ -12,6 +12,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/migrate"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -21,7 +22,7 @@ import (
 type job func(ctx context.Context) cluster.Yield
 
 func yield(err error) cluster.Yield {
-	return cluster.Yield{Problem: text(err), Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch)}
+	return cluster.Yield{Problem: text(err), Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch) || errors.Is(err, migrate.ErrRefused)}
 }
 
 func plain(do func(context.Context) error) job {
@@ -51,6 +52,10 @@ func (a *agent) prepareJob(j plan.Job) job {
 		return a.clearV2Job()
 	case cluster.JobCompare:
 		return a.compareJob()
+	case cluster.JobMigrate:
+		return a.migrateJob(j.Stage.Kind)
+	case cluster.JobCalicoPlan:
+		return a.calicoPlanJob()
 	case cluster.JobMarker:
 		return plain(func(ctx context.Context) error { return control.WriteMarker(ctx, a.store, v.Now) })
 	case cluster.JobWriteKey:

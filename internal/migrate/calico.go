@@ -1,0 +1,326 @@
+package migrate
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/calico"
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+)
+
+// MarkerKey says in v3 how far a conversion has come. Lying beside the data, it is restored with
+// the data, and every write is made on condition of it, so that a deposed leader's come to nothing.
+const MarkerKey = "/etcd-pilot/calico-conversion"
+
+type progress string
+
+const (
+	notBegun   progress = ""
+	writing    progress = "writing"
+	written    progress = "written"
+	completing progress = "completing"
+)
+
+type marker struct {
+	Format   int      `json:"format"`
+	Progress progress `json:"progress"`
+	// Write differs each time.
+	Write string `json:"write"`
+
+	revision int64
+}
+
+// NextSteps is what the operator is told once the data is converted.
+const NextSteps = `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
+
+// Calico is one conversion.
+type Calico struct {
+	Member
+	// Backup, if not nil, is converted in place of the member's own v2 keyspace.
+	Backup Reader
+	cluster.CalicoOptions
+}
+
+func (c Calico) marker(ctx context.Context) (marker, error) {
+	if c.Client.V3 == nil {
+		return marker{}, nil
+	}
+	reply, err := c.get(ctx, MarkerKey)
+	if err != nil || len(reply.Kvs) == 0 {
+		return marker{}, err
+	}
+	m, err := control.Decode[marker](reply.Kvs[0].Value)
+	if err != nil {
+		return marker{}, refuse("the v3 key %s: %w", MarkerKey, err)
+	}
+	m.revision = reply.Kvs[0].ModRevision
+	return *m, nil
+}
+
+func (m marker) stands() clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(MarkerKey), "=", m.revision)
+}
+
+func mark(p progress) clientv3.Op {
+	raw, _ := json.Marshal(marker{Format: cluster.Format, Progress: p, Write: rand.Text()})
+	return clientv3.OpPut(MarkerKey, string(raw))
+}
+
+func (c Calico) convert(ctx context.Context, live *etcdv2.Keyspace) (calico.Data, calico.Report, error) {
+	from, where := live, "the v2 keyspace: if it was lost, convert a backup of it with --from-backup"
+	if c.Backup != nil {
+		var err error
+		if from, err = c.Backup(ctx); err != nil {
+			return nil, calico.Report{}, err
+		}
+		where = "that backup's v2 keyspace: choose one from before the switchover"
+	}
+	v1 := calico.V1{Keys: calico.Data{}}
+	for n := range from.Below(calico.Root) {
+		if n.Dir {
+			v1.Dirs = append(v1.Dirs, n.Path)
+		} else {
+			v1.Keys[n.Path] = n.Value
+		}
+	}
+	if len(v1.Keys) == 0 {
+		return nil, calico.Report{}, refuse("there is nothing under %s in %s", calico.Root, where)
+	}
+	data, report := calico.Convert(v1, calico.Options{Now: time.Now(), NewUID: uuid.NewString, SkipUnreadable: c.SkipUnreadable})
+	return data, report, nil
+}
+
+// Plan converts in memory, and adds what stands in the way in the two keyspaces. It changes nothing.
+func (c Calico) Plan(ctx context.Context) (calico.Report, error) {
+	m, err := c.marker(ctx)
+	if err != nil {
+		return calico.Report{}, err
+	}
+	live, err := c.V2(ctx)
+	if err != nil {
+		return calico.Report{}, err
+	}
+	_, report, err := c.convert(ctx, live)
+	note := func(in *calico.Findings, key, why string) { *in = append(*in, calico.Finding{Key: key, Why: why}) }
+	switch ready, _ := live.Get(calico.ReadyKey); {
+	case err != nil:
+		return report, err
+	case m.Progress != notBegun:
+		note(&report.Warnings, calico.Root, `a conversion has begun, and ends with "etcd-pilot calico complete" or "abort"`)
+		return report, nil
+	case c.Backup == nil && ready.Value != "true":
+		note(&report.Errors, calico.ReadyKey, `it is not "true", so something else has paused Calico: end that first, as with "calico-upgrade abort"`)
+	}
+	if c.Client.V3 == nil {
+		note(&report.Warnings, calico.Root, "etcd2 has no v3 keyspace to convert into: switch over to 3.5 or earlier first")
+		return report, nil
+	}
+	there, err := c.get(ctx, calico.Root+"/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err == nil && there.Count > 0 && !c.Replace {
+		note(&report.Errors, calico.Root, fmt.Sprintf("the v3 keyspace has %d keys under it already: unless Calico 3 uses them, have them deleted with --replace", there.Count))
+	}
+	return report, err
+}
+
+// stoppedBy keeps the answer short enough for the record.
+func stoppedBy(report calico.Report) error {
+	const most = 10
+	problems := report.Problems()
+	if len(problems) > most {
+		problems = append(problems[:most], fmt.Sprintf(`and %d more, which "etcd-pilot calico plan" lists`, len(problems)-most))
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	return refuse("%.4000s", strings.Join(problems, "; "))
+}
+
+// CheckConvert returns words for the operator if there is nothing left to do.
+func (c Calico) CheckConvert(ctx context.Context) (done string, err error) {
+	m, err := c.marker(ctx)
+	if err != nil {
+		return "", err
+	} else if m.Progress == written || m.Progress == completing {
+		return "Calico's data is converted already. " + NextSteps, c.checkPaused(ctx)
+	}
+	report, err := c.Plan(ctx)
+	return "", errors.Join(err, stoppedBy(report))
+}
+
+func (c Calico) checkPaused(ctx context.Context) error {
+	live, err := c.V2(ctx)
+	if err != nil {
+		return err
+	} else if ready, _ := live.Get(calico.ReadyKey); ready.Value == "true" {
+		return refuse(`Calico 2 has been resumed, so the converted data may be behind: run "etcd-pilot calico abort", and convert again`)
+	}
+	return nil
+}
+
+// setReady pauses or resumes Calico 2, if there is one.
+func (c Calico) setReady(ctx context.Context, from, to string) error {
+	live, err := c.V2(ctx)
+	if err != nil {
+		return err
+	} else if ready, _ := live.Get(calico.ReadyKey); ready.Value != from {
+		return nil
+	}
+	return c.Client.PutV2(ctx, calico.ReadyKey, to, false, 0)
+}
+
+// Pause notes that a conversion has begun, and then stops Calico 2 from changing anything.
+func (c Calico) Pause(ctx context.Context) error {
+	m, err := c.marker(ctx)
+	if err == nil && m.Progress == notBegun {
+		ops := []clientv3.Op{mark(writing)}
+		if c.Replace {
+			ops = append(ops, clientv3.OpDelete(calico.Root+"/", clientv3.WithPrefix()))
+		}
+		err = c.commit(ctx, []clientv3.Cmp{m.stands()}, ops...)
+	}
+	if err != nil {
+		return err
+	}
+	return c.setReady(ctx, "true", "false")
+}
+
+func removeConverted() []clientv3.Op {
+	return []clientv3.Op{clientv3.OpDelete(calico.Resources, clientv3.WithPrefix()), clientv3.OpDelete(calico.IPAM, clientv3.WithPrefix())}
+}
+
+// Convert writes the v3 data afresh, and reads it back.
+func (c Calico) Convert(ctx context.Context) (says string, err error) {
+	m, err := c.marker(ctx)
+	switch {
+	case err != nil:
+		return "", err
+	case m.Progress == notBegun:
+		return "", errOvertaken
+	case m.Progress != writing:
+		return "Calico's data is converted. " + NextSteps, nil
+	}
+	claim := mark(writing)
+	if err := c.commit(ctx, []clientv3.Cmp{m.stands()}, append(removeConverted(), claim)...); err != nil {
+		return "", err
+	}
+	mine := []clientv3.Cmp{clientv3.Compare(clientv3.Value(MarkerKey), "=", string(claim.ValueBytes()))}
+	live, err := c.V2(ctx)
+	if err != nil {
+		return "", err
+	}
+	data, report, err := c.convert(ctx, live)
+	if err = errors.Join(err, stoppedBy(report)); err != nil {
+		return "", err
+	}
+	var ops []clientv3.Op
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		ops = append(ops, clientv3.OpPut(key, data[key]))
+	}
+	if err := c.commit(ctx, mine, ops...); err != nil {
+		return "", err
+	}
+	back, err := c.read(ctx, calico.Root+"/")
+	if err != nil {
+		return "", err
+	}
+	for key, value := range data {
+		if back[key] != value {
+			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
+		}
+	}
+	return fmt.Sprintf("converted %s. %s", report.Summary(), NextSteps), c.commit(ctx, mine, mark(written))
+}
+
+// CheckComplete refuses unless a whole conversion waits for it.
+func (c Calico) CheckComplete(ctx context.Context) error {
+	switch m, err := c.marker(ctx); {
+	case err != nil:
+		return err
+	case m.Progress == notBegun:
+		return refuse(`nothing has been converted that waits to be completed: run "etcd-pilot calico convert" first`)
+	case m.Progress == writing:
+		return refuse(`the conversion did not finish: run "etcd-pilot calico convert" again`)
+	}
+	return c.checkPaused(ctx)
+}
+
+// Complete marks the v3 data ready, and only then deletes the v2 data.
+func (c Calico) Complete(ctx context.Context) error {
+	m, err := c.marker(ctx)
+	if err != nil || m.Progress == notBegun {
+		return err
+	} else if m.Progress == writing {
+		return errOvertaken
+	}
+	if m.Progress == written {
+		if err := c.markReady(ctx, m); err != nil {
+			return err
+		}
+	}
+	live, err := c.V2(ctx)
+	if err != nil {
+		return err
+	} else if _, there := live.Get(calico.Root); there {
+		if err := c.Client.DeleteV2(ctx, calico.Root, true); err != nil {
+			return err
+		}
+	}
+	return c.commit(ctx, nil, clientv3.OpDelete(MarkerKey))
+}
+
+func (c Calico) markReady(ctx context.Context, m marker) error {
+	info, err := c.get(ctx, calico.InfoKey)
+	if err != nil {
+		return err
+	} else if len(info.Kvs) == 0 {
+		return refuse(`%s has been deleted: run "etcd-pilot calico abort", and convert again`, calico.InfoKey)
+	}
+	ready, err := calico.MarkReady(string(info.Kvs[0].Value))
+	if err != nil {
+		return refusal{err}
+	}
+	unchanged := clientv3.Compare(clientv3.ModRevision(calico.InfoKey), "=", info.Kvs[0].ModRevision)
+	return c.commit(ctx, []clientv3.Cmp{m.stands(), unchanged}, clientv3.OpPut(calico.InfoKey, ready), mark(completing))
+}
+
+// CheckAbort refuses unless a conversion has begun, and Calico 3 has not been let loose on its data.
+func (c Calico) CheckAbort(ctx context.Context) error {
+	switch m, err := c.marker(ctx); {
+	case err != nil:
+		return err
+	case m.Progress == notBegun:
+		return refuse("no conversion is under way, so there is nothing to abort; the way back from a completed one is to restore the backup from before it")
+	case m.Progress == completing:
+		return refuse(`Calico 3 is using the data: finish with "etcd-pilot calico complete"`)
+	}
+	return nil
+}
+
+// Abort removes what was converted, and resumes Calico 2. The marker goes last, so that it can be finished.
+func (c Calico) Abort(ctx context.Context) error {
+	m, err := c.marker(ctx)
+	if err != nil || m.Progress == notBegun {
+		return err
+	} else if m.Progress == completing {
+		return errOvertaken
+	}
+	if err := c.commit(ctx, []clientv3.Cmp{m.stands()}, append(removeConverted(), mark(writing))...); err != nil {
+		return err
+	}
+	if err := c.setReady(ctx, "false", "true"); err != nil {
+		return err
+	}
+	return c.commit(ctx, nil, clientv3.OpDelete(MarkerKey))
+}

@@ -1,0 +1,115 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
+)
+
+// Prefix is a part of the v2 keyspace that is no longer kept there.
+type Prefix struct {
+	Member
+	Path string
+	// Keep may lie within Path, and is left alone.
+	Keep   cluster.Prefixes
+	Limits cluster.Limits
+	// Move takes the keys into v3; without it they are dropped.
+	Move bool
+}
+
+func (p Prefix) list(ctx context.Context) (keys, dirs []etcdv2.Node, err error) {
+	k, err := p.V2(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	for n := range k.Below(p.Path) {
+		if _, kept := p.Keep.Match(n.Path); n.Dir && !kept {
+			dirs = append(dirs, n)
+		} else if etcdv2.Moves(n, p.Keep) {
+			keys = append(keys, n)
+		}
+	}
+	return keys, dirs, nil
+}
+
+// Check refuses if there is nothing to do, or if moving would overwrite or not fit.
+func (p Prefix) Check(ctx context.Context) error {
+	keys, _, err := p.list(ctx)
+	if err != nil || !p.Move && len(keys) > 0 {
+		return err
+	} else if len(keys) == 0 {
+		return refuse("the v2 keyspace has no keys under %s", cluster.Quote(p.Path))
+	}
+	there, err := p.read(ctx, p.Path)
+	var clashes []string
+	for _, n := range keys {
+		if value, ok := there[n.Path]; ok && value != n.Value {
+			clashes = append(clashes, cluster.Quote(n.Path))
+		}
+		if size := int64(len(n.Path) + len(n.Value)); !p.Limits.Fits(size) {
+			return refuse("%s", cluster.Survey{LargestKey: n.Path, LargestBytes: size}.Unfit(p.Limits))
+		}
+	}
+	if len(clashes) > 0 {
+		return refuse("the v2 and v3 keyspaces hold different values for %s: delete each from the side that is wrong", cluster.Some(clashes))
+	}
+	return err
+}
+
+// Release deletes a key only if it is still as it was read, and copied. One that a client has written meanwhile goes in the next round.
+func (p Prefix) Release(ctx context.Context) (says string, err error) {
+	const mostRounds = 5
+	released := map[string]bool{}
+	for range mostRounds {
+		keys, dirs, err := p.list(ctx)
+		if err != nil {
+			return "", err
+		}
+		if len(keys) == 0 {
+			for _, dir := range slices.Backward(dirs) {
+				_ = p.Client.DeleteV2(ctx, dir.Path, false) // one that holds kept keys stays
+			}
+			return fmt.Sprintf("%s %d keys under %s", map[bool]string{true: "moved to v3", false: "dropped"}[p.Move], len(released), p.Path), nil
+		}
+		if err := p.copy(ctx, keys); err != nil {
+			return "", err
+		}
+		for _, n := range keys {
+			if err := p.Client.DeleteV2If(ctx, n.Path, n.Modified); err != nil {
+				return "", err
+			}
+			released[n.Path] = true
+		}
+	}
+	return "", refuse("a client still writes under %s through the v2 API: stop it, and ask again", cluster.Quote(p.Path))
+}
+
+func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node) error {
+	if !p.Move {
+		return nil
+	}
+	ops, leases := make([]clientv3.Op, len(keys)), mirror.Leases{}
+	for i, n := range keys {
+		var err error
+		if ops[i], err = leases.Put(ctx, p.Client, n); err != nil {
+			return err
+		}
+	}
+	if err := p.commit(ctx, nil, ops...); err != nil {
+		return err
+	}
+	back, err := p.read(ctx, p.Path)
+	for _, n := range keys {
+		if value, ok := back[n.Path]; err == nil && (ok && value != n.Value || !ok && (n.Ends.IsZero() || n.Ends.After(time.Now()))) {
+			return refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(n.Path))
+		}
+	}
+	return err
+}
