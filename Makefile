@@ -43,7 +43,7 @@ chaos: build $(ETCDS)
 	go build -o bin/chaos ./test/chaos
 	bin/chaos $(CHAOS_FLAGS)
 
-bench: build $(ETCDS)
+bench: build $(ETCDS) .cache/bin/etcdutl
 	go run ./test/bench $(BENCH_FLAGS)
 
 lint: .cache/bin/golangci-lint

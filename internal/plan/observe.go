@@ -170,7 +170,9 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 		survey := *y.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users
 		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()
-		v.Work.SurveyFor = then.Wish.Request.ID
+		if goal := then.Local.Record.Goal; slices.Equal(goal.Settings.KeepV2, goal.With(then.Wish).Settings.KeepV2) { // or the asker meant another keepV2
+			v.Work.SurveyFor = then.Wish.Request.ID
+		}
 	}
 	if j.Kind == cluster.JobCalicoPlan && y.Problem == "" {
 		v.Work.PlannedFor = then.Wish.Request.ID

@@ -211,3 +211,11 @@ func TestAPIServersInThePlan(t *testing.T) {
 		}
 	}
 }
+
+func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
+	v := steady("2.3.8")
+	v.Wish.Request.ID, v.Wish.Settings = "asked", &cluster.Settings{}
+	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
+		t.Error("plan would go by it")
+	}
+}

@@ -34,7 +34,7 @@ type Writer struct {
 type Writes struct {
 	Acknowledged Data
 	Failed       int
-	// Gap is the longest time between two acknowledgements, and SwitchGap that between the last on v2 and the first on v3.
+	// Gap is the longest time between two acknowledgements, and SwitchGap that between the last of one generation and the first of the next.
 	Gap, SwitchGap time.Duration
 }
 
@@ -55,40 +55,46 @@ func (c *Cluster) Write(api cluster.API, patience time.Duration) (w *Writer, err
 
 func (w *Writer) run(patience time.Duration) {
 	var last time.Time
-	prefix, lastOnV2 := WriterPrefix+rand.Text()[:6], false
+	var lastBy uint64
+	prefix := WriterPrefix + rand.Text()[:6]
 	for i := 0; !w.stop.Load(); i++ {
-		key, value, onV2 := fmt.Sprintf("%s-%07d", prefix, i), fmt.Sprint(i), w.v3 == nil
-		if w.put(key, value, patience) != nil {
+		key, value := fmt.Sprintf("%s-%07d", prefix, i), fmt.Sprint(i)
+		by, err := w.put(key, value, patience)
+		if err != nil {
 			w.result.Failed++
 			time.Sleep(time.Millisecond)
 			continue
 		}
 		if gap := time.Since(last); !last.IsZero() {
-			if w.result.Gap = max(w.result.Gap, gap); lastOnV2 && !onV2 {
+			if w.result.Gap = max(w.result.Gap, gap); by != lastBy {
 				w.result.SwitchGap = gap
 			}
 		}
-		last, lastOnV2, w.result.Acknowledged[key] = time.Now(), onV2, value
+		last, lastBy, w.result.Acknowledged[key] = time.Now(), by, value
 		w.acks.Add(1)
 		time.Sleep(3 * time.Millisecond)
 	}
 }
 
-func (w *Writer) put(key, value string, patience time.Duration) (err error) {
+// put returns the ID of the cluster that answered, which is zero on the v2 API.
+func (w *Writer) put(key, value string, patience time.Duration) (by uint64, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	if w.v3 != nil {
-		_, err = w.v3.Put(ctx, key, value)
-		return err
+		reply, err := w.v3.Put(ctx, key, value)
+		if err != nil {
+			return 0, err
+		}
+		return reply.Header.ClusterId, nil
 	}
 	if err = w.v2[0].PutV2(ctx, key, value, false, 0); err == nil {
-		return nil
+		return 0, nil
 	}
 	w.v2 = append(w.v2[1:], w.v2[0])
 	if strings.Contains(err.Error(), "Not a directory") || strings.Contains(err.Error(), "404") {
 		w.v3, _ = w.cluster.V3()
 	}
-	return err
+	return 0, err
 }
 
 // Await returns once a few more writes have been acknowledged.

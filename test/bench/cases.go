@@ -1,16 +1,22 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"math"
+	"io"
+	"maps"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -19,27 +25,44 @@ import (
 )
 
 const (
-	s3Delay = 30 * time.Millisecond
+	// current is the newest version that there is a stock binary of here.
+	current = "3.6.17"
 	// retryAfter is how long the writer gives each try.
 	retryAfter = 300 * time.Millisecond
 	valueBytes = 2048
+	crashGap   = "raft's leader killed: write gap"
 )
 
 var cases = []struct {
-	name string
-	run  func(*bench)
-}{{"switchover", switchover}, {"backup", backupAndRestore}, {"hop", hop}, {"healing", healing}, {"idle", idle}}
+	name   string
+	run    func(*bench)
+	scales bool
+}{
+	{"crash", crash, false}, {"switchover", switchover, true}, {"backup", backupAndRestore, true},
+	{"hop", hop, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
+}
 
 func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
 
-// start forms a cluster and fills it, and returns the data and what to call its size.
-func (b *bench) start(version string, api cluster.API, keys int) (rig.Data, string) {
+// start forms a cluster and fills it.
+func (b *bench) start(version string, api cluster.API, keys int) rig.Data {
+	b.fresh()
 	check(b.Form(3, version))
 	data := rig.Objects(keys*b.scale, valueBytes)
 	check(b.Load(b.ctx, api, data))
 	b.run("wait")
-	return data, fmt.Sprintf(", %dk keys", len(data)/1000)
+	return data
 }
+
+// scaled notes a figure that is also taken with ten times the keys. There it may grow so many times.
+func (b *bench) scaled(name string, value float64, unit string, usual target, growth float64) {
+	if b.scale > 1 {
+		name, usual = name+", 10x the keys", times(growth, name)
+	}
+	b.note(name, value, unit, usual)
+}
+
+func ms(d time.Duration) float64 { return float64(d.Milliseconds()) }
 
 func (b *bench) nothingLost(want ...rig.Data) {
 	if lost := checked(b.Read(b.ctx, cluster.V3)).Missing(want...); len(lost) > 0 {
@@ -47,137 +70,163 @@ func (b *bench) nothingLost(want ...rig.Data) {
 	}
 }
 
-func (b *bench) lastTook() time.Duration {
-	last := checked(b.Status()).LastOperation
-	return last.Ended.Sub(last.Started)
-}
-
-func procFigure(pid int, field string) (value float64) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if m := regexp.MustCompile(field + `:\s+(\d+)`).FindSubmatch(status); m != nil {
-		_, _ = fmt.Sscan(string(m[1]), &value)
-	}
-	return math.Round(value / 1024)
-}
-
-// peakMemory returns the most anonymous memory, in MiB, that any agent had during do.
-func (b *bench) peakMemory(do func()) float64 {
-	var done atomic.Bool
-	defer done.Store(true)
-	peak := make(chan float64, 1)
-	go func() {
-		var most float64
-		for ; !done.Load(); time.Sleep(50 * time.Millisecond) {
-			for _, a := range b.Agents {
-				most = max(most, procFigure(a.PID(), "RssAnon"))
-			}
-		}
-		peak <- most
-	}()
-	do()
-	done.Store(true)
-	return <-peak
-}
-
-func switchover(b *bench) {
-	data, size := b.start("2.3.8", cluster.V2, 20_000)
-	writer := checked(b.Write(cluster.V2, retryAfter))
-	defer writer.Stop()
-	b.run("set-version", "3.6.17", "--no-wait")
-	edited := time.Now()
-	memory := b.peakMemory(func() { b.run("wait", "--version", "3.6.17") })
-	b.noteTime("switchover: from the edit to ready"+size, time.Since(edited), 0)
-	check(writer.Await())
-	writes := writer.Stop()
-	b.nothingLost(data, writes.Acknowledged)
-	b.noteTime("switchover: write gap at the commit"+size, writes.SwitchGap, 2*time.Second)
-	b.noteTime("switchover: longest wait of the writer"+size, writes.Gap, 2*time.Second)
-	b.note("switchover: agent's anonymous memory"+size, memory, "MiB", 0)
-}
-
-func backupAndRestore(b *bench) {
-	data, size := b.start(etcd.LinkedVersion.String(), cluster.V3, 50_000)
-	leader := b.Agent(checked(b.Status()).Leader)
-	time.Sleep(6 * time.Second) // for the journal to finish with the loading
-	etcdctl := filepath.Join(filepath.Dir(checked(filepath.EvalSymlinks(filepath.Join(testenv.EtcdDir(), "3.4.16", "etcd")))), "etcdctl")
-	began := time.Now()
-	check(exec.Command(etcdctl, "--endpoints", leader.URL(), "--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
-		"--key", b.ClientFile("client.key"), "snapshot", "save", filepath.Join(b.Dir, "snapshot.db")).Run())
-	stock := time.Since(began)
-	var name string
-	memory := b.peakMemory(func() { began, name = time.Now(), b.run("backup", "now") })
-	whole := time.Since(began)
-	logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
-	ours := checked(time.ParseDuration(string(logged[1])))
-	b.noteTime("etcdctl snapshot save"+size, stock, 0)
-	b.noteTime("backup: until published"+size, ours, 0)
-	b.note("backup: against etcdctl"+size, math.Round(100*ours.Seconds()/stock.Seconds())/100, "x", 1.3)
-	b.noteTime("backup now: with asking and the proof"+size, whole, 0)
-	b.note("backup: agent's anonymous memory"+size, memory, "MiB", 150)
-
-	writer := checked(b.Write(cluster.V3, retryAfter))
-	defer writer.Stop()
-	memory = b.peakMemory(func() { b.run("restore", name, "--yes") })
-	check(writer.Await())
-	b.noteTime("restore: whole"+size, b.lastTook(), 0)
-	b.noteTime("restore: write gap at the commit, by the leader's clock"+size, time.Duration(checked(b.Status()).LastOperation.WriteGapMs)*time.Millisecond, time.Second)
-	b.noteTime("restore: longest wait of the writer"+size, writer.Stop().Gap, time.Second)
-	b.note("restore: agent's anonymous memory"+size, memory, "MiB", 150)
-	b.nothingLost(data)
-}
-
-func hop(b *bench) {
-	data, size := b.start("3.5.36", cluster.V3, 50_000)
-	for _, to := range []string{"3.6.17", etcd.LinkedVersion.String()} {
-		writer := checked(b.Write(cluster.V3, retryAfter))
-		b.run("set-version", to)
-		check(writer.Await())
-		writes := writer.Stop()
-		b.noteTime("hop to "+to+size, b.lastTook(), 15*time.Second)
-		b.noteTime("hop to "+to+": longest wait of the writer"+size, writes.Gap, 350*time.Millisecond)
-		b.nothingLost(data, writes.Acknowledged)
-	}
-}
-
-func healing(b *bench) {
-	data, size := b.start(etcd.LinkedVersion.String(), cluster.V3, 20_000)
+func crash(b *bench) {
+	data := b.start(current, cluster.V3, 20_000)
 	old, began := b.Agent(checked(b.Status()).Leader), time.Now()
 	old.Kill()
 	for checked(b.Status()).Leader == old.Name && b.ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond)
 	}
-	b.noteTime("a killed leader is replaced, as status shows it", time.Since(began), 3*time.Second)
+	b.noteTime("the agents' leader killed: until status shows the next", time.Since(began), atMost(3000))
 	check(old.Wipe())
 	began = time.Now()
 	check(old.Start())
 	b.run("wait")
-	b.noteTime("a wiped member votes again"+size, time.Since(began), 15*time.Second)
+	b.noteTime("a member wiped, 20k: until it votes again", time.Since(began), atMost(15000))
 
 	writer := checked(b.Write(cluster.V3, retryAfter))
 	defer writer.Stop()
 	members := checked(b.Status()).Members
 	b.Agent(members[slices.IndexFunc(members, func(m cluster.MemberStatus) bool { return m.RaftLeader })].Name).Kill()
 	check(writer.Await())
-	b.noteTime("for comparison: write gap when raft's leader is killed", writer.Stop().Gap, 0)
-	b.nothingLost(data)
+	b.noteTime(crashGap, writer.Stop().Gap, target{})
+	b.nothingLost(data, writer.Stop().Acknowledged)
 }
 
-func cpuSeconds(pid int) (total float64) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-	for _, path := range threads {
-		var nanoseconds float64
-		stat, _ := os.ReadFile(path)
-		_, _ = fmt.Sscan(string(stat), &nanoseconds)
-		total += nanoseconds / 1e9
+func switchover(b *bench) {
+	const runbookGap, runbookWhole = "runbook, 20k: write gap", "runbook, 20k: whole"
+	if b.scale == 1 {
+		gap, whole := b.runbook(rig.Objects(20_000, valueBytes))
+		b.noteTime(runbookGap, gap, target{})
+		b.noteTime(runbookWhole, whole, target{})
 	}
-	return total
+	data := b.start("2.3.8", cluster.V2, 20_000)
+	writer := checked(b.Write(cluster.V2, retryAfter))
+	defer writer.Stop()
+	checked(b.S3.S3().PutObject(b.ctx, &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: b.key("control/etcd-version"), Body: strings.NewReader(current)}))
+	edited := time.Now()
+	memory := b.peakMemory(func() { b.run("wait", "--version", current) })
+	b.scaled("switchover, 20k: edit to ready", ms(time.Since(edited)), "ms", times(3, runbookWhole), 10)
+	check(writer.Await())
+	writes := writer.Stop()
+	b.nothingLost(data, writes.Acknowledged)
+	b.scaled("switchover, 20k: write gap", ms(writes.SwitchGap), "ms", times(1.0/25, runbookGap), 2)
+	if b.scale == 1 {
+		b.noteTime("switchover, 20k: the same", writes.SwitchGap, times(1.0/4, crashGap))
+	}
+	b.scaled("switchover, 20k: the writer's longest wait", ms(writes.Gap), "ms", target{}, 0)
+	b.scaled("switchover, 20k: agent's peak", memory, "MiB", atMost(2*float64(len(data)*valueBytes)/(1<<20)), 10)
+}
+
+func (b *bench) key(name string) *string {
+	return new(strings.TrimPrefix(b.Store, "s3://"+testenv.Bucket+"/") + "/" + name)
+}
+
+func backupAndRestore(b *bench) {
+	const save, byHand = "etcdctl snapshot save, 50k", "restore by hand, 50k"
+	data := b.start(current, cluster.V3, 50_000)
+	leader := b.Agent(checked(b.Status()).Leader)
+	time.Sleep(6 * time.Second) // for the journal to finish with the loading
+	began := time.Now()
+	check(b.command(etcdctl("3.4.16"), "--endpoints", leader.URL(), "--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
+		"--key", b.ClientFile("client.key"), "snapshot", "save", filepath.Join(b.Dir, "snapshot.db")).Run())
+	b.scaled(save, ms(time.Since(began)), "ms", target{}, 0)
+	var name string
+	memory := b.peakMemory(func() { began, name = time.Now(), b.run("backup", "now") })
+	whole := time.Since(began)
+	logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
+	b.scaled("backup, 50k: until published", ms(checked(time.ParseDuration(string(logged[1])))), "ms", times(1.1, save), 10)
+	b.scaled("backup, 50k: with asking and the proof", ms(whole), "ms", target{}, 10)
+	b.scaled("backup, 50k: agent's peak", memory, "MiB", atMost(150), 10)
+
+	writer := checked(b.Write(cluster.V3, retryAfter))
+	defer writer.Stop()
+	memory = b.peakMemory(func() { began = time.Now(); b.run("restore", name, "--yes") })
+	b.scaled("restore, 50k: whole", ms(time.Since(began)), "ms", times(5, byHand), 10)
+	check(writer.Await())
+	b.scaled("restore, 50k: write gap", ms(writer.Stop().SwitchGap), "ms", times(0.1, byHand), 2)
+	b.scaled("restore, 50k: the writer's longest wait", ms(writer.Stop().Gap), "ms", target{}, 0)
+	b.scaled("restore, 50k: agent's peak", memory, "MiB", atMost(150), 10)
+	if b.nothingLost(data); b.scale == 1 {
+		object := checked(b.S3.S3().GetObject(b.ctx, &s3.GetObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name + "/etcd.backup.gz")}))
+		defer object.Body.Close()
+		b.noteTime(byHand, b.restoreByHand(checked(io.ReadAll(object.Body)), data), target{})
+	}
+}
+
+func hop(b *bench) {
+	data := b.start("3.5.36", cluster.V3, 50_000)
+	for _, to := range []string{current, etcd.LinkedVersion.String()} {
+		writer := checked(b.Write(cluster.V3, retryAfter))
+		b.run("set-version", to)
+		check(writer.Await())
+		writes, last := writer.Stop(), checked(b.Status()).LastOperation
+		b.noteTime("hop to "+to+", 50k: whole", last.Ended.Sub(last.Started), atMost(15000))
+		b.noteTime("hop to "+to+", 50k: write gap", writes.Gap, times(1.0/8, crashGap))
+		b.nothingLost(data, writes.Acknowledged)
+	}
+}
+
+func form(b *bench) {
+	const byHand = "starting three etcd by hand"
+	b.fresh()
+	start, began := b.stock(current), time.Now()
+	start()
+	b.noteTime(byHand, time.Since(began), target{})
+	b.fresh()
+	b.run("init", "--members", "3", "--version", current)
+	began = time.Now()
+	for _, a := range b.Agents {
+		check(a.Start())
+	}
+	b.run("wait")
+	b.noteTime("forming three members, to ready", time.Since(began), times(3, byHand))
+}
+
+func rate(b *bench) {
+	const alone = "write rate with no agent"
+	b.fresh()
+	b.stock(current)()
+	b.note(alone, b.writeRate(), "/s", target{})
+	b.fresh()
+	check(b.Form(3, current))
+	b.note("write rate with the journal on", b.writeRate(), "/s", target{baseline: alone, least: 0.95})
+	if checked(b.Status()).JournalThrough.IsZero() {
+		check(errors.New("the journal was not running"))
+	}
+}
+
+// writeRate has a few clients write as fast as they are answered, for two of the journal's intervals.
+func (b *bench) writeRate() float64 {
+	const clients, window = 8, 10 * time.Second
+	data := rig.Objects(5000, valueBytes)
+	keys, client := slices.Sorted(maps.Keys(data)), checked(b.V3())
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(b.ctx, window)
+	defer cancel()
+	var next, done atomic.Int64
+	var all sync.WaitGroup
+	for range clients {
+		all.Go(func() {
+			for ctx.Err() == nil {
+				key := keys[int(next.Add(1))%len(keys)]
+				if _, err := client.Put(ctx, key, data[key]); err == nil {
+					done.Add(1)
+				}
+			}
+		})
+	}
+	all.Wait()
+	return float64(done.Load()) / window.Seconds()
 }
 
 func idle(b *bench) {
 	// S3's list prices per request, and the month that they are counted over.
 	const window, getPrice, otherPrice, month = 30 * time.Second, 0.0004 / 1000, 0.005 / 1000, 30 * 24 * time.Hour
-	check(b.Form(3, etcd.LinkedVersion.String()))
+	b.fresh()
+	check(b.Form(3, current))
 	leader := b.Agent(checked(b.Status()).Leader)
+	follower := b.Agents[slices.IndexFunc(b.Agents, func(a *rig.Agent) bool { return a != leader })]
 	time.Sleep(3 * time.Second)
 	var gets, others atomic.Int64
 	b.S3.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -185,10 +234,11 @@ func idle(b *bench) {
 		time.Sleep(s3Delay)
 		next.ServeHTTP(w, r)
 	})
-	before := cpuSeconds(leader.PID())
+	leaderBefore, followerBefore := cpuSeconds(leader.PID()), cpuSeconds(follower.PID())
 	time.Sleep(window)
-	b.note("idle: S3 requests of three agents", math.Round(100*(float64(gets.Load())*getPrice+float64(others.Load())*otherPrice)*float64(month/window))/100, "$/month", 6)
-	b.note("idle: the leader's share of a core", math.Round(10000*(cpuSeconds(leader.PID())-before)/window.Seconds())/100, "%", 0.5)
-	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", 40)
-	b.note("idle: of that, anonymous", procFigure(leader.PID(), "RssAnon"), "MiB", 0)
+	b.note("idle: S3 requests of three agents", (float64(gets.Load())*getPrice+float64(others.Load())*otherPrice)*float64(month/window), "$/month", atMost(6))
+	b.note("idle: the leader's share of a core", 100*(cpuSeconds(leader.PID())-leaderBefore)/window.Seconds(), "%", atMost(0.5))
+	b.note("idle: a follower's share of a core", 100*(cpuSeconds(follower.PID())-followerBefore)/window.Seconds(), "%", atMost(0.5))
+	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", atMost(40))
+	b.note("idle: of that, anonymous", procFigure(leader.PID(), "RssAnon"), "MiB", target{})
 }

@@ -1,4 +1,5 @@
-// Command bench measures real agents and etcd, with TLS and 30 ms added to every S3 request, and prints each figure beside its target.
+// Command bench measures real agents and etcd beside the stock way of doing the same, with TLS and
+// 30 ms added to every S3 request, and prints each figure beside its target.
 package main
 
 import (
@@ -7,41 +8,29 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"regexp"
-	"runtime"
+	"runtime/debug"
 	"slices"
-	"text/tabwriter"
+	"syscall"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
 )
 
-// bench is one case's run: a cluster of its own, and where its figures go.
+const s3Delay = 30 * time.Millisecond
+
+// bench is one run of one case.
 type bench struct {
+	// Cluster is the one in use. A case has one at a time, so that they do not share the cores.
 	*rig.Cluster
-	ctx     context.Context
-	scale   int
-	figures *[]*figure
-}
-
-// figure is one line of the result. A target of zero is none.
-type figure struct {
-	name, unit string
-	target     float64
-	samples    []float64
-}
-
-func (b *bench) note(name string, value float64, unit string, target float64) {
-	i := slices.IndexFunc(*b.figures, func(f *figure) bool { return f.name == name })
-	if i < 0 {
-		i, *b.figures = len(*b.figures), append(*b.figures, &figure{name: name, unit: unit, target: target})
-	}
-	(*b.figures)[i].samples = append((*b.figures)[i].samples, value)
-}
-
-func (b *bench) noteTime(name string, value, target time.Duration) {
-	b.note(name, float64(value.Milliseconds()), "ms", float64(target.Milliseconds()))
+	*results
+	ctx context.Context
+	// scale multiplies the number of keys.
+	scale    int
+	keepLogs string
+	ending   []func()
 }
 
 // check ends the benchmark: a figure from a run that went wrong means nothing.
@@ -59,27 +48,33 @@ func checked[T any](value T, err error) T {
 }
 
 func main() {
-	runs, scale := flag.Int("runs", 3, "how often to run each case"), flag.Int("scale", 1, "multiplies the number of keys")
-	only := flag.String("only", "", "a pattern for the cases to run: switchover, backup, hop, healing, idle")
+	runs, large := flag.Int("runs", 5, "how often to run each case"), flag.Int("large", 1, "how often to run the cases with ten times the keys")
+	only := flag.String("only", "", "a pattern for the cases to run: crash, switchover, backup, hop, form, rate, idle")
+	logs := flag.String("logs", "", "a directory to keep the agents' logs in")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	var figures []*figure
+	all := &results{}
 	var err error
-	for _, c := range cases {
-		for run := 0; run < *runs && err == nil && regexp.MustCompile(*only).MatchString(c.name); run++ {
-			fmt.Fprintf(os.Stderr, "%s, run %d of %d\n", c.name, run+1, *runs)
-			err = runCase(ctx, c.run, *scale, &figures)
+	for _, size := range []struct{ scale, runs int }{{1, *runs}, {10, *large}} {
+		for run := range size.runs {
+			for _, c := range cases {
+				if err == nil && (size.scale == 1 || c.scales) && regexp.MustCompile(*only).MatchString(c.name) {
+					fmt.Fprintf(os.Stderr, "%s, %d times the keys, run %d of %d\n", c.name, size.scale, run+1, size.runs)
+					err = (&bench{results: all, ctx: ctx, scale: size.scale, keepLogs: *logs}).runCase(c.run)
+				}
+			}
 		}
 	}
 	stop()
-	report(figures)
+	all.print()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func runCase(ctx context.Context, run func(*bench), scale int, figures *[]*figure) (err error) {
+func (b *bench) runCase(run func(*bench)) (err error) {
+	defer b.end()
 	defer func() {
 		if fault := recover(); fault != nil {
 			f, ours := fault.(failed)
@@ -88,30 +83,39 @@ func runCase(ctx context.Context, run func(*bench), scale int, figures *[]*figur
 			}
 		}
 	}()
-	dir := checked(os.MkdirTemp("", "etcd-pilot-bench-"))
-	defer os.RemoveAll(dir)
-	s3 := checked(testenv.StartS3("127.0.0.1"))
-	defer s3.Close()
-	s3.Delay(s3Delay)
-	c := checked(rig.New(rig.Options{Dir: dir, S3: s3, Flags: []string{"--etcd-flag", "quota-backend-bytes=8589934592"}}))
-	defer c.Close()
-	defer context.AfterFunc(ctx, c.Close)()
-	run(&bench{c, ctx, scale, figures})
-	return ctx.Err()
+	run(b)
+	return b.ctx.Err()
 }
 
-func report(figures []*figure) {
-	fmt.Printf("\n%d cores, shared by three masters, their clients and the S3 server\n\n", runtime.NumCPU())
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "FIGURE\tMEDIAN\tRANGE\tTARGET\t")
-	for _, f := range figures {
-		slices.Sort(f.samples)
-		n := len(f.samples)
-		median, verdict := (f.samples[(n-1)/2]+f.samples[n/2])/2, ""
-		if f.target > 0 {
-			verdict = fmt.Sprintf("%g %s\t%s", f.target, f.unit, map[bool]string{true: "met", false: "MISSED"}[median <= f.target])
+// fresh ends the cluster in use, and makes three masters on which nothing runs yet.
+func (b *bench) fresh() {
+	b.end()
+	dir := checked(os.MkdirTemp("", "etcd-pilot-bench-"))
+	b.ending = append(b.ending, func() { _ = os.RemoveAll(dir) })
+	s3 := checked(testenv.StartS3("127.0.0.1"))
+	b.ending = append(b.ending, s3.Close)
+	s3.Delay(s3Delay)
+	c := checked(rig.New(rig.Options{Dir: dir, S3: s3, Flags: []string{"--etcd-flag", quotaFlag}}))
+	forget := context.AfterFunc(b.ctx, c.Close)
+	b.Cluster, b.ending = c, append(b.ending, func() {
+		forget()
+		c.Close()
+		for _, a := range c.Agents {
+			if log, err := os.ReadFile(a.LogFile()); err == nil && b.keepLogs != "" {
+				_ = os.WriteFile(filepath.Join(b.keepLogs, string(a.Name)), log, 0o600)
+			}
 		}
-		fmt.Fprintf(w, "%s\t%.5g %s\t%.5g to %.5g\t%s\n", f.name, median, f.unit, f.samples[0], f.samples[n-1], verdict)
+	})
+	for range 3 {
+		checked(c.Add())
 	}
-	_ = w.Flush()
+}
+
+func (b *bench) end() {
+	for _, end := range slices.Backward(b.ending) {
+		end()
+	}
+	b.ending = nil
+	debug.FreeOSMemory()
+	syscall.Sync() // what one case has written is not for the next to wait for
 }
