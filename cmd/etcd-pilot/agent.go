@@ -67,6 +67,7 @@ func agentCommand() *cobra.Command {
 		} else {
 			c.Logger, c.EtcdLog = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), cmd.ErrOrStderr()
 		}
+		c.OwnsProcess = true
 		return agent.Run(cmd.Context(), c)
 	})
 	return cmd

@@ -53,10 +53,12 @@ func Dial(url string, version cluster.Version, secure *tls.Config) (*Client, err
 	var err error
 	c.V3, err = clientv3.New(clientv3.Config{
 		Endpoints: []string{url}, TLS: secure, Logger: zap.NewNop(), MaxCallSendMsgSize: 1 << 30,
-		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.2, MaxDelay: 250 * time.Millisecond},
-			MinConnectTimeout: probeTimeout,
-		})},
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy(),
+			// With a fixed window, neither side pings to find one, or sends an update for every piece of a snapshot.
+			grpc.WithInitialWindowSize(4 << 20), grpc.WithInitialConnWindowSize(8 << 20), grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.2, MaxDelay: 250 * time.Millisecond},
+				MinConnectTimeout: probeTimeout,
+			})},
 	})
 	return c, err
 }
@@ -165,6 +167,17 @@ func (c *Client) askAlarms(ctx context.Context, h *cluster.Health) {
 // maintenance uses the open connection, where the client's own methods would dial again.
 func (c *Client) maintenance() etcdserverpb.MaintenanceClient {
 	return etcdserverpb.NewMaintenanceClient(c.V3.ActiveConnection())
+}
+
+// Revision is the member's own, without asking the others.
+func (c *Client) Revision(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	reply, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly(), clientv3.WithSerializable())
+	if err != nil {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
 }
 
 // Barrier returns once the member's log holds everything that was committed when it was called.

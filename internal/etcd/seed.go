@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -25,6 +26,8 @@ type Seed struct {
 	// DB is the path of a v3 database that [etcdv3.Edit] has been through, or empty.
 	DB string
 	V2 *etcdv2.Keyspace
+	// Disposable lets Plant move DB, which must then lie in scratch, in place of copying it.
+	Disposable bool
 }
 
 // HasData reports whether an etcd has a log in dataDir. An error is "unknown", never "no".
@@ -75,21 +78,39 @@ func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identit
 // quiet logs nothing, and panics where etcd's libraries would exit.
 var quiet = zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 
+// plantV3 has etcd's library restore an empty database, and then puts the real one in its place. Given
+// that, the library would copy it, and read all of it into memory three times.
 func (s Seed) plantV3(out, work string, id Identity) error {
-	if s.DB == "" {
-		s.DB = filepath.Join(work, "empty.db")
-		db, err := etcdv3.Edit(s.DB)
+	empty, planted := filepath.Join(work, "empty.db"), filepath.Join(out, "member", "snap", "db")
+	db, err := etcdv3.Edit(empty)
+	if err != nil {
+		return err
+	}
+	if err := db.Close(); err != nil {
+		return err
+	}
+	err = snapshot.NewV3(quiet).Restore(snapshot.RestoreConfig{
+		SnapshotPath: empty, SkipHashCheck: true, OutputDataDir: out,
+		Name: string(id.Name), PeerURLs: []string{id.Peers[id.Name]}, InitialCluster: id.initialCluster(), InitialClusterToken: string(id.Token),
+	})
+	if err != nil || s.DB == "" {
+		return err
+	}
+	if !s.Disposable {
+		original, err := os.Open(s.DB)
 		if err != nil {
 			return err
 		}
-		if err := db.Close(); err != nil {
+		defer original.Close()
+		s.DB = filepath.Join(work, "copy.db")
+		if err := disk.Write(s.DB, func(w io.Writer) error { _, err := io.Copy(w, original); return err }); err != nil {
 			return err
 		}
 	}
-	return snapshot.NewV3(quiet).Restore(snapshot.RestoreConfig{
-		SnapshotPath: s.DB, SkipHashCheck: true, OutputDataDir: out,
-		Name: string(id.Name), PeerURLs: []string{id.Peers[id.Name]}, InitialCluster: id.initialCluster(), InitialClusterToken: string(id.Token),
-	})
+	if err := etcdv3.Enrol(s.DB, planted); err != nil {
+		return err
+	}
+	return os.Rename(s.DB, planted)
 }
 
 func (s Seed) plantV2(out string, id Identity) error {

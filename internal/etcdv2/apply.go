@@ -117,14 +117,14 @@ func (r *request) conditional() bool { return r.is(fieldPrevIndex) || len(r.byte
 func (r *request) matches(n *node) bool {
 	return n != nil && !n.isDir() &&
 		(!r.is(fieldPrevIndex) || n.modified == r.ints[fieldPrevIndex]) &&
-		(len(r.bytes[fieldPrevValue]) == 0 || n.value == string(r.bytes[fieldPrevValue]))
+		(len(r.bytes[fieldPrevValue]) == 0 || n.value.String() == string(r.bytes[fieldPrevValue]))
 }
 
 func (k *Keyspace) applyPut(r *request) {
 	p, given, expires := r.path(), string(r.bytes[fieldValue]), instant(r.ints[fieldExpiration])
 	n, value := k.find(p), given
 	if r.is(fieldRefresh) && n != nil {
-		value = n.value
+		value = n.value.String()
 	}
 	switch {
 	case r.has[fieldPrevExist] && !r.is(fieldPrevExist):
@@ -180,7 +180,7 @@ func (k *Keyspace) applyMembership(data []byte) error {
 		k.remove(known.parent)
 		k.create(removedDir+id, false, "", 0, false)
 	case known != nil && member.IsPromote:
-		if voter := strings.Replace(known.value, `,"isLearner":true`, "", 1); voter != known.value {
+		if voter := strings.Replace(known.value.String(), `,"isLearner":true`, "", 1); len(voter) != known.value.size {
 			k.update(known, voter, 0)
 		}
 	case k.takenByAnother(id, member.PeerURLs):
@@ -200,7 +200,7 @@ func (k *Keyspace) takenByAnother(id string, urls []string) bool {
 	for other, n := range members.children {
 		attributes := n.children["raftAttributes"]
 		if other != id && attributes != nil &&
-			slices.ContainsFunc(urls, func(url string) bool { return strings.Contains(attributes.value, strconv.Quote(url)) }) {
+			slices.ContainsFunc(urls, func(url string) bool { return strings.Contains(attributes.value.String(), strconv.Quote(url)) }) {
 			return true
 		}
 	}

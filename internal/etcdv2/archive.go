@@ -104,7 +104,7 @@ func ReadArchive(r io.Reader, dir string, version cluster.Version) (*Keyspace, e
 	if err := unpack(tar.NewReader(r), dir); err != nil {
 		return nil, err
 	}
-	replica, err := Load(context.Background(), Source{DataDir: dir, Version: version})
+	replica, err := Load(context.Background(), Source{DataDir: dir, Version: version, Scratch: dir})
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, ErrGap) {
 		return nil, fmt.Errorf("%w: the archive lacks a log, or the snapshot that its log follows", ErrDamaged)
 	} else if err != nil {

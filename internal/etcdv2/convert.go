@@ -13,17 +13,17 @@ import (
 // Survey sizes up k, given the prefixes that stay on the v2 API.
 func (k *Keyspace) Survey(keep cluster.Prefixes) cluster.Survey {
 	s := cluster.Survey{Kept: map[string]int{}, Others: map[string]int{}}
-	for n := range k.Nodes() {
-		top, _, _ := strings.Cut(n.Path[1:], "/")
-		if n.Dir || n.Path == cluster.GuardKey && n.Value == cluster.GuardValue {
+	for path, n := range k.all() {
+		top, _, _ := strings.Cut(path[1:], "/")
+		if n.isDir() || path == cluster.GuardKey && n.value.String() == cluster.GuardValue {
 			s.Leftovers = true
-		} else if prefix, kept := keep.Match(n.Path); kept {
+		} else if prefix, kept := keep.Match(path); kept {
 			s.Kept[prefix]++
 		} else {
-			size := int64(len(n.Path) + len(n.Value))
+			size := int64(len(path) + n.value.size)
 			s.Keys, s.Bytes = s.Keys+1, s.Bytes+size
 			if size > s.LargestBytes {
-				s.LargestKey, s.LargestBytes = n.Path, size
+				s.LargestKey, s.LargestBytes = path, size
 			}
 			if _, listed := s.Others["/"+top]; listed || "/"+top == cluster.GuardKey || len(s.Others) < cluster.MaxListedPrefixes {
 				s.Others["/"+top]++
@@ -55,15 +55,17 @@ func TTL(end, now time.Time) int64 { return max(1, int64((end.Sub(now)+time.Seco
 
 // WriteV3 adds the keys that move to db, with their v2 indexes as revisions, raised by offset.
 func (k *Keyspace) WriteV3(db *etcdv3.DB, moves func(Node) bool, offset int64, now time.Time) error {
-	var moving []Node
-	for n := range k.Nodes() {
-		if moves(n) {
-			moving = append(moving, n)
-		}
+	var all []*node
+	for _, n := range k.all() {
+		all = append(all, n)
 	}
-	slices.SortStableFunc(moving, func(a, b Node) int { return cmp.Compare(a.Modified, b.Modified) })
+	slices.SortStableFunc(all, func(a, b *node) int { return cmp.Compare(a.modified, b.modified) })
 	granted := map[int64]bool{0: true}
-	for _, n := range moving {
+	for _, stored := range all {
+		n := stored.export()
+		if !moves(n) {
+			continue
+		}
 		kv := etcdv3.KeyValue{Key: []byte(n.Path), Value: []byte(n.Value), Create: offset + int64(n.Created), Mod: offset + int64(n.Modified), Version: 1}
 		if !n.Ends.IsZero() {
 			kv.Lease = LeaseEnd(n.Ends, now).Unix()
@@ -86,11 +88,11 @@ func (k *Keyspace) WriteV3(db *etcdv3.DB, moves func(Node) bool, offset int64, n
 // errors and not an empty cluster.
 func (k *Keyspace) Kept(keep cluster.Prefixes) *Keyspace {
 	kept := New()
-	for n := range k.Nodes() {
-		if _, ok := keep.Match(n.Path); ok {
-			kept.create(userRoot+n.Path, n.Dir, n.Value, 0, false)
-			twin := kept.find(userRoot + n.Path)
-			twin.created, twin.modified, twin.expires = n.Created, n.Modified, k.find(userRoot+n.Path).expires
+	for path, n := range k.all() {
+		if _, ok := keep.Match(path); ok {
+			kept.create(userRoot+path, n.isDir(), n.value.String(), 0, false)
+			twin := kept.find(userRoot + path)
+			twin.created, twin.modified, twin.expires = n.created, n.modified, n.expires
 		}
 	}
 	kept.create(userRoot+cluster.GuardKey, false, cluster.GuardValue, 0, false)

@@ -46,7 +46,7 @@ func Identify(dataDir string) (Identity, error) {
 		return Identity{}, err
 	}
 	defer l.Close()
-	k, err := snap.keyspace()
+	k, err := snap.keyspace("")
 	if err != nil {
 		return Identity{}, err
 	}
@@ -56,14 +56,14 @@ func Identify(dataDir string) (Identity, error) {
 	survey := k.Survey(nil)
 	id := Identity{Cluster: l.cluster, Self: l.member, HasKeys: survey.Keys > 0}
 	if n := k.find(versionKey); n != nil {
-		id.Version, _ = cluster.ParseVersion(n.value)
+		id.Version, _ = cluster.ParseVersion(n.value.String())
 	}
 	members := cmp.Or(k.find(membersDir), &node{}).children
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		var m Member
 		err = errors.Join(err, m.ID.UnmarshalText([]byte(name)))
 		for _, attributes := range members[name].children {
-			err = errors.Join(err, json.Unmarshal([]byte(attributes.value), &m))
+			err = errors.Join(err, json.Unmarshal([]byte(attributes.value.String()), &m))
 		}
 		id.Members = append(id.Members, m)
 	}

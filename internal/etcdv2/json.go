@@ -15,8 +15,10 @@ import (
 )
 
 // Decode reads a v2 store in the JSON of etcd's snapshots, as a stream.
-func Decode(r io.Reader) (*Keyspace, error) {
-	d := decoder{Decoder: jsontext.NewDecoder(bufio.NewReaderSize(r, 256<<10), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)), k: &Keyspace{}}
+func Decode(r io.Reader) (*Keyspace, error) { return decode(r, nil) }
+
+func decode(r io.Reader, v *vault) (*Keyspace, error) {
+	d := decoder{Decoder: jsontext.NewDecoder(bufio.NewReaderSize(r, 256<<10), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)), k: &Keyspace{vault: v}}
 	d.object(func(field string) {
 		switch field {
 		case "Root":
@@ -99,7 +101,7 @@ func (d *decoder) node(name string, parent *node) *node {
 		case field == "ModifiedIndex":
 			n.modified = d.number()
 		case field == "Value":
-			n.value = d.text()
+			n.value = d.k.vault.keep(d.text())
 		case field == "ExpireTime":
 			at, err := time.Parse(time.RFC3339Nano, d.text())
 			if d.err = cmp.Or(d.err, err); !at.IsZero() {
@@ -131,7 +133,7 @@ func (n *node) encode(w *bufio.Writer) {
 		_, _ = w.Write(b)
 	}
 	quoted(`{"Path":`, cmp.Or(n.path(), "/"))
-	quoted(`,"Value":`, n.value)
+	quoted(`,"Value":`, n.value.String())
 	fmt.Fprintf(w, `,"CreatedIndex":%d,"ModifiedIndex":%d,"ExpireTime":%q`, n.created, n.modified, n.expires.time().Format(time.RFC3339Nano))
 	if n.isDir() {
 		_, _ = w.WriteString(`,"Children":{`)

@@ -34,7 +34,7 @@ type node struct {
 	name              string
 	parent            *node
 	children          map[string]*node // nil for a key
-	value             string
+	value             value
 	created, modified uint64
 	expires           instant
 }
@@ -78,16 +78,17 @@ func (n *node) export() Node {
 		}
 	}
 	return Node{
-		Path: strings.TrimPrefix(n.path(), userRoot), Value: n.value, Dir: n.isDir(),
+		Path: strings.TrimPrefix(n.path(), userRoot), Value: n.value.String(), Dir: n.isDir(),
 		Created: n.created, Modified: n.modified, Expires: n.expires.time(), Ends: ends.time(),
 	}
 }
 
-// Keyspace is a v2 store in memory. It is not safe for concurrent use.
+// Keyspace is a v2 store. It is not safe for concurrent use.
 type Keyspace struct {
 	root   *node
 	index  uint64
 	timers timers
+	vault  *vault
 	// OnChange, if set, hears of every path that a replayed request may have changed. Cleared is
 	// true when whatever was at and below that path has gone, even if it is made again.
 	OnChange func(path string, cleared bool)
@@ -110,8 +111,19 @@ func (k *Keyspace) Index() uint64 { return k.index }
 // Nodes yields every key and directory, hidden ones too, parents first.
 func (k *Keyspace) Nodes() iter.Seq[Node] {
 	return func(yield func(Node) bool) {
+		for _, n := range k.all() {
+			if !yield(n.export()) {
+				return
+			}
+		}
+	}
+}
+
+// all is Nodes, with no value read.
+func (k *Keyspace) all() iter.Seq2[string, *node] {
+	return func(yield func(string, *node) bool) {
 		top := k.find(userRoot)
-		top.walk(func(n *node) bool { return n == top || yield(n.export()) })
+		top.walk(func(n *node) bool { return n == top || yield(strings.TrimPrefix(n.path(), userRoot), n) })
 	}
 }
 
@@ -164,7 +176,7 @@ func (k *Keyspace) changed(top *node, cleared bool) {
 func readOnly(p string) bool { return p == "/" || p == "/0" || p == userRoot }
 
 // create makes a node and any directories above it. With replace, it takes the place of a key.
-func (k *Keyspace) create(p string, dir bool, value string, expires instant, replace bool) {
+func (k *Keyspace) create(p string, dir bool, text string, expires instant, replace bool) {
 	if readOnly(p) {
 		return
 	}
@@ -186,9 +198,9 @@ func (k *Keyspace) create(p string, dir bool, value string, expires instant, rep
 	} else if old != nil && dir {
 		k.changed(old, true)
 	}
-	n := &node{name: name, value: value, created: next, modified: next}
+	n := &node{name: name, value: k.vault.keep(text), created: next, modified: next}
 	if dir {
-		n.value, n.children = "", map[string]*node{}
+		n.value, n.children = value{}, map[string]*node{}
 	}
 	if expires < year2000 {
 		expires = 0
@@ -208,10 +220,10 @@ func (k *Keyspace) adopt(parent, n *node) *node {
 }
 
 // update changes a node in place. A directory takes only a new expiry, and keeps its index.
-func (k *Keyspace) update(n *node, value string, expires instant) {
+func (k *Keyspace) update(n *node, text string, expires instant) {
 	k.index++
 	if !n.isDir() {
-		n.value, n.modified = value, k.index
+		n.value, n.modified = k.vault.keep(text), k.index
 	}
 	k.setExpiry(n, expires)
 	k.changed(n, n.isDir())

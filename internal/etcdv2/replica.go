@@ -26,6 +26,8 @@ type Source struct {
 	Version cluster.Version
 	// Probe is nil for a member that takes no v2 writes: it has stopped, or has that API off.
 	Probe Probe
+	// Scratch is a directory for the values of a keyspace that is loaded. Without one they are held in memory.
+	Scratch string
 }
 
 // Position is a place in a member's history.
@@ -89,7 +91,7 @@ func Load(ctx context.Context, from Source) (*Replica, error) {
 	if r.log, err = OpenLog(from.DataDir, snap.index); err != nil {
 		return nil, err
 	}
-	if r.Keyspace, err = snap.keyspace(); err == nil {
+	if r.Keyspace, err = snap.keyspace(from.Scratch); err == nil {
 		r.FixedDirectories = from.Version.AtLeast(3, 5)
 		err = r.Advance(ctx, from.Probe)
 	}

@@ -20,7 +20,7 @@ func (k *Keyspace) Graft(dataDir string) error {
 		return fmt.Errorf("%s has no raft snapshot", dataDir)
 	}
 	defer snap.close()
-	members, err := snap.keyspace()
+	members, err := snap.keyspace("")
 	if err != nil {
 		return err
 	}

@@ -94,11 +94,14 @@ func readSnapshot(f *os.File) (snapshot, bool) {
 	return s, ok
 }
 
-func (s snapshot) keyspace() (*Keyspace, error) {
+// keyspace keeps its values in scratch, unless that is empty.
+func (s snapshot) keyspace(scratch string) (*Keyspace, error) {
 	if s.file == nil {
-		return New(), nil
+		k := New()
+		k.vault = newVault(scratch)
+		return k, nil
 	}
-	return Decode(s.store)
+	return decode(s.store, newVault(scratch))
 }
 
 // writeSnapshot encodes k twice, first for the length and checksum that precede it in the file.

@@ -50,7 +50,7 @@ type DB struct {
 func Edit(path string) (db *DB, err error) {
 	defer surviveDamage(&err)()
 	bolt, err := bbolt.Open(path, 0o600, &bbolt.Options{
-		NoSync:     true, // Close syncs, and until then the file is of no use to anyone
+		NoSync:     true, // it is scratch: the data directory made from it is synced whole
 		NoGrowSync: true,
 		// Address space costs nothing, and each remapping copies the open batch.
 		InitialMmapSize: 1 << 30,
@@ -149,12 +149,12 @@ func (db *DB) Seal(rev int64) error {
 	return db.set(metaBucket, []byte(finishedCompaction), mark)
 }
 
-// Close writes what is left and syncs the file. Calling it again does nothing.
+// Close writes what is left. Calling it again does nothing.
 func (db *DB) Close() error {
 	if db.bolt == nil {
 		return nil
 	}
-	err := errors.Join(db.commit(), db.bolt.Sync(), db.bolt.Close())
+	err := errors.Join(db.commit(), db.bolt.Close())
 	db.bolt = nil
 	return err
 }
@@ -216,4 +216,30 @@ func decodeRevision(b []byte) revision {
 		return revision{}
 	}
 	return revision{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[9:]))}
+}
+
+// Enrol gives the database at path the members and the place in the raft log of another, which holds no data.
+func Enrol(path, from string) (err error) {
+	defer surviveDamage(&err)()
+	small, err := bbolt.Open(from, 0o400, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	defer small.Close()
+	large, err := bbolt.Open(path, 0o600, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
+	if err != nil {
+		return err
+	}
+	err = small.View(func(source *bbolt.Tx) error {
+		return large.Update(func(tx *bbolt.Tx) error {
+			return source.ForEach(func(name []byte, b *bbolt.Bucket) error {
+				into, err := tx.CreateBucketIfNotExists(name)
+				if err != nil {
+					return err
+				}
+				return b.ForEach(into.Put)
+			})
+		})
+	})
+	return errors.Join(err, large.Close())
 }

@@ -7,6 +7,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -45,7 +46,12 @@ func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err e
 			return nil
 		}
 		var kv mvccpb.KeyValue
+		touched := 0
 		return keys.ForEach(func(rev, raw []byte) error {
+			if touched += len(raw); touched > batchBytes { // or the whole file would count as this process's memory
+				touched = 0
+				_, _, _ = unix.Syscall(unix.SYS_MADVISE, bolt.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
+			}
 			if len(rev) < revisionBytes || proto.Unmarshal(raw, &kv) != nil {
 				return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, decodeRevision(rev).main)
 			}

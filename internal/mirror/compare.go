@@ -59,27 +59,32 @@ func (m *Mirror) compareSome(ctx context.Context, to *etcd.Client, paths []strin
 	return nil
 }
 
+type sized struct {
+	path  string
+	bytes int
+}
+
 // compareAll reads the standby in ranges that it cuts from the original's keys, and that together
 // cover every possible key. Paging by limit would have old versions walk the whole index for each page.
 func (m *Mirror) compareAll(ctx context.Context, to *etcd.Client) error {
 	const pageKeys, pageBytes = 1000, 4 << 20
-	var moving []etcdv2.Node
+	var moving []sized
 	for n := range m.from.Nodes() {
 		if etcdv2.Moves(n, m.target.Keep) {
-			moving = append(moving, etcdv2.Node{Path: n.Path, Value: n.Value})
+			moving = append(moving, sized{n.Path, len(n.Value)})
 		} else if err := m.compareKept(ctx, to, n); err != nil {
 			return err
 		}
 	}
-	slices.SortFunc(moving, func(a, b etcdv2.Node) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(moving, func(a, b sized) int { return strings.Compare(a.path, b.path) })
 	const unbounded = "\x00"
 	for from := unbounded; ; {
 		n, end := 0, unbounded
 		for size := 0; n < min(len(moving), pageKeys) && size < pageBytes; n++ {
-			size += len(moving[n].Value)
+			size += moving[n].bytes
 		}
 		if n < len(moving) {
-			end = moving[n].Path
+			end = moving[n].path
 		}
 		if err := m.comparePage(ctx, to, from, end, moving[:n]); err != nil || end == unbounded {
 			return err
@@ -88,7 +93,7 @@ func (m *Mirror) compareAll(ctx context.Context, to *etcd.Client) error {
 	}
 }
 
-func (m *Mirror) comparePage(ctx context.Context, to *etcd.Client, from, end string, want []etcdv2.Node) error {
+func (m *Mirror) comparePage(ctx context.Context, to *etcd.Client, from, end string, want []sized) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	page, err := to.V3.Get(ctx, from, clientv3.WithRange(end))
@@ -97,7 +102,7 @@ func (m *Mirror) comparePage(ctx context.Context, to *etcd.Client, from, end str
 	}
 	got := map[string]*mvccpb.KeyValue{}
 	for _, n := range want {
-		got[n.Path] = nil
+		got[n.path] = nil
 	}
 	for _, kv := range page.Kvs {
 		got[string(kv.Key)] = kv

@@ -229,6 +229,10 @@ func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.For
 			offered = true
 			placed, _ = o.offer(ctx, survey) // without leave to write, the leader's last look must do
 		}
+		if !offered && len(f.Blockers) > 0 {
+			offered = true
+			_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh})) // the agents look around when asked
+		}
 		// What blocks may have been mended just before the call.
 		settled := (!placed || p.View.Work.SurveyFor == survey.ID) && (len(f.Blockers) == 0 || time.Since(began) > lookAround)
 		return settled && o.current(ctx, p) || time.Since(began) > cluster.Heartbeat, nil

@@ -212,9 +212,6 @@ func (p *planner) stageOpen() *Step {
 
 // stageFinish does what it can. The new generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
-	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup && p.stuck() < longPatience {
-		return p.doing("saving the old generation's last state")
-	}
 	_, begun := p.Work.Stage[cluster.JobBackup]
 	if !begun && !p.serves(p.Self.Name) {
 		if p.stuck() < patience {
@@ -222,6 +219,9 @@ func (p *planner) stageFinish() *Step {
 		}
 	} else if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
 		return step
+	}
+	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup && p.stuck() < longPatience {
+		return p.doing("saving the old generation's last state")
 	}
 	return p.advance(func(r *cluster.Record) {
 		if b := p.Work.Stage[cluster.JobBackup].Backup; b != nil && b.Verified {

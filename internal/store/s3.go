@@ -56,8 +56,8 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 	}
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.Concurrency = 3
-		o.MultipartUploadThreshold = 8 << 20
-		o.FailTimeout = callTimeout // without it, a cancelled upload leaves its parts behind
+		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20 // the least that S3 takes, since each part is held in memory
+		o.FailTimeout = callTimeout                                // without it, a cancelled upload leaves its parts behind
 	})
 	return &s3Store{client: client, uploader: uploader, bucket: bucket, prefix: prefix}, nil
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/footprint"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
@@ -62,6 +63,9 @@ type agent struct {
 	started time.Time
 	// wake is when the loop next runs if nothing happens.
 	wake time.Time
+	// busyAt is when it last had work that moves data, and resting says that it has since made itself small.
+	busyAt  time.Time
+	resting bool
 	// fatal ends the loop.
 	fatal error
 	// trouble has this master's own warnings, by what they are about.
@@ -74,6 +78,9 @@ type agent struct {
 	adopter
 	apiServerKeeper
 }
+
+// calmPeriod is how often an agent with nothing to do looks at its master and its etcd.
+const calmPeriod = 3 * time.Second
 
 // concern names something that can go wrong on one master.
 type concern string
@@ -134,7 +141,9 @@ func (a *agent) loop(ctx context.Context) {
 // turn is the planner's loop, once: see package plan.
 func (a *agent) turn() {
 	a.view.Now = time.Now()
-	a.wake = a.view.Now.Add(time.Second)
+	if a.wake = a.view.Now.Add(time.Second); a.calm() {
+		a.wake = a.view.Now.Add(calmPeriod)
+	}
 	a.learn()
 	a.observe()
 	a.converge()
@@ -143,6 +152,38 @@ func (a *agent) turn() {
 	a.poll()
 	a.keepUp()
 	a.speak()
+	a.pace()
+}
+
+func (a *agent) pace() {
+	r := a.view.Local.Record
+	busy := a.busyAt.IsZero() || len(a.jobs) > 0 || r != nil && r.Operation != nil
+	for _, u := range a.units {
+		busy = busy || u.chore != "" || u.forwarder != nil
+	}
+	switch {
+	case !a.config.OwnsProcess:
+	case busy:
+		if a.resting || a.busyAt.IsZero() {
+			footprint.Busy()
+		}
+		a.busyAt, a.resting = a.view.Now, false
+	case !a.resting && a.view.Now.Sub(a.busyAt) > 2*time.Second:
+		a.resting = true
+		footprint.Rest()
+	}
+}
+
+// calm reports whether all is as wished. Then the agent looks around less often, and again at once on any news.
+func (a *agent) calm() bool {
+	return a.view.Local.Record.Formed() && a.view.Local.Record.Operation == nil && a.currentUnit().Health.Serving &&
+		a.step.Phase != cluster.Blocked && a.step.Phase != cluster.Degraded && a.step.Phase != cluster.Down && a.view.Self.Unready == ""
+}
+
+// lookAround has the agent look at its master and its etcd afresh.
+func (a *agent) lookAround() {
+	a.surveying.began = time.Time{}
+	a.refreshHealth()
 }
 
 func (a *agent) observe() {
@@ -186,6 +227,16 @@ func (a *agent) spawn(ctx context.Context, w work) {
 	a.workers.Go(func() { a.post(w(ctx)) })
 }
 
+// together does two pieces of work side by side, and wakes the loop once for both.
+func together(first, second work) work {
+	return func(ctx context.Context) func() {
+		other := make(chan func(), 1)
+		go func() { other <- second(ctx) }()
+		one, two := first(ctx), <-other
+		return func() { one(); two() }
+	}
+}
+
 // routine is work that is done again and again, never twice at once.
 type routine struct {
 	busy bool
@@ -199,7 +250,7 @@ func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
 		return
 	}
 	// Doing it a little early lets routines share a turn.
-	if due := r.began.Add(period); a.view.Now.Before(due.Add(-period / 20)) {
+	if due := r.began.Add(period); a.view.Now.Before(due.Add(-period / 10)) {
 		a.wakeBy(due)
 		return
 	}

@@ -45,6 +45,9 @@ type Config struct {
 
 	AdoptDataDir, AdoptManifest, APIServerManifest string
 
+	// OwnsProcess lets the agent set the number of threads and the collector's pace by how busy it is.
+	OwnsProcess bool
+
 	Logger *slog.Logger
 	// EtcdLog gets what etcd logs, a line for each Write. If it is nil, that goes to Logger.
 	EtcdLog io.Writer

@@ -22,7 +22,7 @@ func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
 	if u.running == nil {
 		return nil, etcdv2.Source{}, errOwnDown
 	}
-	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Seat(a.view.Self.Name))), Version: u.running.Version}
+	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Seat(a.view.Self.Name))), Version: u.running.Version, Scratch: a.home.scratch()}
 	if u.Health.V2Index > 0 && (!u.Health.Denied || !source.Version.IsV2()) {
 		source.Probe = u.running.client.ProbeV2
 	}

@@ -46,6 +46,8 @@ type rumour struct {
 	// Tag is the record's in the store, if the agent knows it.
 	Tag    store.Tag       `json:"tag,omitempty"`
 	Status *cluster.Status `json:"status,omitempty"`
+	// Asked is the last request that the leader has seen. With a new one, an operator is waiting for news.
+	Asked cluster.RequestID `json:"asked,omitempty"`
 
 	raw []byte
 }
@@ -59,8 +61,14 @@ func (a *agent) hear() {
 			a.peers = append(a.peers, known[i])
 		} else if r, err := control.Decode[rumour](peer.State); err == nil {
 			r.raw = peer.State
+			if !slices.ContainsFunc(known, func(old rumour) bool { return old.Report.Boot == r.Report.Boot && old.Asked == r.Asked }) {
+				a.lookAround()
+			}
 			a.peers = append(a.peers, *r)
 		}
+	}
+	if len(a.peers) < len(known) {
+		a.lookAround()
 	}
 	for _, r := range a.peers {
 		a.view.Peers = append(a.view.Peers, r.Report)
@@ -97,7 +105,7 @@ func (a *agent) save(next *cluster.Local) bool {
 	err := a.home.save(*next)
 	if a.note("state", err); err == nil {
 		a.view.Local = *next
-		a.refreshHealth()
+		a.lookAround()
 	}
 	return err == nil
 }
@@ -140,14 +148,14 @@ func (a *agent) poll() {
 	if !leading {
 		a.every(&a.readStatus, pick(!led, 1, 15), a.statusReader)
 	}
-	if leading || lost && !led {
-		a.every(&a.readRequest, second, a.requestReader)
-	}
 	if !leading {
+		if lost && !led {
+			a.every(&a.readRequest, second, a.requestReader)
+		}
 		v.Wish, a.readWish.began, a.readShelf.began = cluster.Wish{Request: v.Wish.Request}, time.Time{}, time.Time{}
 		return
 	}
-	a.every(&a.readWish, second, func() work { return a.wishReader(3 * second) })
+	a.every(&a.readWish, second, func() work { return together(a.wishReader(3*second), a.requestReader()) })
 	if !v.Shelf.Read && v.Now.Sub(a.readShelf.began) > second {
 		a.readShelf.began = time.Time{}
 	}
@@ -278,6 +286,7 @@ func (a *agent) requestReader() work {
 				a.files, a.view.Wish, a.restRead = files, files.Wish(), time.Now()
 				a.view.Wish.Request = request
 				a.published.began = time.Time{}
+				a.lookAround()
 			}
 		}
 	}

@@ -243,6 +243,8 @@ func (a *agent) sawHealth(u *unit, r *running, h cluster.Health) time.Duration {
 		return 25 * time.Millisecond
 	case busy || !h.Serving:
 		return 150 * time.Millisecond
+	case a.calm():
+		return calmPeriod
 	}
 	return time.Second
 }

@@ -32,7 +32,11 @@ type upkeeper struct {
 }
 
 func (a *agent) keepUp() {
-	a.every(&a.surveying, time.Second, func() work { return a.survey })
+	period := time.Second
+	if a.calm() {
+		period = calmPeriod
+	}
+	a.every(&a.surveying, period, func() work { return a.survey })
 	if a.certs != nil {
 		a.every(&a.renewing, min(10*time.Second, a.config.CertLifetime/10), func() work { return a.renewCertificates })
 	}
@@ -167,7 +171,7 @@ func (a *agent) publishNames() {
 	if !maps.Equal(names, a.inHosts) {
 		a.inHosts, a.syncHosts.began = names, time.Time{}
 	}
-	a.every(&a.syncHosts, 2*time.Second, func() work {
+	a.every(&a.syncHosts, calmPeriod, func() work {
 		return func(ctx context.Context) func() {
 			result, err := a.syncHostsFile(ctx, names)
 			return func() {

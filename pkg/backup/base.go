@@ -208,7 +208,7 @@ func (r *Repo) UseBase(ctx context.Context, token cluster.Token, base cluster.Ba
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
-	var seed etcd.Seed
+	seed := etcd.Seed{Disposable: true}
 	err = r.download(ctx, baseKey(token), base.SHA256, func(plain io.Reader) error {
 		unpacked := zstdReader(plain)
 		defer unpacked.Close()

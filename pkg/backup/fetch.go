@@ -1,6 +1,8 @@
 package backup
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -74,11 +77,13 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 	read := func(file string, use func(io.Reader) error) error {
 		return r.download(ctx, key(m.Name, file), m.SHA256[file], func(plain io.Reader) error {
 			unzipped, err := gzip.NewReader(plain)
-			if err == nil {
-				err = use(unzipped)
+			if err != nil {
+				return err
 			}
-			if err == nil { // on to gzip's own checksum, past no more than a tar's padding
-				if _, err = io.CopyN(io.Discard, unzipped, 1<<20); errors.Is(err, io.EOF) {
+			ahead, stop := readAhead(unzipped)
+			defer stop()
+			if err = use(ahead); err == nil { // on to gzip's own checksum, past no more than a tar's padding
+				if _, err = io.CopyN(io.Discard, ahead, 1<<20); errors.Is(err, io.EOF) {
 					return nil
 				} else if err == nil {
 					return errors.New("it goes on after its end")
@@ -107,6 +112,19 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 		err = read(v2File, readV2)
 	}
 	return err
+}
+
+// readAhead reads r on another core, so that unzipping does not wait for checking and writing. After stop, r is not read any more.
+func readAhead(r io.Reader) (ahead io.Reader, stop func()) {
+	const piece = 1 << 20
+	pr, pw := io.Pipe()
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		w := bufio.NewWriterSize(pw, piece)
+		_, err := w.ReadFrom(r)
+		pw.CloseWithError(cmp.Or(err, w.Flush()))
+	})
+	return bufio.NewReaderSize(pr, piece), func() { _ = pr.Close(); reading.Wait() }
 }
 
 func (r *Repo) unpackV3(from io.Reader, s *State) error {

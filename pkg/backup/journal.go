@@ -9,16 +9,14 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 )
 
 // ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
@@ -88,6 +86,8 @@ type journalWriter struct {
 	Journal
 	repo *Repo
 	full chan struct{}
+	// awaited is the revision that the next segment waits for.
+	awaited atomic.Int64
 	// Only the sender touches these two.
 	unsent  []unsent
 	v2Index int64
@@ -127,71 +127,6 @@ func (w *journalWriter) add(c change, seen time.Time) {
 	}
 }
 
-func (w *journalWriter) followV3(ctx context.Context, after int64) error {
-	ttls := map[int64]int64{0: 0}
-	for reply := range w.Member.V3.Watch(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(after+1)) {
-		if err := reply.Err(); errors.Is(err, rpctypes.ErrCompacted) {
-			return fmt.Errorf("%w: etcd has compacted the changes after revision %d", ErrBroken, after)
-		} else if err != nil {
-			return err
-		}
-		// A transaction's events always come in one reply.
-		var c change
-		seen := time.Now()
-		for i, e := range reply.Events {
-			if _, known := ttls[e.Kv.Lease]; !known {
-				lease, err := w.Member.V3.TimeToLive(ctx, clientv3.LeaseID(e.Kv.Lease))
-				if err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-					return err
-				}
-				if len(ttls) > 100_000 {
-					ttls = map[int64]int64{0: 0}
-				}
-				if ttls[e.Kv.Lease] = 1; err == nil { // a lease that has already gone gets the shortest life
-					ttls[e.Kv.Lease] = max(lease.GrantedTTL, 1)
-				}
-			}
-			c.Revision, after = e.Kv.ModRevision, e.Kv.ModRevision
-			c.Ops = append(c.Ops, op{e.Kv.Key, e.Kv.Value, e.Type == clientv3.EventTypeDelete, e.Kv.CreateRevision, e.Kv.Version, e.Kv.Lease, ttls[e.Kv.Lease]})
-			if i+1 == len(reply.Events) || reply.Events[i+1].Kv.ModRevision != c.Revision {
-				w.add(c, seen)
-				c = change{}
-			}
-		}
-	}
-	return cmp.Or(ctx.Err(), errors.New("etcd ended the journal's watch"))
-}
-
-// followV2 keeps of etcd's ticks only the last before each change, which expires all that the others would.
-func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
-	log, err := etcdv2.OpenLog(w.V2Dir, after)
-	if err == nil {
-		defer log.Close()
-	}
-	var tick *etcdv2.Entry
-	note := func(e etcdv2.Entry) {
-		w.add(change{Position: cluster.Position{Raft: e.Index}, Entry: e.Data, Membership: e.Membership}, e.Seen)
-	}
-	for ; err == nil; err = cmp.Or(err, pause(ctx, readLogEvery)) {
-		err = log.Read(func(e etcdv2.Entry) error {
-			if e.Expires() {
-				tick = &e
-			} else if e.Changes() {
-				if tick != nil {
-					note(*tick)
-				}
-				tick = nil
-				note(e)
-			}
-			return nil
-		})
-	}
-	if errors.Is(err, etcdv2.ErrGap) {
-		return fmt.Errorf("%w: %w", ErrBroken, err)
-	}
-	return err
-}
-
 func pause(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():
@@ -227,8 +162,9 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 	if !h.Serving {
 		return time.Time{}, errors.New("the leader's own member is not serving")
 	}
+	w.awaited.Store(h.Revision)
 	for deadline := now.Add(5 * time.Second); w.position().Revision < h.Revision; {
-		if pause(ctx, 5*time.Millisecond) != nil || time.Now().After(deadline) {
+		if pause(ctx, 20*time.Millisecond) != nil || time.Now().After(deadline) {
 			return time.Time{}, errors.New("it is behind etcd")
 		}
 	}

@@ -81,6 +81,7 @@ func (d delegate) NotifyLeave(node *memberlist.Node) {
 	if l := d.links[nodeID(node.Name)]; l != nil {
 		l.cancel()
 		delete(d.links, nodeID(node.Name))
+		signal(d.sought)
 		signal(d.changed)
 	}
 }

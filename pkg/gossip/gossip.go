@@ -100,6 +100,7 @@ func Start(c Config) (*Node, error) {
 	conf.AdvertiseAddr, conf.AdvertisePort = conf.BindAddr, conf.BindPort
 	// A death is seen in about two seconds.
 	conf.ProbeInterval, conf.ProbeTimeout, conf.SuspicionMult = 400*time.Millisecond, 200*time.Millisecond, 3
+	conf.GossipInterval = 2 * time.Second // in a group this small, news rides on the probes
 	conf.TCPTimeout = 2 * time.Second
 	conf.EnableCompression = false
 	conf.Delegate, conf.Events, conf.LogOutput = delegate{n}, delegate{n}, io.Discard

@@ -32,14 +32,16 @@ func (n *Node) missing() []netip.AddrPort {
 
 func (n *Node) rejoin() {
 	var trying, refused sync.Map // by address; one that hangs must not hold up the others
-	for {
+	for pause := rejoinEvery; ; {
 		select {
 		case <-n.ctx.Done():
 			return
 		case <-n.sought:
-		case <-time.After(rejoinEvery):
+		case <-time.After(pause):
 		}
+		pause = repeatEvery
 		for _, addr := range n.missing() {
+			pause = rejoinEvery
 			if _, busy := trying.LoadOrStore(addr, true); busy {
 				continue
 			}

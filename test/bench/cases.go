@@ -115,7 +115,7 @@ func switchover(b *bench) {
 		b.noteTime("switchover, 20k: the same", writes.SwitchGap, times(1.0/4, crashGap))
 	}
 	b.scaled("switchover, 20k: the writer's longest wait", ms(writes.Gap), "ms", target{}, 0)
-	b.scaled("switchover, 20k: agent's peak", memory, "MiB", atMost(2*float64(len(data)*valueBytes)/(1<<20)), 10)
+	b.scaled("switchover, 20k: agent's peak", memory, "MiB", atMost(float64(2*len(data)*valueBytes>>20)), 10)
 }
 
 func (b *bench) key(name string) *string {
@@ -190,7 +190,16 @@ func rate(b *bench) {
 	b.note(alone, b.writeRate(), "/s", target{})
 	b.fresh()
 	check(b.Form(3, current))
+	spent := func() (agents, etcds float64) {
+		for _, a := range b.Agents {
+			agents, etcds = agents+cpuSeconds(a.PID()), etcds+cpuSeconds(a.Etcds()[0])
+		}
+		return agents, etcds
+	}
+	agentsBefore, etcdsBefore := spent()
 	b.note("write rate with the journal on", b.writeRate(), "/s", target{baseline: alone, least: 0.95})
+	agents, etcds := spent()
+	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
 	if checked(b.Status()).JournalThrough.IsZero() {
 		check(errors.New("the journal was not running"))
 	}

@@ -65,7 +65,7 @@ func (r *results) print() {
 		switch word := map[bool]string{true: "met", false: "MISSED"}; {
 		case f.target.baseline != "" && ratio == "": // that case was left out
 		case f.target.most > 0:
-			verdict = fmt.Sprintf("at most %.3g%s\t%s", f.target.most, unit, word[judged <= f.target.most])
+			verdict = fmt.Sprintf("at most %.5g%s\t%s", f.target.most, unit, word[judged <= f.target.most])
 		case f.target.least > 0:
 			verdict = fmt.Sprintf("at least %.3g%s\t%s", f.target.least, unit, word[judged >= f.target.least])
 		}
