@@ -10,7 +10,7 @@ CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/t
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
-FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl kube-apiserver kubectl)
+FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST := go test -count=1 -parallel 4
 
@@ -77,6 +77,8 @@ clean:
 	@scripts/tool etcd $*
 .cache/bin/etcdutl:
 	@scripts/tool go etcdutl go.etcd.io/etcd/etcdutl/v3@v3.6.17
+.cache/bin/etcd-3.5.19:
+	@scripts/tool go etcd-3.5.19 go.etcd.io/etcd/server/v3@v3.5.19
 .cache/bin/nfpm:
 	@scripts/tool go nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 .cache/bin/weed:

@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -137,26 +136,4 @@ func calicoEnding(kind cluster.RequestKind, short, reminder string) *cobra.Comma
 		return w.ask(cmd, o, cluster.Request{Kind: kind})
 	})
 	return cmd
-}
-
-func v2Command() *cobra.Command {
-	release := func(kind cluster.RequestKind, short, consequence string) *cobra.Command {
-		use := strings.TrimPrefix(string(kind), "v2-")
-		cmd := &cobra.Command{Use: use + " PREFIX", Short: short, Example: "  etcd-pilot v2 " + use + " /coreos.com/network", Args: cobra.ExactArgs(1)}
-		w, yes := waitFlags(cmd), yesFlag(cmd)
-		cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
-			prefix := path.Clean("/" + strings.TrimSpace(args[0]))
-			if prefix == "/" || len(prefix) > 1024 || cluster.Plain(prefix) != prefix {
-				return usagef("%s is not a prefix, such as /coreos.com/network", cluster.Quote(args[0]))
-			}
-			if err := confirm(cmd, *yes, fmt.Sprintf(consequence, prefix)); err != nil {
-				return err
-			}
-			return w.ask(cmd, o, cluster.Request{Kind: kind, Prefix: prefix})
-		})
-		return cmd
-	}
-	return family("v2", "Take a prefix that has left keepV2 off the v2 API",
-		release(cluster.AskMoveV2, "Move a prefix's keys from v2 to v3 as they are, after a backup", "After a backup, the keys under %s move to v3, and clients that speak only v2 no longer see them."),
-		release(cluster.AskDropV2, "Delete a prefix's keys from v2, after a backup", "After a backup, every key under %s is deleted from the v2 keyspace."))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -17,7 +16,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 )
 
 func table(w io.Writer, rows [][]string) {
@@ -163,58 +161,6 @@ func waitCommand() *cobra.Command {
 		return w.untilReady(cmd, o, version)
 	})
 	return cmd
-}
-
-func planCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "plan", Short: "Show what a change of version would take, and what blocks it; change nothing", Args: cobra.NoArgs,
-		Example: "  etcd-pilot plan --version 3.6.17",
-	}
-	cmd.Flags().String("version", "", "plan for this version, and not for today's wish")
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		version, err := optionalVersion(cmd)
-		if err != nil {
-			return err
-		}
-		f, err := o.Plan(cmd.Context(), version)
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			err = printJSON(cmd, f)
-		} else {
-			printForecast(cmd.OutOrStdout(), f)
-		}
-		return cmp.Or(err, blockedBy(f.Blockers))
-	})
-	return cmd
-}
-
-func blockedBy(problems []string) error {
-	if len(problems) == 0 {
-		return nil
-	}
-	return errors.New("blocked: " + strings.Join(problems, "\nblocked: "))
-}
-
-func printForecast(w io.Writer, f plan.Forecast) {
-	fmt.Fprintln(w, f.Summary)
-	for i, step := range f.Steps {
-		fmt.Fprintf(w, "%3d. %s\n", i+1, step.Does)
-	}
-	for _, m := range f.Manifests {
-		fmt.Fprintf(w, "%s: %s, line %d%s\n  + %s\n", m.Member, m.Manifest, m.Line, prefixed("\n  - ", m.Before), m.After)
-	}
-	if f.WriteGap != "" {
-		fmt.Fprintln(w, "write gap:", f.WriteGap)
-	}
-	for _, note := range f.Notes {
-		fmt.Fprintln(w, "note:", note)
-	}
-	for _, blocker := range f.Blockers {
-		fmt.Fprintln(w, "blocked:", blocker)
-	}
 }
 
 func historyCommand() *cobra.Command {

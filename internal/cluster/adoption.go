@@ -1,11 +1,19 @@
 package cluster
 
-// ClusterID is etcd's own number for one generation.
-type ClusterID = MemberID //nolint:revive // it is etcd's word
+// ID is etcd's own number for one generation, which it calls the cluster's ID.
+type ID uint64
+
+func (id ID) String() string { return MemberID(id).String() }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (id ID) MarshalText() ([]byte, error) { return MemberID(id).MarshalText() }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (id *ID) UnmarshalText(text []byte) error { return (*MemberID)(id).UnmarshalText(text) }
 
 // Adopted is a member that an agent has taken over, as the agent reports it until every master has one.
 type Adopted struct {
-	Cluster ClusterID `json:"cluster"`
+	Cluster ID `json:"cluster"`
 	// Token names its data directory, and is the same on every master.
 	Token   Token   `json:"token"`
 	Setup   Setup   `json:"setup"`

@@ -28,7 +28,7 @@ type Edition struct {
 	Term      int64        `json:"term,omitempty"`
 	Seq       int64        `json:"seq,omitempty"`
 	// Adopted is as in the record.
-	Adopted ClusterID `json:"adopted,omitempty"`
+	Adopted ID `json:"adopted,omitempty"`
 }
 
 // After reports whether e is later than o. A commit outranks any term, so that no record that was
@@ -48,7 +48,7 @@ type Record struct {
 	Leader Leader `json:"leader"`
 
 	// Adopted is the ID of the first generation, if that was taken over and not formed.
-	Adopted ClusterID     `json:"adopted,omitempty"`
+	Adopted ID            `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`
 	Nodes   map[Name]Node `json:"nodes,omitempty"`
 	// Departed are the latest masters to have left, whose DNS records are to go.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
 )
 
@@ -158,6 +159,7 @@ func TestFormat1StillOpens(t *testing.T) {
 	reopens[cluster.Local](t, "local-1.json")
 	reopens[cluster.Request](t, "request-1.json")
 	reopens[cluster.Status](t, "status-1.json")
+	reopens[CalicoPlan](t, "calico-plan-1.json")
 }
 
 // FuzzRecord holds the planner to any record that the decoder lets through.
@@ -176,4 +178,24 @@ func FuzzRecord(f *testing.F) {
 			t.Fatal("a step without a reason")
 		}
 	})
+}
+
+func TestOneMasterHasTheTurn(t *testing.T) {
+	s, err := store.Open(t.Context(), "file://"+t.TempDir())
+	testenv.Must(t, errors.Join(err, s.Put(t.Context(), turnKey, golden(t, "adopting-1.json"))))
+	a, b := &Turn{Store: s, Name: "etcd-a"}, &Turn{Store: s, Name: "etcd-b"}
+	holds := func(asker *Turn, want cluster.Name) {
+		t.Helper()
+		if got, err := asker.Take(t.Context()); err != nil || got != want {
+			t.Fatalf("%s is told %q, %v; want %s", asker.Name, got, err, want)
+		}
+	}
+	testenv.Must(t, b.GiveBack(t.Context()))
+	holds(b, "etcd-a")
+	holds(a, "etcd-a")
+	testenv.Must(t, a.GiveBack(t.Context()))
+	holds(b, "etcd-b")
+	holds(a, "etcd-b")
+	a.seenSince = a.seenSince.Add(-turnLapses)
+	holds(a, "etcd-a")
 }

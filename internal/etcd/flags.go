@@ -17,7 +17,7 @@ import (
 
 // Flag is one of the operator's own flags for etcd.
 type Flag struct {
-	Name string `json:"name"`
+	Name  string `json:"name"`
 	Value string `json:"value"`
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Identity is what a data directory says of its member and its cluster.
 type Identity struct {
-	Cluster cluster.ClusterID
+	Cluster cluster.ID
 	Self    cluster.MemberID
 	// Version is the cluster's, with patch 0. It is zero if none has been decided.
 	Version cluster.Version

@@ -46,7 +46,7 @@ type Log struct {
 	crc    uint32
 	// member and cluster are what each file begins with.
 	member  cluster.MemberID
-	cluster cluster.ClusterID
+	cluster cluster.ID
 
 	// applied is the last index handed out. Later entries wait in pending, where they may yet be replaced.
 	applied uint64
@@ -174,7 +174,7 @@ func (l *Log) readFile(use func(Entry) error) error {
 		last := l.applied + uint64(len(l.pending))
 		switch kind {
 		case recordMetadata:
-			l.member, l.cluster = cluster.MemberID(m.ints[1]), cluster.ClusterID(m.ints[2])
+			l.member, l.cluster = cluster.MemberID(m.ints[1]), cluster.ID(m.ints[2])
 		case recordEntry:
 			e := Entry{Membership: m.ints[1] != 0, Term: m.ints[2], Index: m.ints[3], Data: m.bytes[4], Seen: now}
 			if e.Index > last+1 {

@@ -63,7 +63,8 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 		patched, edit, err := patch(raw, backend)
 		if err != nil {
 			return nil, err
-		} else if edit.Line == 0 {
+		}
+		if edit.Line == 0 {
 			s.Backend = backend
 		} else {
 			s.Edits[backend], s.patched[backend] = edit, patched

@@ -4,13 +4,13 @@ package operator
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
@@ -93,14 +93,7 @@ func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool
 				return err
 			}
 		}
-		sleep(ctx, pollEvery)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		pause.For(ctx, pollEvery)
 	}
 }
 
@@ -136,82 +129,6 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 	return status, err
 }
 
-func newRequest(r cluster.Request) cluster.Request {
-	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(rand.Text()), time.Now().UTC()
-	return r
-}
-
-// offer puts a request in the slot, unless another waits there to be taken.
-func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, err error) {
-	old, tag, err := control.ReadRequest(ctx, o.Store)
-	if err != nil || old.ID == r.ID {
-		return err == nil, err
-	}
-	if old.Answerable() && time.Since(old.At) < cluster.RequestLife {
-		record, _, err := control.ReadRecord(ctx, o.Store)
-		if err != nil && !errors.Is(err, control.ErrGarbled) {
-			return false, err
-		}
-		if _, taken := answers(record).To(old.ID); !taken && (record != nil || len(r.Gone) == 0) {
-			return false, nil
-		}
-	}
-	if _, err = control.SwapRequest(ctx, o.Store, r, tag); errors.Is(err, store.ErrConflict) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func answers(r *cluster.Record) cluster.Answers {
-	if r == nil {
-		return nil
-	}
-	return r.Answers
-}
-
-// Ask gives the leader a request and, if told to, waits for the answer. A request that no leader
-// has taken when the waiting ends is withdrawn, so that it cannot surprise anyone later.
-func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text string, err error) {
-	r = newRequest(r)
-	placed := false
-	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
-		if !placed {
-			var err error
-			placed, err = o.offer(ctx, r)
-			return placed && !wait, err
-		}
-		if p.View == nil {
-			return false, nil
-		}
-		answer, _ := answers(p.View.Local.Record).To(r.ID)
-		if text = answer.Text; answer.Result == cluster.Failed {
-			return false, errors.New(text)
-		}
-		return answer.Result == cluster.Done, nil
-	})
-	if ctx.Err() != nil && err != nil && (!placed || o.withdraw(context.WithoutCancel(ctx), r)) {
-		return "", errors.New(`no leader took the request in time, and it is withdrawn: see "etcd-pilot status"`)
-	}
-	return text, err
-}
-
-func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
-	taken := func() bool {
-		record, _, err := control.ReadRecord(ctx, o.Store)
-		_, ok := answers(record).To(r.ID)
-		return ok || err != nil
-	}
-	held, tag, err := control.ReadRequest(ctx, o.Store)
-	if err != nil || held.ID != r.ID || taken() {
-		return false
-	}
-	if _, err := control.SwapRequest(ctx, o.Store, newRequest(cluster.Request{Kind: cluster.AskRefresh}), tag); err != nil {
-		return false
-	}
-	sleep(ctx, time.Second) // a leader may have read it just before
-	return !taken()
-}
-
 // ErrNoLeader means that there is no leader's view to plan from.
 var ErrNoLeader = errors.New(`no leader has published a status lately, so there is nothing to plan from: start the agents, and see "etcd-pilot status"`)
 
@@ -238,53 +155,4 @@ func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.For
 		return settled && o.current(ctx, p) || time.Since(began) > cluster.Heartbeat, nil
 	})
 	return f, err
-}
-
-// Init writes the spec into a store that has none, and reports whether it had to.
-func (o Operator) Init(ctx context.Context, spec cluster.Spec) (wrote bool, err error) {
-	if err := store.MakeRoot(o.Store); err != nil {
-		return false, err
-	}
-	if err := store.Probe(ctx, o.Store, "init"); err != nil {
-		return false, err
-	}
-	old, err := control.ReadFile(ctx, o.Store, control.SpecKey)
-	if err != nil {
-		return false, err
-	}
-	if old.Tag == store.Absent {
-		if _, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), store.Absent); errors.Is(err, store.ErrConflict) {
-			return o.Init(ctx, spec)
-		}
-		return err == nil, err
-	}
-	switch has, err := control.ParseSpec(old.Body); {
-	case err != nil:
-		return false, fmt.Errorf("%s already has a %s, which init never overwrites, and %w", o.Store.URL(), control.SpecKey, err)
-	case has != spec:
-		return false, fmt.Errorf("%s already has a spec, for %d members at %s: change it with set-version or set-members, or use another --store",
-			o.Store.URL(), has.Members, has.Version)
-	}
-	return false, nil
-}
-
-// SetMembers changes the spec's size, and leaves its version.
-func (o Operator) SetMembers(ctx context.Context, members int) error {
-	old, err := control.ReadFile(ctx, o.Store, control.SpecKey)
-	if err != nil {
-		return err
-	}
-	spec, err := control.ParseSpec(old.Body)
-	if err != nil { // it is missing or spoiled, and the record has the last good one
-		record, _, recordErr := control.ReadRecord(ctx, o.Store)
-		if record == nil {
-			return cmp.Or(recordErr, fmt.Errorf(`%s has no cluster spec to change: run "etcd-pilot init"`, o.Store.URL()))
-		}
-		spec.Version = record.Goal.SpecVersion
-	}
-	spec.Members = members
-	if _, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), old.Tag); errors.Is(err, store.ErrConflict) {
-		return o.SetMembers(ctx, members)
-	}
-	return err
 }

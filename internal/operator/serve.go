@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
@@ -71,7 +72,7 @@ func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch 
 		return err
 	}
 	defer client.Close()
-	for announced := false; ctx.Err() == nil; sleep(ctx, pollEvery) {
+	for announced := false; ctx.Err() == nil; pause.For(ctx, pollEvery) {
 		select {
 		case <-p.Done():
 			return fmt.Errorf("etcd %s ended: %s", binary.Version, p.Exit().Reason)

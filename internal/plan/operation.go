@@ -219,11 +219,12 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 
 // conclusion is what the asker of an operation is told.
 func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
-	if result != cluster.Done {
+	switch {
+	case result != cluster.Done:
 		return reason
-	} else if op.Generation == 0 && op.Backup == "" {
+	case op.Generation == 0 && op.Backup == "":
 		return op.Says
-	} else if op.Generation == 0 {
+	case op.Generation == 0:
 		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
 	}
 	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)

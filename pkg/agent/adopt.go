@@ -15,8 +15,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 )
 
@@ -152,14 +152,7 @@ func (a *agent) showLife(ctx context.Context, reason string) {
 	for ctx.Err() == nil {
 		_, _ = daemon.SdNotify(false, "EXTEND_TIMEOUT_USEC=60000000\nSTATUS="+reason)
 		a.monitor.Show(monitor.Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Phase: cluster.Forming, Reason: reason}})
-		sleep(ctx, time.Second)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		pause.For(ctx, time.Second)
 	}
 }
 
@@ -212,7 +205,7 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 			others = append(others, a.adoptedNeighbour(node))
 		}
 	}
-	for said := ""; ctx.Err() == nil; sleep(ctx, time.Second) {
+	for said := ""; ctx.Err() == nil; pause.For(ctx, time.Second) {
 		if running, err := m.Running(); err != nil || !running || a.ownTurn == nil {
 			return err
 		}
@@ -237,16 +230,6 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
-}
-
-// handOver spares the cluster an election, if it can.
-func (a *agent) handOver(ctx context.Context, from neighbour, healthy []cluster.MemberID) {
-	if client, err := etcd.Dial(from.url, from.version, a.secure); err == nil {
-		defer client.Close()
-		if len(healthy) > 0 {
-			_ = client.HandOver(ctx, healthy[0])
-		}
-	}
 }
 
 // keepAdopted does what is left to do for an adopted member while the loop runs.

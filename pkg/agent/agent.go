@@ -19,7 +19,6 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/footprint"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
@@ -78,9 +77,6 @@ type agent struct {
 	adopter
 	apiServerKeeper
 }
-
-// calmPeriod is how often an agent with nothing to do looks at its master and its etcd.
-const calmPeriod = 3 * time.Second
 
 // concern names something that can go wrong on one master.
 type concern string
@@ -155,37 +151,6 @@ func (a *agent) turn() {
 	a.pace()
 }
 
-func (a *agent) pace() {
-	r := a.view.Local.Record
-	busy := a.busyAt.IsZero() || len(a.jobs) > 0 || r != nil && r.Operation != nil
-	for _, u := range a.units {
-		busy = busy || u.chore != "" || u.forwarder != nil
-	}
-	switch {
-	case !a.config.OwnsProcess:
-	case busy:
-		if a.resting || a.busyAt.IsZero() {
-			footprint.Busy()
-		}
-		a.busyAt, a.resting = a.view.Now, false
-	case !a.resting && a.view.Now.Sub(a.busyAt) > 2*time.Second:
-		a.resting = true
-		footprint.Rest()
-	}
-}
-
-// calm reports whether all is as wished. Then the agent looks around less often, and again at once on any news.
-func (a *agent) calm() bool {
-	return a.view.Local.Record.Formed() && a.view.Local.Record.Operation == nil && a.currentUnit().Health.Serving &&
-		a.step.Phase != cluster.Blocked && a.step.Phase != cluster.Degraded && a.step.Phase != cluster.Down && a.view.Self.Unready == ""
-}
-
-// lookAround has the agent look at its master and its etcd afresh.
-func (a *agent) lookAround() {
-	a.surveying.began = time.Time{}
-	a.refreshHealth()
-}
-
 func (a *agent) observe() {
 	a.view.Self.Units = a.reportUnits()
 	a.view.Self.Warnings = nil
@@ -206,63 +171,6 @@ func (a *agent) wakeBy(t time.Time) {
 	if t.Before(a.wake) {
 		a.wake = t
 	}
-}
-
-// post has the loop call f, unless the agent is ending.
-func (a *agent) post(f func()) {
-	if len(a.events) < cap(a.events)/2 { // even then, so that shutDown learns of a process that has just started
-		a.events <- f
-		return
-	}
-	select {
-	case a.events <- f:
-	case <-a.ctx.Done():
-	}
-}
-
-// work is done beside the loop, and returns what the loop is to do with the result.
-type work func(ctx context.Context) func()
-
-func (a *agent) spawn(ctx context.Context, w work) {
-	a.workers.Go(func() { a.post(w(ctx)) })
-}
-
-// together does two pieces of work side by side, and wakes the loop once for both.
-func together(first, second work) work {
-	return func(ctx context.Context) func() {
-		other := make(chan func(), 1)
-		go func() { other <- second(ctx) }()
-		one, two := first(ctx), <-other
-		return func() { one(); two() }
-	}
-}
-
-// routine is work that is done again and again, never twice at once.
-type routine struct {
-	busy bool
-	// began is zero to make it due at once.
-	began time.Time
-}
-
-// every does a routine's work if it is due. Prepare runs on the loop, and takes what the work needs from there.
-func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
-	if r.busy {
-		return
-	}
-	// Doing it a little early lets routines share a turn.
-	if due := r.began.Add(period); a.view.Now.Before(due.Add(-period / 10)) {
-		a.wakeBy(due)
-		return
-	}
-	r.busy, r.began = true, a.view.Now
-	w := prepare()
-	a.spawn(a.ctx, func(ctx context.Context) func() {
-		then := w(ctx)
-		return func() {
-			r.busy = false
-			then()
-		}
-	})
 }
 
 // shutDown hands over both leaderships, the agents' and raft's, and stops etcd.

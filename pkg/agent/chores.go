@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -163,88 +162,6 @@ func (a *agent) etcdOutput(line string) {
 	}
 }
 
-// neighbour is another member, as this one would dial it.
-type neighbour struct {
-	url     string
-	version cluster.Version
-}
-
-func (a *agent) neighbour(name cluster.Name) neighbour {
-	r := a.view.Local.Record
-	seat, node := r.Current.Seat(name), r.Nodes[name]
-	return neighbour{node.DirectURL(r.Schemes.Client, node.Ports(seat.Standby).Client), seat.Version}
-}
-
-// otherVoters returns the voters of the current generation, this member aside.
-func (a *agent) otherVoters() (others []neighbour) {
-	for _, name := range a.view.Local.Record.Current.Names(func(s cluster.Seat) bool { return s.State == cluster.Voter || s.State == cluster.Leaving }) {
-		if name != a.view.Self.Name {
-			others = append(others, a.neighbour(name))
-		}
-	}
-	return others
-}
-
-func (a *agent) ask(ctx context.Context, m neighbour) cluster.Health {
-	client, err := etcd.Dial(m.url, m.version, a.secure)
-	if err != nil {
-		return cluster.Health{Problem: err.Error()}
-	}
-	defer client.Close()
-	return client.Health(ctx)
-}
-
-// serving asks members afresh, and returns the IDs of those that answer a linearizable read.
-func (a *agent) serving(ctx context.Context, members []neighbour) []cluster.MemberID {
-	ids := make([]cluster.MemberID, len(members))
-	var all sync.WaitGroup
-	for i, m := range members {
-		all.Go(func() {
-			if h := a.ask(ctx, m); h.Serving {
-				ids[i] = max(h.ID, 1) // one that shuts the agent out does not tell its ID
-			}
-		})
-	}
-	all.Wait()
-	return slices.DeleteFunc(ids, func(id cluster.MemberID) bool { return id == 0 })
-}
-
-// stopGrace lets requests in flight finish, and old versions hand over raft's leadership. etcd is
-// crash-safe, and would otherwise linger for seconds over an open watch.
-func stopGrace(version cluster.Version, sole bool) time.Duration {
-	if sole || !version.AtLeast(3, 3) {
-		return 1500 * time.Millisecond
-	}
-	return 250 * time.Millisecond
-}
-
-// stepAside checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
-func (a *agent) stepAside(u *unit, c plan.Chore) task {
-	r, forwarder := u.running, u.forwarder
-	var others []neighbour
-	if c.Generation == a.view.Local.Record.Current {
-		others = a.otherVoters()
-	}
-	return func(ctx context.Context) (func(), error) {
-		healthy := a.serving(ctx, others)
-		own := r.client.Health(ctx)
-		if own.Serving && !cluster.CanStop(len(others)+1, len(healthy)) {
-			return nil, errors.New("too few of the other members are serving")
-		}
-		if own.RaftLeader && len(healthy) > 0 {
-			if err := r.client.HandOver(ctx, healthy[0]); err != nil {
-				a.log.Warn(err.Error())
-			}
-		}
-		a.post(func() { r.stopping, u.Health.Serving = true, false })
-		if forwarder != nil {
-			forwarder.Refuse() // connections that it has end as etcd ends them
-		}
-		r.Stop(stopGrace(r.Version, len(others) == 0))
-		return func() { u.down(cluster.Exit{}) }, nil
-	}
-}
-
 // forward keeps trying while the old generation's process lets go of the port.
 func (a *agent) forward(u *unit) task {
 	from, to, r := a.clientAddresses(false), a.view.Self.At(a.view.Self.Standby.Client), u.running
@@ -299,33 +216,5 @@ func (a *agent) salvage() task {
 			})
 		}
 		return func() { a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, text(err) }, err
-	}
-}
-
-// prepareStop returns what stops every etcd of an agent that is shutting down.
-func (a *agent) prepareStop(ctx context.Context) func() {
-	var others []neighbour
-	current := &unit{}
-	if r := a.view.Local.Record; r.Formed() {
-		others, current = a.otherVoters(), a.unitIn(r.Current)
-	}
-	return func() {
-		if r := current.running; r != nil && current.Health.RaftLeader {
-			asking, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			if healthy := a.serving(asking, others); len(healthy) > 0 {
-				_ = r.client.HandOver(ctx, healthy[0])
-			}
-		}
-		var all sync.WaitGroup
-		for _, u := range a.units {
-			if u.closeForwarder(); u.running != nil {
-				all.Go(func() {
-					u.running.client.Close()
-					u.running.Stop(stopGrace(u.running.Version, len(others) == 0))
-				})
-			}
-		}
-		all.Wait()
 	}
 }

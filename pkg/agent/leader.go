@@ -53,7 +53,7 @@ func (a *agent) lead() {
 		a.startJob(j)
 	}
 	a.keepJournal()
-	if a.step.Phase != cluster.Ready && a.step.Phase != cluster.Blocked {
+	if a.step.Phase != cluster.Ready && a.step.Phase != cluster.Blocked && (plan.Leading(*v) || !a.calm()) { // a follower cannot tell "ready"
 		a.wakeBy(v.Now.Add(100 * time.Millisecond))
 	}
 }

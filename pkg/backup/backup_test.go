@@ -267,6 +267,38 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 	}
 }
 
+func TestABusyClustersJournalMissesNothing(t *testing.T) {
+	t.Parallel()
+	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}, etcd.Flag{Name: "unsafe-no-fsync", Value: "true"})
+	w := &journalWriter{repo: r, Journal: Journal{From: take(t, r, m), Member: m.Client}}
+	w.sealed, w.at = w.From.Position, w.From.Position
+	f, rng, model := &v3Follower{journalWriter: w, after: w.From.Revision}, rand.New(rand.NewPCG(1, 0)), map[string]string{}
+	moments := map[time.Time]map[string]string{}
+	for range 3 { // one batch is larger than a reply of etcd's
+		for range 4 {
+			for range 2 * busyChanges {
+				randomChange(t, rng, m, model)
+			}
+			revision, err := m.Revision(t.Context())
+			must(t, err)
+			now := time.Now()
+			f.samples, moments[now] = append(f.samples, sample{revision, now}), maps.Clone(model)
+			time.Sleep(2 * time.Millisecond)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		_ = f.watch(ctx) // on a slow machine the cluster may not count as busy, and it goes on watching
+		cancel()
+	}
+	must(t, w.send(t.Context(), time.Now()))
+	for moment, want := range moments {
+		s, err := r.FetchAt(t.Context(), moment, cluster.Journal{})
+		must(t, err)
+		if got := holds(t, s); !maps.Equal(got, want) {
+			t.Fatalf("%s:\n got %v\nwant %v", s.Holds, got, want)
+		}
+	}
+}
+
 func TestASnapshotThatBreaksOffIsNeverPublished(t *testing.T) {
 	t.Parallel()
 	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 )
 
 const (
@@ -114,7 +115,7 @@ func (f *v3Follower) ttl(ctx context.Context, id int64) (int64, error) {
 
 // letPileUp returns early when a segment is due, or the writes have stopped.
 func (f *v3Follower) letPileUp(ctx context.Context) {
-	for end, last := time.Now().Add(batchEvery), f.after; time.Now().Before(end) && pause(ctx, sampleEvery) == nil; {
+	for end, last := time.Now().Add(batchEvery), f.after; time.Now().Before(end) && pause.For(ctx, sampleEvery); {
 		revision, err := f.Member.Revision(ctx)
 		if err != nil || revision <= last {
 			return
@@ -135,7 +136,7 @@ func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
 	note := func(e etcdv2.Entry) {
 		w.add(change{Position: cluster.Position{Raft: e.Index}, Entry: e.Data, Membership: e.Membership}, e.Seen)
 	}
-	for ; err == nil; err = cmp.Or(err, pause(ctx, readLogEvery)) {
+	for ; err == nil; err = cmp.Or(err, ctx.Err()) {
 		err = log.Read(func(e etcdv2.Entry) error {
 			if e.Expires() {
 				tick = &e
@@ -148,6 +149,7 @@ func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
 			}
 			return nil
 		})
+		pause.For(ctx, readLogEvery)
 	}
 	if errors.Is(err, etcdv2.ErrGap) {
 		return fmt.Errorf("%w: %w", ErrBroken, err)

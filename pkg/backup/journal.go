@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 )
 
 // ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
@@ -127,14 +128,6 @@ func (w *journalWriter) add(c change, seen time.Time) {
 	}
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}
-
 func (w *journalWriter) sendRegularly(ctx context.Context) error {
 	for {
 		select {
@@ -164,7 +157,7 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 	}
 	w.awaited.Store(h.Revision)
 	for deadline := now.Add(5 * time.Second); w.position().Revision < h.Revision; {
-		if pause(ctx, 20*time.Millisecond) != nil || time.Now().After(deadline) {
+		if !pause.For(ctx, 20*time.Millisecond) || time.Now().After(deadline) {
 			return time.Time{}, errors.New("it is behind etcd")
 		}
 	}
@@ -172,7 +165,7 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 		if w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may make no next entry by itself
 			w.v2Index = h.V2Index
 			_ = w.Member.Barrier(ctx)
-			_ = pause(ctx, 2*readLogEvery)
+			pause.For(ctx, 2*readLogEvery)
 		}
 		return now.Add(-v2Lag), nil
 	}

@@ -236,7 +236,7 @@ func idle(b *bench) {
 	check(b.Form(3, current))
 	leader := b.Agent(checked(b.Status()).Leader)
 	follower := b.Agents[slices.IndexFunc(b.Agents, func(a *rig.Agent) bool { return a != leader })]
-	time.Sleep(3 * time.Second)
+	time.Sleep(10 * time.Second) // for the agents to come to rest
 	var gets, others atomic.Int64
 	b.S3.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		map[bool]*atomic.Int64{true: &gets, false: &others}[r.Method == http.MethodGet && !r.URL.Query().Has("list-type")].Add(1)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -22,6 +23,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
@@ -295,4 +298,43 @@ func TestAMemberIsRebuiltInTheMiddleOfADowngrade(t *testing.T) {
 	w.start(victim)
 	w.run("wait", "--version", "3.6.17")
 	w.holdsExactly(cluster.V3, data)
+}
+
+// 3.4's restore leaves the old members in the v3 database, and 3.5.19 does not note a promotion there. 3.6 goes by that database.
+func TestNoOldMemberOrLearnerComesBackOn36(t *testing.T) {
+	needs(t, "3.4.16", "3.5.36", "3.6.17")
+	flawed := testenv.Program(t, "etcd-3.5.19")
+	w := empty(t, rig.Options{Insecure: true})
+	etcd34, err := filepath.EvalSymlinks(testenv.Etcd(t, "3.4.16"))
+	must(t, err)
+	first, snapshot := w.add(), filepath.Join(w.Dir, "snapshot")
+	restored, peer := filepath.Join(first.Dir, "restored"), fmt.Sprintf("http://%s:2380", first.Address)
+	earlier := etcdtest.Start(t, "3.4.16", etcd.Seed{})
+	_, err = earlier.V3.Put(t.Context(), "/old", "x")
+	must(t, errors.Join(err, disk.Write(snapshot, func(f io.Writer) error { return earlier.Snapshot(t.Context(), f) })))
+	must(t, exec.Command(filepath.Join(filepath.Dir(etcd34), "etcdctl"), "snapshot", "restore", snapshot, "--data-dir", restored,
+		"--name", "etcd-a", "--initial-cluster", "etcd-a="+peer, "--initial-advertise-peer-urls", peer).Run())
+	stop := w.unmanaged(first, "3.4.16", restored, byAddress)
+	w.serves(cluster.V3)
+	stop()
+	first.Flags = []string{"--adopt-data-dir", restored}
+	must(t, errors.Join(os.MkdirAll(filepath.Join(w.Dir, "flawed/3.5.19"), 0o700), os.Symlink(flawed, filepath.Join(w.Dir, "flawed/3.5.19/etcd"))))
+	for _, a := range []*rig.Agent{first, w.add(), w.add()} {
+		a.EtcdDirs = append(a.EtcdDirs, filepath.Join(w.Dir, "flawed"))
+	}
+	w.run("init", "--members", "1", "--version", "3.4.16")
+	w.start(first)
+	w.run("wait")
+	w.start(w.Agents...)
+	w.run("set-version", "3.5.19")
+	w.run("set-members", "3")
+	contains(t, w.run("plan", "--version", "3.6.17"), "on 3.5.36")
+	w.run("set-version", "3.6.17")
+	client, ctx := w.v3()
+	list, err := client.MemberList(ctx)
+	must(t, err)
+	if len(list.Members) != 3 || strings.Contains(strings.ToLower(fmt.Sprint(list.Members)), "learner:true") {
+		t.Fatalf("the members are %v", list.Members)
+	}
+	w.holdsExactly(cluster.V3, rig.Data{"/old": "x"})
 }

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+)
+
+func required(cmd *cobra.Command, name, usage string) *string {
+	value := cmd.Flags().String(name, "", usage)
+	_ = cmd.MarkFlagRequired(name)
+	return value
+}
+
+func pkiCommand() *cobra.Command {
+	create := &cobra.Command{
+		Use: "init", Short: "Make whichever CAs a directory lacks; never overwrite", Args: cobra.NoArgs,
+		Example: "  etcd-pilot pki init --pki-dir /etc/etcd-pilot/pki",
+	}
+	dir := required(create, "pki-dir", "where the CAs go")
+	create.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		created, err := pki.Init(*dir)
+		for _, file := range created {
+			say(cmd, "%s", file)
+		}
+		if err == nil && len(created) == 0 {
+			remark(cmd, "%s has all three CAs already", *dir)
+		} else if err == nil {
+			remark(cmd, "Copy this directory to every master. Whoever holds it holds the cluster.")
+		}
+		return err
+	})
+	client := &cobra.Command{
+		Use: "client", Short: "Issue ca.crt, client.crt and client.key for a client of etcd", Args: cobra.NoArgs,
+		Example: "  etcd-pilot pki client --pki-dir /etc/etcd-pilot/pki --name kube-apiserver --out /etc/kubernetes/pki/etcd-client",
+	}
+	from, name, out := required(client, "pki-dir", "the cluster's CAs"), required(client, "name", "the client's common name"), required(client, "out", "where its files go")
+	client.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		err := pki.IssueClient(*from, *name, *out)
+		if err == nil {
+			say(cmd, "wrote ca.crt, client.crt and client.key to %s", *out)
+		}
+		return err
+	})
+	return family("pki", "Make CAs and client certificates", create, client)
+}

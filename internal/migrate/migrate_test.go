@@ -1,0 +1,80 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/calico"
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+)
+
+var must = testenv.Must
+
+// member holds v2 keys, given as pairs. After each read of them, between is called if it is set.
+func member(t *testing.T, between *func(), pairs ...string) Member {
+	m := etcdtest.Start(t, "3.1.12", etcd.Seed{})
+	for i := 0; i < len(pairs); i += 2 {
+		must(t, m.PutV2(t.Context(), pairs[i], pairs[i+1], false, 0))
+	}
+	return Member{m.Client, func(ctx context.Context) (*etcdv2.Keyspace, error) {
+		replica, err := etcdv2.Load(ctx, m.Source())
+		if err != nil {
+			return nil, err
+		}
+		if replica.Close(); *between != nil {
+			do := *between
+			*between = nil
+			do()
+		}
+		return replica.Keyspace, nil
+	}}
+}
+
+func TestAConversionThatWasOvertakenWritesNothing(t *testing.T) {
+	var between func()
+	c := Calico{Member: member(t, &between, calico.ReadyKey, "true", "/calico/v1/config/CalicoVersion", "v2.6.5")}
+	must(t, c.Pause(t.Context()))
+	between = func() { must(t, c.Abort(t.Context())) }
+	_, err := c.Convert(t.Context())
+	left, _ := c.read(t.Context(), "/")
+	if ready, _, _ := c.Client.GetV2(t.Context(), calico.ReadyKey); !errors.Is(err, errOvertaken) || len(left) > 0 || ready != "true" {
+		t.Fatalf("got %v; v3 holds %v, and Calico's readiness is %s", err, left, ready)
+	}
+}
+
+func TestMarkersOfEachFormat(t *testing.T) {
+	c := Calico{Member: member(t, new(func()), calico.ReadyKey, "true")}
+	first, err := os.ReadFile("testdata/marker-1.json")
+	must(t, err)
+	for marker, want := range map[string]string{string(first): "has been resumed", `{"format":1,"progress":"writing"}`: "did not finish", `{"format":2}`: "newer format"} {
+		_, err := c.Client.V3.Put(t.Context(), MarkerKey, marker)
+		must(t, err)
+		if err := c.CheckComplete(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v", marker, err)
+		}
+	}
+}
+
+func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
+	var between func()
+	p := Prefix{Member: member(t, &between, "/p/a", "old", "/p/_b", "hidden", "/p/kept/c", "c", "/pq", "d"), Path: "/p", Keep: cluster.Prefixes{"/p/kept"}, Limits: cluster.DefaultLimits, Move: true}
+	_, err := p.Client.V3.Put(t.Context(), "/p/a", "another")
+	must(t, err)
+	if err := p.Check(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), `"/p/a"`) {
+		t.Fatalf("a clash gave %v", err)
+	}
+	between = func() { must(t, p.Client.PutV2(t.Context(), "/p/a", "new", false, 0)) }
+	_, err = p.Release(t.Context())
+	must(t, err)
+	moved, _ := p.read(t.Context(), "/")
+	if k, _ := p.V2(t.Context()); len(moved) != 2 || moved["/p/a"] != "new" || moved["/p/_b"] != "hidden" || k.Survey(nil).Keys != 2 {
+		t.Fatalf("v3 holds %v, and v2 %+v", moved, k.Survey(nil))
+	}
+}

@@ -1,0 +1,89 @@
+package operator
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+)
+
+func newRequest(r cluster.Request) cluster.Request {
+	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(rand.Text()), time.Now().UTC()
+	return r
+}
+
+// offer puts a request in the slot, unless another waits there to be taken.
+func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, err error) {
+	old, tag, err := control.ReadRequest(ctx, o.Store)
+	if err != nil || old.ID == r.ID {
+		return err == nil, err
+	}
+	if old.Answerable() && time.Since(old.At) < cluster.RequestLife {
+		record, _, err := control.ReadRecord(ctx, o.Store)
+		if err != nil && !errors.Is(err, control.ErrGarbled) {
+			return false, err
+		}
+		if _, taken := answers(record).To(old.ID); !taken && (record != nil || len(r.Gone) == 0) {
+			return false, nil
+		}
+	}
+	if _, err = control.SwapRequest(ctx, o.Store, r, tag); errors.Is(err, store.ErrConflict) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func answers(r *cluster.Record) cluster.Answers {
+	if r == nil {
+		return nil
+	}
+	return r.Answers
+}
+
+// Ask gives the leader a request and, if told to, waits for the answer. A request that no leader
+// has taken when the waiting ends is withdrawn, so that it cannot surprise anyone later.
+func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text string, err error) {
+	r = newRequest(r)
+	placed := false
+	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
+		if !placed {
+			var err error
+			placed, err = o.offer(ctx, r)
+			return placed && !wait, err
+		}
+		if p.View == nil {
+			return false, nil
+		}
+		answer, _ := answers(p.View.Local.Record).To(r.ID)
+		if text = answer.Text; answer.Result == cluster.Failed {
+			return false, errors.New(text)
+		}
+		return answer.Result == cluster.Done, nil
+	})
+	if ctx.Err() != nil && err != nil && (!placed || o.withdraw(context.WithoutCancel(ctx), r)) {
+		return "", errors.New(`no leader took the request in time, and it is withdrawn: see "etcd-pilot status"`)
+	}
+	return text, err
+}
+
+func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
+	taken := func() bool {
+		record, _, err := control.ReadRecord(ctx, o.Store)
+		_, ok := answers(record).To(r.ID)
+		return ok || err != nil
+	}
+	held, tag, err := control.ReadRequest(ctx, o.Store)
+	if err != nil || held.ID != r.ID || taken() {
+		return false
+	}
+	if _, err := control.SwapRequest(ctx, o.Store, newRequest(cluster.Request{Kind: cluster.AskRefresh}), tag); err != nil {
+		return false
+	}
+	pause.For(ctx, time.Second) // a leader may have read it just before
+	return !taken()
+}

@@ -1,0 +1,179 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+)
+
+// poll asks the store for what may have changed. The periods keep an idle cluster of three under
+// $6 a month at S3's list price; a directory costs nothing to ask.
+func (a *agent) poll() {
+	v := &a.view
+	second := time.Second
+	if strings.HasPrefix(a.store.URL(), "file:") {
+		second /= 4
+	}
+	pick := func(hurry bool, fast, slow time.Duration) time.Duration {
+		if hurry {
+			return fast * second
+		}
+		return slow * second
+	}
+	leading, led, lost := plan.Leading(*v), a.leaderHeard(), v.Stored.Edition != v.Self.Saved
+	age := v.Now.Sub(a.started)
+	v.Looked = v.Looked || v.Stored.Read || v.Stored.Problem != "" && age > time.Second || age > 3*time.Second
+	if !v.Looked {
+		a.wakeBy(v.Now.Add(100 * time.Millisecond))
+	}
+	if !a.swapping {
+		a.every(&a.readRecord, pick(!led || lost || v.Stored.Problem != "", 1, 8), a.recordReader)
+	}
+	if v.Stored.Newer || v.Self.Saved.Committed > 0 && v.Stored.Edition.Committed > 0 && v.Stored.Edition.UID != v.Self.Saved.UID {
+		a.seek()
+		return // nothing more is read from, or written to, a store that is not this agent's
+	}
+	if missing := a.seek(); missing || a.registered == nil {
+		a.every(&a.register, pick(age < time.Minute || a.registered == nil, 1, 30), a.registrar)
+	}
+	if !leading {
+		a.every(&a.readStatus, pick(!led, 1, 15), a.statusReader)
+	}
+	if !leading {
+		if lost && !led {
+			a.every(&a.readRequest, second, a.requestReader)
+		}
+		v.Wish, a.readWish.began, a.readShelf.began = cluster.Wish{Request: v.Wish.Request}, time.Time{}, time.Time{}
+		return
+	}
+	a.every(&a.readWish, second, func() work { return together(a.wishReader(3*second), a.requestReader()) })
+	if !v.Shelf.Read && v.Now.Sub(a.readShelf.began) > second {
+		a.readShelf.began = time.Time{}
+	}
+	a.every(&a.readShelf, pick(!v.Local.Record.Formed(), 2, 15), a.shelfReader)
+}
+
+func (a *agent) recordReader() work {
+	epoch, probed, name := a.epoch, a.probed, a.view.Self.Name
+	return func(ctx context.Context) func() {
+		r, tag, err := control.ReadRecord(ctx, a.store)
+		newer, garbled := errors.Is(err, control.ErrNewer), errors.Is(err, control.ErrGarbled)
+		answered := err == nil || newer || garbled
+		if answered {
+			if err = nil; !probed && !newer {
+				err = store.Probe(ctx, a.store, name)
+			}
+		}
+		return func() {
+			if errors.Is(err, store.ErrUnconditional) && (!a.view.Looked || !a.view.Local.Record.Formed()) {
+				a.fatal = err
+			}
+			a.probed, a.view.Stored.Problem = a.probed || err == nil && !newer, text(err)
+			if answered && epoch == a.epoch {
+				a.sawStored(r, tag)
+				a.view.Stored.Newer = newer
+			}
+		}
+	}
+}
+
+// statusReader measures the leader's silence by this agent's own clock, and only while the store answers.
+func (a *agent) statusReader() work {
+	asked, term := a.view.Now, a.view.Self.Saved.Term
+	return func(ctx context.Context) func() {
+		_, tag, err := a.store.Get(ctx, control.StatusKey, 0)
+		return func() {
+			known := err == nil || errors.Is(err, store.ErrTooLarge) || errors.Is(err, store.ErrNotFound)
+			tag += store.Tag(fmt.Sprint(" ", term))
+			if !known || tag != a.statusTag {
+				a.statusTag, a.statusSeen = tag, time.Now()
+			}
+			if a.view.Stored.Silent = max(0, asked.Sub(a.statusSeen)); !known || term != a.view.Self.Saved.Term {
+				a.statusTag, a.view.Stored.Silent = "", 0
+			}
+		}
+	}
+}
+
+func (a *agent) registrar() work {
+	node := a.view.Self.Node
+	return func(ctx context.Context) func() {
+		peers, err := control.Register(ctx, a.store, node)
+		return func() {
+			if err == nil {
+				a.registered = peers
+			}
+		}
+	}
+}
+
+func (a *agent) wishReader(restEvery time.Duration) work {
+	files, term, began := a.files, a.view.Self.Saved.Term, a.view.Now
+	rest := !a.view.Wish.Read || began.Sub(a.restRead) > restEvery-restEvery/10
+	return func(ctx context.Context) func() {
+		key, err := control.ReadFile(ctx, a.store, control.VersionKey)
+		if rest = rest || key.Tag != files.Version.Tag; err == nil && rest {
+			files.Version = key
+			err = files.ReadRest(ctx, a.store)
+		}
+		return func() {
+			if a.note("wish", err); err != nil || !rest || term != a.view.Self.Saved.Term || began.Before(a.restRead) {
+				return
+			}
+			a.restRead = began
+			if request := a.view.Wish.Request; !a.view.Wish.Read || files.Edition() != a.view.Wish.Edition {
+				a.files, a.view.Wish = files, files.Wish()
+				a.view.Wish.Request = request
+			}
+		}
+	}
+}
+
+// requestReader reads the wish again with a new request, so that it meets what was written before it.
+func (a *agent) requestReader() work {
+	known := a.view.Wish.Request.ID
+	return func(ctx context.Context) func() {
+		request, _, err := control.ReadRequest(ctx, a.store)
+		var files control.Files
+		if err == nil && request.ID != known {
+			files, err = control.ReadFiles(ctx, a.store)
+		}
+		return func() {
+			if err == nil && request.ID != known {
+				a.files, a.view.Wish, a.restRead = files, files.Wish(), time.Now()
+				a.view.Wish.Request = request
+				a.published.began = time.Time{}
+				a.lookAround()
+			}
+		}
+	}
+}
+
+func (a *agent) shelfReader() work {
+	shelf, term := a.view.Shelf, a.view.Self.Saved.Term
+	findNewest := !shelf.Read || !a.view.Local.Record.Formed()
+	return func(ctx context.Context) func() {
+		var err error
+		if shelf.Marker, shelf.Commands, err = control.ReadShelf(ctx, a.store); err == nil && findNewest {
+			var newest cluster.Backup
+			if newest, err = a.repo.Describe(ctx, cluster.Latest); err == nil || errors.Is(err, backup.ErrUnusable) {
+				shelf.Newest, err = &newest, nil
+			} else if errors.Is(err, backup.ErrMissing) {
+				shelf.Newest, err = nil, nil
+			}
+		}
+		return func() {
+			if a.note("shelf", err); err == nil && term == a.view.Self.Saved.Term {
+				a.view.Shelf, a.view.Shelf.Read = shelf, true
+			}
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+)
+
+// stopGrace lets requests in flight finish, and old versions hand over raft's leadership. etcd is
+// crash-safe, and would otherwise linger for seconds over an open watch.
+func stopGrace(version cluster.Version, sole bool) time.Duration {
+	if sole || !version.AtLeast(3, 3) {
+		return 1500 * time.Millisecond
+	}
+	return 250 * time.Millisecond
+}
+
+// stepAside checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
+func (a *agent) stepAside(u *unit, c plan.Chore) task {
+	r, forwarder := u.running, u.forwarder
+	var others []neighbour
+	if c.Generation == a.view.Local.Record.Current {
+		others = a.otherVoters()
+	}
+	return func(ctx context.Context) (func(), error) {
+		healthy := a.serving(ctx, others)
+		own := r.client.Health(ctx)
+		if own.Serving && !cluster.CanStop(len(others)+1, len(healthy)) {
+			return nil, errors.New("too few of the other members are serving")
+		}
+		if own.RaftLeader && len(healthy) > 0 {
+			if err := r.client.HandOver(ctx, healthy[0]); err != nil {
+				a.log.Warn(err.Error())
+			}
+		}
+		a.post(func() { r.stopping, u.Health.Serving = true, false })
+		if forwarder != nil {
+			forwarder.Refuse() // connections that it has end as etcd ends them
+		}
+		r.Stop(stopGrace(r.Version, len(others) == 0))
+		return func() { u.down(cluster.Exit{}) }, nil
+	}
+}
+
+// prepareStop returns what stops every etcd of an agent that is shutting down.
+func (a *agent) prepareStop(ctx context.Context) func() {
+	var others []neighbour
+	current := &unit{}
+	if r := a.view.Local.Record; r.Formed() {
+		others, current = a.otherVoters(), a.unitIn(r.Current)
+	}
+	return func() {
+		if r := current.running; r != nil && current.Health.RaftLeader {
+			asking, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if healthy := a.serving(asking, others); len(healthy) > 0 {
+				_ = r.client.HandOver(ctx, healthy[0])
+			}
+		}
+		var all sync.WaitGroup
+		for _, u := range a.units {
+			if u.closeForwarder(); u.running != nil {
+				all.Go(func() {
+					u.running.client.Close()
+					u.running.Stop(stopGrace(u.running.Version, len(others) == 0))
+				})
+			}
+		}
+		all.Wait()
+	}
+}
