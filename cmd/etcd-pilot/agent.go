@@ -16,7 +16,7 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 	f.StringVar(&c.Name, "name", "", "member name, unique in the cluster (default: the one saved in the data directory, else the host name)")
 	f.StringVar(&c.DataDir, "data-dir", "", "everything that the agent keeps on this master; required, and must exist")
 	f.StringVar(&c.Address, "address", c.Address, "the IP to listen on and advertise; auto is that of the default route")
-	f.BoolVar(&c.ListenLocalhost, "listen-localhost", false, "also serve clients on 127.0.0.1")
+	f.BoolVar(&c.ListenLocalhost, "listen-localhost", false, "also serve clients on 127.0.0.1, and with an IPv6 address on ::1")
 	f.Uint16Var(&c.ClientPort, "client-port", c.ClientPort, "etcd's client port")
 	f.Uint16Var(&c.PeerPort, "peer-port", c.PeerPort, "etcd's peer port")
 	f.Uint16Var(&c.StandbyClientPort, "standby-client-port", c.StandbyClientPort, "a new generation's client port, until it is committed")

@@ -44,6 +44,8 @@ type Member struct {
 	// DataVersion is the cluster's version by its data.
 	DataVersion cluster.Version `json:"-"`
 	hasV2Keys   bool
+	// clientURLs are those that it listens on or advertises.
+	clientURLs []string
 }
 
 func file(home string) string { return filepath.Join(home, "pilot-adopted.json") }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -73,6 +74,41 @@ func TestAnInterruptedMoveIsFinished(t *testing.T) {
 		data, _ := os.ReadFile(filepath.Join(at.Data, "member", log))
 		if saved, _ := Load(home); err != nil || string(data) != "the data" || !saved.Taken || os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) == nil {
 			t.Errorf("%s: %v; the log holds %q; or an etcd could start in the old place", name, err, data)
+		}
+	}
+}
+
+func TestWhatAnEarlierAdoptionLeftIsNotRunAgain(t *testing.T) {
+	for _, leftover := range []string{"old/member.before-adoption", "data/token/member"} {
+		home := t.TempDir()
+		must(t, errors.Join(os.MkdirAll(filepath.Join(home, "old/member/wal"), 0o700), os.MkdirAll(filepath.Join(home, leftover), 0o700)))
+		if err := (&Member{DataDir: filepath.Join(home, "old")}).Check(places(t, home)); err == nil || !strings.Contains(err.Error(), leftover+" is left") {
+			t.Errorf("%s gave %v", leftover, err)
+		}
+	}
+}
+
+func TestNoClientLosesItsEndpoint(t *testing.T) {
+	for _, c := range []struct {
+		own, url        string
+		kept, localhost bool
+	}{
+		{"192.0.2.1", "https://192.0.2.1:2379", true, false}, {"192.0.2.1", "https://0.0.0.0:2379", true, true}, {"2001:db8::1", "https://[::1]:2379", true, true},
+		{"192.0.2.1", "https://$(POD_IP):2379", true, false}, {"192.0.2.1", "https://[::1]:2379", false, false}, {"192.0.2.1", "https://192.0.2.1:4001", false, false},
+		{"192.0.2.1", "http://127.0.0.1:2379", false, false}, {"192.0.2.1", "https://198.51.100.1:2379", false, false},
+	} {
+		m := Member{Self: cluster.Node{Address: netip.MustParseAddr(c.own), Real: cluster.Ports{Client: 2379}}, clientURLs: []string{c.url}}
+		m.Schemes.Client = cluster.HTTPS
+		if err := m.keepClients(); (err == nil) != c.kept || m.Localhost != c.localhost {
+			t.Errorf("%+v: got %v, %t", c, err, m.Localhost)
+		}
+	}
+}
+
+func TestTheMachinesOwnNameOnLoopbackIsNoAddress(t *testing.T) {
+	for at, want := range map[string]bool{"127.0.1.1": false, "127.0.0.1": false, "::1": false, "192.0.2.1": true} {
+		if m := (Member{Self: cluster.Node{Host: "master", ByName: true, Address: netip.MustParseAddr(at)}}); m.HasAddress() != want {
+			t.Errorf("%s: want %t", at, want)
 		}
 	}
 }

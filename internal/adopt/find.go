@@ -94,11 +94,8 @@ func (m *Member) readManifest() (cluster.Version, error) {
 	if m.DataDir = f["data-dir"]; m.DataDir == "" {
 		return pod.Version, fmt.Errorf("%s gives etcd no data directory: check that it is the right file", m.Manifest)
 	}
-	for listen := range strings.SplitSeq(f["listen-client-urls"], ",") {
-		if u, err := url.Parse(listen); err == nil && slices.Contains([]string{"0.0.0.0", "::", "127.0.0.1", "localhost"}, u.Hostname()) {
-			m.Localhost = true
-		}
-	}
+	m.clientURLs = strings.Split(f["listen-client-urls"], ",")
+	m.Localhost = f["listen-client-urls"] == "" // etcd's default
 	checks := func(side string) bool {
 		on, _ := strconv.ParseBool(f[side+"client-cert-auth"])
 		return on || f[side+"ca-file"] != ""
@@ -146,12 +143,40 @@ func (m *Member) readData(ctx context.Context, hosts dns.HostsFile) error {
 			if client.host != "" && client.host != peer.host {
 				m.Hosts = append(m.Hosts, string(client.host))
 			}
+			m.clientURLs = append(m.clientURLs, listed.ClientURLs...)
 		}
 	}
 	if m.Self.Name == "" {
 		return errors.New("it has been removed from its cluster")
 	}
+	return m.keepClients()
+}
+
+// keepClients refuses a member that serves clients somewhere that the agent would not.
+func (m *Member) keepClients() error {
+	own := m.Self.Address
+	for _, text := range m.clientURLs {
+		e, err := parseURL(strings.TrimSpace(text))
+		if err != nil { // it comes from a variable, as the master's own address does
+			continue
+		}
+		local := e.host == "localhost" || e.addr.IsUnspecified() || e.addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || e.addr == netip.IPv6Loopback() && own.Is6()
+		if e.scheme != m.Schemes.Client || e.port != m.Self.Real.Client || !local && e.addr.IsValid() && e.addr != own && m.HasAddress() {
+			return fmt.Errorf("it serves clients at %s, and the agent would serve only %s and that port on localhost: move those clients, and run the member without that URL first",
+				cluster.Quote(text), m.Self.URL(m.Schemes.Client, m.Self.Real.Client))
+		}
+		m.Localhost = m.Localhost || local
+	}
 	return nil
+}
+
+// ownName holds the addresses that distributions' hosts files give the machine's own name.
+var ownName = netip.MustParsePrefix("127.0.0.0/23")
+
+// HasAddress reports whether the member list tells the address that others find this master at.
+func (m *Member) HasAddress() bool {
+	at := m.Self.Address
+	return at.IsValid() && (!m.Self.ByName || m.Self.Host == "localhost" || !ownName.Contains(at) && at != netip.IPv6Loopback())
 }
 
 // endpoint has a host or an address.

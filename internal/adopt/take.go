@@ -21,6 +21,7 @@ import (
 const (
 	// podStopsWithin leaves room for kubelet's rescan and the pod's grace period.
 	podStopsWithin = 90 * time.Second
+	asideName      = "member.before-adoption"
 	notice         = "etcd-pilot has adopted this etcd member. This file keeps another etcd from starting here, empty.\n"
 )
 
@@ -59,6 +60,11 @@ func (m *Member) Check(at Places) error {
 	}
 	if m.Manager {
 		return nil
+	}
+	for _, leftover := range []string{filepath.Join(m.DataDir, asideName), filepath.Join(at.Data, "member")} {
+		if _, err := os.Lstat(leftover); err == nil { // move would take it for its own work, and run it in place of today's data
+			return fmt.Errorf("%s is left from an earlier adoption: if the data in %s is the newer, move the leftover away", leftover, filepath.Join(m.DataDir, "member"))
+		}
 	}
 	if err := disk.Writable(m.DataDir); err != nil {
 		return err
@@ -161,7 +167,7 @@ func (m *Member) awaitStop(ctx context.Context) error {
 // move shuts the old place before the new one has the data, so that the member can never run in
 // both. Across mounts it copies, and the original stays beside the file that shuts its place.
 func (m *Member) move(at Places) error {
-	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, "member.before-adoption")
+	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, asideName)
 	has, err := etcd.HasData(at.Data)
 	if err != nil {
 		return err

@@ -17,7 +17,7 @@ type Generation struct {
 	Open bool `json:"open,omitempty"`
 	// ServesV2 is true while it has keys that need the v2 API.
 	ServesV2 bool `json:"servesV2,omitempty"`
-	// InV3 is true for one without a base, once it has been seen to have no Kubernetes objects in its v2 keyspace.
+	// InV3 is true for one without a base, once it has been seen to have only kept keys in its v2 keyspace.
 	InV3 bool `json:"inV3,omitempty"`
 	// Converting is true while Calico is paused for its conversion, as a reminder.
 	Converting bool `json:"converting,omitempty"`

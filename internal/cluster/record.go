@@ -88,6 +88,8 @@ type Previous struct {
 	// Backup is the last that there is of it, and Final says whether that holds its very last write.
 	Backup BackupName `json:"backup,omitempty"`
 	Final  bool       `json:"final,omitempty"`
+	// RolledBack is true if a rollback ended it.
+	RolledBack bool `json:"rolledBack,omitempty"`
 }
 
 // Salvage names a stopped member's data, and the backup that it is to become.

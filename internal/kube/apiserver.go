@@ -32,6 +32,7 @@ type APIServer struct {
 	raw     []byte
 	patched map[cluster.Backend][]byte
 	health  probe
+	prefix  string
 }
 
 // ReadAPIServer reads a manifest, and makes sure that either backend can be set in it. If the file
@@ -80,6 +81,7 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 		return value(name)
 	}
 	s.Release, s.CA, s.Cert, s.Key = p.release(), file("etcd-cafile"), file("etcd-certfile"), file("etcd-keyfile")
+	s.prefix = "/" + strings.Trim(cmp.Or(value("etcd-prefix"), cluster.GuardKey), "/")
 	own := strings.Split(value("etcd-servers"), ",")
 	for _, f := range flags {
 		if f.name != "etcd-servers-overrides" {

@@ -13,8 +13,6 @@ import (
 	"os"
 	"strings"
 	"time"
-
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
 const probeTimeout = 2 * time.Second
@@ -67,7 +65,7 @@ func (s *APIServer) ServesV3(ctx context.Context, endpoint string) error {
 		return fmt.Errorf("%s runs etcd2", name)
 	}
 	var registry struct{ Node struct{ Dir bool } }
-	_, body, err := get(ctx, secure, name+"/v2/keys"+cluster.GuardKey)
+	_, body, err := get(ctx, secure, name+"/v2/keys"+s.prefix)
 	if err != nil {
 		return fmt.Errorf("%s %w", name, ErrNoAnswer)
 	}

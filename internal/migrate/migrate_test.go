@@ -70,6 +70,11 @@ func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
 	if err := p.Check(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), `"/p/a"`) {
 		t.Fatalf("a clash gave %v", err)
 	}
+	if _, err := p.Release(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), `"/p/a"`) {
+		t.Fatalf("a clash that came after the check gave %v", err)
+	}
+	_, err = p.Client.V3.Delete(t.Context(), "/p/a")
+	must(t, err)
 	between = func() { must(t, p.Client.PutV2(t.Context(), "/p/a", "new", false, 0)) }
 	_, err = p.Release(t.Context())
 	must(t, err)

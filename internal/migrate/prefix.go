@@ -58,15 +58,19 @@ func (p Prefix) Check(ctx context.Context) error {
 		}
 	}
 	if len(clashes) > 0 {
-		return refuse("the v2 and v3 keyspaces hold different values for %s: delete each from the side that is wrong", cluster.Some(clashes))
+		return clash(clashes...)
 	}
 	return err
+}
+
+func clash(keys ...string) error {
+	return refuse("the v2 and v3 keyspaces hold different values for %s: delete each from the side that is wrong", cluster.Some(keys))
 }
 
 // Release deletes a key only if it is still as it was read, and copied. One that a client has written meanwhile goes in the next round.
 func (p Prefix) Release(ctx context.Context) (says string, err error) {
 	const mostRounds = 5
-	released := map[string]bool{}
+	released := map[string]string{}
 	for range mostRounds {
 		keys, dirs, err := p.list(ctx)
 		if err != nil {
@@ -78,32 +82,44 @@ func (p Prefix) Release(ctx context.Context) (says string, err error) {
 			}
 			return fmt.Sprintf("%s %d keys under %s", map[bool]string{true: "moved to v3", false: "dropped"}[p.Move], len(released), p.Path), nil
 		}
-		if err := p.copy(ctx, keys); err != nil {
+		if err := p.copy(ctx, keys, released); err != nil {
 			return "", err
 		}
 		for _, n := range keys {
 			if err := p.Client.DeleteV2If(ctx, n.Path, n.Modified); err != nil {
 				return "", err
 			}
-			released[n.Path] = true
+			released[n.Path] = n.Value
 		}
 	}
 	return "", refuse("a client still writes under %s through the v2 API: stop it, and ask again", cluster.Quote(p.Path))
 }
 
-func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node) error {
+// copy writes a key only where v3 has none, the same, or what an earlier round copied.
+func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node, copied map[string]string) error {
 	if !p.Move {
 		return nil
 	}
-	ops, leases := make([]clientv3.Op, len(keys)), mirror.Leases{}
-	for i, n := range keys {
-		var err error
-		if ops[i], err = leases.Put(ctx, p.Client, n); err != nil {
+	there, err := p.read(ctx, p.Path)
+	if err != nil {
+		return err
+	}
+	leases := mirror.Leases{}
+	for _, n := range keys {
+		unchanged := clientv3.Compare(clientv3.CreateRevision(n.Path), "=", 0)
+		if value, ok := there[n.Path]; ok {
+			if ours, again := copied[n.Path]; value != n.Value && (!again || value != ours) {
+				return clash(cluster.Quote(n.Path))
+			}
+			unchanged = clientv3.Compare(clientv3.Value(n.Path), "=", value)
+		}
+		put, err := leases.Put(ctx, p.Client, n)
+		if err == nil {
+			err = p.commit(ctx, []clientv3.Cmp{unchanged}, put)
+		}
+		if err != nil {
 			return err
 		}
-	}
-	if err := p.commit(ctx, nil, ops...); err != nil {
-		return err
 	}
 	back, err := p.read(ctx, p.Path)
 	for _, n := range keys {

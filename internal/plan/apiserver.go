@@ -28,7 +28,7 @@ func Backend(v cluster.View, now cluster.APIServer) cluster.Backend {
 	switch lowest, _ := r.Current.Versions(); {
 	case now.Backend == api.Backend():
 		return ""
-	case changed:
+	case changed && (api == cluster.V3 || r.Previous.RolledBack):
 	case api == cluster.V2 && !lowest.IsV2():
 		return "" // after "etcdctl migrate" the v2 keyspace is full too, and stale
 	case now.Backend == "" && (api == cluster.V2 || now.Release.IsZero() || now.Release.AtLeast(1, 6)):
@@ -48,7 +48,7 @@ func previousAPI(p *cluster.Previous) cluster.API {
 func (p *planner) noteKeyspace() *Step {
 	version, _ := p.current.Versions()
 	if p.current == nil || p.current.Base != nil || p.current.InV3 || version.IsV2() || p.op != nil || p.Self.APIServer == nil ||
-		p.Work.Survey == nil || p.survey().Others[cluster.GuardKey] > 0 {
+		p.Work.Survey == nil || p.survey().Keys > 0 { // under any path: an apiserver may have an --etcd-prefix
 		return nil
 	}
 	return p.swapping(p.noting("the data is in the v3 keyspace"), func(r *cluster.Record) { r.Current.InV3 = true })

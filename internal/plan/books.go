@@ -172,6 +172,8 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 	switch {
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
 		return cluster.Failed, p.mixedProblem()
+	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
+		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, or start the agents on an empty --data-dir with nothing to adopt, and restore"
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
 	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):

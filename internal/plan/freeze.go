@@ -219,6 +219,7 @@ func (p *planner) retire(r *cluster.Record) {
 	version, _ := p.current.Versions()
 	saved := p.op.Source.Final || p.op.Source.Freshest
 	r.Previous = &cluster.Previous{ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved}
+	r.Previous.RolledBack = p.op.Kind == cluster.Rollback
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}

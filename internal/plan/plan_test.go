@@ -177,6 +177,7 @@ func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
 func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 	const none = cluster.Backend("")
 	from2, from3 := &cluster.Previous{Version: version("2.3.8")}, &cluster.Previous{Version: version("3.3.15"), API: cluster.V3}
+	rolledBack := &cluster.Previous{Version: version("3.3.15"), API: cluster.V3, RolledBack: true}
 	inV2, inV3 := &cluster.Base{API: cluster.V2}, &cluster.Base{API: cluster.V3}
 	for name, c := range map[string]struct {
 		at, release string
@@ -186,8 +187,9 @@ func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 	}{
 		"after a switchover":                {"3.3.15", "1.11.0", inV3, from2, cluster.Etcd2, cluster.Etcd3},
 		"the same, with no flag":            {"3.3.15", "1.11.0", inV3, from2, none, cluster.Etcd3},
-		"after a rollback":                  {"2.3.8", "1.11.0", inV2, from3, cluster.Etcd3, cluster.Etcd2},
-		"after a rollback to etcd2 mode":    {"3.3.15", "1.11.0", inV2, from3, cluster.Etcd3, cluster.Etcd2},
+		"after a rollback":                  {"2.3.8", "1.11.0", inV2, rolledBack, cluster.Etcd3, cluster.Etcd2},
+		"after a rollback to etcd2 mode":    {"3.3.15", "1.11.0", inV2, rolledBack, cluster.Etcd3, cluster.Etcd2},
+		"recovered, with a stale v2":        {"3.3.15", "1.11.0", inV2, from3, cluster.Etcd3, none},
 		"after a restore, with no flag":     {"3.6.17", "1.34.0", inV3, from3, none, none},
 		"with a default of etcd2":           {"3.6.17", "1.5.0", inV3, from3, none, cluster.Etcd3},
 		"adopted, perhaps in etcd2 mode":    {"3.3.15", "1.11.0", nil, nil, cluster.Etcd2, none},
@@ -198,6 +200,24 @@ func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 		if got := Backend(*v, cluster.APIServer{Backend: c.now, Release: version(c.release)}); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
+	for keys, want := range map[int]bool{0: true, 1: false} {
+		v := steady("3.3.15")
+		v.Self.APIServer, v.Work.Survey = &cluster.APIServer{}, &cluster.Survey{Keys: keys, HasV3: true, Others: map[string]int{"/kubernetes.io": keys}}
+		if swap := Next(*v).Swap; (swap != nil && swap.Current.InV3) != want {
+			t.Errorf("with %d keys in v2, the record becomes %+v", keys, swap)
+		}
+	}
+}
+
+func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{}
+	if result, text := newPlanner(v).accept(v.Local.Record, cluster.Request{Kind: cluster.AskRestore, At: v.Now}); result != cluster.Failed || !strings.Contains(text, "being adopted") {
+		t.Errorf("got %q, %q", result, text)
 	}
 }
 

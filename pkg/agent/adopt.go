@@ -99,7 +99,7 @@ func (c Config) adopting(m *adopt.Member) Config {
 	if c.PeerPort == initial.PeerPort {
 		c.PeerPort = m.Self.Real.Peer
 	}
-	if c.Address == initial.Address && m.Self.Address.IsValid() {
+	if c.Address == initial.Address && m.HasAddress() {
 		if l, err := net.Listen("tcp", m.Self.At(0).String()); err == nil { // the master has it still
 			c.Address, _ = m.Self.Address.String(), l.Close()
 		}
@@ -132,9 +132,9 @@ func (a *agent) takeOver(ctx context.Context) error {
 		if err := errors.Join(a.checkAdopted(ctx), m.Check(at)); err != nil {
 			return err
 		}
-		if err := a.awaitTurn(ctx); err != nil {
-			return err
-		}
+	}
+	if err := a.awaitTurn(ctx); err != nil {
+		return err
 	}
 	a.log.Info(reason, "version", m.Setup.Version, "cluster", m.Cluster)
 	if err := m.Take(ctx, at); err != nil {
@@ -196,15 +196,21 @@ func (a *agent) adoptedNeighbour(node cluster.Node) neighbour {
 	return neighbour{node.DirectURL(a.adopted.Schemes.Client, node.Real.Client), a.adopted.Setup.Version}
 }
 
-// awaitTurn is safety rule 4 for a member that still runs: it returns once this master has the turn, and the others can do without it.
-func (a *agent) awaitTurn(ctx context.Context) error {
+// adoptedOthers returns the other members, and the size of the cluster. A person may have changed both since the data was read.
+func (a *agent) adoptedOthers(ctx context.Context) (others []neighbour, members int) {
 	m := a.adopted
-	var others []neighbour
+	listed := a.ask(ctx, a.adoptedNeighbour(m.Self)).Members
 	for _, node := range m.Nodes {
-		if node.Name != m.Self.Name {
+		if node.Name != m.Self.Name && (len(listed) == 0 || slices.ContainsFunc(listed, func(l cluster.Member) bool { return l.Name == node.Name })) {
 			others = append(others, a.adoptedNeighbour(node))
 		}
 	}
+	return others, cmp.Or(len(listed), len(m.Nodes))
+}
+
+// awaitTurn is safety rule 4 for a member that still runs: it returns once this master has the turn, and the others can do without it.
+func (a *agent) awaitTurn(ctx context.Context) error {
+	m := a.adopted
 	for said := ""; ctx.Err() == nil; pause.For(ctx, time.Second) {
 		if running, err := m.Running(); err != nil || !running || a.ownTurn == nil {
 			return err
@@ -216,12 +222,13 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 		case holder != m.Self.Name:
 			why = fmt.Sprintf("%s is being adopted", holder)
 		default:
+			others, members := a.adoptedOthers(ctx)
 			healthy := a.serving(ctx, others)
-			if cluster.CanStop(len(m.Nodes), len(healthy)) {
+			if cluster.CanStop(members, len(healthy)) {
 				a.handOver(ctx, a.adoptedNeighbour(m.Self), healthy)
 				return nil
 			}
-			why = fmt.Sprintf("only %d of the %d other members are serving", len(healthy), len(others))
+			why = fmt.Sprintf("only %d of the %d other members are serving", len(healthy), members-1)
 			_ = a.ownTurn.GiveBack(ctx)
 		}
 		if why != said {

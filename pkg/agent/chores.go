@@ -95,8 +95,14 @@ func (a *agent) plant(u *unit, c plan.Chore) task {
 func (a *agent) clientAddresses(standby bool) []netip.AddrPort {
 	self := a.view.Self
 	addrs := []netip.AddrPort{self.At(self.Ports(standby).Client)}
-	if localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1}); a.config.ListenLocalhost && !standby && self.Address != localhost {
+	if !a.config.ListenLocalhost || standby {
+		return addrs
+	}
+	if localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1}); self.Address != localhost {
 		addrs = append(addrs, netip.AddrPortFrom(localhost, self.Real.Client))
+	}
+	if self.Address.Is6() && !self.Address.IsLoopback() {
+		addrs = append(addrs, netip.AddrPortFrom(netip.IPv6Loopback(), self.Real.Client))
 	}
 	return addrs
 }
