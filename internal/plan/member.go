@@ -84,8 +84,8 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
 	switch {
-	case g == p.standby && u.Content == cluster.Absent && !abandoned:
-		// Only before the commit: a member that has lost its data must never found the cluster again.
+	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil && p.op.Stage().Kind == cluster.StageStandby:
+		// Only before anything is written to it: a member that has lost its data must never found the cluster again.
 		for _, s := range g.Seats {
 			c.Peers[s.Name] = s.PeerURL
 		}

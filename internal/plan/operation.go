@@ -194,6 +194,9 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 			r.Current.Seat(name).Stopped = false
 		}
 	}
+	if seat, u := r.Current.Seat(op.Rolling), p.unit(op.Rolling); seat != nil && u.Up && u.Setup == op.Before && seat.Version.Compare(op.Before.Version) < 0 {
+		seat.Setup = op.Before // by the time that it could stop, the cluster's version may have risen past the older one
+	}
 	if r.Current != nil {
 		r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.State == cluster.Preparing })
 	}
