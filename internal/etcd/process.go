@@ -105,6 +105,12 @@ func (p *Process) Stop(grace time.Duration) cluster.Exit {
 // Halt kills etcd, and returns as soon as it can write nothing more. That is long before a large
 // one has given back its memory and gone.
 func (p *Process) Halt() {
+	select {
+	case <-p.done: // its number may be another's by now
+		return
+	default:
+	}
+	defer socketsOf(p.os.Pid).hangUp()
 	_ = p.os.Kill()
 	for !p.exiting() {
 		select {
