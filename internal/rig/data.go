@@ -69,7 +69,9 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 		client := c.Agents[0].V2()
 		defer client.Close()
 		for _, key := range keys {
-			g.Go(func() error { return client.PutV2(ctx, key, data[key], false, 0) })
+			g.Go(func() error {
+				return insist(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
+			})
 		}
 		return g.Wait()
 	}
@@ -81,22 +83,29 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 	g.SetLimit(3)
 	for batch := range slices.Chunk(keys, 100) {
 		g.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
 			var ops []clientv3.Op
 			for _, key := range batch {
 				ops = append(ops, clientv3.OpPut(key, data[key]))
 			}
-			for {
-				// etcd gives up on a request after 7 s, which loading gigabytes on a small machine can take.
+			return insist(ctx, func(ctx context.Context) error {
 				_, err := client.Txn(ctx).Then(ops...).Commit()
-				if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "request timed out") {
-					return err
-				}
-			}
+				return err
+			})
 		})
 	}
 	return g.Wait()
+}
+
+// insist repeats a write that etcd has given up on, as it does when gigabytes are loaded on a small machine.
+func insist(ctx context.Context, write func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		err := write(ctx)
+		if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "request timed out") && !strings.Contains(err.Error(), "Raft Internal Error") {
+			return err
+		}
+	}
 }
 
 // Read returns every key of one API, by a linearizable read. The v2 API leaves out hidden ones.
