@@ -144,8 +144,12 @@ func TestRestoreOntoBlankMastersOfAnotherVersion(t *testing.T) {
 			w.remove("control/")
 			w.run("init", "--members", "3", "--version", pair[1])
 			w.start(w.Agents[0], w.add(), w.add())
-			w.becomes(cluster.Blocked, "etcd-pilot restore "+name)
-			equal(t, "the number of etcd processes", len(w.Agents[0].Etcds()), 0)
+			w.until(func(s cluster.Status) bool {
+				return len(s.Spares) == 3 && s.Phase == cluster.Blocked && strings.Contains(s.Reason, "etcd-pilot restore "+name)
+			})
+			for _, a := range w.Agents {
+				equal(t, "the number of etcd processes", len(a.Etcds()), 0)
+			}
 			w.run("restore", "latest", "--yes")
 			equal(t, "the number of members", len(w.becomes(cluster.Ready, pair[1]).Members), 3)
 			w.holdsExactly(apiOf(pair[1]), data)
