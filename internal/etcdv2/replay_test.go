@@ -147,6 +147,12 @@ func archiveOf(t *testing.T) []byte {
 	for i := range 30 {
 		must(t, m.PutV2(t.Context(), fmt.Sprint("/key", i), "value", false, 0))
 	}
+	testenv.Eventually(t, time.Minute, func() error { // etcd takes it in the background
+		if taken, _ := filepath.Glob(filepath.Join(m.Config.DataDir, "member/snap/*.snap")); len(taken) < 2 {
+			return fmt.Errorf("the snapshots are %v", taken)
+		}
+		return nil
+	})
 	var archive bytes.Buffer
 	must(t, etcdv2.WriteArchive(t.Context(), &archive, m.Source(), t.TempDir(), func(etcdv2.Position) {}))
 	return archive.Bytes()

@@ -119,13 +119,15 @@ func TestEveryBackupRestoresOntoEveryVersion(t *testing.T) {
 func TestALeaseStillRunsOutAfterARestore(t *testing.T) {
 	t.Parallel()
 	r, old := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{})
-	lease, err := old.V3.Grant(t.Context(), 5)
+	lease, err := old.V3.Grant(t.Context(), 10)
 	must(t, err)
 	_, err = old.V3.Put(t.Context(), "master", "", clientv3.WithLease(lease.ID))
 	must(t, err)
 	s, err := r.Fetch(t.Context(), take(t, r, old).Name)
 	must(t, err)
-	if e := <-boot(t, r, s, linked).V3.Watch(t.Context(), "master", clientv3.WithRev(revisionLeap+5001)); len(e.Events) != 1 || e.Events[0].Type != clientv3.EventTypeDelete {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	if e := <-boot(t, r, s, linked).V3.Watch(ctx, "master", clientv3.WithRev(revisionLeap+5001)); len(e.Events) != 1 || e.Events[0].Type != clientv3.EventTypeDelete {
 		t.Fatalf("got %+v", e)
 	}
 }

@@ -162,8 +162,11 @@ func (w world) kubectlCommand(a *rig.Agent, args ...string) *exec.Cmd {
 func (w world) kubectl(a *rig.Agent, args ...string) string {
 	w.t.Helper()
 	var out []byte
+	landed, again := map[string]string{"create": "already exists", "delete": "not found"}[args[0]], false
 	w.eventually(func() (err error) {
-		if out, err = w.kubectlCommand(a, append(args, "--request-timeout=20s")...).CombinedOutput(); err != nil {
+		out, err = w.kubectlCommand(a, append(args, "--request-timeout=20s")...).CombinedOutput()
+		if err != nil && (!again || landed == "" || !strings.Contains(string(out), landed)) { // an earlier try may have landed unanswered
+			again = true
 			time.Sleep(time.Second / 2)
 			return fmt.Errorf("kubectl %v: %s", args, out)
 		}

@@ -293,6 +293,52 @@ func (w world) write(api cluster.API) *rig.Writer {
 	return writer
 }
 
+// watchOver starts a writer. What it returns stops that, and checks that no write failed and no member was restarted.
+func (w world) watchOver(api cluster.API) (undisturbed func() rig.Data) {
+	w.t.Helper()
+	members := func() (pids []int) {
+		for _, a := range w.Agents {
+			pids = append(pids, a.Etcds()...)
+		}
+		return pids
+	}
+	before := members()
+	writer, err := w.Write(api, limit) // a slow disk is no disturbance
+	w.t.Cleanup(func() { writer.Stop() })
+	must(w.t, err)
+	return func() rig.Data {
+		w.t.Helper()
+		written, after := w.acknowledged(writer), members()
+		equal(w.t, "the number of failed writes", writer.Stop().Failed, 0)
+		equal(w.t, "a restart", slices.ContainsFunc(before, func(pid int) bool { return !slices.Contains(after, pid) }), false)
+		return written
+	}
+}
+
+// journaled returns once every write so far can be restored to.
+func (w world) journaled() {
+	w.t.Helper()
+	now := time.Now()
+	w.eventually(func() error {
+		w.run("wait") // for a fresh status
+		if through := w.status().JournalThrough; !through.After(now) {
+			return fmt.Errorf("the journal has got to %s", through)
+		}
+		return nil
+	})
+}
+
+// everyMemberHasIt returns once every write so far is in each member's database file, which asking for a snapshot sees to.
+func (w world) everyMemberHasIt() {
+	w.t.Helper()
+	for _, a := range w.Agents {
+		client, err := etcd.Dial(a.URL(), etcd.LinkedVersion, w.TLS)
+		must(w.t, err)
+		must(w.t, client.Snapshot(w.t.Context(), io.Discard))
+		client.Close()
+	}
+}
+
 // acknowledged stops a writer, once it has shown that the cluster still takes writes.
 func (w world) acknowledged(writer *rig.Writer) rig.Data {
 	w.t.Helper()

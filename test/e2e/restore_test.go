@@ -40,7 +40,7 @@ func TestRestore(t *testing.T) {
 	client, ctx := w.v3()
 
 	// Mistakes cost nothing.
-	writer := w.write(cluster.V3)
+	undisturbed := w.watchOver(cluster.V3)
 	bad, whole := w.run("backup", "now"), w.get(good+"/etcd.backup.gz")
 	offer := "the last good backup is " + good
 	for saying, content := range map[string]string{"is damaged": whole[:len(whole)/2], "does not match its SHA-256": whole} {
@@ -55,8 +55,7 @@ func TestRestore(t *testing.T) {
 	w.refused("--yes", "restore", good)
 	w.refused("the nearest time that it does is", "restore", "--to-time", "2001-01-01T00:00:00Z", "--yes")
 	w.refused("has quorum", "recover", "--yes")
-	later := w.acknowledged(writer)
-	equal(t, "the number of failed writes", writer.Stop().Failed, 0)
+	later := undisturbed()
 	equal(t, "the generation", w.becomes(cluster.Ready).Generation, 1)
 
 	before, err := client.Get(ctx, "/leased")

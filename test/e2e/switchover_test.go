@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +20,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
@@ -69,11 +70,11 @@ func (w world) switchOver(to string) (before rig.Data) {
 	w.putV2("/registry/events/brief", "b", 4)
 	forecast := decoded[plan.Forecast](w, "plan", "--version", to)
 	writer := w.write(cluster.V2)
-	during := w.when(func(a *rig.Agent) { _ = a.V2().DeleteV2(w.t.Context(), "/registry/doomed", true) }, "step=standby")
+	during := w.duringTheCopy(func(c *etcd.Client) error { return c.DeleteV2(w.t.Context(), "/registry/doomed", true) })
 
 	w.put("control/etcd-version", to+"\n")
 	w.run("wait", "--version", to)
-	await(w, during)
+	must(w.t, await(w, during))
 	acknowledged := w.acknowledged(writer)
 	client, ctx := w.v3()
 	w.eventually(func() error {
@@ -224,6 +225,17 @@ func (w world) onRecord(text string, do func(rw http.ResponseWriter, pass func(h
 	})
 }
 
+// duringTheCopy makes a change that is not in the base: it holds up the record that has the base until then.
+func (w world) duringTheCopy(change func(*etcd.Client) error) <-chan error {
+	done := make(chan error, 1)
+	once := sync.OnceFunc(func() { done <- change(w.Agents[0].V2()) })
+	w.onRecord(`"sha256"`, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
+		once()
+		pass(rw)
+	})
+	return done
+}
+
 func unavailable(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
 	testenv.Refuse(rw, http.StatusServiceUnavailable, "ServiceUnavailable")
 }
@@ -268,7 +280,7 @@ func TestStoreFailsInTheFreeze(t *testing.T) {
 
 func TestWishesThatCannotBeMet(t *testing.T) {
 	w := formed(t, 3, etcd2)
-	writer := w.write(cluster.V2)
+	undisturbed := w.watchOver(cluster.V2)
 	for typed, saying := range map[string]string{
 		"latest": `"latest" is not pinned`, "3.6": `"3.6" is not pinned`, "": "is empty", "$(reboot)": `"$(reboot)" is not a version`,
 		"3.0.17": "not supported", "3.5.999": "etcd-a, etcd-b and etcd-c have no etcd 3.5.999", strings.Repeat("#", 1<<20): "over the limit",
@@ -290,10 +302,10 @@ func TestWishesThatCannotBeMet(t *testing.T) {
 	w.becomes(cluster.Blocked, "/registry/huge")
 	must(t, w.Agents[0].V2().DeleteV2(t.Context(), "/registry/huge", false))
 	w.becomes(cluster.Blocked, "/calico")
-	equal(t, "the number of failed writes", writer.Stop().Failed, 0)
+	written := undisturbed()
 	w.put("control/settings.yaml", "keepV2: []\n")
 	w.finishes(cluster.Switchover, time.Time{})
-	w.holds(cluster.V3, rig.Data{"/calico/v1/Ready": "true"}, writer.Stop().Acknowledged)
+	w.holds(cluster.V3, rig.Data{"/calico/v1/Ready": "true"}, written)
 }
 
 func (w world) install(dir, script string) {
@@ -329,15 +341,14 @@ func TestAVersionThatCannotStartFailsUnseen(t *testing.T) {
 	w.restart(odd, w.leader())
 	w.run("wait")
 	w.refused("have no etcd 3.6.1", "set-version", "3.6.1")
-	writer := w.write(cluster.V2)
+	undisturbed := w.watchOver(cluster.V2)
 	w.refused("does not start on "+string(odd.Name)+": exit status 2: panic: out of cheese", "set-version", linked)
 	equal(t, "the result", w.status().LastOperation.Result, cluster.Failed)
-	must(t, writer.Await())
-	equal(t, "the number of failed writes", writer.Stop().Failed, 0)
+	written := undisturbed()
 	mend()
 	time.Sleep(2 * time.Second) // for the agent to look again
 	w.run("retry")
-	w.holds(cluster.V3, writer.Stop().Acknowledged)
+	w.holds(cluster.V3, written)
 }
 
 func TestOverTheQuotaIsBlocked(t *testing.T) {
@@ -353,13 +364,10 @@ func TestKeptKeysStayOnTheV2API(t *testing.T) {
 	data := w.load(cluster.V2, 50)
 	w.putV2("/calico/v1/Ready", "true", 0)
 	w.putV2("/coreos.com/network/subnets/a", "lease", 3600)
-	var wrote atomic.Bool
-	w.when(func(a *rig.Agent) {
-		wrote.Store(a.V2().PutV2(t.Context(), "/calico/during", "the copy", false, 0) == nil)
-	}, "step=standby")
+	during := w.duringTheCopy(func(c *etcd.Client) error { return c.PutV2(t.Context(), "/calico/during", "the copy", false, 0) })
 	kept := rig.Data{"/calico/v1/Ready": "true", "/coreos.com/network/subnets/a": "lease", "/calico/during": "the copy", "/registry": cluster.GuardValue}
 	w.run("set-version", "3.4.16")
-	equal(t, "a write during the copy", wrote.Load(), true)
+	must(t, await(w, during))
 	w.holdsExactly(cluster.V3, data)
 	w.holdsExactly(cluster.V2, kept)
 
@@ -371,7 +379,7 @@ func TestKeptKeysStayOnTheV2API(t *testing.T) {
 	w.finishes(cluster.Replace, since)
 	w.putV2("/calico/journaled", "yes", 0)
 	kept["/calico/journaled"] = "yes"
-	time.Sleep(500 * time.Millisecond)
+	w.journaled()
 	moment := time.Now()
 	w.putV2("/calico/too-late", "no", 0)
 	w.run("restore", "--to-time", cluster.FineStamp(moment), "--yes")
