@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -176,5 +177,17 @@ func TestDownload(t *testing.T) {
 		if c.want == "" && (err != nil || len(left) != 1) || c.want != "" && (len(left) > 0 || !strings.Contains(fmt.Sprint(err), c.want) || strings.Contains(err.Error(), "secret")) {
 			t.Errorf("%s: got %v, and %v", name, err, left)
 		}
+	}
+}
+
+func TestAnEtcdDoesNotOutliveTheScriptThatRunsIt(t *testing.T) {
+	m, dir := etcdtest.Start(t, "2.3.8", etcd.Seed{}), filepath.Join(t.TempDir(), "2.3.8")
+	m.Process.Stop(0)
+	must(t, os.Mkdir(dir, 0o700))
+	must(t, os.WriteFile(filepath.Join(dir, "etcd"), fmt.Appendf(nil, "#!/bin/sh\n%s \"$@\"\nexit\n", testenv.Etcd(t, "2.3.8")), 0o700))
+	m.Binary = (&etcd.Catalog{Dirs: []string{filepath.Dir(dir)}}).Scan(t.Context())[0]
+	m.Run(t)
+	if exit := m.Process.Stop(time.Minute); exit.Graceful || m.Health(t.Context()).Serving {
+		t.Fatalf("it ended with %+v, and its health is %+v", exit, m.Health(t.Context()))
 	}
 }

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 )
 
 // Salvage lends use the database of a stopped 3.x member, with everything in its log applied. The
@@ -42,7 +44,8 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 		return err
 	}
 	defer client.Close()
-	for client.applied(ctx) != nil {
+	revision, err := client.applied(ctx)
+	for ; err != nil; revision, err = client.applied(ctx) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -55,15 +58,23 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 	if exit := p.Stop(time.Minute); !exit.Graceful { // only then has it written all that it applied
 		return fmt.Errorf("etcd %s did not stop cleanly: %s", b.Version, exit.Reason)
 	}
-	return use(filepath.Join(copied, "member", "snap", "db"))
+	db := filepath.Join(copied, "member", "snap", "db")
+	// A signal that comes before etcd has begun to catch it ends etcd with its last batch unwritten.
+	if contents, err := etcdv3.Read(db, nil); err != nil || contents.Revision < revision {
+		return cmp.Or(err, fmt.Errorf("etcd %s applied revision %d, and wrote only %d", b.Version, revision, contents.Revision))
+	}
+	return use(db)
 }
 
-// applied returns nil once the member has applied its whole log.
-func (c *Client) applied(ctx context.Context) error {
+// applied returns the revision, or zero if it may not be read, once the member has applied its whole log.
+func (c *Client) applied(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if _, err := c.V3.Get(ctx, "\x00"); err != nil && !denied(err) {
-		return err
+	reply, err := c.V3.Get(ctx, "\x00")
+	if denied(err) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
 	}
-	return nil
+	return reply.Header.Revision, nil
 }
