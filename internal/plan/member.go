@@ -94,6 +94,8 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 		return MakeEmpty
 	case g == p.standby && (seat.Stopped || abandoned), g == p.current && !abandoned && p.ordersStop(seat):
 		return p.stoppedChore(c, u)
+	case !u.Up && g == p.standby && slices.ContainsFunc(g.Names(nil), p.planting):
+		return "" // leases start to run with the first quorum, and nobody renews them until every member is up
 	case !u.Up && u.Content == cluster.Data && seat.State != cluster.Preparing:
 		return p.startIfPortsFree(c)
 	case !u.Up && u.Content == cluster.Empty && seat.State == cluster.Joining && p.findPeers(c):
@@ -108,6 +110,10 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 		return Announce
 	}
 	return ""
+}
+
+func (p *planner) planting(name cluster.Name) bool {
+	return p.present(name) && p.unitIn(p.standby, name).Content == cluster.Absent
 }
 
 // ordersStop reports whether this member of the current generation must not run.
