@@ -49,7 +49,8 @@ spec:
         type: RuntimeDefault
       capabilities:
         drop: [ALL]
-        add: [DAC_OVERRIDE, NET_BIND_SERVICE]
+        # SYS_PTRACE has the default seccomp profile allow pidfd_getfd. It reaches no process outside the pod.
+        add: [DAC_OVERRIDE, NET_BIND_SERVICE, SYS_PTRACE]
     volumeMounts:
     - name: host-0
       mountPath: "/etc/etcd-pilot/pki"
