@@ -109,10 +109,12 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 		err = m.awaitStop(ctx)
 	}
 	if err != nil {
-		if has, _ := etcd.HasData(m.DataDir); has { // nothing has moved, so it is as if it had not begun
-			err = errors.Join(err, putBack(), os.Remove(file(at.Home)))
+		if has, _ := etcd.HasData(m.DataDir); !has {
+			return err
+		} else if stuck := putBack(); stuck != nil { // then only the saved file leads back to the member
+			return errors.Join(err, stuck)
 		}
-		return err
+		return errors.Join(err, os.Remove(file(at.Home))) // nothing has moved, so it is as if it had not begun
 	}
 	if !m.Manager {
 		if err := m.move(at); err != nil {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,7 +132,10 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()
 	u.Up, u.Setup, u.Health, u.Tip = true, c.Seat.Setup, cluster.Health{}, nil
 	return func(ctx context.Context) (func(), error) {
-		if err = cmp.Or(err, leaveManager()); err != nil {
+		if err == nil {
+			err = leaveManager()
+		}
+		if err != nil {
 			return nil, err
 		}
 		if self.ByName && a.config.DNSSuffix != "" {
