@@ -106,7 +106,7 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 	case r.Operation.Source.Live:
 		own.held = len(own.generation.data)
 		source = &savedBackup{data: w.logged(own, own.held)}
-	case r.Operation.Source.Freshest:
+	case r.Operation.Source.Freshest && r.Operation.Kind != cluster.Regroup:
 		for i, b := range w.store.backups {
 			if source == nil || cmp.Or(cmp.Compare(b.Generation, source.Generation), cmp.Compare(len(b.data), len(source.data))) > 0 && b.Generation <= r.Edition().Committed {
 				source = &w.store.backups[i]

@@ -157,7 +157,7 @@ func (a *agent) baseJob() job {
 		var state *backup.State
 		var err error
 		switch name := cmp.Or(op.Source.Backup, op.Backup); {
-		case op.Source.Freshest:
+		case op.Source.Freshest && op.Kind != cluster.Regroup: // which may lose nothing, and so takes only the longest log
 			state, err = a.repo.FetchFreshest(ctx, cluster.Origin{UID: r.UID, Generation: r.Edition().Committed}, op.Backup)
 		case !op.Source.Time.IsZero():
 			state, err = a.repo.FetchAt(ctx, op.Source.Time, v.Work.Journal)

@@ -125,7 +125,8 @@ func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (
 }
 
 // FetchFreshest returns the good backup that, with all the journal after it, gets furthest in a
-// generation, or else the newest of another. The one named last counts only if nothing else gets as far.
+// generation, or else the newest of another. The one named last is a survivor's last state. It wins a tie,
+// since it also has the users, roles and leases that no journal carries.
 func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluster.BackupName) (*State, error) {
 	reaches, err := r.reaches(ctx, cluster.Journal{})
 	if err != nil {
@@ -136,9 +137,9 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		case r.backup.Origin != of:
 			return nil
 		case r.backup.Name == last:
-			return []int64{r.backup.Revision, int64(r.backup.Raft), 0}
+			return []int64{r.backup.Revision, int64(r.backup.Raft), 1}
 		}
-		return []int64{r.at.Revision, int64(r.at.Raft), 1}
+		return []int64{r.at.Revision, int64(r.at.Raft), 0}
 	}
 	slices.SortStableFunc(reaches, func(a, b reach) int { return slices.Compare(rank(a), rank(b)) })
 	for _, reach := range slices.Backward(reaches) {

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
@@ -132,7 +134,7 @@ func TestEveryMasterMovesAtOnce(t *testing.T) {
 			must(t, w.Form(3, etcd2))
 			data := w.load(cluster.V2, 50)
 			w.run("set-version", linked)
-			writer := w.write(cluster.V3)
+			written, roleIsThere := w.acknowledged(w.write(cluster.V3)), w.addRoleAfterTheLastKey()
 			w.Close()
 			for _, a := range w.Agents {
 				a.Address = testenv.Addr(t)
@@ -141,14 +143,28 @@ func TestEveryMasterMovesAtOnce(t *testing.T) {
 			w.run("wait")
 			w.hostsAreRight(w.Agents...)
 			equal(t, "the generation", w.status().Generation, generation)
-			w.holds(cluster.V3, data, writer.Stop().Acknowledged)
+			w.holds(cluster.V3, data, written)
+			roleIsThere()
 		})
 	}
 }
 
+// addRoleAfterTheLastKey makes a change that only the members' own data has, when the journal has got as far as they have.
+func (w world) addRoleAfterTheLastKey() (check func()) {
+	w.t.Helper()
+	w.journaled()
+	add := func() error {
+		client, ctx := w.v3()
+		_, err := client.RoleAdd(ctx, "reader")
+		return err
+	}
+	must(w.t, add())
+	return func() { w.t.Helper(); equal(w.t, "adding the role again", add(), rpctypes.ErrRoleAlreadyExist) }
+}
+
 func TestLosingTheStoreHarmsNothing(t *testing.T) {
 	w := formed(t, 3, linked)
-	data, writer := w.load(cluster.V3, 100), w.write(cluster.V3)
+	data, undisturbed := w.load(cluster.V3, 100), w.watchOver(cluster.V3)
 	spec, oldRecord := w.get("control/etcd-cluster-spec"), w.get("pilot/record.json")
 	has := func(key string) { w.until(func(cluster.Status) bool { return len(w.keys(key)) > 0 }) }
 	w.run("pause")
@@ -162,7 +178,7 @@ func TestLosingTheStoreHarmsNothing(t *testing.T) {
 	has("2")
 	w.put("control/etcd-cluster-spec", spec)
 	w.run("wait")
-	equal(t, "the number of failed writes", writer.Stop().Failed, 0)
+	written := undisturbed()
 
 	w.Close()
 	w.remove("")
@@ -172,7 +188,7 @@ func TestLosingTheStoreHarmsNothing(t *testing.T) {
 	w.run("wait")
 	has("2")
 	equal(t, "the generation", w.status().Generation, 1)
-	w.holds(cluster.V3, data, writer.Stop().Acknowledged)
+	w.holds(cluster.V3, data, written)
 }
 
 func TestTheWrongStoreHarmsNeitherCluster(t *testing.T) {
@@ -244,8 +260,7 @@ func TestLostQuorum(t *testing.T) {
 		w.put("control/settings.yaml", "journalInterval: 0s\n")
 		w.run("wait")
 		data := w.load(cluster.V3, 100) // which no backup holds
-		w.holds(cluster.V3, data)
-		time.Sleep(time.Second) // for the survivor to have it too
+		w.everyMemberHasIt()
 		for _, a := range []*rig.Agent{w.leader(), w.follower()} {
 			must(t, a.Wipe())
 			w.start(a)
@@ -254,6 +269,17 @@ func TestLostQuorum(t *testing.T) {
 		w.run("recover", "--yes")
 		w.becomes(cluster.Ready, "3 of 3")
 		w.holdsExactly(cluster.V3, data)
+	})
+	t.Run("the survivor has more than keys", func(t *testing.T) {
+		slow(t)
+		w := formed(t, 2, linked) // of two, each has logged every write
+		w.load(cluster.V3, 10)
+		roleIsThere, lost := w.addRoleAfterTheLastKey(), w.follower()
+		must(t, lost.Wipe())
+		w.start(lost)
+		w.becomes(cluster.Down, "it has no data")
+		w.run("recover", "--yes")
+		roleIsThere()
 	})
 	t.Run("every disk wiped", func(t *testing.T) {
 		slow(t)
@@ -337,7 +363,7 @@ func TestALoneDissenterIsRebuilt(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, linked)
 	data, odd := w.load(cluster.V3, 20), w.follower()
-	time.Sleep(time.Second) // for its database to have caught up with its log
+	w.everyMemberHasIt()
 	await(w, odd.Signal(syscall.SIGTERM))
 	path := w.files(odd, "snap/db")[0]
 	content, err := os.ReadFile(path)
