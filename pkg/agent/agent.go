@@ -53,9 +53,10 @@ type parts struct {
 
 type agent struct {
 	parts
-	ctx     context.Context
-	events  chan func()
-	workers sync.WaitGroup
+	ctx context.Context
+	// Events wake the loop. What is unhurried waits for its next turn; that has room for one from each routine.
+	events, unhurried chan func()
+	workers           sync.WaitGroup
 
 	// Only the loop touches the rest.
 	view    cluster.View
@@ -86,7 +87,7 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
-	a := &agent{events: make(chan func(), 256), started: time.Now(), trouble: map[concern]string{}}
+	a := &agent{events: make(chan func(), 256), unhurried: make(chan func(), 64), started: time.Now(), trouble: map[concern]string{}}
 	a.config, a.log = c, cmp.Or(c.Logger, slog.Default())
 	var err error
 	if a.home, err = openHome(ctx, c.DataDir); err != nil {
@@ -121,16 +122,22 @@ func (a *agent) loop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case event := <-a.events:
-			for event(); len(a.events) > 0; {
-				(<-a.events)()
-			}
+			event()
 		case <-a.gossip.Changed():
 			a.hear()
 		case <-timer.C:
 			a.hear() // a report that has grown stale makes no signal
 		}
+		drain(a.unhurried)
+		drain(a.events)
 		a.turn()
 		timer.Reset(time.Until(a.wake))
+	}
+}
+
+func drain(events <-chan func()) {
+	for len(events) > 0 {
+		(<-events)()
 	}
 }
 
@@ -178,9 +185,7 @@ func (a *agent) shutDown(cancel context.CancelFunc) {
 	a.log.Info("shutting down")
 	cancel()
 	a.workers.Wait()
-	for len(a.events) > 0 {
-		(<-a.events)()
-	}
+	drain(a.events)
 	ctx, stop := context.WithTimeout(context.Background(), 3*time.Second)
 	defer stop()
 	var both sync.WaitGroup

@@ -46,15 +46,16 @@ func (a *agent) poll() {
 	}
 	if !leading {
 		a.every(&a.readStatus, pick(!led, 1, 15), a.statusReader)
-	}
-	if !leading {
 		if lost && !led {
 			a.every(&a.readRequest, second, a.requestReader)
 		}
 		v.Wish, a.readWish.began, a.readShelf.began = cluster.Wish{Request: v.Wish.Request}, time.Time{}, time.Time{}
 		return
 	}
-	a.every(&a.readWish, second, func() work { return together(a.wishReader(3*second), a.requestReader()) })
+	// Every command leaves a request, which has the wish read at once. An edit by hand can wait a second more.
+	settled := a.calm() && v.Wish.Read
+	a.every(&a.readRequest, second, a.requestReader)
+	a.every(&a.readWish, pick(!settled, 1, 2), func() work { return a.wishReader(pick(!settled, 3, 6)) })
 	if !v.Shelf.Read && v.Now.Sub(a.readShelf.began) > second {
 		a.readShelf.began = time.Time{}
 	}
@@ -115,8 +116,9 @@ func (a *agent) registrar() work {
 	}
 }
 
+// wishReader reads the version key, and the rest of the wish if that has changed or they are due.
 func (a *agent) wishReader(restEvery time.Duration) work {
-	files, term, began := a.files, a.view.Self.Saved.Term, a.view.Now
+	files, known, term, began := a.files, a.view.Wish.Edition, a.view.Self.Saved.Term, a.view.Now
 	rest := !a.view.Wish.Read || began.Sub(a.restRead) > restEvery-restEvery/10
 	return func(ctx context.Context) func() {
 		key, err := control.ReadFile(ctx, a.store, control.VersionKey)
@@ -124,17 +126,24 @@ func (a *agent) wishReader(restEvery time.Duration) work {
 			files.Version = key
 			err = files.ReadRest(ctx, a.store)
 		}
+		if err == nil && files.Edition() != known {
+			a.post(func() {
+				if term == a.view.Self.Saved.Term && !began.Before(a.restRead) {
+					a.sawWish(files, a.view.Wish.Request, began)
+				}
+			})
+		}
 		return func() {
-			if a.note("wish", err); err != nil || !rest || term != a.view.Self.Saved.Term || began.Before(a.restRead) {
-				return
-			}
-			a.restRead = began
-			if request := a.view.Wish.Request; !a.view.Wish.Read || files.Edition() != a.view.Wish.Edition {
-				a.files, a.view.Wish = files, files.Wish()
-				a.view.Wish.Request = request
+			if a.note("wish", err); err == nil && rest && began.After(a.restRead) {
+				a.restRead = began
 			}
 		}
 	}
+}
+
+func (a *agent) sawWish(files control.Files, request cluster.Request, read time.Time) {
+	a.files, a.view.Wish, a.restRead = files, files.Wish(), read
+	a.view.Wish.Request = request
 }
 
 // requestReader reads the wish again with a new request, so that it meets what was written before it.
@@ -142,18 +151,16 @@ func (a *agent) requestReader() work {
 	known := a.view.Wish.Request.ID
 	return func(ctx context.Context) func() {
 		request, _, err := control.ReadRequest(ctx, a.store)
-		var files control.Files
 		if err == nil && request.ID != known {
-			files, err = control.ReadFiles(ctx, a.store)
-		}
-		return func() {
-			if err == nil && request.ID != known {
-				a.files, a.view.Wish, a.restRead = files, files.Wish(), time.Now()
-				a.view.Wish.Request = request
-				a.published.began = time.Time{}
-				a.lookAround()
+			if files, err := control.ReadFiles(ctx, a.store); err == nil {
+				a.post(func() {
+					a.sawWish(files, request, time.Now())
+					a.published.began = time.Time{}
+					a.lookAround()
+				})
 			}
 		}
+		return func() {}
 	}
 }
 

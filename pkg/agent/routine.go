@@ -24,16 +24,6 @@ func (a *agent) spawn(ctx context.Context, w work) {
 	a.workers.Go(func() { a.post(w(ctx)) })
 }
 
-// together does two pieces of work side by side, and wakes the loop once for both.
-func together(first, second work) work {
-	return func(ctx context.Context) func() {
-		other := make(chan func(), 1)
-		go func() { other <- second(ctx) }()
-		one, two := first(ctx), <-other
-		return func() { one(); two() }
-	}
-}
-
 // routine is work that is done again and again, never twice at once.
 type routine struct {
 	busy bool
@@ -42,24 +32,31 @@ type routine struct {
 }
 
 // every does a routine's work if it is due. Prepare runs on the loop, and takes what the work needs from there.
+//
+// Waking up is most of what a calm agent costs. So then a slow routine waits for a turn that comes
+// anyway, and so does the result of a regular run; work that finds news posts that itself.
 func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
-	if r.busy {
-		return
-	}
-	// Doing it a little early lets routines share a turn.
-	if due := r.began.Add(period); a.view.Now.Before(due.Add(-period / 20)) {
-		a.wakeBy(due)
-		return
-	}
-	r.busy, r.began = true, a.view.Now
-	w := prepare()
-	a.spawn(a.ctx, func(ctx context.Context) func() {
-		then := w(ctx)
-		return func() {
-			r.busy = false
-			then()
+	now, calm := a.view.Now, a.calm()
+	if !r.busy && !now.Before(r.began.Add(period-period/20)) { // a little early, so that routines share a turn
+		deliver, w := a.post, prepare()
+		if calm && period >= time.Second && !r.began.IsZero() {
+			deliver = func(f func()) { a.unhurried <- f }
 		}
-	})
+		r.busy, r.began = true, now
+		a.workers.Go(func() {
+			then := w(a.ctx)
+			deliver(func() {
+				r.busy = false
+				then()
+			})
+		})
+	}
+	switch due := r.began.Add(period); {
+	case r.began.IsZero(): // it is wanted again as soon as it has ended
+		a.wakeBy(now.Add(20 * time.Millisecond))
+	case due.After(now) && (!calm || period < calmPeriod):
+		a.wakeBy(due)
+	}
 }
 
 func text(err error) string {

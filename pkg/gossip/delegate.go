@@ -55,8 +55,10 @@ func (d delegate) NotifyMsg(b []byte) {
 		return
 	}
 	maps.DeleteFunc(d.heard, func(_ nodeID, h heard) bool { return time.Since(h.at) > staleAfter })
+	if m.serial != d.heard[m.from].serial {
+		signal(d.changed)
+	}
 	d.heard[m.from] = heard{m, time.Now()}
-	signal(d.changed)
 }
 
 func (d delegate) NotifyJoin(node *memberlist.Node) {
