@@ -47,6 +47,14 @@ func (s shelf) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
 	return state, nil
 }
 
+// liveJournal is how far the leader last said that its journal had come.
+func (s shelf) liveJournal(cmd *cobra.Command) cluster.Journal {
+	if p, _ := s.Status(cmd.Context()); p.View != nil {
+		return p.View.Work.Journal
+	}
+	return cluster.Journal{}
+}
+
 // backupName forgives the slash that a listing of the bucket puts after a folder.
 func backupName(typed string) cluster.BackupName {
 	return cluster.BackupName(strings.TrimSuffix(strings.TrimSpace(typed), "/"))
@@ -81,11 +89,7 @@ func listCommand() *cobra.Command {
 			}
 			table(cmd.OutOrStdout(), rows)
 		}
-		var live cluster.Journal
-		if p, _ := s.Status(cmd.Context()); p.View != nil {
-			live = p.View.Work.Journal
-		}
-		spans, err := s.Spans(cmd.Context(), live)
+		spans, err := s.Spans(cmd.Context(), s.liveJournal(cmd))
 		if err == nil && *asJSON {
 			return printJSON(cmd, append([]cluster.Span{}, spans...))
 		}
@@ -99,7 +103,7 @@ func listCommand() *cobra.Command {
 
 func verifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "verify NAME|latest", Short: "Download a backup, check it and open it", Args: cobra.ExactArgs(1),
+		Use: "verify NAME|latest", Short: "Download a backup, check it and open it", Args: oneArgument,
 		Example: "  etcd-pilot backup verify latest",
 	}
 	asJSON := jsonFlag(cmd)
@@ -118,7 +122,7 @@ func verifyCommand() *cobra.Command {
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "serve NAME|latest", Short: "Run a throwaway local etcd that holds a backup, until interrupted", Args: cobra.ExactArgs(1),
+		Use: "serve NAME|latest", Short: "Run a throwaway local etcd that holds a backup, until interrupted", Args: oneArgument,
 		Example: "  etcd-pilot backup serve latest --listen 127.0.0.1:12379",
 	}
 	listen := cmd.Flags().String("listen", "", "HOST:PORT to serve plain HTTP on")

@@ -53,7 +53,7 @@ func initCommand() *cobra.Command {
 
 func setVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set-version VERSION", Short: "Write the version key, unless the plan is blocked, and wait", Args: cobra.ExactArgs(1),
+		Use: "set-version VERSION", Short: "Write the version key, unless the plan is blocked, and wait", Args: oneArgument,
 		Example: "  etcd-pilot set-version 3.6.17",
 	}
 	w := waitFlags(cmd)
@@ -79,7 +79,7 @@ func setVersionCommand() *cobra.Command {
 
 func setMembersCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set-members N", Short: "Grow or shrink the cluster, and wait", Args: cobra.ExactArgs(1),
+		Use: "set-members N", Short: "Grow or shrink the cluster, and wait", Args: oneArgument,
 		Example: "  etcd-pilot set-members 5    # after starting two more agents",
 	}
 	w := waitFlags(cmd)

@@ -102,7 +102,16 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	root.AddCommand(versionCommand())
+	root.Version = ownVersion()
 	return root
+}
+
+// oneArgument says what is missing by the command's own usage.
+func oneArgument(cmd *cobra.Command, args []string) error {
+	if _, what, _ := strings.Cut(cmd.Use, " "); len(args) != 1 {
+		return fmt.Errorf("%s takes one %s, as in: %s", cmd.Name(), what, strings.TrimSpace(cmd.Example))
+	}
+	return nil
 }
 
 // family makes a command that only holds others.

@@ -45,6 +45,7 @@ func TestExitStatusAndWords(t *testing.T) {
 		{"init --members 3", 2, "version"}, {"init --members 0 --version 3.6.17", 1, "cannot have 0"}, {"init --members 3 --version 3.6", 1, "not pinned"},
 		{"init --members 3 --version v3.6.17", 0, "now wishes"}, {"init --members 3 --version 3.6.17", 0, "already has this"},
 		{"init --members 5 --version 3.6.17", 1, "set-members"}, {"status", 0, "no agent has published"}, {"backup list --json", 0, "[]"}, {"history --json", 0, "[]"},
+		{"plan 3.6.1", 1, "no leader"}, {"plan 3.6", 1, "not pinned"}, {"set-members", 2, "takes one N, as in"},
 		{"plan", 1, "no leader"}, {"wait --timeout 50ms", 1, "gave up waiting"}, {"backup now --timeout 50ms", 1, "withdrawn"},
 		{"set-version latest", 1, "not pinned"}, {"set-members many", 2, "not a number"}, {"set-members 4 --no-wait", 0, "even size"},
 		{"restore", 2, "give a backup's name"}, {"restore --to-time noon", 2, "not a time"}, {"restore latest --yes", 1, "no such backup"},

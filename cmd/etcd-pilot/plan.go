@@ -15,12 +15,15 @@ import (
 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "plan", Short: "Show what a change of version would take, and what blocks it; change nothing", Args: cobra.NoArgs,
+		Use: "plan [VERSION]", Short: "Show what a change of version would take, and what blocks it; change nothing", Args: cobra.MaximumNArgs(1),
 		Example: "  etcd-pilot plan --version 3.6.17",
 	}
 	cmd.Flags().String("version", "", "plan for this version, and not for today's wish")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
+		if len(args) > 0 {
+			_ = cmd.Flags().Set("version", args[0])
+		}
 		version, err := optionalVersion(cmd)
 		if err != nil {
 			return err

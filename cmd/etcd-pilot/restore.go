@@ -60,6 +60,11 @@ func restoreCommand() *cobra.Command {
 			if request.ToTime, err = time.Parse(time.RFC3339, strings.ToUpper(strings.TrimSpace(*toTime))); err != nil {
 				return usagef("--to-time %s is not a time with its zone, such as 2026-01-02T03:04:05Z", cluster.Quote(*toTime))
 			}
+			if live := s.liveJournal(cmd); request.ToTime.Before(live.Through) { // of a later time, only the leader can tell
+				if err := s.CheckTime(cmd.Context(), request.ToTime, live); err != nil {
+					return err
+				}
+			}
 			return g.ask(cmd, s.Operator, request, "Restoring discards every write after "+cluster.FineStamp(request.ToTime)+"."+presentSaved)
 		}
 		// "latest" is pinned here, since the restore itself takes a later one.
@@ -87,9 +92,12 @@ func rollbackCommand() *cobra.Command {
 		} else if record == nil || record.Previous == nil {
 			return errors.New("there is no earlier generation to roll back to: to return to an earlier version, use set-version")
 		}
-		p := record.Previous
+		p, since := record.Previous, record.Previous.Ended
+		if taken, ok := p.Backup.Time(); ok && !p.Final { // its last state has not been saved
+			since = taken
+		}
 		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRollback, Generation: p.ID}, fmt.Sprintf(
-			"Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s", p.ID, p.Version, cluster.Stamp(p.Ended), ago(p.Ended), presentSaved))
+			"Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s", p.ID, p.Version, cluster.Stamp(since), ago(since), presentSaved))
 	})
 	return cmd
 }

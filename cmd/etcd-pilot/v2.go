@@ -14,7 +14,7 @@ import (
 func v2Command() *cobra.Command {
 	release := func(kind cluster.RequestKind, short, consequence string) *cobra.Command {
 		use := strings.TrimPrefix(string(kind), "v2-")
-		cmd := &cobra.Command{Use: use + " PREFIX", Short: short, Example: "  etcd-pilot v2 " + use + " /coreos.com/network", Args: cobra.ExactArgs(1)}
+		cmd := &cobra.Command{Use: use + " PREFIX", Short: short, Example: "  etcd-pilot v2 " + use + " /coreos.com/network", Args: oneArgument}
 		w, yes := waitFlags(cmd), yesFlag(cmd)
 		cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 			prefix := path.Clean("/" + strings.TrimSpace(args[0]))

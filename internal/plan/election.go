@@ -26,6 +26,8 @@ func (p *planner) elect() *Step {
 		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir", p.Self.Name)
 	case !stored.Read && stored.Problem == "":
 		return say(p.phase(), "reading the store")
+	case stored.Problem != "" && p.record == nil:
+		return say(p.phase(), "waiting for the store: %s", stored.Problem)
 	case stored.Problem != "":
 		return say(p.phase(), "running from local state: %s", stored.Problem)
 	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0, stored.Edition.UID == mine.UID && stored.Edition.After(mine):

@@ -166,6 +166,10 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 			v.Work.Proved = v.Now
 		}
 	}
+	if last := v.Work.LastBackup; j.Kind == cluster.JobBase && y.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
+		doubted := *last // it is proven again, and replaced if it fails
+		doubted.Verified, v.Work.LastBackup = false, &doubted
+	}
 	if y.Survey != nil {
 		survey := *y.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users

@@ -194,9 +194,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 			r.Current.Seat(name).Stopped = false
 		}
 	}
-	if seat, u := r.Current.Seat(op.Rolling), p.unit(op.Rolling); seat != nil && u.Up && u.Setup == op.Before && seat.Version.Compare(op.Before.Version) < 0 {
-		seat.Setup = op.Before // by the time that it could stop, the cluster's version may have risen past the older one
-	}
+	p.callOffDowngrade(r)
 	if r.Current != nil {
 		r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.State == cluster.Preparing })
 	}
@@ -231,8 +229,12 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
 	}
 	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
-	if r.Previous != nil && r.Previous.Backup != "" && !op.Source.Lossless() {
-		text += fmt.Sprintf("; what the cluster held before is in backup %s", r.Previous.Backup)
+	switch before := r.Previous; {
+	case before == nil || before.Backup == "" || op.Source.Lossless():
+	case before.Final || before.Backup == op.Backup:
+		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
+	default:
+		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s", before.Backup)
 	}
 	if op.Source.Freshest {
 		text += "; any write that only the lost members had is gone"

@@ -239,3 +239,56 @@ func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
 		t.Error("plan would go by it")
 	}
 }
+
+func TestRollbackIsOfferedOnlyWhereItLeadsToEtcd2(t *testing.T) {
+	for before, want := range map[string]bool{"2.3.8": true, "3.5.36": false} {
+		v := steady("3.6.17")
+		v.Local.Record.Previous = &cluster.Previous{Version: version(before)}
+		if got := Foresee(*v, version("2.3.8")).Blockers[0]; strings.Contains(got, "rollback") != want {
+			t.Errorf("after %s: %s", before, got)
+		}
+	}
+}
+
+func TestARestoreDoesNotClaimToHaveSavedWhatItCouldNotRead(t *testing.T) {
+	r := &cluster.Record{Current: &cluster.Generation{Base: &cluster.Base{}}, Previous: &cluster.Previous{Backup: "old"}}
+	if got := conclusion(r, &cluster.Operation{Generation: 2}, cluster.Done, ""); !strings.Contains(got, "could not be read, and its last backup is old") {
+		t.Error(got)
+	}
+}
+
+func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
+	for _, c := range []struct {
+		stage        cluster.StageKind
+		own, another cluster.Content
+		want         string
+	}{
+		{cluster.StageStandby, cluster.Absent, cluster.Absent, "plant"},
+		{cluster.StageStandby, cluster.Data, cluster.Absent, ""},
+		{cluster.StageStandby, cluster.Data, cluster.Data, "start"},
+		{cluster.StageSwitch, cluster.Absent, cluster.Data, ""}, // its disk was wiped after the copy
+	} {
+		v := steady("2.3.8")
+		r, setup := v.Local.Record, cluster.Setup{Version: version("3.6.17"), Standby: true}
+		r.Operation = &cluster.Operation{ID: 2, Generation: 2, Stages: stages(c.stage)}
+		r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Seats: []cluster.Seat{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}}}
+		v.Self.Units["u-g2-t1"], v.Peers[0].Units["u-g2-t1"] = cluster.Unit{Content: c.own}, cluster.Unit{Content: c.another}
+		got := ""
+		for _, chore := range Converge(*v) {
+			got += string(chore.Kind)
+		}
+		if got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestAnAbortedDowngradeLeavesNoOrderBehind(t *testing.T) {
+	v := steady("3.7.4")
+	r := v.Local.Record
+	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Seat("b").Setup}
+	r.Current.Seat("b").Version = version("3.6.17")
+	if got := newPlanner(v).giveUp(cluster.Aborted, "a member left").Swap.Current.Seat("b").Version; got != version("3.7.4") {
+		t.Errorf("b is still to run %s", got)
+	}
+}

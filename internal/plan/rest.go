@@ -40,8 +40,8 @@ func (p *planner) down() *Step {
 		gone = " --gone " + commas(absent)
 	}
 	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
-		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot restore %s", `+
-			`or "etcd-pilot recover" to replay the journal as well`, b.Name)
+		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
+			`the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
 	}
 	return say(cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
 }
@@ -90,7 +90,7 @@ func (p *planner) rest() *Step {
 	case short > 0 && len(spares) > 0:
 		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
-		return say(cluster.Degraded, "%s; start %d more agents, or lower memberCount", p.tally(), short)
+		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
 	}
 	return say(p.phase(), "%s", p.tally())
 }

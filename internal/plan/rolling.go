@@ -93,6 +93,15 @@ func (p *planner) takeBack(name cluster.Name, lastWords string) *Step {
 	})
 }
 
+// callOffDowngrade is for an operation that ends while a member has yet to stop for an older version.
+// By the time that it could, the cluster's version may have risen past that one.
+func (p *planner) callOffDowngrade(r *cluster.Record) {
+	op := r.Operation
+	if seat, u := r.Current.Seat(op.Rolling), p.unit(op.Rolling); seat != nil && u.Up && u.Setup == op.Before && seat.Version.Compare(op.Before.Version) < 0 {
+		seat.Setup = op.Before
+	}
+}
+
 // steadyV2 is how a member should treat the v2 API when nothing is being done about it.
 func steadyV2(g *cluster.Generation, s cluster.Setup) cluster.V2Mode {
 	_, highest := g.Versions()

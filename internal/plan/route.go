@@ -90,11 +90,7 @@ func (p *planner) route(to cluster.Version, move bool) (op cluster.Operation, bl
 	downgrade := func() { op.Kind, op.Why = cluster.Downgrade, fmt.Sprintf("downgrading from %s to %s", highest, to) }
 	switch minors := to.MinorOnly().Compare(from.MinorOnly()); {
 	case to.IsV2() && minors < 0:
-		if from.IsV2() {
-			return op, fmt.Sprintf("etcd %s cannot read the data of %s: write %s to control/etcd-version", to, from, from)
-		}
-		return op, fmt.Sprintf(`etcd %s cannot hold the data of %s: write %s to control/etcd-version, or run "etcd-pilot rollback" `+
-			"to return to the data as it was at the switchover", to, from, from)
+		return op, p.noWayBack(from, to)
 	case !to.IsV2() && (from.IsV2() || move || survey.InV2()):
 		op.Kind, op.Why, op.Members = cluster.Switchover, fmt.Sprintf("switching over from %s to %s", from, to), p.members()
 		op.Stages, op.Source = finalScript, cluster.Source{Final: true, Move: cluster.MoveAll}
@@ -118,6 +114,15 @@ func (p *planner) route(to cluster.Version, move bool) (op cluster.Operation, bl
 		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), hop(to)
 	}
 	return op, ""
+}
+
+// noWayBack is the sentence for an etcd2 that is older than the data.
+func (p *planner) noWayBack(from, to cluster.Version) string {
+	text := fmt.Sprintf(`etcd %s cannot hold the data of %s: stay with "etcd-pilot set-version %[2]s"`, to, from)
+	if before := p.record.Previous; !from.IsV2() && before != nil && before.Version.IsV2() {
+		text += `, or run "etcd-pilot rollback" to return to the data as it was at the switchover`
+	}
+	return text
 }
 
 // versions returns those that an operation runs.

@@ -90,7 +90,8 @@ func (w *warnings) add(when bool, format string, args ...any) {
 func (p *planner) wishWarnings(goal cluster.Goal) (w warnings) {
 	wish := p.Wish
 	differs := wish.Read && !wish.Spec.Version.IsZero() && wish.Spec.Version != goal.Version && wish.KeyProblem == ""
-	w.add(differs && !wish.Key.IsZero(), "the version key (%s) rules over the spec's version (%s)", goal.Version, wish.Spec.Version)
+	w.add(differs && !wish.Key.IsZero(), "the version key (%s) rules over the spec's version (%s): that is harmless, and ends when control/etcd-cluster-spec has the same",
+		goal.Version, wish.Spec.Version)
 	w.add(differs && wish.Key.IsZero(), "the last version wished (%s) rules until the spec's version (%s) next changes", goal.Version, wish.Spec.Version)
 	w.add(wish.Read && wish.Spec.Members == 0 && wish.SpecProblem == "" && goal.Members > 0,
 		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)

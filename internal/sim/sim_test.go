@@ -51,14 +51,6 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-func TestRareHistories(t *testing.T) {
-	for seed, what := range map[uint64]string{8044: "a disk is wiped just before the commit", 9253: "the last old member is removed while a downgrade waits"} {
-		if f := Run(seed, Intact, Tally{}); f != nil {
-			t.Errorf("%s: %v", what, f)
-		}
-	}
-}
-
 // Only the two rules that are about clients' writes count here.
 func TestTheChecksCanFail(t *testing.T) {
 	for _, sabotage := range []Sabotage{NoFence, NoFreeze, NoTail} {

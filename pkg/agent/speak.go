@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -52,7 +53,11 @@ func (a *agent) logChanges(before cluster.Status) {
 		if s.Operation != nil && plan.Leading(a.view) {
 			attributes = append(attributes, "operation", s.Operation.Kind, "step", s.Operation.Step)
 		}
-		a.log.Info(s.Reason, attributes...)
+		level := slog.LevelInfo
+		if s.Phase == cluster.Blocked || a.view.Stored.Problem != "" {
+			level = slog.LevelWarn
+		}
+		a.log.Log(context.Background(), level, s.Reason, attributes...)
 		_, _ = daemon.SdNotify(false, "STATUS="+s.Reason)
 	}
 	for _, warning := range a.status.Warnings {

@@ -23,6 +23,10 @@ type reach struct {
 	to     time.Time
 }
 
+func (r reach) covers(t time.Time) bool {
+	return !t.Before(r.backup.Time.Truncate(time.Millisecond)) && !t.After(r.to)
+}
+
 // reaches returns one for each backup that the journal may cover, oldest first. Live is the
 // running journal, which also vouches for the quiet time since its last segment.
 func (r *Repo) reaches(ctx context.Context, live cluster.Journal) ([]reach, error) {
@@ -97,6 +101,15 @@ func (r *Repo) Spans(ctx context.Context, live cluster.Journal) ([]cluster.Span,
 	return slices.DeleteFunc(spansOf(reaches), func(s cluster.Span) bool { return !s.To.After(s.From) }), err
 }
 
+// CheckTime refuses a time that [Repo.FetchAt] has no data for, without fetching any.
+func (r *Repo) CheckTime(ctx context.Context, t time.Time, live cluster.Journal) error {
+	reaches, err := r.reaches(ctx, live)
+	if err != nil || slices.ContainsFunc(reaches, func(r reach) bool { return r.covers(t) }) {
+		return err
+	}
+	return outside(t, spansOf(reaches))
+}
+
 // FetchAt returns the data as of the last change at or before t.
 func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (*State, error) {
 	reaches, err := r.reaches(ctx, live)
@@ -105,7 +118,7 @@ func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (
 	}
 	var refusal error
 	for _, reach := range slices.Backward(reaches) {
-		if t.Before(reach.backup.Time.Truncate(time.Millisecond)) || t.After(reach.to) {
+		if !reach.covers(t) {
 			continue
 		}
 		s, err := r.Fetch(ctx, reach.backup.Name)

@@ -164,6 +164,9 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 			return r.describe(ctx, f)
 		}
 	}
+	if name == cluster.Latest {
+		return manifest{}, fmt.Errorf("%w: %s has no backups: check --store", ErrMissing, r.store.URL())
+	}
 	return manifest{}, fmt.Errorf("%w: %s has none called %s", ErrMissing, r.store.URL(), name)
 }
 

@@ -46,14 +46,19 @@ func TestRestore(t *testing.T) {
 	for saying, content := range map[string]string{"is damaged": whole[:len(whole)/2], "does not match its SHA-256": whole} {
 		w.put(bad+"/etcd.backup.gz", content)
 		w.refused(saying, "backup", "verify", bad)
-		w.refused(offer, "restore", bad, "--yes")
+		w.refused(offer, "backup", "verify", bad)
 	}
-	w.remove(bad + "/etcd.backup.gz")
-	w.refused("is missing; "+offer, "restore", "latest", "--yes")
 	w.refused(offer, "restore", "2026-01-01T00:00:00Z-000001", "--yes")
 	w.refused(offer, "restore", "../typo", "--yes")
+	w.refused(offer, "restore", "latest", "--yes")
+	w.until(func(s cluster.Status) bool { return string(s.LastBackup.Name) > bad && s.LastBackup.Verified })
+	w.remove(bad + "/etcd.backup.gz")
+	w.refused("is missing; the last good backup is", "restore", bad, "--yes")
 	w.refused("--yes", "restore", good)
-	w.refused("the nearest time that it does is", "restore", "--to-time", "2001-01-01T00:00:00Z", "--yes")
+	w.journaled()
+	w.refused("the nearest time that it does is", "restore", "--to-time", "2001-01-01T00:00:00Z") // before it asks
+	w.refused("the nearest time that it does is", "restore", "--to-time", "2101-01-01T00:00:00Z", "--yes")
+	w.refused(`the wish is `+linked+`, so run "etcd-pilot set-version 3.5.1"`, "wait", "--version", "3.5.1", "--timeout", "5s")
 	w.refused("has quorum", "recover", "--yes")
 	later := undisturbed()
 	equal(t, "the generation", w.becomes(cluster.Ready).Generation, 1)
