@@ -56,7 +56,7 @@ func write(path string, fill func(*os.File) error) error {
 	}
 	defer os.Remove(f.Name())
 	if err = fill(f); err == nil {
-		err = f.Sync()
+		err = flush(f)
 	}
 	if err = cmp.Or(err, f.Close()); err != nil {
 		return err
@@ -78,7 +78,21 @@ func Sync(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.Close())
+	return errors.Join(flush(f), f.Close())
+}
+
+// flush hands a large file to the disk piece by piece. Given all at once, the disk would keep the
+// running etcd's own syncs waiting behind it, on every master at the same moment.
+func flush(f *os.File) error {
+	const piece = 2 << 20
+	info, err := f.Stat()
+	for at := int64(0); err == nil && at+piece < info.Size(); at += piece {
+		err = unix.SyncFileRange(int(f.Fd()), at, piece, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	}
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) { // a failed write is reported only once
+		return err
+	}
+	return f.Sync()
 }
 
 // Free returns the bytes that an unprivileged process can still write on path's file system.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 )
@@ -23,6 +24,9 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 	defer os.RemoveAll(work)
 	copied := filepath.Join(work, "data")
 	if err := os.CopyFS(filepath.Join(copied, "member"), os.DirFS(filepath.Join(dataDir, "member"))); err != nil {
+		return err
+	}
+	if err := disk.SyncTree(copied); err != nil { // or the copy's etcd would, all at once
 		return err
 	}
 	if err := etcdv2.CommitAll(copied); err != nil {

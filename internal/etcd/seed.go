@@ -110,6 +110,9 @@ func (s Seed) plantV3(out, work string, id Identity) error {
 	if err := etcdv3.Enrol(s.DB, planted); err != nil {
 		return err
 	}
+	if err := os.Remove(planted); err != nil { // a rename over it would have ext4 write the whole database at once
+		return err
+	}
 	return os.Rename(s.DB, planted)
 }
 

@@ -218,7 +218,7 @@ func decodeRevision(b []byte) revision {
 	return revision{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[9:]))}
 }
 
-// Enrol gives the database at path the members and the place in the raft log of another, which holds no data.
+// Enrol gives the database at path the members and the place in the raft log of another, which holds no data. It syncs nothing.
 func Enrol(path, from string) (err error) {
 	defer surviveDamage(&err)()
 	small, err := bbolt.Open(from, 0o400, &bbolt.Options{ReadOnly: true})
@@ -226,7 +226,7 @@ func Enrol(path, from string) (err error) {
 		return err
 	}
 	defer small.Close()
-	large, err := bbolt.Open(path, 0o600, &bbolt.Options{FreelistType: bbolt.FreelistMapType})
+	large, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true, FreelistType: bbolt.FreelistMapType})
 	if err != nil {
 		return err
 	}
