@@ -15,7 +15,7 @@ import (
 func supportedVersion(typed string) (cluster.Version, error) {
 	v, err := control.ParseVersion(typed)
 	if err == nil && !v.Supported() {
-		err = fmt.Errorf("etcd %s is not supported: choose one of %s", v, cluster.SupportedVersions)
+		err = errors.New(v.Unsupported())
 	}
 	return v, err
 }

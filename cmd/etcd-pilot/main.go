@@ -9,16 +9,15 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 )
@@ -106,14 +105,6 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// oneArgument says what is missing by the command's own usage.
-func oneArgument(cmd *cobra.Command, args []string) error {
-	if _, what, _ := strings.Cut(cmd.Use, " "); len(args) != 1 {
-		return fmt.Errorf("%s takes one %s, as in: %s", cmd.Name(), what, strings.TrimSpace(cmd.Example))
-	}
-	return nil
-}
-
 // family makes a command that only holds others.
 func family(use, short string, members ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
@@ -126,34 +117,6 @@ func family(use, short string, members ...*cobra.Command) *cobra.Command {
 		return usagef("%s needs one of: %s", use, strings.Join(names, ", "))
 	}
 	return cmd
-}
-
-func twin(flag string) string {
-	return "ETCD_PILOT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
-
-// nextEtcdFlag finds where one NAME=VALUE ends and the next begins; a value may hold commas of its own.
-var nextEtcdFlag = regexp.MustCompile(`[,\s]+(-{0,2}[a-z][a-z0-9-]*=)`)
-
-// readEnvironment gives each flag that was not typed its twin's value.
-func readEnvironment(flags *pflag.FlagSet) (err error) {
-	flags.VisitAll(func(f *pflag.Flag) {
-		values := []string{strings.TrimSpace(os.Getenv(twin(f.Name)))}
-		switch {
-		case f.Changed || values[0] == "" || f.Name == "help":
-			return
-		case f.Name == "etcd-flag":
-			values = strings.Split(nextEtcdFlag.ReplaceAllString(values[0], "\x00$1"), "\x00")
-		case f.Name == "etcd-dir":
-			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ':' })
-		}
-		for _, value := range values {
-			if setErr := flags.Set(f.Name, strings.TrimSpace(value)); setErr != nil {
-				err = fmt.Errorf("%s: %w", twin(f.Name), setErr)
-			}
-		}
-	})
-	return err
 }
 
 func ownVersion() string {
@@ -174,4 +137,18 @@ func versionCommand() *cobra.Command {
 		return err
 	})
 	return cmd
+}
+
+// onCluster makes a command's work of something that an operator does on the store.
+func onCluster(work func(cmd *cobra.Command, o operator.Operator, args []string) error) func(*cobra.Command, []string) error {
+	return does(func(cmd *cobra.Command, args []string) error {
+		if stringFlag(cmd, "store") == "" {
+			return usagef("--store is required: s3://bucket/prefix or file:///dir, or set %s", twin("store"))
+		}
+		s, err := store.Open(cmd.Context(), stringFlag(cmd, "store"))
+		if err != nil {
+			return err
+		}
+		return work(cmd, operator.Operator{Store: s}, args)
+	})
 }

@@ -82,7 +82,7 @@ func spelledOut(flags *pflag.FlagSet) (args []string) {
 			values = list.GetSlice()
 		}
 		for _, value := range values {
-			args = append(args, strings.TrimSuffix("--"+f.Name+"="+value, map[bool]string{true: "=true"}[f.Value.Type() == "bool"]))
+			args = append(args, "--"+f.Name+either(f.Value.Type() == "bool" && value == "true", "", "="+value))
 		}
 	})
 	return args

@@ -6,12 +6,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 )
 
-func required(cmd *cobra.Command, name, usage string) *string {
-	value := cmd.Flags().String(name, "", usage)
-	_ = cmd.MarkFlagRequired(name)
-	return value
-}
-
 func pkiCommand() *cobra.Command {
 	create := &cobra.Command{
 		Use: "init", Short: "Make whichever CAs a directory lacks; never overwrite", Args: cobra.NoArgs,

@@ -29,12 +29,6 @@ func (n BackupName) Time() (time.Time, bool) {
 	return t, err == nil
 }
 
-// Stamp writes a time as commands take it.
-func Stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
-// FineStamp is Stamp to the millisecond.
-func FineStamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
-
 // Origin is the generation that data comes from.
 type Origin struct {
 	UID        UID          `json:"uid,omitempty"`
@@ -91,46 +85,3 @@ type Journal struct {
 	Position
 	Through time.Time `json:"through,omitzero"`
 }
-
-// Retention says how long backups are kept: every one, one an hour, and one a day.
-type Retention struct {
-	All    time.Duration `json:"all"`
-	Hourly time.Duration `json:"hourly"`
-	Daily  time.Duration `json:"daily"`
-}
-
-// Spec is etcd-manager's cluster spec.
-type Spec struct {
-	Members int     `json:"memberCount"`
-	Version Version `json:"etcdVersion"`
-}
-
-// Base is the starting state of a generation, as it lies in the store.
-type Base struct {
-	// SHA256 is that of the stored object.
-	SHA256 string `json:"sha256"`
-	// Bytes is its size once unpacked.
-	Bytes int64 `json:"bytes"`
-	// Revision is where both the v3 revision and the v2 index start.
-	Revision int64 `json:"revision"`
-	// API says which keyspace holds the data, and ServesV2 whether keys remain that need the v2 API.
-	API      API  `json:"api"`
-	ServesV2 bool `json:"servesV2,omitempty"`
-	// Holds says in words what it was made from.
-	Holds string `json:"holds,omitempty"`
-}
-
-// API names a keyspace.
-type API string
-
-// The keyspaces.
-const (
-	V2 API = "v2"
-	V3 API = "v3"
-)
-
-// UID identifies one cluster for its whole life, across generations.
-type UID string
-
-// GenerationID numbers the generations of a cluster, attempts that never committed included.
-type GenerationID int

@@ -138,9 +138,6 @@ func (g *Generation) Names(test func(Seat) bool) (names []Name) {
 	return names
 }
 
-// Voters returns the members that are known to have a vote.
-func (g *Generation) Voters() []Name { return g.Names(func(s Seat) bool { return s.State == Voter }) }
-
 // Versions returns the lowest and the highest that its members are to run.
 func (g *Generation) Versions() (lowest, highest Version) {
 	for i := 0; g != nil && i < len(g.Seats); i++ {
@@ -155,9 +152,32 @@ func (g *Generation) Versions() (lowest, highest Version) {
 	return lowest, highest
 }
 
-// Quorum is the majority of n.
-func Quorum(n int) int { return n/2 + 1 }
+// UID identifies one cluster for its whole life, across generations.
+type UID string
 
-// CanStop reports whether one of n voters may stop while this many of the others are healthy.
-// With fewer than three there is no way to restart one without a gap.
-func CanStop(n, healthyOthers int) bool { return n < 3 || healthyOthers >= Quorum(n) }
+// GenerationID numbers the generations of a cluster, attempts that never committed included.
+type GenerationID int
+
+// Base is the starting state of a generation, as it lies in the store.
+type Base struct {
+	// SHA256 is that of the stored object.
+	SHA256 string `json:"sha256"`
+	// Bytes is its size once unpacked.
+	Bytes int64 `json:"bytes"`
+	// Revision is where both the v3 revision and the v2 index start.
+	Revision int64 `json:"revision"`
+	// API says which keyspace holds the data, and ServesV2 whether keys remain that need the v2 API.
+	API      API  `json:"api"`
+	ServesV2 bool `json:"servesV2,omitempty"`
+	// Holds says in words what it was made from.
+	Holds string `json:"holds,omitempty"`
+}
+
+// API names a keyspace.
+type API string
+
+// The keyspaces.
+const (
+	V2 API = "v2"
+	V3 API = "v3"
+)

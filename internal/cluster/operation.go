@@ -5,7 +5,7 @@ import "time"
 // OperationKind says what an operation is for.
 type OperationKind string
 
-// The operations.
+// The operations. Those on what was left on the v2 API are named as the requests for them are.
 const (
 	Form       OperationKind = "form"
 	Adopt      OperationKind = "adopt"
@@ -20,15 +20,6 @@ const (
 	Replace    OperationKind = "replace"
 	Defragment OperationKind = "defragment"
 	Regroup    OperationKind = "regroup"
-)
-
-// The operations on what was left on the v2 API. Each is named as the request for it is.
-const (
-	CalicoConvert  = OperationKind(AskCalicoConvert)
-	CalicoComplete = OperationKind(AskCalicoComplete)
-	CalicoAbort    = OperationKind(AskCalicoAbort)
-	MoveV2         = OperationKind(AskMoveV2)
-	DropV2         = OperationKind(AskDropV2)
 )
 
 // StageKind names a step of an operation.

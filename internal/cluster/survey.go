@@ -97,6 +97,15 @@ func OverQuota(bytes int64, l Limits) string {
 		Size(bytes), Size(l.QuotaBytes), 2*bytes)
 }
 
+// Clashes is the sentence for keys that cannot move to v3 without overwriting.
+func Clashes(keys ...string) string {
+	quoted := make([]string, len(keys))
+	for i, key := range keys {
+		quoted[i] = Quote(key)
+	}
+	return fmt.Sprintf("the v2 and v3 keyspaces hold different values for %s: delete each from the side that is wrong", Some(quoted))
+}
+
 // KeptKeys is the sentence for keepV2 prefixes that hold keys, and a version that has no v2 API.
 func KeptKeys(prefixes []string, v Version) string {
 	convert := ""

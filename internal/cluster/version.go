@@ -74,6 +74,14 @@ func (v Version) Supported() bool {
 	return v.AtLeast(2, 2) && !v.AtLeast(2, 4) || v.AtLeast(3, 1) && !v.AtLeast(3, 8)
 }
 
+// Unsupported says why etcd-pilot cannot run v, or returns "".
+func (v Version) Unsupported() string {
+	if v.Supported() {
+		return ""
+	}
+	return fmt.Sprintf("etcd %s is not supported: choose one of %s", v, SupportedVersions)
+}
+
 // MarshalText implements [encoding.TextMarshaler].
 func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 

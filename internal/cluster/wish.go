@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"slices"
 	"time"
 )
 
@@ -83,100 +82,15 @@ func (g Goal) With(w Wish) Goal {
 	return g
 }
 
-// RequestID is chosen by whoever asks.
-type RequestID string
-
-// RequestKind says what is asked for.
-type RequestKind string
-
-// The requests.
-const (
-	// AskRefresh asks only for a fresh status, and gets no answer.
-	AskRefresh RequestKind = "refresh"
-	// AskSurvey is AskRefresh, with a fresh look at the v2 keyspace.
-	AskSurvey     RequestKind = "survey"
-	AskBackup     RequestKind = "backup"
-	AskPause      RequestKind = "pause"
-	AskResume     RequestKind = "resume"
-	AskRetry      RequestKind = "retry"
-	AskSwitchover RequestKind = "switchover"
-	AskRestore    RequestKind = "restore"
-	AskRollback   RequestKind = "rollback"
-	AskRecover    RequestKind = "recover"
-	// AskCalicoPlan changes nothing, and is answered in a file of its own.
-	AskCalicoPlan     RequestKind = "calico-plan"
-	AskCalicoConvert  RequestKind = "calico-convert"
-	AskCalicoComplete RequestKind = "calico-complete"
-	AskCalicoAbort    RequestKind = "calico-abort"
-	AskMoveV2         RequestKind = "v2-move"
-	AskDropV2         RequestKind = "v2-drop"
-)
-
-// RequestLife is how long a request stays good. One that no leader took in that time is more likely forgotten than wanted.
-const RequestLife = time.Hour
-
-// Request is pilot/request.json: one thing that an operator asks of the leader.
-type Request struct {
-	Format int         `json:"format"`
-	ID     RequestID   `json:"id"`
-	Kind   RequestKind `json:"kind"`
-	At     time.Time   `json:"at"`
-	// A restore has Backup or ToTime.
-	Backup BackupName `json:"backup,omitempty"`
-	ToTime time.Time  `json:"toTime,omitzero"`
-	// Generation is the one that a rollback was confirmed to return to.
-	Generation GenerationID `json:"generation,omitempty"`
-	// Gone is the operator's word that these masters' etcd will not run again.
-	Gone []Name `json:"gone,omitempty"`
-	// Prefix is the part of the v2 keyspace to move or drop.
-	Prefix string        `json:"prefix,omitempty"`
-	Calico CalicoOptions `json:"calico,omitzero"`
+// Retention says how long backups are kept: every one, one an hour, and one a day.
+type Retention struct {
+	All    time.Duration `json:"all"`
+	Hourly time.Duration `json:"hourly"`
+	Daily  time.Duration `json:"daily"`
 }
 
-// CalicoOptions are the flags of a conversion. The backup to convert, if any, is the request's.
-type CalicoOptions struct {
-	SkipUnreadable bool `json:"skipUnreadable,omitempty"`
-	// Replace deletes what v3 holds under /calico.
-	Replace bool `json:"replace,omitempty"`
-	// Drain is how long allocations in flight get to finish.
-	Drain time.Duration `json:"drain,omitempty"`
-}
-
-// Answer is the leader's reply to a request.
-type Answer struct {
-	ID   RequestID   `json:"id"`
-	Kind RequestKind `json:"kind"`
-	// Result is empty while the work goes on.
-	Result Result `json:"result,omitempty"`
-	Text   string `json:"text,omitempty"`
-}
-
-// Answers are the latest few, oldest first.
-type Answers []Answer
-
-// To returns the answer to a request.
-func (as Answers) To(id RequestID) (Answer, bool) {
-	if i := slices.IndexFunc(as, func(a Answer) bool { return a.ID == id }); i >= 0 {
-		return as[i], true
-	}
-	return Answer{}, false
-}
-
-// With adds an answer, or replaces the one to the same request.
-func (as Answers) With(answer Answer) Answers {
-	const most = 30
-	as = slices.Clone(as)
-	if i := slices.IndexFunc(as, func(a Answer) bool { return a.ID == answer.ID }); i >= 0 {
-		as[i] = answer
-		return as
-	}
-	if i := slices.IndexFunc(as, func(a Answer) bool { return a.Result != "" }); len(as) >= most && i >= 0 {
-		as = slices.Delete(as, i, i+1)
-	}
-	return append(as, answer)
-}
-
-// Answerable reports whether a request is one that the leader takes into the record.
-func (r Request) Answerable() bool {
-	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan
+// Spec is etcd-manager's cluster spec.
+type Spec struct {
+	Members int     `json:"memberCount"`
+	Version Version `json:"etcdVersion"`
 }

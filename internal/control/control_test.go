@@ -32,7 +32,7 @@ func saved(clean string) []string {
 func TestVersionKey(t *testing.T) {
 	for _, clean := range []string{"3.6.17\n", "v3.6.17\n", "\n# why\n  \"V3.6.17\"  # and when\n", "' 3.6.17 '\n", "`3.6.17`\n"} {
 		for _, file := range saved(clean) {
-			if v, err := ParseVersionKey([]byte(file)); err != nil || v.String() != "3.6.17" {
+			if v, err := parseVersionKey([]byte(file)); err != nil || v.String() != "3.6.17" {
 				t.Errorf("%q: got %v, %v", file, v, err)
 			}
 		}
@@ -41,7 +41,7 @@ func TestVersionKey(t *testing.T) {
 		"": "empty", "# 3.6.17\n": `"# 3.6.17"`, "3.6": "not pinned", "latest": "not pinned", "3.6.17\n3.7.4": "more than one line",
 		"3.6.17-rc.1": `"3.6.17-rc.1" is not a version`, "3.6.17#x": "not a version", "0.0.0": "not a version", "\x1b[2J": `"\x1b[2J"`,
 	} {
-		if _, err := ParseVersionKey([]byte(file)); err == nil || !strings.Contains(err.Error(), saying) {
+		if _, err := parseVersionKey([]byte(file)); err == nil || !strings.Contains(err.Error(), saying) {
 			t.Errorf("%q: got %v, want %q", file, err, saying)
 		}
 	}
@@ -75,7 +75,7 @@ func TestSettings(t *testing.T) {
 		"journalInterval: 0s # off\nretention:\n\tdaily: 30d\n  all: 1d\nkeepV2:\n- skydns/\n": changed,
 	} {
 		for _, file := range saved(clean) {
-			if got, err := ParseSettings([]byte(file)); err != nil || !reflect.DeepEqual(got, want) {
+			if got, err := parseSettings([]byte(file)); err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("%q: got %+v, %v", file, got, err)
 			}
 		}
@@ -85,7 +85,7 @@ func TestSettings(t *testing.T) {
 		"retention: {weekly: 1h}": "is no setting", "retention: 1h": "name: value", "keepV2: [/registry/pods]": "cannot stay", "keepV2: [a": "expected",
 		"ageRecipients: [AGE-SECRET-KEY-1ABC]": "a private key is not an age recipient", "etcdChecksums: {3.6.17: abc}": "not a SHA-256",
 	} {
-		_, err := ParseSettings([]byte("replaceAfter: 1m\r\n" + mistake + "\r\n"))
+		_, err := parseSettings([]byte("replaceAfter: 1m\r\n" + mistake + "\r\n"))
 		if err == nil || !strings.HasPrefix(err.Error(), "line ") || saying != "expected" && !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), saying) {
 			t.Errorf("%q: got %v, want line 2 and %q", mistake, err, saying)
 		}

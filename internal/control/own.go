@@ -6,9 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"strings"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -60,13 +57,13 @@ func DecodeRecord(raw []byte) (*cluster.Record, error) {
 
 // ReadRecord returns the record, or nil if there is none.
 func ReadRecord(ctx context.Context, s store.Store) (*cluster.Record, store.Tag, error) {
-	return read(ctx, s, RecordKey, DecodeRecord)
+	return read(ctx, s, recordKey, DecodeRecord)
 }
 
 // SwapRecord stores r in place of the record with a tag, and gives it its write ID.
 func SwapRecord(ctx context.Context, s store.Store, r *cluster.Record, old store.Tag) (store.Tag, error) {
 	r.Write = rand.Text()
-	return s.Swap(ctx, RecordKey, encode(r), old)
+	return s.Swap(ctx, recordKey, encode(r), old)
 }
 
 func encode[T any](value T) []byte {
@@ -90,7 +87,7 @@ func WriteStatus(ctx context.Context, s store.Store, status cluster.Published) e
 
 // ReadRequest returns what is in the slot for requests. Of one in a newer format, that is enough to refuse it.
 func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, tag store.Tag, err error) {
-	f, err := ReadFile(ctx, s, RequestKey)
+	f, err := ReadFile(ctx, s, requestKey)
 	if json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {
 		request = cluster.Request{}
 	}
@@ -99,40 +96,5 @@ func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, t
 
 // SwapRequest puts a request in the slot.
 func SwapRequest(ctx context.Context, s store.Store, request cluster.Request, old store.Tag) (store.Tag, error) {
-	return s.Swap(ctx, RequestKey, encode(request), old)
-}
-
-const nodesPrefix = "pilot/nodes/"
-
-// Register tells the other agents where one gossips, and returns where they do. The address is in
-// the key, so that one listing is enough, and a newcomer with a member's name overwrites nothing.
-func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []netip.AddrPort, err error) {
-	own := store.Key(fmt.Sprintf("%s%s@%s", nodesPrefix, node.Name, node.At(node.Gossip)))
-	objects, err := s.List(ctx, nodesPrefix, "", "")
-	if err == nil && !slices.ContainsFunc(objects, func(o store.Object) bool { return o.Key == own }) {
-		// Of two that start at once, at least one sees the other in its second listing.
-		if err = s.Put(ctx, own, fmt.Appendf(nil, `{"format":%d}`, cluster.Format)); err == nil {
-			objects, err = s.List(ctx, nodesPrefix, "", "")
-		}
-	}
-	for _, o := range objects {
-		_, where, _ := strings.Cut(string(o.Key), "@")
-		if addr, err := netip.ParseAddrPort(where); err == nil {
-			peers = append(peers, addr)
-		}
-	}
-	return peers, err
-}
-
-// Unregister removes the entries of agents that are not wanted any more.
-func Unregister(ctx context.Context, s store.Store, wanted []netip.AddrPort) error {
-	objects, err := s.List(ctx, nodesPrefix, "", "")
-	var keys []store.Key
-	for _, o := range objects {
-		_, where, _ := strings.Cut(string(o.Key), "@")
-		if addr, err := netip.ParseAddrPort(where); err == nil && !slices.Contains(wanted, addr) {
-			keys = append(keys, o.Key)
-		}
-	}
-	return errors.Join(err, s.Delete(ctx, keys...))
+	return s.Swap(ctx, requestKey, encode(request), old)
 }

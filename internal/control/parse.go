@@ -13,8 +13,8 @@ import (
 
 const quotes = "\"'`“”‘’"
 
-// ParseVersionKey reads control/etcd-version, however it was typed.
-func ParseVersionKey(raw []byte) (cluster.Version, error) {
+// parseVersionKey reads control/etcd-version, however it was typed.
+func parseVersionKey(raw []byte) (cluster.Version, error) {
 	var lines []string
 	for line := range strings.Lines(text.Decode(raw)) {
 		if before, _, found := strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #"); found {

@@ -71,19 +71,19 @@ func at(n *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
 }
 
-// ParseSettings reads control/settings.yaml. What it does not mention has its default.
-func ParseSettings(raw []byte) (s cluster.Settings, err error) {
+// parseSettings reads control/settings.yaml. What it does not mention has its default.
+func parseSettings(raw []byte) (s cluster.Settings, err error) {
 	// YAML forbids indenting with tabs, and editors do it. The names tell which width was meant.
 	file := text.Decode(raw)
 	for _, tab := range []string{"        ", "    ", "  "} {
-		if s, err = parseSettings(file, tab); err == nil || !strings.Contains(file, "\t") {
+		if s, err = parseIndented(file, tab); err == nil || !strings.Contains(file, "\t") {
 			break
 		}
 	}
 	return s, err
 }
 
-func parseSettings(file, tab string) (cluster.Settings, error) {
+func parseIndented(file, tab string) (cluster.Settings, error) {
 	s := cluster.DefaultSettings()
 	var clean strings.Builder
 	for line := range strings.Lines(file) {

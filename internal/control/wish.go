@@ -3,36 +3,29 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"time"
-	"unicode"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
-	"github.com/etcd-pilot/etcd-pilot/internal/text"
 )
 
 // The keys. Outside scripts depend on them.
 const (
 	VersionKey  store.Key = "control/etcd-version"
 	SpecKey     store.Key = "control/etcd-cluster-spec"
-	SettingsKey store.Key = "control/settings.yaml"
+	settingsKey store.Key = "control/settings.yaml"
 	MarkerKey   store.Key = "control/etcd-cluster-created"
-	RecordKey   store.Key = "pilot/record.json"
+	recordKey   store.Key = "pilot/record.json"
 	StatusKey   store.Key = "pilot/status.json"
-	RequestKey  store.Key = "pilot/request.json"
+	requestKey  store.Key = "pilot/request.json"
 )
 
 const (
-	// MaxFileBytes bounds what people type: the version key, the spec, the settings, a command.
-	MaxFileBytes = 256 << 10
+	// maxFileBytes bounds what people type: the version key, the spec, the settings, a command.
+	maxFileBytes = 256 << 10
 	// maxOwnBytes bounds the record and the status.
 	maxOwnBytes = 4 << 20
 )
@@ -46,7 +39,7 @@ type File struct {
 
 // ReadFile returns an error only if it is unknown what the store holds.
 func ReadFile(ctx context.Context, s store.Store, key store.Key) (File, error) {
-	body, tag, err := s.Get(ctx, key, MaxFileBytes)
+	body, tag, err := s.Get(ctx, key, maxFileBytes)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return File{}, nil
@@ -70,7 +63,7 @@ func ReadFiles(ctx context.Context, s store.Store) (f Files, err error) {
 // ReadRest reads the spec and the settings again.
 func (f *Files) ReadRest(ctx context.Context, s store.Store) (err error) {
 	if f.Spec, err = ReadFile(ctx, s, SpecKey); err == nil {
-		f.Settings, err = ReadFile(ctx, s, SettingsKey)
+		f.Settings, err = ReadFile(ctx, s, settingsKey)
 	}
 	return err
 }
@@ -83,7 +76,7 @@ func (f Files) Edition() string {
 func parse[T any](key store.Key, f File, parser func([]byte) (T, error)) (value T, problem string) {
 	switch parsed, err := parser(f.Body); {
 	case f.TooLarge:
-		return value, fmt.Sprintf("%s is over the limit of %s: check that it is the right file", key, cluster.Size(MaxFileBytes))
+		return value, fmt.Sprintf("%s is over the limit of %s: check that it is the right file", key, cluster.Size(maxFileBytes))
 	case f.Tag == store.Absent:
 		return value, ""
 	case err != nil:
@@ -96,10 +89,10 @@ func parse[T any](key store.Key, f File, parser func([]byte) (T, error)) (value 
 // Wish says what the files mean.
 func (f Files) Wish() cluster.Wish {
 	w := cluster.Wish{Read: true, Edition: f.Edition()}
-	w.Key, w.KeyProblem = parse(VersionKey, f.Version, ParseVersionKey)
+	w.Key, w.KeyProblem = parse(VersionKey, f.Version, parseVersionKey)
 	w.Spec, w.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
-	w.Settings, w.SettingsProblem = parse(SettingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
-		s, err := ParseSettings(raw)
+	w.Settings, w.SettingsProblem = parse(settingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
+		s, err := parseSettings(raw)
 		return &s, err
 	})
 	return w
@@ -108,43 +101,4 @@ func (f Files) Wish() cluster.Wish {
 // WriteVersion sets the version key.
 func WriteVersion(ctx context.Context, s store.Store, v cluster.Version) error {
 	return s.Put(ctx, VersionKey, []byte(v.String()+"\n"))
-}
-
-// WriteMarker says, as etcd-manager does, that a cluster has been created here.
-func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
-	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
-}
-
-// ReadShelf finds the marker, and etcd-manager's restore commands. A command's ID is its key.
-func ReadShelf(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
-	const mostCommands = 10
-	objects, err := s.List(ctx, "control/", "", "")
-	for _, o := range objects {
-		if marker = marker || o.Key == MarkerKey; !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
-			continue
-		}
-		f, err := ReadFile(ctx, s, o.Key)
-		if err != nil {
-			return false, nil, err
-		}
-		if command, ok := parseCommand(f.Body); ok {
-			command.ID = cluster.RequestID(o.Key)
-			commands = append(commands, command)
-		}
-	}
-	slices.SortStableFunc(commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
-	return marker, commands, err
-}
-
-func parseCommand(raw []byte) (cluster.Request, bool) {
-	type restore struct{ Backup cluster.BackupName }
-	var file struct {
-		Timestamp number
-		Camel     restore `json:"restoreBackup"`
-		Snake     restore `json:"restore_backup"`
-	}
-	err := json.Unmarshal([]byte(text.Decode(raw)), &file)
-	name := cmp.Or(file.Camel.Backup, file.Snake.Backup)
-	return cluster.Request{Format: cluster.Format, Kind: cluster.AskRestore, At: time.Unix(0, int64(file.Timestamp)).UTC(), Backup: name},
-		err == nil && name != "" && len(name) < 200 && !strings.ContainsFunc(string(name), unicode.IsControl)
 }

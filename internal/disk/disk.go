@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/pause"
 )
 
 // WriteFile replaces path with data, mode 0600. It syncs a temporary file, renames it and syncs
@@ -128,8 +130,7 @@ func SyncTree(dir string) error {
 	})
 }
 
-// ErrLocked means that another process held a lock for as long as the caller would wait.
-var ErrLocked = errors.New("another process holds its lock")
+var errLocked = errors.New("another process holds its lock")
 
 // Lock takes an exclusive flock on f, which closing f releases.
 func Lock(ctx context.Context, f *os.File) error {
@@ -138,10 +139,8 @@ func Lock(ctx context.Context, f *os.File) error {
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ErrLocked
-		case <-time.After(time.Millisecond):
+		if !pause.For(ctx, time.Millisecond) {
+			return errLocked
 		}
 	}
 }

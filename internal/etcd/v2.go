@@ -91,23 +91,6 @@ func (c *Client) ProbeV2(ctx context.Context, key string) (uint64, error) {
 	}
 }
 
-func (c *Client) healthV2(ctx context.Context, h *cluster.Health) error {
-	var self struct {
-		ID    cluster.MemberID
-		State string
-	}
-	if _, err := c.call(ctx, http.MethodGet, "/v2/stats/self", nil, &self); err != nil {
-		return err
-	}
-	h.ID, h.RaftLeader = self.ID, self.State == "StateLeader"
-	index, err := c.ProbeV2(ctx, absentKey)
-	if h.V2Index, h.Denied = int64(index), errors.Is(err, errV2Auth); h.Denied {
-		// This too is a quorum read, and harmless on etcd2.
-		_, err = c.call(ctx, http.MethodGet, "/health", nil, nil)
-	}
-	return err
-}
-
 // PutV2 sets a key, or makes sure of a directory. A ttl of zero is none.
 func (c *Client) PutV2(ctx context.Context, key, value string, dir bool, ttl int64) error {
 	form := url.Values{"value": {value}}

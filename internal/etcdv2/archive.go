@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// MaxArchiveBytes bounds what an archive may unpack to. etcd2 holds all its data in memory several times over.
-	MaxArchiveBytes = 16 << 30
+	// maxArchiveBytes bounds what an archive may unpack to. etcd2 holds all its data in memory several times over.
+	maxArchiveBytes = 16 << 30
 	maxArchiveFiles = 1000
 )
 
@@ -127,11 +127,11 @@ func unpack(tr *tar.Reader, dir string) error {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		name := path.Clean(header.Name)
-		switch total += min(header.Size, MaxArchiveBytes+1); {
+		switch total += min(header.Size, maxArchiveBytes+1); {
 		case !filepath.IsLocal(name), header.Typeflag != tar.TypeReg && header.Typeflag != tar.TypeDir:
 			return fmt.Errorf("%w: %s is a link, or lies outside the archive's folder", ErrDamaged, cluster.Quote(header.Name))
-		case total > MaxArchiveBytes:
-			return fmt.Errorf("%w: the archive unpacks to more than %s", ErrDamaged, cluster.Size(MaxArchiveBytes))
+		case total > maxArchiveBytes:
+			return fmt.Errorf("%w: the archive unpacks to more than %s", ErrDamaged, cluster.Size(maxArchiveBytes))
 		case header.Typeflag == tar.TypeDir:
 		case archivedFile.MatchString(name):
 			err = writeFile(filepath.Join(dir, name), func(w io.Writer) error {

@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// MaxBytes bounds a database. etcd's makers advise 8 GiB at most.
-const MaxBytes = 128 << 30
+// maxBytes bounds a database. etcd's makers advise 8 GiB at most.
+const maxBytes = 128 << 30
 
 // CopySnapshot copies the database in a snapshot stream to w, and returns the hash that follows it,
 // once that is seen to be right. Before it copies anything it tells admit the size, which a
@@ -30,7 +30,7 @@ func CopySnapshot(w io.Writer, r io.Reader, admit func(size int64) error) (hash 
 		return nil, cutShort(err)
 	}
 	pageBytes, pages := uint64(binary.LittleEndian.Uint32(head[24:])), binary.LittleEndian.Uint64(head[56:])
-	if binary.LittleEndian.Uint32(head[16:]) != magic || pageBytes < 512 || pages < 2 || pages > MaxBytes/pageBytes {
+	if binary.LittleEndian.Uint32(head[16:]) != magic || pageBytes < 512 || pages < 2 || pages > maxBytes/pageBytes {
 		return nil, fmt.Errorf("%w: it is not an etcd snapshot of at most 128 GiB", ErrDamaged)
 	}
 	size := int64(pages * pageBytes)

@@ -42,8 +42,8 @@ type marker struct {
 	revision int64
 }
 
-// NextSteps is what the operator is told once the data is converted.
-const NextSteps = `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
+// nextSteps is what the operator is told once the data is converted.
+const nextSteps = `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
 
 // Calico is one conversion.
 type Calico struct {
@@ -153,7 +153,7 @@ func (c Calico) CheckConvert(ctx context.Context) (done string, err error) {
 	if err != nil {
 		return "", err
 	} else if m.Progress == written || m.Progress == completing {
-		return "Calico's data is converted already. " + NextSteps, c.checkPaused(ctx)
+		return "Calico's data is converted already. " + nextSteps, c.checkPaused(ctx)
 	}
 	report, err := c.Plan(ctx)
 	return "", errors.Join(err, stoppedBy(report))
@@ -209,7 +209,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	case m.Progress == notBegun:
 		return "", errOvertaken
 	case m.Progress != writing:
-		return "Calico's data is converted. " + NextSteps, nil
+		return "Calico's data is converted. " + nextSteps, nil
 	}
 	claim := mark(writing)
 	if err := c.commit(ctx, []clientv3.Cmp{m.stands()}, append(removeConverted(), claim)...); err != nil {
@@ -240,7 +240,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
 		}
 	}
-	return fmt.Sprintf("converted %s. %s", report.Summary(), NextSteps), c.commit(ctx, mine, mark(written))
+	return fmt.Sprintf("converted %s. %s", report.Summary(), nextSteps), c.commit(ctx, mine, mark(written))
 }
 
 // CheckComplete refuses unless a whole conversion waits for it.

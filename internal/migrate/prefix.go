@@ -47,24 +47,29 @@ func (p Prefix) Check(ctx context.Context) error {
 	} else if len(keys) == 0 {
 		return refuse("the v2 keyspace has no keys under %s", cluster.Quote(p.Path))
 	}
-	there, err := p.read(ctx, p.Path)
-	var clashes []string
-	for _, n := range keys {
-		if value, ok := there[n.Path]; ok && value != n.Value {
-			clashes = append(clashes, cluster.Quote(n.Path))
-		}
-		if size := int64(len(n.Path) + len(n.Value)); !p.Limits.Fits(size) {
-			return refuse("%s", cluster.Survey{LargestKey: n.Path, LargestBytes: size}.Unfit(p.Limits))
-		}
-	}
-	if len(clashes) > 0 {
-		return clash(clashes...)
-	}
+	_, err = p.admit(ctx, keys, nil)
 	return err
 }
 
-func clash(keys ...string) error {
-	return refuse("the v2 and v3 keyspaces hold different values for %s: delete each from the side that is wrong", cluster.Some(keys))
+// admit returns what v3 holds under the prefix, if each key fits, and v3 has none, the same, or what an earlier round copied.
+func (p Prefix) admit(ctx context.Context, keys []etcdv2.Node, copied map[string]string) (there map[string]string, err error) {
+	if there, err = p.read(ctx, p.Path); err != nil {
+		return nil, err
+	}
+	var clashes []string
+	for _, n := range keys {
+		ours, again := copied[n.Path]
+		if value, ok := there[n.Path]; ok && value != n.Value && (!again || value != ours) {
+			clashes = append(clashes, n.Path)
+		}
+		if size := int64(len(n.Path) + len(n.Value)); !p.Limits.Fits(size) {
+			return nil, refuse("%s", cluster.Survey{LargestKey: n.Path, LargestBytes: size}.Unfit(p.Limits))
+		}
+	}
+	if len(clashes) > 0 {
+		return nil, refuse("%s", cluster.Clashes(clashes...))
+	}
+	return there, nil
 }
 
 // Release deletes a key only if it is still as it was read, and copied. One that a client has written meanwhile goes in the next round.
@@ -80,7 +85,10 @@ func (p Prefix) Release(ctx context.Context) (says string, err error) {
 			for _, dir := range slices.Backward(dirs) {
 				_ = p.Client.DeleteV2(ctx, dir.Path, false) // one that holds kept keys stays
 			}
-			return fmt.Sprintf("%s %d keys under %s", map[bool]string{true: "moved to v3", false: "dropped"}[p.Move], len(released), p.Path), nil
+			if says = "dropped"; p.Move {
+				says = "moved to v3"
+			}
+			return fmt.Sprintf("%s %d keys under %s", says, len(released), p.Path), nil
 		}
 		if err := p.copy(ctx, keys, released); err != nil {
 			return "", err
@@ -95,12 +103,12 @@ func (p Prefix) Release(ctx context.Context) (says string, err error) {
 	return "", refuse("a client still writes under %s through the v2 API: stop it, and ask again", cluster.Quote(p.Path))
 }
 
-// copy writes a key only where v3 has none, the same, or what an earlier round copied.
+// copy writes each key only if v3 still has there what was admitted, and reads it back.
 func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node, copied map[string]string) error {
 	if !p.Move {
 		return nil
 	}
-	there, err := p.read(ctx, p.Path)
+	there, err := p.admit(ctx, keys, copied)
 	if err != nil {
 		return err
 	}
@@ -108,9 +116,6 @@ func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node, copied map[string]
 	for _, n := range keys {
 		unchanged := clientv3.Compare(clientv3.CreateRevision(n.Path), "=", 0)
 		if value, ok := there[n.Path]; ok {
-			if ours, again := copied[n.Path]; value != n.Value && (!again || value != ours) {
-				return clash(cluster.Quote(n.Path))
-			}
 			unchanged = clientv3.Compare(clientv3.Value(n.Path), "=", value)
 		}
 		put, err := leases.Put(ctx, p.Client, n)

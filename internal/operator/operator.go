@@ -52,13 +52,10 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 		DesiredVersion: cmp.Or(wish.Key, wish.Spec.Version), DesiredMembers: wish.Spec.Members, Members: []cluster.MemberStatus{}, Warnings: []string{},
 	}
 	if files.Spec.Tag == store.Absent {
-		return cluster.Published{Status: s}, fmt.Errorf(`%s holds %w: check --store, or run "etcd-pilot init"`, o.Store.URL(), ErrNoCluster)
+		return cluster.Published{Status: s}, fmt.Errorf(`%s holds no cluster: check --store, or run "etcd-pilot init"`, o.Store.URL())
 	}
 	return cluster.Published{Status: s}, nil
 }
-
-// ErrNoCluster means that a store has neither a spec nor a status.
-var ErrNoCluster = errors.New("no cluster")
 
 // Follow shows each status to done, until that says so or fails. It outlasts a store that is away for a while.
 func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool, error)) error {

@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
 // caName is the stem of a CA's two file names.
@@ -87,9 +89,9 @@ func loadAuthority(dir string, name caName, now time.Time) (authority, error) {
 	case a.cert == nil:
 		return authority{}, fmt.Errorf("no certificate in %s matches %s: copy both files from the same CA", a.path, name.keyPath(dir))
 	case now.After(a.cert.NotAfter):
-		return authority{}, fmt.Errorf("the CA in %s expired at %s: renew or replace it on every master", a.path, stamp(a.cert.NotAfter))
+		return authority{}, fmt.Errorf("the CA in %s expired at %s: renew or replace it on every master", a.path, cluster.Stamp(a.cert.NotAfter))
 	case now.Before(a.cert.NotBefore):
-		return authority{}, fmt.Errorf("the CA in %s is not valid until %s: check this machine's clock", a.path, stamp(a.cert.NotBefore))
+		return authority{}, fmt.Errorf("the CA in %s is not valid until %s: check this machine's clock", a.path, cluster.Stamp(a.cert.NotBefore))
 	}
 	return a, nil
 }
@@ -129,5 +131,3 @@ func poolOf(certs ...*x509.Certificate) *x509.CertPool {
 	}
 	return pool
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -79,15 +79,3 @@ func firstEnd(certs []*x509.Certificate) (end time.Time) {
 	}
 	return end
 }
-
-// TrustedBy reports whether an etcd with the CAs in these files would accept k's certificates.
-func (k *Keeper) TrustedBy(files Files) bool {
-	for issued, ca := range map[string]string{k.files.PeerCert: files.PeerCA, k.files.ServerCert: files.ClientCA} {
-		own, _ := readFile(issued, parseCertificates)
-		trusted, err := readFile(ca, parseCertificates)
-		if ca != "" && (err != nil || len(own) == 0 || !slices.ContainsFunc(trusted, func(t *x509.Certificate) bool { return own[0].CheckSignatureFrom(t) == nil })) {
-			return false
-		}
-	}
-	return true
-}

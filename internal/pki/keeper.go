@@ -3,7 +3,6 @@ package pki
 import (
 	"bytes"
 	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
 	"errors"
@@ -52,12 +51,6 @@ type Keeper struct {
 	state State
 
 	agent atomic.Pointer[credentials] // apart from mu, so that no handshake waits for the disk
-}
-
-// credentials are what the agent needs as a client of etcd. They are kept only in memory.
-type credentials struct {
-	leaf
-	roots *x509.CertPool
 }
 
 // NewKeeper reads the CAs in pkiDir and makes sure that leafDir holds good certificates for id,
@@ -141,47 +134,6 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 	}, nil
 }
 
-// ClientTLS returns a configuration for the agent's own connections to etcd's client port. Every
-// handshake, also through a copy made earlier, uses the certificate and trust of the last Refresh.
-//
-// A server dialled by name must be certified for that name. One dialled by IP address must hold a
-// server certificate from the clients CA, but not for that very address, which crypto/tls does not
-// pass to a verifier. That admits no one new: whoever is issued such a certificate holds the CA's key.
-func (k *Keeper) ClientTLS() *tls.Config { return clientTLS(&k.agent) }
-
-func clientTLS(agent *atomic.Pointer[credentials]) *tls.Config {
-	return &tls.Config{
-		MinVersion: tls.VersionTLS12,
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			c := agent.Load()
-			if c.cert == nil {
-				return &tls.Certificate{}, nil
-			}
-			return &tls.Certificate{Certificate: [][]byte{c.cert.Raw}, PrivateKey: c.key, Leaf: c.cert}, nil
-		},
-		// The built-in check is bound to one RootCAs for good, so VerifyConnection takes its place.
-		InsecureSkipVerify: true,
-		VerifyConnection:   func(conn tls.ConnectionState) error { return agent.Load().verifyServer(conn) },
-	}
-}
-
-func (c *credentials) verifyServer(conn tls.ConnectionState) error {
-	cert := conn.PeerCertificates[0] // never empty on the client's side
-	_, err := cert.Verify(x509.VerifyOptions{
-		DNSName:       conn.ServerName,
-		Roots:         c.roots,
-		Intermediates: poolOf(conn.PeerCertificates[1:]...),
-	})
-	// A client's certificate that lists no usages passes for any, but it has no names.
-	if err == nil && len(cert.DNSNames)+len(cert.IPAddresses) == 0 {
-		err = errors.New("the server's certificate names no host or address")
-	}
-	if err != nil {
-		return &tls.CertificateVerificationError{UnverifiedCertificates: conn.PeerCertificates, Err: err}
-	}
-	return nil
-}
-
 // readLeaf returns as much of a saved leaf as is usable; the rest can be made again.
 func readLeaf(certPath, keyPath string) leaf {
 	var l leaf
@@ -226,4 +178,16 @@ func update(path string, data []byte) error {
 func fingerprint(certs ...*x509.Certificate) string {
 	sum := sha256.Sum256(encodeCertificates(certs...))
 	return hex.EncodeToString(sum[:6])
+}
+
+// TrustedBy reports whether an etcd with the CAs in these files would accept k's certificates.
+func (k *Keeper) TrustedBy(files Files) bool {
+	for issued, ca := range map[string]string{k.files.PeerCert: files.PeerCA, k.files.ServerCert: files.ClientCA} {
+		own, _ := readFile(issued, parseCertificates)
+		trusted, err := readFile(ca, parseCertificates)
+		if ca != "" && (err != nil || len(own) == 0 || !slices.ContainsFunc(trusted, func(t *x509.Certificate) bool { return own[0].CheckSignatureFrom(t) == nil })) {
+			return false
+		}
+	}
+	return true
 }

@@ -72,30 +72,6 @@ func (p *planner) stageBackup() *Step {
 	})
 }
 
-// NewToken returns the token of the generation that a record's attempt makes.
-func NewToken(r *cluster.Record) cluster.Token {
-	return cluster.NewToken(r.UID, r.Operation.Generation, r.Term)
-}
-
-// Floor returns the highest revision or v2 index that the cluster is known to have served.
-func Floor(v cluster.View) int64 {
-	p := newPlanner(&v)
-	floor := p.record.Mark
-	for _, name := range p.members() {
-		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
-	}
-	if b := v.Work.LastBackup; b != nil {
-		floor = max(floor, b.Revision, b.V2Index, v.Work.Journal.Revision)
-	}
-	return floor
-}
-
-// Limits returns what every member of the attempt's generation will accept.
-func Limits(v cluster.View) cluster.Limits {
-	p := newPlanner(&v)
-	return p.limits(p.op.Members).On(p.op.To)
-}
-
 func (p *planner) stageBase() *Step {
 	if step := p.once(cluster.JobBase, p.working()); step != nil {
 		return step
@@ -113,14 +89,6 @@ func (p *planner) stageBase() *Step {
 		r.Mark = base.Revision
 		p.seatStandby(r, base)
 	})
-}
-
-// and makes one more change to the record that a step writes.
-func (s *Step) and(change func(*cluster.Record)) *Step {
-	if s.Swap != nil {
-		change(s.Swap)
-	}
-	return s
 }
 
 // seatStandby assigns the new generation. Without a base it is a first one, which is only planted
@@ -228,18 +196,4 @@ func (p *planner) stageFinish() *Step {
 			r.Proven = r.Current.ID
 		}
 	})
-}
-
-// forgetUnseated keeps the names of those who have left, so that their DNS records go too.
-func forgetUnseated(r *cluster.Record) {
-	const mostDeparted = 10
-	for _, name := range sortedKeys(r.Nodes) {
-		if node := r.Nodes[name]; r.Current.Seat(name) == nil && r.Standby.Seat(name) == nil {
-			delete(r.Nodes, name)
-			if node.Host != "" {
-				r.Departed = slices.DeleteFunc(r.Departed, func(n cluster.Node) bool { return n.Host == node.Host })
-				r.Departed = append(r.Departed[max(0, len(r.Departed)+1-mostDeparted):], node)
-			}
-		}
-	}
 }

@@ -164,3 +164,9 @@ func Leave(v cluster.View) Step {
 
 // SwapPause is how long to wait before another write of the record, after one with no known outcome.
 const SwapPause = 300 * time.Millisecond
+
+// Leading reports whether this agent is the leader of the record that the store has.
+func Leading(v cluster.View) bool {
+	r := v.Local.Record
+	return r != nil && r.Leader.Boot == v.Self.Boot && v.Stored.Edition == r.Edition()
+}

@@ -39,7 +39,7 @@ func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 		Kind: cluster.Form, Why: fmt.Sprintf("forming a cluster of %d at %s", size, version), To: version, Members: names,
 		Stages: stages(cluster.StageStandby, cluster.StageCommit, cluster.StageOpen, cluster.StageFinish),
 	}
-	if o.block(unsupported(version)); len(o.Blockers) == 0 {
+	if o.block(version.Unsupported()); len(o.Blockers) == 0 {
 		p.checkAgents(&o, names)
 	}
 	if len(names) < size {

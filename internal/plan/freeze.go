@@ -99,7 +99,7 @@ func (p *planner) orderFreeze() *Step {
 	freeze, stop := cluster.FreezeAll, p.members()
 	if whole {
 		// Raft's leader stays, or the rest would spend the time before the gap on an election.
-		others := p.followersFirst(where(stop, func(name cluster.Name) bool { return name != p.Self.Name }))
+		others := p.followersFirst(without(stop, p.Self.Name))
 		freeze, stop = cluster.FreezeBare, others[:len(stop)-cluster.Quorum(len(stop))]
 	}
 	step := p.doing("stopping %s", cluster.List(stop))
@@ -129,53 +129,6 @@ func (p *planner) awaitAllStopped() *Step {
 
 func (p *planner) declaredGone(name cluster.Name) bool {
 	return p.record.Pending != nil && slices.Contains(p.record.Pending.Gone, name) && !p.present(name)
-}
-
-// stageSalvage has the member with the longest log turn it into a backup.
-func (p *planner) stageSalvage() *Step {
-	order := p.record.Salvage
-	if order == nil || order.Generation != p.record.Edition().Committed {
-		return p.orderSalvage()
-	}
-	switch donor := p.report(order.Donor); {
-	case !p.present(order.Donor):
-		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
-	case donor.Salvaged != order.Backup:
-		return p.working()
-	case donor.SalvageProblem != "" && p.op.Source.Lossless():
-		return p.giveUp(cluster.Failed, "%s", donor.SalvageProblem)
-	case donor.SalvageProblem != "":
-		// Going on without it would throw away the freshest data unasked.
-		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): mend that, or use "etcd-pilot restore"`, order.Donor, donor.SalvageProblem)
-	}
-	return p.advance(func(r *cluster.Record) { r.Salvage, r.Operation.Backup = nil, order.Backup })
-}
-
-func (p *planner) orderSalvage() *Step {
-	donors := []cluster.Name{p.Self.Name}
-	if p.op.Source.Freshest {
-		donors = where(p.members(), p.holdsData)
-		if slices.ContainsFunc(donors, func(name cluster.Name) bool { return p.unit(name).Tip == nil }) {
-			return p.doing("finding the survivor with the longest log")
-		}
-		donors = where(donors, func(name cluster.Name) bool { return *p.unit(name).Tip != cluster.Tip{} && !p.unit(name).Exit.Damaged })
-		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.unit(b).Tip.Compare(*p.unit(a).Tip) })
-	}
-	if p.op.Kind == cluster.Regroup && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
-		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
-	}
-	if len(donors) == 0 {
-		return p.advance(nil)
-	}
-	return p.swapping(p.working(), func(r *cluster.Record) { r.Salvage = p.salvageBy(donors[0]) })
-}
-
-func (p *planner) salvageBy(donor cluster.Name) *cluster.Salvage {
-	seat := *p.current.Seat(donor)
-	return &cluster.Salvage{
-		Donor: donor, Dir: p.current.Dir(seat), Generation: p.current.ID, Version: seat.Version,
-		Backup: cluster.NewBackupName(p.Now, 0), At: p.Now,
-	}
 }
 
 // commit is the one quorum change.

@@ -217,27 +217,3 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		r.Failed = &cluster.Failure{Reason: fmt.Sprintf("%s failed: %s", op.Why, reason), Version: op.To}
 	}
 }
-
-// conclusion is what the asker of an operation is told.
-func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
-	switch {
-	case result != cluster.Done:
-		return reason
-	case op.Generation == 0 && op.Backup == "":
-		return op.Says
-	case op.Generation == 0:
-		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
-	}
-	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
-	switch before := r.Previous; {
-	case before == nil || before.Backup == "" || op.Source.Lossless():
-	case before.Final || before.Backup == op.Backup:
-		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
-	default:
-		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s", before.Backup)
-	}
-	if op.Source.Freshest {
-		text += "; any write that only the lost members had is gone"
-	}
-	return text
-}

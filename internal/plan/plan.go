@@ -105,3 +105,11 @@ func Backoff(failures int, first, most time.Duration) time.Duration {
 	}
 	return min(first<<min(failures-1, 20), most)
 }
+
+// and makes one more change to the record that a step writes.
+func (s *Step) and(change func(*cluster.Record)) *Step {
+	if s.Swap != nil {
+		change(s.Swap)
+	}
+	return s
+}

@@ -2,9 +2,7 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -85,14 +83,6 @@ func (p *planner) names() []cluster.Name {
 
 func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unheard }
 
-func where(names []cluster.Name, test func(cluster.Name) bool) []cluster.Name {
-	return slices.DeleteFunc(slices.Clone(names), func(name cluster.Name) bool { return !test(name) })
-}
-
-func not(test func(cluster.Name) bool) func(cluster.Name) bool {
-	return func(name cluster.Name) bool { return !test(name) }
-}
-
 func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
 
 // spares are the agents without a seat.
@@ -112,68 +102,9 @@ func (p *planner) unit(name cluster.Name) cluster.Unit     { return p.unitIn(p.c
 func (p *planner) health(name cluster.Name) cluster.Health { return p.unit(name).Health }
 func (p *planner) holdsData(name cluster.Name) bool        { return p.unit(name).Content == cluster.Data }
 
-func (p *planner) serves(name cluster.Name) bool {
-	u := p.unit(name)
-	return u.Up && u.Health.Serving
-}
-
-// hasQuorum needs only one witness: a linearizable read takes a quorum.
-func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.serves) }
-
 // peerURL is where a seat's member should be listed.
 func (p *planner) peerURL(node cluster.Node, seat cluster.Seat) string {
 	return node.URL(p.record.Schemes.Peer, node.Ports(seat.Standby).Peer)
-}
-
-// troubleIn says why a member is not just as its seat has it, or returns "".
-func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
-	seat, u := g.Seat(name), p.unitIn(g, name)
-	listed, _ := u.Health.Self()
-	switch {
-	case seat != nil && seat.Unmanaged:
-		return "it is not adopted yet"
-	case !p.present(name):
-		return "its agent is not heard"
-	case u.Content == cluster.Unreadable:
-		return "its data directory cannot be read"
-	case !u.Health.Serving && u.Exit.Reason != "" && !u.Exit.Graceful:
-		return "its etcd is not running: " + u.Exit.Reason
-	case u.Content == cluster.Absent && g == p.standby:
-		return "it is restoring the data"
-	case u.Content == cluster.Absent:
-		return "it has no data"
-	case !u.Up || u.Setup != seat.Setup:
-		return "its etcd is starting"
-	case !u.Health.Serving:
-		return cmp.Or(u.Health.Problem, "its etcd is starting")
-	case !u.Health.Version.SameMinor(seat.Version) || u.Health.Version.Patch < seat.Version.Patch:
-		return fmt.Sprintf("its etcd says that it is %s", u.Health.Version)
-	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.report(name).Node, *seat):
-		return "it is telling the others its new address"
-	case seat.State != cluster.Voter:
-		return "it is " + string(seat.State)
-	}
-	return ""
-}
-
-func (p *planner) healthy(name cluster.Name) bool { return p.troubleIn(p.current, name) == "" }
-
-// troubles describes the members of g that are not healthy, or returns "".
-func (p *planner) troubles(g *cluster.Generation) string {
-	var lines []string
-	for _, name := range g.Names(nil) {
-		if trouble := p.troubleIn(g, name); trouble != "" {
-			lines = append(lines, fmt.Sprintf("%s (%s)", name, trouble))
-		}
-	}
-	return cluster.List(lines)
-}
-
-// canStop is safety rule 4.
-func (p *planner) canStop(name cluster.Name) bool {
-	voters := p.current.Names(func(s cluster.Seat) bool { return s.State == cluster.Voter || s.State == cluster.Leaving })
-	others := where(voters, func(other cluster.Name) bool { return other != name && p.serves(other) })
-	return cluster.CanStop(len(voters), len(others))
 }
 
 // list is etcd's own member list, from the leader's member if that serves.
@@ -228,18 +159,9 @@ func (p *planner) limits(names []cluster.Name) cluster.Limits {
 	return least
 }
 
-// verb picks the form that goes with so many names.
-func verb(names []cluster.Name, one, several string) string {
-	if len(names) == 1 {
-		return cluster.List(names) + " " + one
+func (p *planner) survey() cluster.Survey {
+	if p.Work.Survey == nil {
+		return cluster.Survey{}
 	}
-	return cluster.List(names) + " " + several
-}
-
-func commas(names []cluster.Name) string {
-	var b strings.Builder
-	for _, name := range names {
-		b.WriteString("," + string(name))
-	}
-	return strings.TrimPrefix(b.String(), ",")
+	return *p.Work.Survey
 }

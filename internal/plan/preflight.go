@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -25,25 +24,9 @@ func (o *proposal) block(problem string) {
 const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir on etcd 3.2 or later, " +
 	`where they are the user "root", or turn authentication off`
 
-func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
-
-func (p *planner) survey() cluster.Survey {
-	if p.Work.Survey == nil {
-		return cluster.Survey{}
-	}
-	return *p.Work.Survey
-}
-
-func unsupported(v cluster.Version) string {
-	if v.Supported() {
-		return ""
-	}
-	return fmt.Sprintf("etcd %s is not supported: choose one of %s", v, cluster.SupportedVersions)
-}
-
 // propose works out a change of version, and checks all that can be checked before it begins.
 func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
-	if o.block(unsupported(to)); len(o.Blockers) > 0 {
+	if o.block(to.Unsupported()); len(o.Blockers) > 0 {
 		return o
 	}
 	var blocker string

@@ -76,3 +76,27 @@ func News(v cluster.View, s cluster.Status) []byte {
 	}{s, v.Self.Saved, facts})
 	return news
 }
+
+// NewToken returns the token of the generation that a record's attempt makes.
+func NewToken(r *cluster.Record) cluster.Token {
+	return cluster.NewToken(r.UID, r.Operation.Generation, r.Term)
+}
+
+// Floor returns the highest revision or v2 index that the cluster is known to have served.
+func Floor(v cluster.View) int64 {
+	p := newPlanner(&v)
+	floor := p.record.Mark
+	for _, name := range p.members() {
+		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
+	}
+	if b := v.Work.LastBackup; b != nil {
+		floor = max(floor, b.Revision, b.V2Index, v.Work.Journal.Revision)
+	}
+	return floor
+}
+
+// Limits returns what every member of the attempt's generation will accept.
+func Limits(v cluster.View) cluster.Limits {
+	p := newPlanner(&v)
+	return p.limits(p.op.Members).On(p.op.To)
+}

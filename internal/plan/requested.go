@@ -80,7 +80,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		o.block(`the store has no cluster spec, so the size and version are not known: run "etcd-pilot init"`)
 		return o
 	}
-	o.block(unsupported(op.To))
+	o.block(op.To.Unsupported())
 	p.checkPresence(&o, request.Gone)
 	p.checkAgents(&o, op.Members)
 	p.checkAPIServers(&o)

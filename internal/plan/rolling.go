@@ -37,7 +37,7 @@ func (p *planner) roll(want func(cluster.Seat) cluster.Setup) *Step {
 	}
 	// One that is down already costs nothing to restart, and that may be what it needs.
 	next := slices.Concat(where(todo, func(name cluster.Name) bool { return p.present(name) && !p.serves(name) }), todo)[0]
-	others := where(p.members(), func(name cluster.Name) bool { return name != next })
+	others := without(p.members(), next)
 	if !p.present(next) || len(where(others, p.healthy)) < len(others) || !p.canStop(next) {
 		return p.awaitHealth()
 	}
@@ -202,43 +202,4 @@ func (p *planner) stageLower() *Step {
 		}
 	}
 	return p.awaitAgreement(behind)
-}
-
-// hasLeftovers reports whether the v2 store holds directories or the guard key, and can still be written to safely.
-func (p *planner) hasLeftovers() bool {
-	_, highest := p.current.Versions()
-	return highest.HasV2() && (p.Work.Survey == nil || p.Work.Survey.Leftovers)
-}
-
-func (p *planner) rollV2(mode cluster.V2Mode) *Step {
-	return p.roll(func(seat cluster.Seat) cluster.Setup {
-		s := seat.Setup
-		if s.Version.HasV2() {
-			s.V2 = mode
-		}
-		return s
-	})
-}
-
-// stageServeV2 restarts only the leader's own member: a delete through one reaches them all.
-func (p *planner) stageServeV2() *Step {
-	return cmp.Or(p.roll(func(seat cluster.Seat) cluster.Setup {
-		s := seat.Setup
-		if seat.Name == p.Self.Name && p.hasLeftovers() && p.health(seat.Name).V2Index == 0 {
-			s.V2 = cluster.V2Serve
-		}
-		return s
-	}), p.advance(nil))
-}
-
-func (p *planner) stageClearV2() *Step {
-	if !p.hasLeftovers() {
-		return p.advance(nil)
-	}
-	return cmp.Or(p.once(cluster.JobClearV2, p.working()), p.advance(nil))
-}
-
-// stageShedV2 sees to it that no member has a v2 request in its log after its last raft snapshot.
-func (p *planner) stageShedV2() *Step {
-	return cmp.Or(p.rollV2(cluster.V2Shed), p.once(cluster.JobNudge, p.working()), p.advance(nil))
 }

@@ -25,13 +25,13 @@ func Root() string {
 	return dir
 }
 
-// IsFull reports whether the full suite is running.
-func IsFull() bool { return os.Getenv("PILOT_TEST_FULL") != "" }
+// isFull reports whether the full suite is running.
+func isFull() bool { return os.Getenv("PILOT_TEST_FULL") != "" }
 
 // Full skips t outside the full suite; needs says what the test takes beyond Go and make.
 func Full(t testing.TB, needs string) {
 	t.Helper()
-	if !IsFull() {
+	if !isFull() {
 		t.Skipf("needs %s: run make test-full", needs)
 	}
 }

@@ -196,3 +196,10 @@ func (a *agent) shutDown(cancel context.CancelFunc) {
 	a.dropMirror()
 	_ = os.RemoveAll(a.home.scratch())
 }
+
+func text(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

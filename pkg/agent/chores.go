@@ -13,7 +13,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 	"github.com/etcd-pilot/etcd-pilot/internal/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -187,42 +186,5 @@ func (a *agent) forward(u *unit) task {
 				u.closeForwarder()
 			}
 		}, nil
-	}
-}
-
-// salvage turns a stopped generation's data into a backup, and proves it.
-func (a *agent) salvage() task {
-	record := a.view.Local.Record
-	s, dying := *record.Salvage, slices.Clone(a.dying)
-	order := a.order(s.Backup, s.Version, fmt.Sprintf("the last state of generation %d", s.Generation))
-	order.Generation, order.Time = s.Generation, s.At.UTC()
-	path := a.home.data(s.Dir)
-	if s.Version.HasV2() {
-		order.V2 = &etcdv2.Source{DataDir: path, Version: s.Version}
-	}
-	binary, err := a.binary(s.Version)
-	take := func(ctx context.Context) error {
-		if y := a.takeBackup(ctx, order, record.Goal.Settings, nil); y.Problem != "" {
-			return errors.New(y.Problem)
-		}
-		return nil
-	}
-	return func(ctx context.Context) (func(), error) {
-		for _, p := range dying {
-			p.Exit()
-		}
-		if s.Version.IsV2() {
-			err = take(ctx)
-		} else if err == nil {
-			err = etcd.Salvage(ctx, binary, path, a.home.scratch(), func(db string) error {
-				contents, err := etcdv3.Read(db, nil)
-				order.Revision, order.V3 = contents.Revision, func(_ context.Context, w io.Writer) error { return etcdv3.WriteSnapshot(w, db) }
-				if err != nil {
-					return err
-				}
-				return take(ctx)
-			})
-		}
-		return func() { a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, text(err) }, err
 	}
 }

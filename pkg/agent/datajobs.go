@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,85 +28,6 @@ func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
 		source.Probe = u.running.client.ProbeV2
 	}
 	return u.running.client, source, nil
-}
-
-func (a *agent) order(name cluster.BackupName, version cluster.Version, why string) backup.Order {
-	r := a.view.Local.Record
-	return backup.Order{
-		Backup:     cluster.Backup{Name: name, Version: version, Why: why, Origin: cluster.Origin{UID: r.UID, Generation: r.Current.ID}},
-		Spec:       cluster.Spec{Members: r.Goal.Members, Version: version},
-		Recipients: r.Goal.Settings.AgeRecipients,
-	}
-}
-
-func (a *agent) backupJob(j plan.Job) job {
-	r, why := a.view.Local.Record, "routine"
-	own, source, err := a.ownSource()
-	var rehearsal *backup.Target
-	switch op := r.Operation; {
-	case j.Stage.Kind == cluster.StageFinish:
-		why = "after " + op.Why
-	case j.Stage.Kind != "":
-		if why = "before " + op.Why; op.Source.Final {
-			rehearsal = new(a.target()) // what cannot be converted is found before anything stops
-		}
-	case len(a.view.Work.Asked) > 0:
-		why = "asked for"
-	}
-	a.backups++
-	order := a.order(cluster.NewBackupName(a.view.Now, a.backups), source.Version, why)
-	if source.Version.HasV2() {
-		order.V2 = &source
-	}
-	return func(ctx context.Context) cluster.Yield {
-		if err != nil {
-			return yield(err)
-		}
-		if own.V3 != nil {
-			order.V3, order.Revision = own.Snapshot, own.Health(ctx).Revision
-		}
-		return a.takeBackup(ctx, order, r.Goal.Settings, rehearsal)
-	}
-}
-
-// takeBackup takes one and proves it, if this agent has a key to read it with.
-func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.Yield) {
-	began := time.Now()
-	b, err := a.repo.Take(ctx, order)
-	took := time.Since(began).Round(time.Millisecond)
-	if err != nil {
-		y = yield(err)
-	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
-		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "verified", y.Backup.Verified, "why", b.Why)
-	}
-	if y.Problem != "" && ctx.Err() == nil {
-		a.monitor.BackupFailed()
-	}
-	return y
-}
-
-// prove reads a backup back from the store and opens it.
-func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.Yield {
-	state, err := a.repo.Fetch(ctx, b.Name)
-	switch {
-	case errors.Is(err, backup.ErrNoKey) && !slices.ContainsFunc(a.repo.Recipients(), func(r cluster.Recipient) bool { return slices.Contains(settings.AgeRecipients, r) }):
-		return cluster.Yield{Backup: &b}
-	case errors.Is(err, backup.ErrUnusable):
-		_ = a.repo.Condemn(ctx, b.Name, err)
-		return yield(err)
-	case err != nil:
-		y := yield(err)
-		y.Backup = &b
-		return y
-	}
-	defer state.Close()
-	survey := state.Survey(settings.KeepV2)
-	if rehearsal != nil {
-		_, _, err = state.Seed(*rehearsal)
-	}
-	y := yield(err)
-	y.Backup, y.Survey = &state.Backup, &survey
-	return y
 }
 
 func (a *agent) surveyJob() job {
@@ -224,5 +146,30 @@ func (a *agent) copyJob(kind cluster.JobKind) job {
 			return copying.Drain(ctx, standby.client)
 		}
 		return copying.Tail(ctx, standby.client)
+	})
+}
+
+// clearV2Job deletes only the guard key and directories that are empty, so it cannot delete data.
+func (a *agent) clearV2Job() job {
+	own, source, err := a.ownSource()
+	return plain(func(ctx context.Context) error {
+		if err != nil {
+			return err
+		}
+		source.Probe = nil // the count of changes does not matter here, and a key that is missed stops the delete above it
+		replica, err := etcdv2.Load(ctx, source)
+		if err != nil {
+			return err
+		}
+		defer replica.Close()
+		for _, n := range slices.Backward(slices.Collect(replica.Nodes())) {
+			if !n.Dir && etcdv2.Moves(n, nil) {
+				return fmt.Errorf("the v2 key %s has appeared", cluster.Quote(n.Path))
+			}
+			if err := own.DeleteV2(ctx, n.Path, false); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }

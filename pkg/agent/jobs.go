@@ -3,10 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
-	"slices"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
@@ -113,34 +109,6 @@ func (a *agent) etcdJob(j plan.Job) job {
 	})
 }
 
-func (a *agent) pruneJob() job {
-	v := a.view
-	r := v.Local.Record
-	spent := func(token cluster.Token) bool {
-		id, ours := cluster.Dir(token).Generation(r.UID)
-		return !ours || id <= r.LastGeneration
-	}
-	agents := []netip.AddrPort{v.Self.At(v.Self.Gossip)}
-	for _, node := range r.Nodes {
-		agents = append(agents, node.At(node.Gossip))
-	}
-	for _, peer := range v.Peers {
-		agents = append(agents, peer.At(peer.Gossip))
-	}
-	// An agent that is missing may have moved, and only its entry says where to.
-	forget := a.step.Phase == cluster.Ready && v.Now.Sub(a.started) > time.Minute
-	return plain(func(ctx context.Context) error {
-		removed, err := a.repo.Prune(ctx, r.Goal.Settings, v.Now, plan.Protected(v), spent)
-		if removed > 0 {
-			a.log.Info(fmt.Sprintf("removed %d backups that retention no longer keeps", removed))
-		}
-		if err == nil && forget {
-			err = control.Unregister(ctx, a.store, agents)
-		}
-		return err
-	})
-}
-
 // compareJob finds a lone dissenter. Any other disagreement is for a person to judge.
 func (a *agent) compareJob() job {
 	var members []neighbour
@@ -173,29 +141,4 @@ func (a *agent) compareJob() job {
 		}
 		return yield(errors.New(`their hashes differ, and no one member stands out: compare "etcdctl endpoint hashkv" on each`))
 	}
-}
-
-// clearV2Job deletes only the guard key and directories that are empty, so it cannot delete data.
-func (a *agent) clearV2Job() job {
-	own, source, err := a.ownSource()
-	return plain(func(ctx context.Context) error {
-		if err != nil {
-			return err
-		}
-		source.Probe = nil // the count of changes does not matter here, and a key that is missed stops the delete above it
-		replica, err := etcdv2.Load(ctx, source)
-		if err != nil {
-			return err
-		}
-		defer replica.Close()
-		for _, n := range slices.Backward(slices.Collect(replica.Nodes())) {
-			if !n.Dir && etcdv2.Moves(n, nil) {
-				return fmt.Errorf("the v2 key %s has appeared", cluster.Quote(n.Path))
-			}
-			if err := own.DeleteV2(ctx, n.Path, false); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
-	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
 // leader is the agent's part in leading, or in trying to.
@@ -146,53 +145,6 @@ func (a *agent) startJob(j plan.Job) {
 			delete(a.jobs, j.Kind)
 			if a.view.Now = time.Now(); plan.Wanted(a.view, j, then.Timers.Place) {
 				plan.Ended(&a.view, j, then, y)
-			}
-		}
-	})
-}
-
-// keepJournal runs the journal as the planner wants it, and starts it again if it ends.
-func (a *agent) keepJournal() {
-	v := &a.view
-	want, on := plan.Journal(*v)
-	if a.stopJournal != nil {
-		if !on || want != a.journaling {
-			a.stopJournal()
-		}
-		return
-	}
-	if !on {
-		v.Work.JournalProblem = ""
-	}
-	if !on || a.units[want.Dir].running == nil || want == a.journaling && v.Now.Sub(a.journalEnded) < time.Second {
-		return
-	}
-	term := v.Self.Saved.Term
-	j := backup.Journal{
-		From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Member: a.units[want.Dir].running.client,
-		Interval: want.Interval, Recipients: v.Local.Record.Goal.Settings.AgeRecipients,
-		Progress: func(reached cluster.Journal, err error) {
-			a.post(func() {
-				if v.Work.JournalProblem = text(err); err == nil && term == v.Self.Saved.Term {
-					v.Work.Journal = reached
-				}
-			})
-		},
-	}
-	if want.V2 {
-		j.V2Dir = a.home.data(want.Dir)
-	}
-	ctx, cancel := context.WithCancel(a.ctx)
-	a.journaling, a.stopJournal = want, cancel
-	a.spawn(ctx, func(ctx context.Context) func() {
-		defer cancel()
-		err := a.repo.Follow(ctx, j)
-		return func() {
-			a.stopJournal, a.journalEnded = nil, time.Now()
-			if errors.Is(err, backup.ErrBroken) {
-				v.Work.JournalBroke, v.Work.BrokeBecause = time.Now(), err.Error()
-			} else if !errors.Is(err, context.Canceled) && a.currentUnit().Health.Serving {
-				v.Work.JournalProblem = text(err)
 			}
 		}
 	})

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -183,84 +182,6 @@ func (a *agent) choreFailed(u *unit, c plan.Chore, err error) {
 
 // storeFault is an error that says nothing against this master.
 type storeFault struct{ error }
-
-func (a *agent) refreshHealth() {
-	for _, u := range a.units {
-		if u.running != nil {
-			select {
-			case u.running.refresh <- struct{}{}:
-			default:
-			}
-		}
-	}
-}
-
-// watch probes a process for as long as it lives.
-func (a *agent) watch(u *unit, r *running) {
-	ctx, cancel := context.WithCancel(a.ctx)
-	a.workers.Go(func() {
-		defer cancel()
-		select {
-		case <-r.Done():
-			r.client.Close()
-			a.post(func() { a.exited(u, r) })
-		case <-ctx.Done():
-		}
-	})
-	a.workers.Go(func() {
-		for ctx.Err() == nil {
-			h, pause := r.client.Health(ctx), make(chan time.Duration, 1)
-			a.post(func() { pause <- a.sawHealth(u, r, h) })
-			select {
-			case d := <-pause:
-				select {
-				case <-ctx.Done():
-				case <-r.refresh:
-				case <-time.After(d):
-				}
-			case <-ctx.Done():
-			}
-		}
-	})
-}
-
-// sawHealth takes in a probe, and returns how long to wait before the next.
-func (a *agent) sawHealth(u *unit, r *running, h cluster.Health) time.Duration {
-	if u.running != r || r.stopping {
-		return time.Second
-	}
-	if u.Health = h; h.Serving {
-		// One that serves for a moment and dies again has not recovered.
-		if u.Exit = (cluster.Exit{}); time.Since(r.since) > 10*time.Second {
-			u.Failures, u.tries = 0, 0
-		}
-	}
-	if u.Content != cluster.Data {
-		a.scanDirs()
-	}
-	switch busy := a.view.Local.Record == nil || a.view.Local.Record.Operation != nil; {
-	case !h.Serving && time.Since(r.since) < time.Minute:
-		return 25 * time.Millisecond
-	case busy || !h.Serving:
-		return 150 * time.Millisecond
-	case a.calm():
-		return calmPeriod
-	}
-	return time.Second
-}
-
-func (a *agent) exited(u *unit, r *running) {
-	a.dying = slices.DeleteFunc(a.dying, func(p *etcd.Process) bool { return p == r.Process })
-	if u.running != r || r.stopping {
-		return
-	}
-	exit := r.Exit()
-	exit.Graceful = false // nobody here asked for it
-	a.log.Warn("etcd ended: "+exit.Reason, "version", r.Version)
-	u.down(exit)
-	u.Failures++
-	u.backOff(plan.Start)
-}
 
 // down notes that the unit's etcd can write no more.
 func (u *unit) down(exit cluster.Exit) {

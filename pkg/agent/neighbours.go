@@ -23,7 +23,7 @@ func (a *agent) neighbour(name cluster.Name) neighbour {
 
 // otherVoters returns the voters of the current generation, this member aside.
 func (a *agent) otherVoters() (others []neighbour) {
-	for _, name := range a.view.Local.Record.Current.Names(func(s cluster.Seat) bool { return s.State == cluster.Voter || s.State == cluster.Leaving }) {
+	for _, name := range a.view.Local.Record.Current.Electorate() {
 		if name != a.view.Self.Name {
 			others = append(others, a.neighbour(name))
 		}

@@ -58,10 +58,3 @@ func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
 		a.wakeBy(due)
 	}
 }
-
-func text(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}

@@ -58,13 +58,10 @@ func (a *agent) survey(ctx context.Context) func() {
 // portsTaken tries the ports that a new generation would need. It runs on the loop, so that it cannot get in etcd's way.
 func (a *agent) portsTaken() string {
 	self := a.view.Self
-	inUse := map[bool]bool{}
-	for _, u := range a.units {
-		inUse[u.Setup.Standby] = inUse[u.Setup.Standby] || u.Up
-		inUse[false] = inUse[false] || u.Up // by its forwarder, if not by itself
-	}
 	for _, standby := range []bool{false, true} {
-		if inUse[standby] || len(a.dying) > 0 {
+		// A member on the standby ports has the real ones too, for its forwarder.
+		ours := func(u cluster.Unit) bool { return u.Up && (u.Setup.Standby || !standby) }
+		if len(a.dying) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(a.reportUnits())), ours) {
 			continue
 		}
 		for _, addr := range append(a.clientAddresses(standby), self.At(self.Ports(standby).Peer)) {

@@ -179,15 +179,3 @@ func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) e
 	}
 	return cause
 }
-
-// AsIs returns the data with nothing moved or raised, for a throwaway etcd to show.
-func (s *State) AsIs() (etcd.Seed, error) {
-	if s.seed.DB == "" {
-		return s.seed, nil
-	}
-	db, err := etcdv3.Edit(s.seed.DB)
-	if err != nil {
-		return etcd.Seed{}, err
-	}
-	return s.seed, db.Close()
-}

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -44,17 +45,22 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 		}
 	}
 	g, gctx := errgroup.WithContext(ctx)
+	var arriving errgroup.Group
 	put := func(file string, fill func(io.Writer) error) {
 		g.Go(func() error {
 			var plain int64
-			object, err := r.upload(gctx, key(o.Name, file), o.Recipients, func(w io.Writer) (err error) {
+			object, err := r.upload(ctx, key(o.Name, file), o.Recipients, func(w io.Writer) (err error) {
 				plain, err = compress(w, fill)
 				return err
 			})
+			if err != nil {
+				return err
+			}
+			arriving.Go(object.arrived)
 			mu.Lock()
 			defer mu.Unlock()
 			m.SHA256[file], m.Size, m.DataBytes = object.sha256, m.Size+object.bytes, m.DataBytes+plain
-			return err
+			return nil
 		})
 	}
 	v2Name := dataFile
@@ -79,8 +85,8 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 		ours, _ := json.MarshalIndent(m, "", "  ")
 		err = r.store.Put(ctx, key(o.Name, pilotFile), ours)
 	}
-	if err != nil {
-		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File)) // pruning cannot tell these from another tool's
+	if err = cmp.Or(err, arriving.Wait()); err != nil {
+		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File), key(o.Name, pilotFile)) // pruning may take these for another tool's
 		return cluster.Backup{}, err
 	}
 	theirs, _ := json.MarshalIndent(meta{o.Version, m.Time.Unix(), o.Spec}, "", "  ")
@@ -96,16 +102,6 @@ func compress(w io.Writer, fill func(io.Writer) error) (plainBytes int64, err er
 	return counted.bytes, cmp.Or(err, zipped.Close())
 }
 
-type countingWriter struct {
-	io.Writer
-	bytes int64
-}
-
-func (c *countingWriter) Write(p []byte) (int, error) {
-	c.bytes += int64(len(p))
-	return c.Writer.Write(p)
-}
-
 // checkedSnapshot passes on a snapshot, and its hash only if that is right.
 func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Context, io.Writer) error, begun func()) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -114,7 +110,10 @@ func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Con
 	defer cancel()
 	pr, pw := io.Pipe()
 	defer pr.Close()
-	reading.Go(func() { pw.CloseWithError(snapshot(ctx, pw)) })
+	reading.Go(func() {
+		pieces := bufio.NewWriterSize(pw, 256<<10)
+		pw.CloseWithError(cmp.Or(snapshot(ctx, pieces), pieces.Flush()))
+	})
 	hash, err := etcdv3.CopySnapshot(w, pr, func(int64) error { begun(); return nil })
 	if err == nil {
 		_, err = w.Write(hash)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -117,6 +118,39 @@ func TestADataDirectoryIsAdoptedOrLeftUntouched(t *testing.T) {
 	w.restart(w.Agents...)
 	w.run("wait")
 	w.holds(cluster.V3, data)
+}
+
+func TestTheWayBackFromAnAdoption(t *testing.T) {
+	slow(t)
+	needs(t, "3.4.16")
+	w := empty(t, rig.Options{Insecure: true})
+	old := func(a *rig.Agent) string { return filepath.Join(a.Dir, "old") }
+	var stops []func()
+	for _, a := range []*rig.Agent{w.add(), w.add(), w.add()} {
+		a.Unnamed, a.Flags = true, []string{"--adopt-data-dir", old(a)}
+		stops = append(stops, w.unmanaged(a, "3.4.16", old(a), byAddress))
+	}
+	w.serves(cluster.V3)
+	w.run("init", "--members", "3", "--version", "3.4.16")
+	writer := w.write(cluster.V3)
+	for i, a := range w.Agents {
+		stops[i]()
+		w.start(a)
+		w.until(func(s cluster.Status) bool { return len(s.Members) == 3 && s.Members[i].Healthy })
+	}
+	w.run("pause")
+	for _, a := range w.Agents {
+		await(w, a.Signal(syscall.SIGTERM))
+		adopted, err := filepath.Glob(filepath.Join(a.DataDir(), "data", "adopted-*"))
+		must(t, errors.Join(err, os.Remove(old(a))))
+		must(t, os.Rename(adopted[0], old(a)))
+		w.unmanaged(a, "3.4.16", old(a), byAddress)
+		client, err := etcd.Dial(a.URL(), cluster.MustVersion("3.4.16"), nil)
+		must(t, err)
+		w.eventually(func() error { return client.Barrier(t.Context()) })
+		client.Close()
+	}
+	w.holds(cluster.V3, w.acknowledged(writer))
 }
 
 func TestEtcdManagersMembersAreAdoptedInPlace(t *testing.T) {

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -212,19 +210,6 @@ func TestLeaderKilledAtEachStep(t *testing.T) {
 	}
 }
 
-// onRecord calls do in place of the store for each write of a record that holds a text.
-func (w world) onRecord(text string, do func(rw http.ResponseWriter, pass func(http.ResponseWriter))) {
-	w.S3.Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		body, _ := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, "record.json") && strings.Contains(string(body), text) {
-			do(rw, func(rw http.ResponseWriter) { next.ServeHTTP(rw, r) })
-		} else {
-			next.ServeHTTP(rw, r)
-		}
-	})
-}
-
 // duringTheCopy makes a change that is not in the base: it holds up the record that has the base until then.
 func (w world) duringTheCopy(change func(*etcd.Client) error) <-chan error {
 	done := make(chan error, 1)
@@ -234,10 +219,6 @@ func (w world) duringTheCopy(change func(*etcd.Client) error) <-chan error {
 		pass(rw)
 	})
 	return done
-}
-
-func unavailable(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
-	testenv.Refuse(rw, http.StatusServiceUnavailable, "ServiceUnavailable")
 }
 
 func TestStoreFailsInTheFreeze(t *testing.T) {
@@ -322,14 +303,6 @@ func (w world) stub(a *rig.Agent, version string) (remove func()) {
 	w.install(dir, script)
 	a.EtcdDirs = append([]string{filepath.Dir(dir)}, a.EtcdDirs...)
 	return func() { must(w.t, os.RemoveAll(dir)) }
-}
-
-func (w world) restart(agents ...*rig.Agent) {
-	w.t.Helper()
-	for _, a := range agents {
-		await(w, a.Signal(syscall.SIGTERM))
-	}
-	w.start(agents...)
 }
 
 func TestAVersionThatCannotStartFailsUnseen(t *testing.T) {

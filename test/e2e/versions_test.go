@@ -20,8 +20,6 @@ import (
 	"testing"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -30,21 +28,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
 )
-
-func (w world) leasedKey(ttl int64) (stillLeased func()) {
-	client, ctx := w.v3()
-	lease, err := client.Grant(ctx, ttl)
-	must(w.t, err)
-	_, err = client.Put(ctx, "/leased", "x", clientv3.WithLease(lease.ID))
-	must(w.t, err)
-	return func() {
-		w.t.Helper()
-		got, err := client.TimeToLive(ctx, lease.ID, clientv3.WithAttachedKeys())
-		if err != nil || got.GrantedTTL != ttl || len(got.Keys) != 1 {
-			w.t.Fatalf("the lease is %+v, %v", got, err)
-		}
-	}
-}
 
 func (w world) httpGet(url string) (int, string) {
 	w.t.Helper()

@@ -10,8 +10,8 @@ import (
 	"testing"
 )
 
-// ChurnNames are the parts that Churn makes paths of, up to three deep.
-var ChurnNames = []string{"a", "kept", "_hidden", "ü 世%?"}
+// churnNames are the parts that Churn makes paths of, up to three deep.
+var churnNames = []string{"a", "kept", "_hidden", "ü 世%?"}
 
 // Churn makes n random v2 requests of every kind, on so few paths that they collide and many fail.
 func (m *Member) Churn(t testing.TB, rng *rand.Rand, n int) {
@@ -20,7 +20,7 @@ func (m *Member) Churn(t testing.TB, rng *rand.Rand, n int) {
 	for range n {
 		key, form := "", url.Values{}
 		for range 1 + rng.IntN(3) {
-			key += "/" + ChurnNames[rng.IntN(len(ChurnNames))]
+			key += "/" + churnNames[rng.IntN(len(churnNames))]
 		}
 		value := func() string { return []string{"", "x", "y", "<ü>\n\"\x00"}[rng.IntN(4)] }
 		maybe := func(oneIn int, name, value string) {

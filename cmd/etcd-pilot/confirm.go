@@ -1,0 +1,40 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+func yesFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
+}
+
+// confirm says what is about to be given up, and asks.
+func confirm(cmd *cobra.Command, yes bool, consequence string) error {
+	if remark(cmd, "%s", consequence); yes {
+		return nil
+	}
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return errors.New("there is no terminal to ask on, and nothing was done: add --yes to go ahead")
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), `Type "yes" to go ahead: `)
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		typed <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-cmd.Context().Done():
+	case answer := <-typed:
+		if answer == "yes" || answer == "y" {
+			return nil
+		}
+	}
+	return errors.New("nothing was done")
+}

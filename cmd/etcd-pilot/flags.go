@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+)
+
+func stringFlag(cmd *cobra.Command, name string) string {
+	value, _ := cmd.Flags().GetString(name)
+	return value
+}
+
+func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
+
+// optionalVersion reads a --version flag, which is zero if it was not given.
+func optionalVersion(cmd *cobra.Command) (cluster.Version, error) {
+	if !cmd.Flags().Changed("version") {
+		return cluster.Version{}, nil
+	}
+	return control.ParseVersion(stringFlag(cmd, "version"))
+}
+
+func twin(flag string) string {
+	return "ETCD_PILOT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// nextEtcdFlag finds where one NAME=VALUE ends and the next begins; a value may hold commas of its own.
+var nextEtcdFlag = regexp.MustCompile(`[,\s]+(-{0,2}[a-z][a-z0-9-]*=)`)
+
+// readEnvironment gives each flag that was not typed its twin's value.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		values := []string{strings.TrimSpace(os.Getenv(twin(f.Name)))}
+		switch {
+		case f.Changed || values[0] == "" || f.Name == "help":
+			return
+		case f.Name == "etcd-flag":
+			values = strings.Split(nextEtcdFlag.ReplaceAllString(values[0], "\x00$1"), "\x00")
+		case f.Name == "etcd-dir":
+			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ':' })
+		}
+		for _, value := range values {
+			if setErr := flags.Set(f.Name, strings.TrimSpace(value)); setErr != nil {
+				err = fmt.Errorf("%s: %w", twin(f.Name), setErr)
+			}
+		}
+	})
+	return err
+}
+
+// oneArgument says what is missing by the command's own usage.
+func oneArgument(cmd *cobra.Command, args []string) error {
+	if _, what, _ := strings.Cut(cmd.Use, " "); len(args) != 1 {
+		return fmt.Errorf("%s takes one %s, as in: %s", cmd.Name(), what, strings.TrimSpace(cmd.Example))
+	}
+	return nil
+}
+
+func required(cmd *cobra.Command, name, usage string) *string {
+	value := cmd.Flags().String(name, "", usage)
+	_ = cmd.MarkFlagRequired(name)
+	return value
+}

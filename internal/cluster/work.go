@@ -1,0 +1,105 @@
+package cluster
+
+import "time"
+
+// JobKind names slow work that the leader does itself.
+type JobKind string
+
+// The jobs of operations. Each runs once for a stage.
+const (
+	JobBackup     JobKind = "backup"
+	JobBase       JobKind = "base"
+	JobCatchUp    JobKind = "catch-up"
+	JobDrain      JobKind = "drain"
+	JobTail       JobKind = "tail"
+	JobLower      JobKind = "lower"
+	JobRaise      JobKind = "raise"
+	JobClearV2    JobKind = "clear-v2"
+	JobNudge      JobKind = "nudge"
+	JobAdd        JobKind = "add"
+	JobPromote    JobKind = "promote"
+	JobRemove     JobKind = "remove"
+	JobCompact    JobKind = "compact"
+	JobDefragment JobKind = "defragment"
+	JobDisarm     JobKind = "disarm"
+	JobMigrate    JobKind = "migrate"
+)
+
+// The jobs of upkeep, which run beside operations.
+const (
+	JobRoutineBackup JobKind = "routine-backup"
+	JobVerify        JobKind = "verify"
+	JobPrune         JobKind = "prune"
+	JobSurvey        JobKind = "survey"
+	JobCompare       JobKind = "compare"
+	JobMarker        JobKind = "marker"
+	JobWriteKey      JobKind = "write-key"
+	JobDropCommand   JobKind = "drop-command"
+	JobCalicoPlan    JobKind = "calico-plan"
+)
+
+// Run is the latest run of a job.
+type Run struct {
+	Started time.Time `json:"started"`
+	// Ended is zero while it runs.
+	Ended time.Time `json:"ended,omitzero"`
+	// Failures counts those in a row, up to and including this one.
+	Failures int `json:"failures,omitempty"`
+	Yield
+}
+
+// Yield is what a job comes back with.
+type Yield struct {
+	Problem string `json:"problem,omitempty"`
+	// Lasting is true for a problem that trying again will not cure.
+	Lasting bool    `json:"lasting,omitempty"`
+	Backup  *Backup `json:"backup,omitempty"`
+	Survey  *Survey `json:"survey,omitempty"`
+	Base    *Base   `json:"base,omitempty"`
+	// Says is for whoever asked.
+	Says string `json:"says,omitempty"`
+	// Dissenter is the one member whose data differs from all the others'.
+	Dissenter MemberID `json:"dissenter,omitempty"`
+}
+
+// Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
+type Work struct {
+	// Stage has the jobs of the stage under way, and Upkeep the others.
+	Stage  map[JobKind]Run `json:"stage,omitempty"`
+	Upkeep map[JobKind]Run `json:"upkeep,omitempty"`
+
+	// SwapProblem says why the last write of the record, at SwapFailed, has no known outcome.
+	SwapProblem string    `json:"swapProblem,omitempty"`
+	SwapFailed  time.Time `json:"swapFailed,omitzero"`
+	// Held is when it ordered its own member to stop, for the attempt under way.
+	Held time.Time `json:"held,omitzero"`
+	// Verdict is how an attempt that it has abandoned is to be recorded.
+	Verdict Outcome `json:"verdict,omitzero"`
+
+	LastBackup *Backup `json:"lastBackup,omitempty"`
+	// Proved is when a backup last passed its proof.
+	Proved time.Time `json:"proved,omitzero"`
+	// Survey is of the current generation's v2 keyspace, as of SurveyOf.
+	Survey   *Survey     `json:"survey,omitempty"`
+	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`
+	// SurveyFor is the last request for a survey that has been met.
+	SurveyFor RequestID `json:"surveyFor,omitempty"`
+	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
+	PlannedFor RequestID `json:"plannedFor,omitempty"`
+	// Asked is when it first saw each open request for a backup.
+	Asked map[RequestID]time.Time `json:"asked,omitempty"`
+
+	Journal        Journal `json:"journal,omitzero"`
+	JournalProblem string  `json:"journalProblem,omitempty"`
+	// JournalBroke is when it last needed a full backup to start again from, and BrokeBecause why.
+	JournalBroke time.Time `json:"journalBroke,omitzero"`
+	BrokeBecause string    `json:"brokeBecause,omitempty"`
+	DNSProblems  []string  `json:"dnsProblems,omitempty"`
+}
+
+// SurveyBasis is what a survey depends on.
+type SurveyBasis struct {
+	Generation GenerationID `json:"generation"`
+	V2Index    int64        `json:"v2Index"`
+	Keep       string       `json:"keep"`
+}

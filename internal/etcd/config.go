@@ -1,0 +1,101 @@
+package etcd
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+)
+
+// Identity is who a member is in its generation.
+type Identity struct {
+	Name  cluster.Name
+	Token cluster.Token
+	// Peers has the peer URL of every member, this one included.
+	Peers map[cluster.Name]string
+}
+
+func (id Identity) initialCluster() string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(id.Peers)) {
+		pairs = append(pairs, string(name)+"="+id.Peers[name])
+	}
+	return strings.Join(pairs, ",")
+}
+
+// Config is how to run one member. Its data directory is either seeded, or empty and to be filled
+// by the others: etcd is never allowed to found a cluster by itself.
+type Config struct {
+	Identity
+	DataDir                    string
+	ListenClients, ListenPeers []string
+	ClientURL                  string
+	// TLS has the files for whichever of the two ports is https.
+	TLS   pki.Files
+	V2    cluster.V2Mode
+	Flags []Flag
+	// Output is given each line that etcd logs.
+	Output func(line string)
+}
+
+// URLs writes addresses as etcd's listen flags want them.
+func URLs(scheme cluster.Scheme, addrs ...netip.AddrPort) (urls []string) {
+	for _, addr := range addrs {
+		urls = append(urls, string(scheme)+"://"+addr.String())
+	}
+	return urls
+}
+
+// ShedEntries is how many log entries make a member in [cluster.V2Shed] take a raft snapshot.
+const ShedEntries = 50
+
+// args returns the command line, and the operator's flags that this version does not have.
+func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err error) {
+	flags := []Flag{
+		{"name", string(c.Name)}, {"data-dir", c.DataDir},
+		{"listen-client-urls", strings.Join(c.ListenClients, ",")}, {"advertise-client-urls", c.ClientURL},
+		{"listen-peer-urls", strings.Join(c.ListenPeers, ",")}, {"initial-advertise-peer-urls", c.Peers[c.Name]},
+		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)}, {"initial-cluster-state", "existing"},
+	}
+	secure := func(prefix, url, ca, cert, key string, unchecked bool) {
+		if strings.HasPrefix(url, "https:") {
+			flags = append(flags, Flag{prefix + "trusted-ca-file", ca}, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
+			if ca != "" && !unchecked {
+				flags = append(flags, Flag{prefix + "client-cert-auth", "true"})
+			}
+		}
+	}
+	secure("", c.ClientURL, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
+	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
+	for _, f := range c.Flags {
+		switch spelled, known, err := b.spell(ctx, f); {
+		case err != nil:
+			return nil, nil, err
+		case known:
+			flags = append(flags, spelled)
+		default:
+			dropped = append(dropped, f.Name)
+		}
+	}
+	// These come last, and so win over the operator's.
+	if b.Version.AtLeast(3, 2) && b.Version.HasV2() {
+		switch c.V2 {
+		case cluster.V2Serve:
+			flags = append(flags, Flag{"enable-v2", "true"})
+		case cluster.V2Shed:
+			flags = append(flags, Flag{"enable-v2", "false"}, Flag{"snapshot-count", strconv.Itoa(ShedEntries)})
+		case cluster.V2Off:
+			flags = append(flags, Flag{"enable-v2", "false"})
+		case cluster.V2Default:
+		}
+	}
+	for _, f := range flags {
+		args = append(args, f.String())
+	}
+	return args, dropped, nil
+}

@@ -1,0 +1,123 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// Health asks the member how it is. It never uses /health, which on some versions leaves v2
+// entries in the log that stop 3.6 from starting.
+func (c *Client) Health(ctx context.Context) cluster.Health {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var h cluster.Health
+	err := c.askVersions(ctx, &h)
+	if err == nil {
+		// This comes first because it needs no quorum: a second voter must find itself listed before there is one again.
+		h.Members, _ = c.Members(ctx)
+	}
+	if err == nil && c.V3 == nil {
+		err = c.healthV2(ctx, &h)
+	} else if err == nil {
+		err = c.healthV3(ctx, &h)
+	}
+	h.Serving = err == nil
+	switch {
+	case err == nil:
+	case h.Version.IsZero() && (ctx.Err() != nil || strings.Contains(err.Error(), "connection re") || errors.Is(err, io.EOF)):
+		h.Problem = "its etcd does not answer"
+	case ctx.Err() != nil:
+		h.Problem = "its etcd cannot reach a quorum"
+	default:
+		h.Problem = "its etcd says: " + err.Error()
+	}
+	return h
+}
+
+func (c *Client) askVersions(ctx context.Context, h *cluster.Health) error {
+	var versions struct{ Etcdserver, Etcdcluster, Storage string }
+	if _, err := c.call(ctx, http.MethodGet, "/version", nil, &versions); err != nil {
+		return err
+	}
+	h.Version, _ = cluster.ParseVersion(versions.Etcdserver)
+	h.ClusterVersion, _ = cluster.ParseVersion(versions.Etcdcluster)
+	h.StorageVersion, _ = cluster.ParseVersion(versions.Storage)
+	return nil
+}
+
+func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
+	status, err := c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}, grpc.WaitForReady(true))
+	// Older versions drop a read that they get during an election, and leave it to time out.
+	for err == nil && status.Leader == 0 {
+		h.ID, h.Revision = cluster.MemberID(status.Header.MemberId), status.Header.Revision
+		time.Sleep(20 * time.Millisecond)
+		status, err = c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
+	}
+	if err = rpctypes.Error(err); err != nil && !denied(err) {
+		return err
+	} else if err == nil {
+		h.ID, h.RaftLeader = cluster.MemberID(status.Header.MemberId), status.Leader == status.Header.MemberId
+		h.Revision, h.DBBytes, h.DBInUse = status.Header.Revision, status.DbSize, status.DbSizeInUse
+		if status.IsLearner {
+			return errors.New("it is still catching up, as a learner")
+		}
+	}
+	// Permission is checked after the quorum has answered, so a refusal shows as much as a reply.
+	_, err = c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
+	if h.Denied = denied(err); err != nil && !h.Denied {
+		return err
+	}
+	// Asking for alarms is a write to the log, so it is done only with cause: from 3.4 the status gives
+	// one, and before that it is asked now and then, or again while there is one.
+	if status != nil && len(status.Errors) > 0 || !c.version.AtLeast(3, 4) && c.untilAlarms.Add(-1) < 0 {
+		if c.askAlarms(ctx, h); !h.NoSpace {
+			c.untilAlarms.Store(10)
+		}
+	}
+	if !c.noV2.Load() && c.version.HasV2() {
+		if reply, err := c.call(ctx, http.MethodGet, keysPath+absentKey, nil, nil); err == nil || reply.index > 0 {
+			h.V2Index = int64(reply.index)
+		} else if reply.status != 0 {
+			c.noV2.Store(true)
+		}
+	}
+	return nil
+}
+
+func (c *Client) askAlarms(ctx context.Context, h *cluster.Health) {
+	alarms, err := c.V3.AlarmList(ctx)
+	if err != nil {
+		return
+	}
+	for _, alarm := range alarms.Alarms {
+		h.NoSpace = h.NoSpace || alarm.Alarm == etcdserverpb.AlarmType_NOSPACE
+	}
+}
+
+func (c *Client) healthV2(ctx context.Context, h *cluster.Health) error {
+	var self struct {
+		ID    cluster.MemberID
+		State string
+	}
+	if _, err := c.call(ctx, http.MethodGet, "/v2/stats/self", nil, &self); err != nil {
+		return err
+	}
+	h.ID, h.RaftLeader = self.ID, self.State == "StateLeader"
+	index, err := c.ProbeV2(ctx, absentKey)
+	if h.V2Index, h.Denied = int64(index), errors.Is(err, errV2Auth); h.Denied {
+		// This too is a quorum read, and harmless on etcd2.
+		_, err = c.call(ctx, http.MethodGet, "/health", nil, nil)
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// Snapshot streams the v3 database and its hash, with at least every write acknowledged so far.
+func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(callTimeout, func() { cancel(errors.New("etcd stopped sending its snapshot")) })
+	defer stalled.Stop()
+	_, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
+	var stream etcdserverpb.Maintenance_SnapshotClient
+	if err == nil {
+		stream, err = c.maintenance().Snapshot(ctx, &etcdserverpb.SnapshotRequest{}, grpc.ForceCodecV2(&pieceCodec{CodecV2: encoding.GetCodecV2("proto")}))
+	}
+	for err == nil {
+		var piece *etcdserverpb.SnapshotResponse
+		stalled.Reset(time.Minute)
+		if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			stalled.Stop() // a slow writer is not etcd's fault
+			if _, err := w.Write(piece.Blob); err != nil {
+				return err
+			}
+		}
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return fmt.Errorf("read etcd's snapshot: %w", rpctypes.Error(err))
+}
+
+// pieceCodec decodes one stream's messages through one buffer. A snapshot's pieces are just over
+// 32 KiB, and for each of those gRPC's own codec clears a buffer of 1 MiB.
+type pieceCodec struct {
+	encoding.CodecV2
+	whole []byte
+}
+
+func (c *pieceCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	c.whole = slices.Grow(c.whole[:0], data.Len())[:data.Len()]
+	data.CopyTo(c.whole)
+	return proto.Unmarshal(c.whole, into.(proto.Message))
+}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+func (p *planner) answered(request cluster.Request) bool {
+	_, ok := p.record.Answers.To(request.ID)
+	return ok
+}
+
+func (p *planner) expired(request cluster.Request) bool {
+	return p.since(request.At) > cluster.RequestLife
+}
+
+// takeRequest moves a request into the record, which frees the slot for the next.
+func (p *planner) takeRequest() *Step {
+	// An old command of etcd-manager's waits for the operator to confirm it.
+	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Shelf.Commands), p.expired), p.Wish.Request) {
+		if !request.Answerable() || p.answered(request) {
+			continue
+		}
+		answer := cluster.Answer{ID: request.ID, Kind: request.Kind}
+		step := p.swapping(p.noting("taking the request to %s", request.Kind), func(r *cluster.Record) {
+			answer.Result, answer.Text = p.accept(r, request)
+			r.Answers = r.Answers.With(answer)
+		})
+		if answer.Result == cluster.Failed {
+			step.Reason = fmt.Sprintf("refusing the request to %s: %s", request.Kind, answer.Text)
+		}
+		return step
+	}
+	return nil
+}
+
+func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
+	if request.Format > cluster.Format {
+		return cluster.Failed, "it is in a newer format than the leader knows: upgrade the agents"
+	} else if p.expired(request) {
+		return cluster.Failed, fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
+	}
+	switch request.Kind {
+	case cluster.AskBackup:
+		return "", ""
+	case cluster.AskPause:
+		r.Paused = true
+		return cluster.Done, "paused: no operation starts, and backups go on"
+	case cluster.AskResume:
+		r.Paused = false
+		return cluster.Done, "resumed"
+	case cluster.AskRetry:
+		failed := r.Failed
+		if r.Failed = nil; failed == nil {
+			return cluster.Done, "nothing has failed"
+		} else if failed.Request == nil {
+			return cluster.Done, "trying again"
+		}
+		id := request.ID
+		request = *failed.Request
+		request.ID = id
+	case cluster.AskSwitchover, cluster.AskRestore, cluster.AskRollback, cluster.AskRecover:
+	default:
+		if !isMigration(request.Kind) {
+			return cluster.Failed, "the leader does not know that request: upgrade the agents"
+		}
+	}
+	switch {
+	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
+		return cluster.Failed, p.mixedProblem()
+	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
+		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, or start the agents on an empty --data-dir with nothing to adopt, and restore"
+	case r.Paused:
+		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
+	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
+		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`, r.Pending.Kind)
+	case r.Pending != nil: // it has committed, and cannot get on
+		p.end(r, cluster.Done, "another request took over")
+	}
+	r.Pending = &request
+	return "", ""
+}
+
+func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text string) {
+	request := r.Pending
+	r.Pending, r.Answers = nil, r.Answers.With(cluster.Answer{ID: request.ID, Kind: request.Kind, Result: result, Text: text})
+	if result == cluster.Failed && (r.Failed == nil || r.Failed.Request != nil) {
+		r.Failed = &cluster.Failure{Reason: text, Request: request}
+	}
+	for _, command := range p.Shelf.Commands {
+		if result == cluster.Done && request.Kind == cluster.AskRestore && command.Backup == request.Backup && !p.answered(command) {
+			r.Answers = r.Answers.With(cluster.Answer{ID: command.ID, Kind: command.Kind, Result: result, Text: text})
+		}
+	}
+}
+
+func (p *planner) answerBackups() *Step {
+	run := p.Work.Upkeep[cluster.JobRoutineBackup]
+	for _, id := range sortedKeys(p.Work.Asked) {
+		answer := cluster.Answer{ID: id, Kind: cluster.AskBackup, Result: cluster.Failed}
+		switch asked := p.Work.Asked[id]; {
+		case !run.Ended.IsZero() && !run.Started.Before(asked) && run.Problem == "":
+			answer.Result, answer.Text = cluster.Done, string(run.Backup.Name)
+		case !run.Ended.IsZero() && !run.Started.Before(asked):
+			answer.Text = run.Problem
+		case p.op == nil && !p.hasQuorum() && p.since(asked) > patience:
+			answer.Text = "no member is serving, so there is nothing to back up"
+		default:
+			continue
+		}
+		return p.swapping(say(p.phase(), "the backup that was asked for: %s", answer.Text), func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
+	}
+	return nil
+}
+
+// conclusion is what the asker of an operation is told.
+func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
+	switch {
+	case result != cluster.Done:
+		return reason
+	case op.Generation == 0 && op.Backup == "":
+		return op.Says
+	case op.Generation == 0:
+		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
+	}
+	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
+	switch before := r.Previous; {
+	case before == nil || before.Backup == "" || op.Source.Lossless():
+	case before.Final || before.Backup == op.Backup:
+		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
+	default:
+		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s", before.Backup)
+	}
+	if op.Source.Freshest {
+		text += "; any write that only the lost members had is gone"
+	}
+	return text
+}

@@ -1,0 +1,70 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// stageSalvage has the member with the longest log turn it into a backup.
+func (p *planner) stageSalvage() *Step {
+	order := p.record.Salvage
+	if order == nil || order.Generation != p.record.Edition().Committed {
+		return p.orderSalvage()
+	}
+	switch donor := p.report(order.Donor); {
+	case !p.present(order.Donor):
+		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
+	case donor.Salvaged != order.Backup:
+		return p.working()
+	case donor.SalvageProblem != "" && p.op.Source.Lossless():
+		return p.giveUp(cluster.Failed, "%s", donor.SalvageProblem)
+	case donor.SalvageProblem != "":
+		// Going on without it would throw away the freshest data unasked.
+		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): mend that, or use "etcd-pilot restore"`, order.Donor, donor.SalvageProblem)
+	}
+	return p.advance(func(r *cluster.Record) { r.Salvage, r.Operation.Backup = nil, order.Backup })
+}
+
+func (p *planner) orderSalvage() *Step {
+	donors := []cluster.Name{p.Self.Name}
+	if p.op.Source.Freshest {
+		donors = where(p.members(), p.holdsData)
+		if slices.ContainsFunc(donors, func(name cluster.Name) bool { return p.unit(name).Tip == nil }) {
+			return p.doing("finding the survivor with the longest log")
+		}
+		donors = where(donors, func(name cluster.Name) bool { return *p.unit(name).Tip != cluster.Tip{} && !p.unit(name).Exit.Damaged })
+		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.unit(b).Tip.Compare(*p.unit(a).Tip) })
+	}
+	if p.op.Kind == cluster.Regroup && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
+		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
+	}
+	if len(donors) == 0 {
+		return p.advance(nil)
+	}
+	return p.swapping(p.working(), func(r *cluster.Record) { r.Salvage = p.salvageBy(donors[0]) })
+}
+
+func (p *planner) salvageBy(donor cluster.Name) *cluster.Salvage {
+	seat := *p.current.Seat(donor)
+	return &cluster.Salvage{
+		Donor: donor, Dir: p.current.Dir(seat), Generation: p.current.ID, Version: seat.Version,
+		Backup: cluster.NewBackupName(p.Now, 0), At: p.Now,
+	}
+}
+
+func (p *planner) noteSalvage() *Step {
+	s := p.record.Salvage
+	if s == nil || s.Generation == p.record.Edition().Committed || !p.present(s.Donor) {
+		return nil
+	}
+	switch donor := p.report(s.Donor); {
+	case donor.Salvaged == s.Backup && donor.SalvageProblem == "":
+		return p.swapping(p.noting("the last state of generation %d is in backup %s", s.Generation, s.Backup), func(r *cluster.Record) {
+			r.Salvage, r.Previous.Backup, r.Previous.Final = nil, s.Backup, true
+		})
+	case donor.Units[s.Dir].Content == cluster.Absent:
+		return p.swapping(p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor), func(r *cluster.Record) { r.Salvage = nil })
+	}
+	return nil
+}

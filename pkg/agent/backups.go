@@ -1,0 +1,210 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+)
+
+func (a *agent) order(name cluster.BackupName, version cluster.Version, why string) backup.Order {
+	r := a.view.Local.Record
+	return backup.Order{
+		Backup:     cluster.Backup{Name: name, Version: version, Why: why, Origin: cluster.Origin{UID: r.UID, Generation: r.Current.ID}},
+		Spec:       cluster.Spec{Members: r.Goal.Members, Version: version},
+		Recipients: r.Goal.Settings.AgeRecipients,
+	}
+}
+
+func (a *agent) backupJob(j plan.Job) job {
+	r, why := a.view.Local.Record, "routine"
+	own, source, err := a.ownSource()
+	var rehearsal *backup.Target
+	switch op := r.Operation; {
+	case j.Stage.Kind == cluster.StageFinish:
+		why = "after " + op.Why
+	case j.Stage.Kind != "":
+		if why = "before " + op.Why; op.Source.Final {
+			rehearsal = new(a.target()) // what cannot be converted is found before anything stops
+		}
+	case len(a.view.Work.Asked) > 0:
+		why = "asked for"
+	}
+	a.backups++
+	order := a.order(cluster.NewBackupName(a.view.Now, a.backups), source.Version, why)
+	if source.Version.HasV2() {
+		order.V2 = &source
+	}
+	return func(ctx context.Context) cluster.Yield {
+		if err != nil {
+			return yield(err)
+		}
+		if own.V3 != nil {
+			order.V3, order.Revision = own.Snapshot, own.Health(ctx).Revision
+		}
+		return a.takeBackup(ctx, order, r.Goal.Settings, rehearsal)
+	}
+}
+
+// takeBackup takes one and proves it, if this agent has a key to read it with.
+func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.Yield) {
+	began := time.Now()
+	b, err := a.repo.Take(ctx, order)
+	took := time.Since(began).Round(time.Millisecond)
+	if err != nil {
+		y = yield(err)
+	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
+		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "verified", y.Backup.Verified, "why", b.Why)
+	}
+	if y.Problem != "" && ctx.Err() == nil {
+		a.monitor.BackupFailed()
+	}
+	return y
+}
+
+// prove reads a backup back from the store and opens it.
+func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.Yield {
+	state, err := a.repo.Fetch(ctx, b.Name)
+	switch {
+	case errors.Is(err, backup.ErrNoKey) && !slices.ContainsFunc(a.repo.Recipients(), func(r cluster.Recipient) bool { return slices.Contains(settings.AgeRecipients, r) }):
+		return cluster.Yield{Backup: &b}
+	case errors.Is(err, backup.ErrUnusable):
+		_ = a.repo.Condemn(ctx, b.Name, err)
+		return yield(err)
+	case err != nil:
+		y := yield(err)
+		y.Backup = &b
+		return y
+	}
+	defer state.Close()
+	survey := state.Survey(settings.KeepV2)
+	if rehearsal != nil {
+		_, _, err = state.Seed(*rehearsal)
+	}
+	y := yield(err)
+	y.Backup, y.Survey = &state.Backup, &survey
+	return y
+}
+
+func (a *agent) pruneJob() job {
+	v := a.view
+	r := v.Local.Record
+	spent := func(token cluster.Token) bool {
+		id, ours := cluster.Dir(token).Generation(r.UID)
+		return !ours || id <= r.LastGeneration
+	}
+	agents := []netip.AddrPort{v.Self.At(v.Self.Gossip)}
+	for _, node := range r.Nodes {
+		agents = append(agents, node.At(node.Gossip))
+	}
+	for _, peer := range v.Peers {
+		agents = append(agents, peer.At(peer.Gossip))
+	}
+	// An agent that is missing may have moved, and only its entry says where to.
+	forget := a.step.Phase == cluster.Ready && v.Now.Sub(a.started) > time.Minute
+	return plain(func(ctx context.Context) error {
+		removed, err := a.repo.Prune(ctx, r.Goal.Settings, v.Now, plan.Protected(v), spent)
+		if removed > 0 {
+			a.log.Info(fmt.Sprintf("removed %d backups that retention no longer keeps", removed))
+		}
+		if err == nil && forget {
+			err = control.Unregister(ctx, a.store, agents)
+		}
+		return err
+	})
+}
+
+// salvage turns a stopped generation's data into a backup, and proves it.
+func (a *agent) salvage() task {
+	record := a.view.Local.Record
+	s, dying := *record.Salvage, slices.Clone(a.dying)
+	order := a.order(s.Backup, s.Version, fmt.Sprintf("the last state of generation %d", s.Generation))
+	order.Generation, order.Time = s.Generation, s.At.UTC()
+	path := a.home.data(s.Dir)
+	if s.Version.HasV2() {
+		order.V2 = &etcdv2.Source{DataDir: path, Version: s.Version}
+	}
+	binary, err := a.binary(s.Version)
+	take := func(ctx context.Context) error {
+		if y := a.takeBackup(ctx, order, record.Goal.Settings, nil); y.Problem != "" {
+			return errors.New(y.Problem)
+		}
+		return nil
+	}
+	return func(ctx context.Context) (func(), error) {
+		for _, p := range dying {
+			p.Exit()
+		}
+		if s.Version.IsV2() {
+			err = take(ctx)
+		} else if err == nil {
+			err = etcd.Salvage(ctx, binary, path, a.home.scratch(), func(db string) error {
+				contents, err := etcdv3.Read(db, nil)
+				order.Revision, order.V3 = contents.Revision, func(_ context.Context, w io.Writer) error { return etcdv3.WriteSnapshot(w, db) }
+				if err != nil {
+					return err
+				}
+				return take(ctx)
+			})
+		}
+		return func() { a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, text(err) }, err
+	}
+}
+
+// keepJournal runs the journal as the planner wants it, and starts it again if it ends.
+func (a *agent) keepJournal() {
+	v := &a.view
+	want, on := plan.Journal(*v)
+	if a.stopJournal != nil {
+		if !on || want != a.journaling {
+			a.stopJournal()
+		}
+		return
+	}
+	if !on {
+		v.Work.JournalProblem = ""
+	}
+	if !on || a.units[want.Dir].running == nil || want == a.journaling && v.Now.Sub(a.journalEnded) < time.Second {
+		return
+	}
+	term := v.Self.Saved.Term
+	j := backup.Journal{
+		From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Member: a.units[want.Dir].running.client,
+		Interval: want.Interval, Recipients: v.Local.Record.Goal.Settings.AgeRecipients,
+		Progress: func(reached cluster.Journal, err error) {
+			a.post(func() {
+				if v.Work.JournalProblem = text(err); err == nil && term == v.Self.Saved.Term {
+					v.Work.Journal = reached
+				}
+			})
+		},
+	}
+	if want.V2 {
+		j.V2Dir = a.home.data(want.Dir)
+	}
+	ctx, cancel := context.WithCancel(a.ctx)
+	a.journaling, a.stopJournal = want, cancel
+	a.spawn(ctx, func(ctx context.Context) func() {
+		defer cancel()
+		err := a.repo.Follow(ctx, j)
+		return func() {
+			a.stopJournal, a.journalEnded = nil, time.Now()
+			if errors.Is(err, backup.ErrBroken) {
+				v.Work.JournalBroke, v.Work.BrokeBecause = time.Now(), err.Error()
+			} else if !errors.Is(err, context.Canceled) && a.currentUnit().Health.Serving {
+				v.Work.JournalProblem = text(err)
+			}
+		}
+	})
+}

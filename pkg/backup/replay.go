@@ -1,0 +1,108 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+)
+
+// replayer applies changes to a State, each once, up to a time.
+type replayer struct {
+	*State
+	db     *etcdv3.DB
+	at     cluster.Position
+	until  int64
+	passed [2]bool // per keyspace: a change later than until has been met
+}
+
+// replay leaves s whole, as of the last good segment, also when it fails with ErrUnusable.
+func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
+	const ahead = 8
+	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli()}
+	s.Holds = fmt.Sprintf("the data as of %s (backup %s)", cluster.FineStamp(s.Backup.Time), s.Backup.Name)
+	if s.seed.DB != "" {
+		if p.db, err = etcdv3.Edit(s.seed.DB); err != nil {
+			return err
+		}
+		p.at.Revision = p.db.Revision()
+		defer func() {
+			s.contents.Revision, s.Backup.Position = p.at.Revision, p.at
+			err = cmp.Or(p.db.Close(), err)
+		}()
+	}
+	if last := slices.IndexFunc(links, func(s segment) bool { return s.end.After(t) }); last >= 0 {
+		links = links[:min(len(links), last+2)] // a v2 entry may be sent one segment after it was seen
+	}
+	good := s.Backup.Time
+	for batch := range slices.Chunk(links, ahead) {
+		packed, errs := make([][]byte, len(batch)), make([]error, len(batch))
+		var g errgroup.Group
+		for i, link := range batch {
+			g.Go(func() error { packed[i], errs[i] = r.fetchSegment(ctx, link); return nil })
+		}
+		_ = g.Wait()
+		for i, link := range batch {
+			if errs[i] == nil {
+				errs[i] = readSegment(packed[i], p.apply)
+			}
+			if errors.Is(errs[i], ErrUnusable) && !good.Before(t) {
+				return nil
+			} else if errs[i] != nil {
+				return fmt.Errorf("the journal is good only up to %s: segment %s: %w", cluster.FineStamp(good), link.key(), errs[i])
+			}
+			good = link.end
+		}
+	}
+	return nil
+}
+
+func (p *replayer) apply(c change) error {
+	keyspace := min(len(c.Ops), 1)
+	if p.at.Covers(c.Position) {
+		return nil
+	}
+	if p.passed[keyspace] = p.passed[keyspace] || c.Seen > p.until; p.passed[keyspace] {
+		return nil
+	}
+	var last string
+	switch {
+	case len(c.Ops) == 0 && p.seed.V2 != nil:
+		if err := p.seed.V2.Apply(etcdv2.Entry{Data: c.Entry, Membership: c.Membership}); err != nil {
+			return unusable{err}
+		}
+		last = fmt.Sprint("v2 index ", p.seed.V2.Index())
+	case p.db == nil || len(c.Ops) == 0 || c.Revision != p.at.Revision+1:
+		return unusable{fmt.Errorf("it does not follow revision %d", p.at.Revision)}
+	default:
+		for _, o := range c.Ops {
+			if err := p.applyOp(o, c.Revision); err != nil {
+				return err
+			}
+		}
+		p.contents.Used, last = true, fmt.Sprint("revision ", c.Revision)
+	}
+	p.at = p.at.Max(c.Position)
+	p.Holds = fmt.Sprintf("the data as of %s (%s)", cluster.FineStamp(time.UnixMilli(c.Seen)), last)
+	return nil
+}
+
+func (p *replayer) applyOp(o op, revision int64) error {
+	if o.Delete {
+		return p.db.Delete(o.Key, revision)
+	}
+	if o.Lease != 0 {
+		if err := p.db.Grant(o.Lease, o.TTL); err != nil {
+			return err
+		}
+	}
+	return p.db.Put(etcdv3.KeyValue{Key: o.Key, Value: o.Value, Create: o.Create, Mod: revision, Version: o.Version, Lease: o.Lease})
+}

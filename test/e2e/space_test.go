@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+)
+
+func TestNoSpace(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"3.2.21", linked} {
+		t.Run(version, func(t *testing.T) {
+			slow(t)
+			w := formed(t, 3, version, "--etcd-flag", "quota-backend-bytes=16777216")
+			client, ctx := w.v3()
+			// The first alarms may come with room to spare, and be cleared.
+			w.until(func(s cluster.Status) bool {
+				for err := error(nil); err == nil; {
+					_, err = client.Put(ctx, "/big", strings.Repeat("x", 200<<10))
+				}
+				return s.Phase == cluster.Blocked && strings.Contains(s.Reason, "quota of 16 MiB")
+			})
+			w.restart(w.follower())
+			w.run("backup", "now")
+			w.put("control/settings.yaml", "keepRevisions: 5\n")
+			w.eventually(func() error {
+				_, err := client.Put(ctx, "/small", "fits again")
+				return err
+			})
+			w.becomes(cluster.Ready)
+		})
+	}
+}
+
+// The data directory is a small file system in the agent's own mount namespace, which the test reaches through /proc.
+func TestAFullDisk(t *testing.T) {
+	unshare := testenv.Program(t, "unshare")
+	needs(t, "3.6.17")
+	w := empty(t, rig.Options{})
+	a := w.add()
+	a.Wrap = []string{unshare, "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=700m none "$0" && exec "$@"`, a.DataDir()}
+	must(t, w.Form(1, "3.6.17"))
+	data := w.load(cluster.V3, 20)
+	filler, err := os.Create(fmt.Sprintf("/proc/%d/root%s/filler", a.PID(), a.DataDir()))
+	must(t, err)
+	for chunk := make([]byte, 1<<20); err == nil; {
+		_, err = filler.Write(chunk)
+	}
+	must(t, filler.Close())
+	w.warns("etcd-a: its disk is nearly full") // the agent looks once a second
+	must(t, syscall.Kill(a.Etcds()[0], syscall.SIGKILL))
+	w.refused("free in its data directory", "set-version", linked) // how much depends on whether etcd is up to tell its size
+	must(t, os.Remove(filler.Name()))
+	w.run("wait")
+	w.run("backup", "now")
+	w.run("set-version", linked)
+	w.holdsExactly(cluster.V3, data)
+}
+
+// held returns the goroutines and descriptors of an agent, and the number of entries on its disk outside etcd's own.
+func (w world) held(a *rig.Agent) (counts [3]int) {
+	_, metrics := w.httpGet(fmt.Sprintf("http://%s:3986/metrics", a.Address))
+	for i, name := range []string{"go_goroutines", "process_open_fds"} {
+		_, rest, _ := strings.Cut(metrics, "\n"+name+" ")
+		_, err := fmt.Sscan(rest, &counts[i])
+		must(w.t, err)
+	}
+	for _, pattern := range []string{"*", ".*", "*/*"} {
+		entries, _ := filepath.Glob(filepath.Join(a.DataDir(), pattern))
+		counts[2] += len(entries)
+	}
+	return counts
+}
+
+func TestChurnLeaksNothing(t *testing.T) {
+	slow(t)
+	w := formed(t, 3, linked)
+	leader, follower := w.leader(), w.follower()
+	w.load(cluster.V3, 100)
+	churn := func() {
+		follower.Kill()
+		w.start(follower)
+		must(t, syscall.Kill(leader.Etcds()[0], syscall.SIGKILL))
+		w.run("wait")
+		w.run("restore", w.run("backup", "now"), "--yes")
+		w.run("wait")
+	}
+	churn()
+	before := w.held(leader)
+	const rounds = 8
+	for range rounds {
+		churn()
+	}
+	// Idle connections come and go, and leading takes a few more; a leak would have grown with every round.
+	w.eventually(func() error {
+		if after := w.held(leader); after[0] >= before[0]+rounds || after[1] >= before[1]+rounds || after[2] > before[2] {
+			return fmt.Errorf("goroutines, descriptors and files went from %v to %v", before, after)
+		}
+		return nil
+	})
+}
