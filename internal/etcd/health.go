@@ -19,25 +19,30 @@ import (
 // Health asks the member how it is. It never uses /health, which on some versions leaves v2
 // entries in the log that stop 3.6 from starting.
 func (c *Client) Health(ctx context.Context) cluster.Health {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	probing, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var h cluster.Health
-	err := c.askVersions(ctx, &h)
-	if err == nil {
-		// This comes first because it needs no quorum: a second voter must find itself listed before there is one again.
-		h.Members, _ = c.Members(ctx)
+	err := c.askVersions(probing, &h)
+	answers := err == nil
+	if answers && c.V3 == nil {
+		err = c.healthV2(probing, &h)
+	} else if answers {
+		err = c.healthV3(probing, &h)
 	}
-	if err == nil && c.V3 == nil {
-		err = c.healthV2(ctx, &h)
-	} else if err == nil {
-		err = c.healthV3(ctx, &h)
+	late := probing.Err() != nil
+	if answers {
+		// The list comes last: until the quorum has answered, a member that has just started may have replayed only part of it.
+		// It needs no quorum itself, and a second voter must find itself listed before there is one again.
+		listing, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		h.Members, _ = c.Members(listing)
 	}
 	h.Serving = err == nil
 	switch {
 	case err == nil:
-	case h.Version.IsZero() && (ctx.Err() != nil || strings.Contains(err.Error(), "connection re") || errors.Is(err, io.EOF)):
+	case h.Version.IsZero() && (late || strings.Contains(err.Error(), "connection re") || errors.Is(err, io.EOF)):
 		h.Problem = "its etcd does not answer"
-	case ctx.Err() != nil:
+	case late:
 		h.Problem = "its etcd cannot reach a quorum"
 	default:
 		h.Problem = "its etcd says: " + err.Error()

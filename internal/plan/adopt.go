@@ -47,7 +47,7 @@ func (p *planner) adopt() *Step {
 		return say(cluster.Forming, "reading the wish")
 	case u.Failures >= mostFailures:
 		return say(cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
-	case !u.Health.Serving || len(u.Health.Members) == 0:
+	case !u.Health.Serving || !slices.ContainsFunc(u.Health.Members, func(m cluster.Member) bool { return m.Name == by.Name }):
 		return say(cluster.Forming, "adopting the cluster of %s: waiting until its etcd has a quorum", by.Name)
 	}
 	return p.swapping(say(cluster.Forming, "adopting the cluster of %s", by.Name), func(r *cluster.Record) {

@@ -221,6 +221,15 @@ func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
 	}
 }
 
+func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
+	v := steady("2.3.8")
+	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
+	v.Self.Units["old"] = cluster.Unit{Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}}}
+	if step := newPlanner(v).adopt(); step.Swap != nil {
+		t.Errorf("the record becomes %+v", step.Swap.Current)
+	}
+}
+
 func TestAPIServersInThePlan(t *testing.T) {
 	v := steady("2.3.8")
 	v.Self.APIServer, v.Peers[0].APIServer = &cluster.APIServer{Release: version("1.5.8")}, &cluster.APIServer{Problem: "it is not a pod"}
