@@ -28,8 +28,9 @@ type listener struct {
 	// statusTag is that of the leader's status, unchanged since statusSeen.
 	statusTag  store.Tag
 	statusSeen time.Time
-	restRead   time.Time
-	rivalSince time.Time
+	// restRead is when the spec and the settings were last read, and askedAt when a new request was.
+	restRead, askedAt time.Time
+	rivalSince        time.Time
 
 	readRecord, readStatus, readWish, readRequest, readShelf, register routine
 }

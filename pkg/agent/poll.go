@@ -52,14 +52,14 @@ func (a *agent) poll() {
 		v.Wish, a.readWish.began, a.readShelf.began = cluster.Wish{Request: v.Wish.Request}, time.Time{}, time.Time{}
 		return
 	}
-	// Every command leaves a request, which has the wish read at once. An edit by hand can wait a second more.
-	settled := a.calm() && v.Wish.Read
-	a.every(&a.readRequest, second, a.requestReader)
-	a.every(&a.readWish, pick(!settled, 1, 2), func() work { return a.wishReader(pick(!settled, 3, 6)) })
+	// One command is often followed by another. Each leaves a request, which has the whole wish read at once.
+	hurry := !a.calm() || !v.Wish.Read || v.Now.Sub(a.askedAt) < 10*time.Second
+	a.every(&a.readRequest, pick(hurry, 1, 2), a.requestReader)
+	a.every(&a.readWish, pick(hurry, 1, 2), func() work { return a.wishReader(pick(hurry, 3, 6)) })
 	if !v.Shelf.Read && v.Now.Sub(a.readShelf.began) > second {
 		a.readShelf.began = time.Time{}
 	}
-	a.every(&a.readShelf, pick(!v.Local.Record.Formed(), 2, 15), a.shelfReader)
+	a.every(&a.readShelf, pick(!v.Local.Record.Formed(), 2, 14), a.shelfReader)
 }
 
 func (a *agent) recordReader() work {
@@ -155,7 +155,7 @@ func (a *agent) requestReader() work {
 			if files, err := control.ReadFiles(ctx, a.store); err == nil {
 				a.post(func() {
 					a.sawWish(files, request, time.Now())
-					a.published.began = time.Time{}
+					a.askedAt, a.published.began = time.Now(), time.Time{}
 					a.lookAround()
 				})
 			}
