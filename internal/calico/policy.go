@@ -81,7 +81,12 @@ func (c *converter) profiles() {
 			c.report.Skipped.add(path, remadeByOpenStack)
 			return
 		}
-		orNull := func(text string, has bool) string { return map[bool]string{true: text, false: "null"}[has] }
+		orNull := func(text string, has bool) string {
+			if !has {
+				return "null"
+			}
+			return text
+		}
 		tags, tagsOK := decode[[]string](c, path+"/tags", orNull(tagsText, hasTags))
 		labels, labelsOK := decode[map[string]string](c, path+"/labels", orNull(labelsText, hasLabels))
 		old, rulesOK := decode[rulesV1](c, path+"/rules", orNull(rulesText, hasRules))

@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,6 +16,7 @@ import (
 // Busy uses every core, and collects early, since most of the heap is then buffers that cost little to scan.
 // Like Rest, it leaves alone what the environment has set.
 func Busy() {
+	setTimerSlack(usualSlack)
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.SetDefaultGOMAXPROCS()
 	}
@@ -23,6 +26,7 @@ func Busy() {
 }
 
 // Rest gives memory back, and keeps to one core: with more, each timer also wakes a thread that looks for work and finds none.
+// It also lets timers be late, which a child would inherit: call Busy before starting one that lasts.
 func Rest() {
 	debug.FreeOSMemory()
 	if os.Getenv("GOMAXPROCS") == "" {
@@ -31,7 +35,17 @@ func Rest() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(100)
 	}
+	setTimerSlack(restingSlack)
 	releaseProgram()
+}
+
+// After each wake-up, Go's monitor thread polls every 20 µs until the process sleeps again. With
+// timers that may be this late, it looks once.
+const usualSlack, restingSlack = 50 * time.Microsecond, 2 * time.Millisecond
+
+// setTimerSlack does nothing in a program that uses cgo.
+func setTimerSlack(d time.Duration) {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(d), 0)
 }
 
 // releaseProgram unmaps the pages of the program's own file; those still in use come back from the page
