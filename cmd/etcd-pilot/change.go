@@ -42,7 +42,7 @@ func initCommand() *cobra.Command {
 		}
 		wrote, err := o.Init(cmd.Context(), cluster.Spec{Members: *members, Version: version})
 		if wrote {
-			say(cmd, `%s now wishes for %d members at %s: start "etcd-pilot agent" on each master`, o.Store.URL(), *members, version)
+			say(cmd, `%s now wishes for %s at %s: start "etcd-pilot agent" on each master`, o.Store.URL(), cluster.Members(*members), version)
 		} else if err == nil {
 			say(cmd, "%s already has this spec", o.Store.URL())
 		}

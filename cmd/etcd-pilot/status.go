@@ -89,7 +89,7 @@ func printStatus(w io.Writer, s cluster.Status) {
 			rows = append(rows, []string{name + ":", text()})
 		}
 	}
-	fact(s.DesiredMembers > 0, "wish", func() string { return fmt.Sprintf("%d members at %s", s.DesiredMembers, s.DesiredVersion) })
+	fact(s.DesiredMembers > 0, "wish", func() string { return fmt.Sprintf("%s at %s", cluster.Members(s.DesiredMembers), s.DesiredVersion) })
 	fact(s.Generation > 0, "data", func() string { return fmt.Sprintf("generation %d, in the %s keyspace", s.Generation, s.API) })
 	fact(s.Generation > 0 && len(s.Spares) > 0, "spares", func() string { return cluster.List(s.Spares) })
 	fact(s.Operation != nil, "operation", func() string {

@@ -39,6 +39,14 @@ func List[S ~string](names []S) string {
 	return b.String()
 }
 
+// Members writes a number of them.
+func Members(n int) string {
+	if n == 1 {
+		return "1 member"
+	}
+	return fmt.Sprintf("%d members", n)
+}
+
 // Size writes a number of bytes as a person would.
 func Size(bytes int64) string {
 	value, unit := float64(bytes), "B"

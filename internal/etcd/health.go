@@ -79,9 +79,11 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 		}
 	}
 	// Permission is checked after the quorum has answered, so a refusal shows as much as a reply.
-	_, err = c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
+	read, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
 	if h.Denied = denied(err); err != nil && !h.Denied {
 		return err
+	} else if err == nil {
+		h.Revision = read.Header.Revision // the status may be from before it had caught up
 	}
 	// Asking for alarms is a write to the log, so it is done only with cause: from 3.4 the status gives
 	// one, and before that it is asked now and then, or again while there is one.

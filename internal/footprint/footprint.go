@@ -16,7 +16,6 @@ import (
 // Busy uses every core, and collects early, since most of the heap is then buffers that cost little to scan.
 // Like Rest, it leaves alone what the environment has set.
 func Busy() {
-	setTimerSlack(usualSlack)
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.SetDefaultGOMAXPROCS()
 	}
@@ -26,7 +25,6 @@ func Busy() {
 }
 
 // Rest gives memory back, and keeps to one core: with more, each timer also wakes a thread that looks for work and finds none.
-// It also lets timers be late, which a child would inherit: call Busy before starting one that lasts.
 func Rest() {
 	debug.FreeOSMemory()
 	if os.Getenv("GOMAXPROCS") == "" {
@@ -35,18 +33,19 @@ func Rest() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(100)
 	}
-	setTimerSlack(restingSlack)
 	releaseProgram()
 }
 
-// After each wake-up, Go's monitor thread polls every 20 µs until the process sleeps again. With
-// timers that may be this late, it looks once.
-const usualSlack, restingSlack = 50 * time.Microsecond, 2 * time.Millisecond
-
-// setTimerSlack does nothing in a program that uses cgo.
-func setTimerSlack(d time.Duration) {
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(d), 0)
+// RelaxTimers lets every timer be a millisecond late. After each wake-up, Go's monitor thread polls
+// every 20 µs until the process sleeps again; then it looks once.
+//
+// Call it before any I/O: it stops the process until every thread has answered. With cgo it does nothing.
+func RelaxTimers() {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0)
 }
+
+// ExactTimers gives the calling thread the kernel's usual precision, for a child to inherit.
+func ExactTimers() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0) }
 
 // releaseProgram unmaps the pages of the program's own file; those still in use come back from the page
 // cache. Most are of the linked-in etcd, and were touched only when its packages were initialised.

@@ -33,8 +33,8 @@ func (o Operator) Init(ctx context.Context, spec cluster.Spec) (wrote bool, err 
 	case err != nil:
 		return false, fmt.Errorf("%s already has a %s, which init never overwrites, and %w", o.Store.URL(), control.SpecKey, err)
 	case has != spec:
-		return false, fmt.Errorf("%s already has a spec, for %d members at %s: change it with set-version or set-members, or use another --store",
-			o.Store.URL(), has.Members, has.Version)
+		return false, fmt.Errorf("%s already has a spec, for %s at %s: change it with set-version or set-members, or use another --store",
+			o.Store.URL(), cluster.Members(has.Members), has.Version)
 	}
 	return false, nil
 }

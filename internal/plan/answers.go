@@ -52,15 +52,19 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		r.Paused = false
 		return cluster.Done, "resumed"
 	case cluster.AskRetry:
-		failed := r.Failed
-		if r.Failed = nil; failed == nil {
+		if r.Failed == nil {
 			return cluster.Done, "nothing has failed"
-		} else if failed.Request == nil {
+		} else if r.Failed.Request == nil {
+			r.Failed = nil
 			return cluster.Done, "trying again"
 		}
-		id := request.ID
-		request = *failed.Request
-		request.ID = id
+		again := *r.Failed.Request
+		again.ID, again.At = request.ID, request.At
+		result, text := p.accept(r, again)
+		if result == "" {
+			r.Failed = nil
+		}
+		return result, text
 	case cluster.AskSwitchover, cluster.AskRestore, cluster.AskRollback, cluster.AskRecover:
 	default:
 		if !isMigration(request.Kind) {
@@ -76,6 +80,8 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
 	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
 		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`, r.Pending.Kind)
+	case r.Pending != nil && p.op.Generation == 0:
+		p.end(r, cluster.Failed, "it lost its quorum half way, and another request took over")
 	case r.Pending != nil: // it has committed, and cannot get on
 		p.end(r, cluster.Done, "another request took over")
 	}

@@ -33,7 +33,7 @@ func (p *planner) noteWish() *Step {
 	if !p.Wish.Read || reflect.DeepEqual(goal, p.record.Goal) {
 		return nil
 	}
-	step := p.noting("the wish is %d members at %s", goal.Members, goal.Version)
+	step := p.noting("the wish is %s at %s", cluster.Members(goal.Members), goal.Version)
 	if goal.Members == p.record.Goal.Members && goal.Version == p.record.Goal.Version {
 		step = p.noting("taking up the changed control files")
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -42,9 +43,10 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 	}
 	if last := v.Work.LastBackup; j.Kind == cluster.JobBase && y.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
 		doubted := *last // it is proven again, and replaced if it fails
-		doubted.Verified, v.Work.LastBackup = false, &doubted
+		doubted.Verified, v.Work.LastBackup, v.Work.Upkeep = false, &doubted, maps.Clone(v.Work.Upkeep)
+		delete(v.Work.Upkeep, cluster.JobVerify)
 	}
-	if y.Survey != nil {
+	if y.Survey != nil && j.Kind != cluster.JobVerify { // which tells of the past
 		survey := *y.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users
 		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()

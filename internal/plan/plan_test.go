@@ -213,14 +213,6 @@ func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 	}
 }
 
-func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
-	v := steady("3.5.36")
-	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{}
-	if result, text := newPlanner(v).accept(v.Local.Record, cluster.Request{Kind: cluster.AskRestore, At: v.Now}); result != cluster.Failed || !strings.Contains(text, "being adopted") {
-		t.Errorf("got %q, %q", result, text)
-	}
-}
-
 func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
 	v := steady("2.3.8")
 	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
@@ -241,14 +233,6 @@ func TestAPIServersInThePlan(t *testing.T) {
 	}
 }
 
-func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
-	v := steady("2.3.8")
-	v.Wish.Request.ID, v.Wish.Settings = "asked", &cluster.Settings{}
-	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
-		t.Error("plan would go by it")
-	}
-}
-
 func TestRollbackIsOfferedOnlyWhereItLeadsToEtcd2(t *testing.T) {
 	for before, want := range map[string]bool{"2.3.8": true, "3.5.36": false} {
 		v := steady("3.6.17")
@@ -256,13 +240,6 @@ func TestRollbackIsOfferedOnlyWhereItLeadsToEtcd2(t *testing.T) {
 		if got := Foresee(*v, version("2.3.8")).Blockers[0]; strings.Contains(got, "rollback") != want {
 			t.Errorf("after %s: %s", before, got)
 		}
-	}
-}
-
-func TestARestoreDoesNotClaimToHaveSavedWhatItCouldNotRead(t *testing.T) {
-	r := &cluster.Record{Current: &cluster.Generation{Base: &cluster.Base{}}, Previous: &cluster.Previous{Backup: "old"}}
-	if got := conclusion(r, &cluster.Operation{Generation: 2}, cluster.Done, ""); !strings.Contains(got, "could not be read, and its last backup is old") {
-		t.Error(got)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/footprint"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
@@ -87,6 +88,9 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
+	if c.OwnsProcess {
+		footprint.RelaxTimers()
+	}
 	a := &agent{events: make(chan func(), 256), unhurried: make(chan func(), 64), started: time.Now(), trouble: map[concern]string{}}
 	a.config, a.log = c, cmp.Or(c.Logger, slog.Default())
 	var err error
@@ -122,6 +126,7 @@ func (a *agent) loop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case event := <-a.events:
+			drain(a.unhurried) // which is older
 			event()
 		case <-a.gossip.Changed():
 			a.hear()

@@ -45,7 +45,7 @@ type Config struct {
 
 	AdoptDataDir, AdoptManifest, APIServerManifest string
 
-	// OwnsProcess lets the agent set the number of threads, the collector's pace and the timers' precision by how busy it is.
+	// OwnsProcess lets the agent relax the timers, and set the number of threads and the collector's pace by how busy it is.
 	OwnsProcess bool
 
 	Logger *slog.Logger

@@ -124,7 +124,7 @@ func (a *agent) compareJob() job {
 				return yield(err)
 			}
 			h := c.Health(ctx)
-			hash, err := c.HashAt(ctx, min(revision, h.Revision))
+			hash, err := c.HashAt(ctx, revision)
 			c.Close()
 			if err != nil || !h.Serving {
 				return cluster.Yield{} // a compaction or a restart came between, and there is a next time

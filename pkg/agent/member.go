@@ -138,7 +138,6 @@ func (a *agent) begin(u *unit, c plan.Chore) {
 	do := a.prepare(u, c)
 	ctx, cancel := context.WithCancel(a.ctx)
 	u.chore, u.cancel = c.Kind, cancel
-	a.pace() // now, or an etcd could inherit the slack timers of an agent at rest
 	a.spawn(ctx, func(ctx context.Context) func() {
 		defer cancel()
 		then, err := do(ctx)

@@ -27,6 +27,8 @@ func (a *agent) spawn(ctx context.Context, w work) {
 // routine is work that is done again and again, never twice at once.
 type routine struct {
 	busy bool
+	// unhurried says that the result of the last run does not wake the loop.
+	unhurried bool
 	// began is zero to make it due at once.
 	began time.Time
 }
@@ -39,7 +41,7 @@ func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
 	now, calm := a.view.Now, a.calm()
 	if !r.busy && !now.Before(r.began.Add(period-period/20)) { // a little early, so that routines share a turn
 		deliver, w := a.post, prepare()
-		if calm && period >= time.Second && !r.began.IsZero() {
+		if r.unhurried = calm && period >= time.Second && !r.began.IsZero(); r.unhurried {
 			deliver = func(f func()) { a.unhurried <- f }
 		}
 		r.busy, r.began = true, now
@@ -52,8 +54,8 @@ func (a *agent) every(r *routine, period time.Duration, prepare func() work) {
 		})
 	}
 	switch due := r.began.Add(period); {
-	case r.began.IsZero(): // it is wanted again as soon as it has ended
-		a.wakeBy(now.Add(20 * time.Millisecond))
+	case r.began.IsZero() && r.unhurried: // it is wanted again as soon as it has ended
+		a.wakeBy(now.Add(50 * time.Millisecond))
 	case due.After(now) && (!calm || period < calmPeriod):
 		a.wakeBy(due)
 	}

@@ -200,7 +200,7 @@ func rate(b *bench) {
 	b.note("write rate with the journal on", b.writeRate(), "/s", target{baseline: alone, least: 0.95})
 	agents, etcds := spent()
 	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
-	if checked(b.Status()).JournalThrough.IsZero() {
+	if b.run("wait"); checked(b.Status()).JournalThrough.IsZero() {
 		check(errors.New("the journal was not running"))
 	}
 }

@@ -1,0 +1,77 @@
+package plan
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+func TestWithoutASurveyARestoreKeepsEtcd2Mode(t *testing.T) {
+	for api, want := range map[cluster.API]cluster.Move{"": cluster.MoveNone, cluster.V2: cluster.MoveNone, cluster.V3: cluster.MoveIfInV2} {
+		v := steady("3.3.15")
+		if v.Work.Survey = nil; api != "" {
+			v.Local.Record.Current.Base = &cluster.Base{API: api}
+		}
+		if got := newPlanner(v).proposeRequest(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}).Operation.Source.Move; got != want {
+			t.Errorf("with a base in %q: got %q, want %q", api, got, want)
+		}
+	}
+}
+
+func TestAnOldBackupSaysNothingOfTodaysKeyspace(t *testing.T) {
+	v := steady("3.3.15")
+	v.Work.Survey.Keys = 7
+	if Ended(v, Job{Kind: cluster.JobVerify}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.Survey.Keys != 7 {
+		t.Errorf("the survey is now %+v", v.Work.Survey)
+	}
+}
+
+func TestAConversionThatIsOvertakenHasFailed(t *testing.T) {
+	v := steady("3.5.36")
+	r := v.Local.Record
+	v.Peers, v.Self.Units = nil, nil
+	r.Pending = &cluster.Request{ID: "first", Kind: cluster.AskCalicoConvert}
+	r.Operation = &cluster.Operation{Requested: true, Stages: stages(cluster.StageConvert)}
+	newPlanner(v).accept(r, cluster.Request{ID: "second", Kind: cluster.AskRecover, At: v.Now})
+	if answer, _ := r.Answers.To("first"); answer.Result != cluster.Failed || r.Pending.ID != "second" {
+		t.Errorf("the answer is %+v, and %+v is pending", answer, r.Pending)
+	}
+}
+
+func TestARetryIsANewRequestThatARefusalDoesNotForget(t *testing.T) {
+	v := steady("3.5.36")
+	r, retry := v.Local.Record, cluster.Request{ID: "retry", Kind: cluster.AskRetry, At: v.Now}
+	r.Paused, r.Failed = true, &cluster.Failure{Request: &cluster.Request{Kind: cluster.AskRestore, At: v.Now.Add(-24 * time.Hour)}}
+	if result, _ := newPlanner(v).accept(r, retry); result != cluster.Failed || r.Failed == nil {
+		t.Fatalf("while paused: %q, %+v", result, r.Failed)
+	}
+	r.Paused = false
+	if newPlanner(v).accept(r, retry); r.Failed != nil || r.Pending.Kind != cluster.AskRestore || !r.Pending.At.Equal(v.Now) {
+		t.Errorf("%+v is pending, and %+v has failed", r.Pending, r.Failed)
+	}
+}
+
+func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{}
+	if result, text := newPlanner(v).accept(v.Local.Record, cluster.Request{Kind: cluster.AskRestore, At: v.Now}); result != cluster.Failed || !strings.Contains(text, "being adopted") {
+		t.Errorf("got %q, %q", result, text)
+	}
+}
+
+func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
+	v := steady("2.3.8")
+	v.Wish.Request.ID, v.Wish.Settings = "asked", &cluster.Settings{}
+	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
+		t.Error("plan would go by it")
+	}
+}
+
+func TestARestoreDoesNotClaimToHaveSavedWhatItCouldNotRead(t *testing.T) {
+	r := &cluster.Record{Current: &cluster.Generation{Base: &cluster.Base{}}, Previous: &cluster.Previous{Backup: "old"}}
+	if got := conclusion(r, &cluster.Operation{Generation: 2}, cluster.Done, ""); !strings.Contains(got, "could not be read, and its last backup is old") {
+		t.Error(got)
+	}
+}
