@@ -167,7 +167,14 @@ func hop(b *bench) {
 	}
 }
 
+// form is tried several times in each run, since most of it is raft's random wait for a first election.
 func form(b *bench) {
+	for range 3 {
+		formOnce(b)
+	}
+}
+
+func formOnce(b *bench) {
 	const byHand = "starting three etcd by hand"
 	b.fresh()
 	start, began := b.stock(current), time.Now()
@@ -183,12 +190,13 @@ func form(b *bench) {
 	b.noteTime("forming three members, to ready", time.Since(began), times(3, byHand))
 }
 
+// rate loads the two clusters in turns: a machine's speed drifts by more than the target's margin.
 func rate(b *bench) {
-	const alone = "write rate with no agent"
+	const alone, turns = "write rate with no agent", 4
 	b.fresh()
 	b.stock(current)()
-	b.note(alone, b.writeRate(), "/s", target{})
-	b.fresh()
+	stock := b.Cluster
+	b.another()
 	check(b.Form(3, current))
 	spent := func() (agents, etcds float64) {
 		for _, a := range b.Agents {
@@ -197,7 +205,13 @@ func rate(b *bench) {
 		return agents, etcds
 	}
 	agentsBefore, etcdsBefore := spent()
-	b.note("write rate with the journal on", b.writeRate(), "/s", target{baseline: alone, least: 0.95})
+	var without, with float64
+	for range turns {
+		without, with = without+b.writeRate(stock)/turns, with+b.writeRate(b.Cluster)/turns
+		time.Sleep(time.Second) // what the journal has left to do is not for the baseline to pay for
+	}
+	b.note(alone, without, "/s", target{})
+	b.note("write rate with the journal on", with, "/s", target{baseline: alone, least: 0.95})
 	agents, etcds := spent()
 	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
 	if b.run("wait"); checked(b.Status()).JournalThrough.IsZero() {
@@ -205,11 +219,11 @@ func rate(b *bench) {
 	}
 }
 
-// writeRate has a few clients write as fast as they are answered, for two of the journal's intervals.
-func (b *bench) writeRate() float64 {
-	const clients, window = 8, 10 * time.Second
+// writeRate has a few clients write as fast as they are answered, for one of the journal's intervals.
+func (b *bench) writeRate(c *rig.Cluster) float64 {
+	const clients, window = 8, 5 * time.Second
 	data := rig.Objects(5000, valueBytes)
-	keys, client := slices.Sorted(maps.Keys(data)), checked(b.V3())
+	keys, client := slices.Sorted(maps.Keys(data)), checked(c.V3())
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(b.ctx, window)
 	defer cancel()

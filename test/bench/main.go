@@ -23,7 +23,7 @@ const s3Delay = 30 * time.Millisecond
 
 // bench is one run of one case.
 type bench struct {
-	// Cluster is the one in use. A case has one at a time, so that they do not share the cores.
+	// Cluster is the one in use. No other is under load meanwhile, so that they do not share the cores.
 	*rig.Cluster
 	*results
 	ctx context.Context
@@ -90,6 +90,11 @@ func (b *bench) runCase(run func(*bench)) (err error) {
 // fresh ends the cluster in use, and makes three masters on which nothing runs yet.
 func (b *bench) fresh() {
 	b.end()
+	b.another()
+}
+
+// another is fresh, but leaves the last cluster running.
+func (b *bench) another() {
 	dir := checked(os.MkdirTemp("", "etcd-pilot-bench-"))
 	b.ending = append(b.ending, func() { _ = os.RemoveAll(dir) })
 	s3 := checked(testenv.StartS3("127.0.0.1"))
