@@ -148,7 +148,7 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	for i, manifest := range manifests {
 		equal(t, "the manifest", w.readFile(manifest), strings.Replace(originals[i], "=etcd2", "=etcd3", 1))
 	}
-	s = w.until(func(s cluster.Status) bool { return s.Members[0].APIServer.Healthy })
+	s = w.until(func(s cluster.Status) bool { return s.Members[0].APIServer != nil && s.Members[0].APIServer.Healthy })
 	_, saved, _ := strings.Cut(s.Warnings[len(s.Warnings)-1], "etcd-c: kube-apiserver has not come up since it was set to etcd3; its manifest from before is in ")
 	equal(t, "the saved manifest", w.readFile(saved), originals[2])
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,6 +54,11 @@ func (w world) status() cluster.Status     { return decoded[cluster.Status](w, "
 func (w world) history() []cluster.Outcome { return decoded[[]cluster.Outcome](w, "history") }
 func (w world) backups() []cluster.Backup  { return decoded[[]cluster.Backup](w, "backup", "list") }
 func (w world) leader() *rig.Agent         { return w.Agent(w.status().Leader) }
+
+// newest is zero until a new leader has looked in the store.
+func newest(s cluster.Status) cluster.BackupStatus {
+	return *cmp.Or(s.LastBackup, &cluster.BackupStatus{})
+}
 
 func (w world) follower() *rig.Agent {
 	leader := w.leader()

@@ -92,7 +92,7 @@ func TestEtcdRunsOnWithoutTheStore(t *testing.T) {
 	healed := time.Now()
 	w.S3.Intercept(nil)
 	w.until(func(s cluster.Status) bool {
-		return s.Phase == cluster.Ready && s.LastBackup.Time.After(healed) && s.Generation == 1
+		return s.Phase == cluster.Ready && newest(s).Time.After(healed) && s.Generation == 1
 	})
 }
 

@@ -51,7 +51,7 @@ func TestRestore(t *testing.T) {
 	w.refused(offer, "restore", "2026-01-01T00:00:00Z-000001", "--yes")
 	w.refused(offer, "restore", "../typo", "--yes")
 	w.refused(offer, "restore", "latest", "--yes")
-	w.until(func(s cluster.Status) bool { return string(s.LastBackup.Name) > bad && s.LastBackup.Verified })
+	w.until(func(s cluster.Status) bool { return string(newest(s).Name) > bad && newest(s).Verified })
 	w.remove(bad + "/etcd.backup.gz")
 	w.refused("is missing; the last good backup is", "restore", bad, "--yes")
 	w.refused("--yes", "restore", good)
@@ -130,7 +130,7 @@ func TestACompactedJournalStartsOver(t *testing.T) {
 	must(t, err)
 	w.put("control/settings.yaml", "journalInterval: 1s\n")
 	w.warns("started again from a full backup: the journal cannot carry on: etcd has compacted")
-	w.until(func(s cluster.Status) bool { return s.JournalThrough.After(s.LastBackup.Time) && len(w.backups()) == 2 })
+	w.until(func(s cluster.Status) bool { return s.JournalThrough.After(newest(s).Time) && len(w.backups()) == 2 })
 }
 
 // The package backup tries every pair of versions.
@@ -237,8 +237,8 @@ func TestSettingsAreLiveAndRetentionWorks(t *testing.T) {
 	w.until(func(cluster.Status) bool { return len(w.keys(string(first))) == 0 })
 	w.put("control/settings.yaml", "# faster\nbackupInterval: fast\n")
 	w.warns(`control/settings.yaml: line 2: "fast" is not a time`)
-	last := w.status().LastBackup.Name
-	w.until(func(s cluster.Status) bool { return s.LastBackup.Name != last && s.Phase == cluster.Ready })
+	last := newest(w.status()).Name
+	w.until(func(s cluster.Status) bool { return newest(s).Name != last && s.Phase == cluster.Ready })
 	equal(t, "the number of another tool's files", len(w.keys(foreign)), 1)
 }
 

@@ -89,7 +89,7 @@ func (w world) switchOver(to string) (before rig.Data) {
 	if lease, err := client.TimeToLive(ctx, clientv3.LeaseID(lasting.Kvs[0].Lease)); err != nil || lease.TTL < 3400 || lease.TTL > 3700 {
 		w.t.Fatalf("an hour's TTL became %+v, %v", lease, err)
 	}
-	if s := w.status(); s.API != cluster.V3 || s.Version.String() != to || s.LastOperation.WriteGapMs == 0 || !s.LastBackup.Verified {
+	if s := w.status(); s.API != cluster.V3 || s.Version.String() != to || s.LastOperation.WriteGapMs == 0 || !newest(s).Verified {
 		w.t.Fatalf("the status is %+v", s)
 	}
 	if w.Agents[0].V2().PutV2(ctx, "/registry/pods/late", "x", false, 0) == nil {
