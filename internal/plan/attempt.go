@@ -59,6 +59,9 @@ func (p *planner) stageBackup() *Step {
 		if len(fresh.Blockers) > 0 {
 			return p.giveUp(cluster.Aborted, "%s", fresh.Blockers[0])
 		}
+		if p.op.Kind == cluster.Switchover && p.op.Requested && p.survey().Keys == 0 {
+			return p.giveUp(cluster.Failed, nothingToMove)
+		}
 		if p.op.At == 0 && (fresh.Operation.Kind != p.op.Kind || fresh.Operation.Source != p.op.Source) {
 			return p.giveUp(cluster.Aborted, "the backup shows that the data needs another way")
 		}

@@ -130,6 +130,8 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	}
 }
 
+const nothingToMove = "the v2 keyspace holds nothing to move"
+
 func (p *planner) proposeSwitchover(version cluster.Version) (o proposal) {
 	switch {
 	case p.current == nil:
@@ -137,7 +139,7 @@ func (p *planner) proposeSwitchover(version cluster.Version) (o proposal) {
 	case version.IsV2():
 		o.block(`etcd2 has no v3 keyspace: run "etcd-pilot set-version" with a 3.x version`)
 	case !version.HasV2() || p.Work.Survey != nil && p.Work.SurveyOf == p.surveyBasis() && p.Work.Survey.Keys == 0:
-		o.block("the v2 keyspace holds nothing to move")
+		o.block(nothingToMove)
 	default:
 		if o = p.propose(version, true); p.troubles(p.current) != "" && p.stuck() > patience {
 			o.block("a switchover needs every member, and lacks " + p.troubles(p.current))

@@ -75,3 +75,15 @@ func TestARestoreDoesNotClaimToHaveSavedWhatItCouldNotRead(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestASwitchoverStopsNothingOnceItsBackupShowsNothingToMove(t *testing.T) {
+	v := steady("3.3.15")
+	r := v.Local.Record
+	v.Self.Versions, r.Pending = cluster.Versions{version("3.3.15")}, &cluster.Request{ID: "asked", Kind: cluster.AskSwitchover}
+	op := newPlanner(v).propose(version("3.3.15"), true).Operation
+	op.Generation, r.Operation = 2, &op
+	v.Work.Stage = map[cluster.JobKind]cluster.Run{cluster.JobBackup: {Ended: v.Now, Yield: cluster.Yield{Backup: &cluster.Backup{}}}}
+	if answer, _ := newPlanner(v).stageBackup().Swap.Answers.To("asked"); answer.Text != nothingToMove {
+		t.Errorf("the answer is %+v", answer)
+	}
+}

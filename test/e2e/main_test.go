@@ -110,6 +110,11 @@ func (w world) end() {
 	_ = os.MkdirAll(kept, 0o700)
 	for _, a := range w.Agents {
 		_ = os.WriteFile(filepath.Join(kept, filepath.Base(a.Dir)), []byte(w.log(a)), 0o600)
+		pods, _ := filepath.Glob(filepath.Join(a.Dir, "*.log"))
+		for _, path := range pods {
+			log, _ := os.ReadFile(path)
+			_ = os.WriteFile(filepath.Join(kept, filepath.Base(a.Dir)+"-"+filepath.Base(path)), log, 0o600)
+		}
 		for line := range strings.Lines(w.log(a)) {
 			if stamp, rest, _ := strings.Cut(line, " "); strings.HasPrefix(line, "time=") {
 				lines = append(lines, fmt.Sprintf("%s %s %.300s", stamp[min(len(stamp), 16):], a.Name, strings.TrimSpace(rest)))
