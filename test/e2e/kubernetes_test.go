@@ -212,6 +212,8 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 	}, w.apiserverFlags(first)...)...)
 	manifest := w.writeFile(filepath.Join(kubelets[0].folder, "kube-apiserver.yaml"), original)
 	first.Flags = append(first.Flags, "--apiserver-manifest", manifest)
+	w.kubectl(first, "get", "--raw", "/readyz") // until then, a hook that loses its connection to etcd ends the apiserver
+	starts := kubelets[0].starts("kube-apiserver")
 	w.kubectl(first, "create", "namespace", "shop")
 
 	var created []string
@@ -255,7 +257,7 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "the apiserver's starts", kubelets[0].starts("kube-apiserver"), 1)
+	equal(t, "the apiserver's starts", kubelets[0].starts("kube-apiserver"), starts)
 	equal(t, "its manifest", w.readFile(manifest), original)
 
 	// A master that loses its disk joins again with the flag left on, and a certificate from kubeadm's CA.
