@@ -74,6 +74,8 @@ type Report struct {
 	// Salvaged is the last salvage that it finished, or failed at.
 	Salvaged       BackupName `json:"salvaged,omitempty"`
 	SalvageProblem string     `json:"salvageProblem,omitempty"`
+	// SalvagePassing is true for a problem that may pass by itself, such as a store that is away.
+	SalvagePassing bool `json:"salvagePassing,omitempty"`
 
 	Versions Versions `json:"versions,omitempty"`
 	// Downloads is true if it fetches the versions that it lacks, and Unfetched says why it could not.

@@ -278,3 +278,16 @@ func TestAnAbortedDowngradeLeavesNoOrderBehind(t *testing.T) {
 		t.Errorf("b is still to run %s", got)
 	}
 }
+
+func TestASalvageThatTheStoreFailedIsTriedAgain(t *testing.T) {
+	for passing, want := range map[bool]cluster.Result{true: cluster.Aborted, false: cluster.Failed} {
+		v := steady("3.2.21")
+		r := v.Local.Record
+		r.Operation = &cluster.Operation{Generation: 2, Stages: stages(cluster.StageSalvage), Source: cluster.Source{Final: true}}
+		r.Salvage = &cluster.Salvage{Donor: "a", Generation: 1, Backup: "last"}
+		v.Self.Salvaged, v.Self.SalvageProblem, v.Self.SalvagePassing = "last", "HTTP 503", passing
+		if got := newPlanner(v).stageSalvage().Swap.History[0].Result; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -17,6 +17,8 @@ func (p *planner) stageSalvage() *Step {
 		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
 	case donor.Salvaged != order.Backup:
 		return p.working()
+	case donor.SalvageProblem != "" && donor.SalvagePassing:
+		return p.giveUp(cluster.Aborted, "%s", donor.SalvageProblem)
 	case donor.SalvageProblem != "" && p.op.Source.Lossless():
 		return p.giveUp(cluster.Failed, "%s", donor.SalvageProblem)
 	case donor.SalvageProblem != "":

@@ -136,8 +136,10 @@ func (a *agent) salvage() task {
 		order.V2 = &etcdv2.Source{DataDir: path, Version: s.Version}
 	}
 	binary, err := a.binary(s.Version)
+	passing := false
 	take := func(ctx context.Context) error {
 		if y := a.takeBackup(ctx, order, record.Goal.Settings, nil); y.Problem != "" {
+			passing = !y.Lasting
 			return errors.New(y.Problem)
 		}
 		return nil
@@ -158,7 +160,9 @@ func (a *agent) salvage() task {
 				return take(ctx)
 			})
 		}
-		return func() { a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, text(err) }, err
+		return func() {
+			a.view.Self.Salvaged, a.view.Self.SalvageProblem, a.view.Self.SalvagePassing = s.Backup, text(err), passing
+		}, err
 	}
 }
 
