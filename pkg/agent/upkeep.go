@@ -59,9 +59,11 @@ func (a *agent) survey(ctx context.Context) func() {
 func (a *agent) portsTaken() string {
 	self := a.view.Self
 	for _, standby := range []bool{false, true} {
-		// A member on the standby ports has the real ones too, for its forwarder.
-		ours := func(u cluster.Unit) bool { return u.Up && (u.Setup.Standby || !standby) }
-		if len(a.dying) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(a.reportUnits())), ours) {
+		ours := len(a.dying) > 0
+		for _, u := range a.units {
+			ours = ours || u.Up && (u.Setup.Standby || !standby) // one on the standby ports has the real ones too, for its forwarder
+		}
+		if ours {
 			continue
 		}
 		for _, addr := range append(a.clientAddresses(standby), self.At(self.Ports(standby).Peer)) {

@@ -44,6 +44,15 @@ func (w world) unmanaged(a *rig.Agent, version, dir string, host func(*rig.Agent
 	return stop
 }
 
+// rejoins waits until a write goes through a member that is run by hand.
+func (w world) rejoins(a *rig.Agent, version string) {
+	w.t.Helper()
+	client, err := etcd.Dial(a.URL(), cluster.MustVersion(version), w.TLS)
+	must(w.t, err)
+	defer client.Close()
+	w.eventually(func() error { return client.Barrier(w.t.Context()) })
+}
+
 func byAddress(a *rig.Agent) string { return a.Address.String() }
 
 // turnedAway starts an agent that must end at once, saying so much.
@@ -145,10 +154,7 @@ func TestTheWayBackFromAnAdoption(t *testing.T) {
 		must(t, errors.Join(err, os.Remove(old(a))))
 		must(t, os.Rename(adopted[0], old(a)))
 		w.unmanaged(a, "3.4.16", old(a), byAddress)
-		client, err := etcd.Dial(a.URL(), cluster.MustVersion("3.4.16"), nil)
-		must(t, err)
-		w.eventually(func() error { return client.Barrier(t.Context()) })
-		client.Close()
+		w.rejoins(a, "3.4.16")
 	}
 	w.holds(cluster.V3, w.acknowledged(writer))
 }
@@ -201,15 +207,12 @@ func TestEtcdManagersMembersAreAdoptedInPlace(t *testing.T) {
 	await(w, a.Signal(syscall.SIGTERM))
 	equal(t, "etcd-manager's state", w.readFile(filepath.Join(a.DataDir(), "state")), state)
 	stop := run(a)
-	client, err := etcd.Dial(a.URL(), cluster.MustVersion("3.5.36"), w.TLS)
-	must(t, err)
-	defer client.Close()
-	w.eventually(func() error { return client.Barrier(t.Context()) })
+	w.rejoins(a, "3.5.36")
 	stop()
 	w.start(a)
 	w.run("wait")
 	w.run("set-version", "3.6.17")
 	w.holds(cluster.V3, data, w.acknowledged(writer))
-	_, err = os.Stat(filepath.Join(a.DataDir(), "state"))
+	_, err := os.Stat(filepath.Join(a.DataDir(), "state"))
 	equal(t, "the absence of a state that is no longer true", os.IsNotExist(err), true)
 }
