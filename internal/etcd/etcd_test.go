@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -76,10 +77,17 @@ func TestEveryVersion(t *testing.T) {
 
 func admitAll(int64) error { return nil }
 
+func from(r io.Reader) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := io.Copy(w, r)
+		return err
+	}
+}
+
 func restored(t *testing.T, snapshot []byte) *etcdtest.Member {
 	f, err := os.Create(filepath.Join(t.TempDir(), "db"))
 	must(t, err)
-	_, err = etcdv3.CopySnapshot(f, bytes.NewReader(snapshot), admitAll)
+	_, err = etcdv3.CopySnapshot(f, from(bytes.NewReader(snapshot)), admitAll)
 	must(t, errors.Join(err, f.Close()))
 	db, err := etcdv3.Edit(f.Name())
 	must(t, err)
@@ -97,9 +105,14 @@ func TestSnapshotsAreChecked(t *testing.T) {
 		"no hash": bytes.NewReader(good[:len(good)-32]), "half": bytes.NewReader(good[:len(good)/2]), "a flip": bytes.NewReader(flipped),
 		"empty": strings.NewReader(""), "zeros": bytes.NewReader(make([]byte, 1<<20)), "more": io.MultiReader(bytes.NewReader(good), strings.NewReader("x")),
 	} {
-		if _, err := etcdv3.CopySnapshot(io.Discard, stream, admitAll); !errors.Is(err, etcdv3.ErrDamaged) {
+		if _, err := etcdv3.CopySnapshot(io.Discard, from(stream), admitAll); !errors.Is(err, etcdv3.ErrDamaged) {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+	var db bytes.Buffer
+	hash, err := etcdv3.CopySnapshot(&db, from(iotest.OneByteReader(bytes.NewReader(good))), admitAll)
+	if err != nil || !bytes.Equal(append(db.Bytes(), hash...), good) {
+		t.Errorf("a byte at a time: %d of %d bytes, %v", db.Len()+len(hash), len(good), err)
 	}
 	if watch := <-restored(t, good).V3.Watch(t.Context(), "key", clientv3.WithRev(1)); watch.CompactRevision != 1e9 {
 		t.Errorf("a watch from before got %+v", watch)

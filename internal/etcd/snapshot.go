@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Snapshot streams the v3 database and its hash, with at least every write acknowledged so far.
@@ -29,13 +29,13 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
 		stream, err = c.maintenance().Snapshot(ctx, &etcdserverpb.SnapshotRequest{}, grpc.ForceCodecV2(&pieceCodec{CodecV2: encoding.GetCodecV2("proto")}))
 	}
 	for err == nil {
-		var piece *etcdserverpb.SnapshotResponse
+		var piece blob
 		stalled.Reset(time.Minute)
-		if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
+		if err = stream.RecvMsg(&piece); errors.Is(err, io.EOF) {
 			return nil
 		} else if err == nil {
 			stalled.Stop() // a slow writer is not etcd's fault
-			if _, err := w.Write(piece.Blob); err != nil {
+			if _, err := w.Write(piece); err != nil {
 				return err
 			}
 		}
@@ -46,15 +46,30 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
 	return fmt.Errorf("read etcd's snapshot: %w", rpctypes.Error(err))
 }
 
-// pieceCodec decodes one stream's messages through one buffer. A snapshot's pieces are just over
-// 32 KiB, and for each of those gRPC's own codec clears a buffer of 1 MiB.
+// blob is the data in one of a snapshot's messages. It lasts until the next is received.
+type blob []byte
+
+// pieceCodec decodes one stream's messages through one buffer, and leaves each blob there. They are
+// just over 32 KiB, and for each of those gRPC's own codec clears a buffer of 1 MiB and allocates another.
 type pieceCodec struct {
 	encoding.CodecV2
 	whole []byte
 }
 
 func (c *pieceCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	const blobField = 3
 	c.whole = slices.Grow(c.whole[:0], data.Len())[:data.Len()]
 	data.CopyTo(c.whole)
-	return proto.Unmarshal(c.whole, into.(proto.Message))
+	for rest := c.whole; len(rest) > 0; {
+		number, kind, n := protowire.ConsumeField(rest)
+		if n < 0 {
+			return protowire.ParseError(n)
+		}
+		if number == blobField && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(rest)
+			*into.(*blob), _ = protowire.ConsumeBytes(rest[tag:])
+		}
+		rest = rest[n:]
+	}
+	return nil
 }

@@ -11,46 +11,78 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// maxBytes bounds a database. etcd's makers advise 8 GiB at most.
-const maxBytes = 128 << 30
+const (
+	// maxBytes bounds a database. etcd's makers advise 8 GiB at most.
+	maxBytes = 128 << 30
+	// headerBytes of a database say how large it is.
+	headerBytes = 80
+)
 
-// CopySnapshot copies the database in a snapshot stream to w, and returns the hash that follows it,
-// once that is seen to be right. Before it copies anything it tells admit the size, which a
+var (
+	errCutShort  = fmt.Errorf("%w: the snapshot is cut short", ErrDamaged)
+	errWrongHash = fmt.Errorf("%w: the snapshot does not match its own hash", ErrDamaged)
+)
+
+// CopySnapshot copies to w the database in the stream that snapshot writes, and returns the hash that
+// follows it, once that is seen to be right. Before it copies anything it tells admit the size, which a
 // database states in its first page; a stream of any other length is damaged.
-func CopySnapshot(w io.Writer, r io.Reader, admit func(size int64) error) (hash []byte, err error) {
-	const magic, headerBytes = 0xED0CDAED, 80
-	cutShort := func(err error) error {
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("%w: the snapshot is cut short", ErrDamaged)
+func CopySnapshot(w io.Writer, snapshot func(io.Writer) error, admit func(size int64) error) (hash []byte, err error) {
+	sum := sha256.New()
+	s := &splitter{db: io.MultiWriter(sum, w), admit: admit}
+	switch err := snapshot(s); {
+	case errors.Is(err, io.ErrUnexpectedEOF), err == nil && len(s.hash) < sha256.Size:
+		return nil, errCutShort
+	case err != nil:
+		return nil, err
+	case !bytes.Equal(s.hash, sum.Sum(nil)):
+		return nil, errWrongHash
+	}
+	return s.hash, nil
+}
+
+// splitter parts a stream into a database and a hash as it is written, with no buffer between.
+type splitter struct {
+	db    io.Writer
+	admit func(size int64) error
+	// head is held back until it is whole. After it, left bytes of the database are still to come.
+	head, hash []byte
+	left       int64
+}
+
+func (s *splitter) Write(p []byte) (int, error) {
+	whole := len(p)
+	if n := min(len(p), headerBytes-len(s.head)); n > 0 {
+		if s.head, p = append(s.head, p[:n]...), p[n:]; len(s.head) < headerBytes {
+			return whole, nil
 		}
-		return err
+		if err := s.begin(); err != nil {
+			return 0, err
+		}
 	}
-	head := make([]byte, headerBytes)
-	if _, err := io.ReadFull(r, head); err != nil {
-		return nil, cutShort(err)
+	n := min(int64(len(p)), s.left)
+	if _, err := s.db.Write(p[:n]); err != nil {
+		return 0, err
 	}
-	pageBytes, pages := uint64(binary.LittleEndian.Uint32(head[24:])), binary.LittleEndian.Uint64(head[56:])
-	if binary.LittleEndian.Uint32(head[16:]) != magic || pageBytes < 512 || pages < 2 || pages > maxBytes/pageBytes {
-		return nil, fmt.Errorf("%w: it is not an etcd snapshot of at most 128 GiB", ErrDamaged)
+	if s.left, p = s.left-n, p[n:]; len(s.hash)+len(p) > sha256.Size {
+		return 0, errWrongHash
+	}
+	s.hash = append(s.hash, p...)
+	return whole, nil
+}
+
+func (s *splitter) begin() error {
+	const magic = 0xED0CDAED
+	pageBytes, pages := uint64(binary.LittleEndian.Uint32(s.head[24:])), binary.LittleEndian.Uint64(s.head[56:])
+	if binary.LittleEndian.Uint32(s.head[16:]) != magic || pageBytes < 512 || pages < 2 || pages > maxBytes/pageBytes {
+		return fmt.Errorf("%w: it is not an etcd snapshot of at most 128 GiB", ErrDamaged)
 	}
 	size := int64(pages * pageBytes)
-	if err := admit(size); err != nil {
-		return nil, err
+	if err := s.admit(size); err != nil {
+		return err
 	}
-	sum := sha256.New()
-	body := io.LimitReader(io.MultiReader(bytes.NewReader(head), r), size)
-	if _, err := io.CopyBuffer(io.MultiWriter(sum, w), body, make([]byte, 256<<10)); err != nil {
-		return nil, cutShort(err)
-	}
-	switch hash, err = io.ReadAll(io.LimitReader(r, sha256.Size+1)); {
-	case err != nil:
-		return nil, cutShort(err)
-	case len(hash) < sha256.Size:
-		return nil, cutShort(io.EOF)
-	case !bytes.Equal(hash, sum.Sum(nil)):
-		return nil, fmt.Errorf("%w: the snapshot does not match its own hash", ErrDamaged)
-	}
-	return hash, nil
+	s.left = size - headerBytes
+	_, err := s.db.Write(s.head)
+	return err
 }
 
 // WriteSnapshot writes the database at path as the stream that a server would send.

@@ -134,7 +134,11 @@ func (r *Repo) unpackV3(from io.Reader, s *State) error {
 		return err
 	}
 	defer f.Close()
-	if _, err := etcdv3.CopySnapshot(f, from, r.room); err != nil {
+	snapshot := func(to io.Writer) error {
+		_, err := io.Copy(to, from)
+		return err
+	}
+	if _, err := etcdv3.CopySnapshot(f, snapshot, r.room); err != nil {
 		return err
 	}
 	s.contents, err = etcdv3.Read(s.seed.DB, func(etcdv3.KeyValue, bool) {})

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -104,17 +103,7 @@ func compress(w io.Writer, fill func(io.Writer) error) (plainBytes int64, err er
 
 // checkedSnapshot passes on a snapshot, and its hash only if that is right.
 func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Context, io.Writer) error, begun func()) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var reading sync.WaitGroup
-	defer reading.Wait()
-	defer cancel()
-	pr, pw := io.Pipe()
-	defer pr.Close()
-	reading.Go(func() {
-		pieces := bufio.NewWriterSize(pw, 256<<10)
-		pw.CloseWithError(cmp.Or(snapshot(ctx, pieces), pieces.Flush()))
-	})
-	hash, err := etcdv3.CopySnapshot(w, pr, func(int64) error { begun(); return nil })
+	hash, err := etcdv3.CopySnapshot(w, func(to io.Writer) error { return snapshot(ctx, to) }, func(int64) error { begun(); return nil })
 	if err == nil {
 		_, err = w.Write(hash)
 	}

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -127,21 +126,22 @@ func backupAndRestore(b *bench) {
 	data := b.start(current, cluster.V3, 50_000)
 	leader := b.Agent(checked(b.Status()).Leader)
 	time.Sleep(6 * time.Second) // for the journal to finish with the loading
-	began := time.Now()
-	check(b.command(etcdctl("3.4.16"), "--endpoints", leader.URL(), "--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
-		"--key", b.ClientFile("client.key"), "snapshot", "save", filepath.Join(b.Dir, "snapshot.db")).Run())
-	b.scaled(save, ms(time.Since(began)), "ms", target{}, 0)
 	var name string
-	memory := b.peakMemory(func() { began, name = time.Now(), b.run("backup", "now") })
-	whole := time.Since(began)
-	logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
-	b.scaled("backup, 50k: until published", ms(checked(time.ParseDuration(string(logged[1])))), "ms", times(1.1, save), 10)
-	b.scaled("backup, 50k: with asking and the proof", ms(whole), "ms", target{}, 10)
-	b.scaled("backup, 50k: agent's peak", memory, "MiB", atMost(150), 10)
+	for range 3 { // in turns, since a machine's speed drifts by more than the target's margin
+		b.scaled(save, ms(b.saveByHand(leader)), "ms", target{}, 0)
+		began := time.Now()
+		memory := b.peakMemory(func() { name = b.run("backup", "now") })
+		whole := time.Since(began)
+		logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
+		b.scaled("backup, 50k: until published", ms(checked(time.ParseDuration(string(logged[1])))), "ms", times(1.1, save), 10)
+		b.scaled("backup, 50k: with asking and the proof", ms(whole), "ms", target{}, 10)
+		b.scaled("backup, 50k: agent's peak", memory, "MiB", atMost(150), 10)
+	}
 
 	writer := checked(b.Write(cluster.V3, retryAfter))
 	defer writer.Stop()
-	memory = b.peakMemory(func() { began = time.Now(); b.run("restore", name, "--yes") })
+	began := time.Now()
+	memory := b.peakMemory(func() { b.run("restore", name, "--yes") })
 	b.scaled("restore, 50k: whole", ms(time.Since(began)), "ms", times(5, byHand), 10)
 	check(writer.Await())
 	b.scaled("restore, 50k: write gap", ms(writer.Stop().SwitchGap), "ms", times(0.1, byHand), 2)

@@ -140,3 +140,12 @@ func (b *bench) restoreByHand(backup []byte, data rig.Data) time.Duration {
 	b.nothingLost(data)
 	return took
 }
+
+// saveByHand times "etcdctl snapshot save" to a member's own disk.
+func (b *bench) saveByHand(a *rig.Agent) time.Duration {
+	file, began := filepath.Join(b.Dir, "snapshot.db"), time.Now()
+	defer os.Remove(file)
+	check(b.command(etcdctl("3.4.16"), "--endpoints", a.URL(), "--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
+		"--key", b.ClientFile("client.key"), "snapshot", "save", file).Run())
+	return time.Since(began)
+}
