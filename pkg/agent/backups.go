@@ -65,7 +65,7 @@ func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings clu
 	if err != nil {
 		y = yield(err)
 	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
-		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "verified", y.Backup.Verified, "why", b.Why)
+		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "proof", time.Since(began).Round(time.Millisecond)-took, "verified", y.Backup.Verified, "why", b.Why)
 	}
 	if y.Problem != "" && ctx.Err() == nil {
 		a.monitor.BackupFailed()
