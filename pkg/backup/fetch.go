@@ -1,8 +1,6 @@
 package backup
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/readahead"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
@@ -80,8 +78,9 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 			if err != nil {
 				return err
 			}
-			ahead, stop := readAhead(unzipped)
-			defer stop()
+			// On another core, so that unzipping does not wait for checking and writing.
+			ahead, _ := readahead.NewReaderSize(unzipped, 4, 1<<20)
+			defer ahead.Close()
 			if err = use(ahead); err == nil { // on to gzip's own checksum, past no more than a tar's padding
 				if _, err = io.CopyN(io.Discard, ahead, 1<<20); errors.Is(err, io.EOF) {
 					return nil
@@ -112,19 +111,6 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 		err = read(v2File, readV2)
 	}
 	return err
-}
-
-// readAhead reads r on another core, so that unzipping does not wait for checking and writing. After stop, r is not read any more.
-func readAhead(r io.Reader) (ahead io.Reader, stop func()) {
-	const piece = 1 << 20
-	pr, pw := io.Pipe()
-	var reading sync.WaitGroup
-	reading.Go(func() {
-		w := bufio.NewWriterSize(pw, piece)
-		_, err := w.ReadFrom(r)
-		pw.CloseWithError(cmp.Or(err, w.Flush()))
-	})
-	return bufio.NewReaderSize(pr, piece), func() { _ = pr.Close(); reading.Wait() }
 }
 
 func (r *Repo) unpackV3(from io.Reader, s *State) error {
