@@ -3,10 +3,12 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -61,11 +63,13 @@ func ReadFiles(ctx context.Context, s store.Store) (f Files, err error) {
 }
 
 // ReadRest reads the spec and the settings again.
-func (f *Files) ReadRest(ctx context.Context, s store.Store) (err error) {
-	if f.Spec, err = ReadFile(ctx, s, SpecKey); err == nil {
-		f.Settings, err = ReadFile(ctx, s, settingsKey)
-	}
-	return err
+func (f *Files) ReadRest(ctx context.Context, s store.Store) error {
+	var both sync.WaitGroup
+	var specErr, settingsErr error
+	both.Go(func() { f.Spec, specErr = ReadFile(ctx, s, SpecKey) })
+	f.Settings, settingsErr = ReadFile(ctx, s, settingsKey)
+	both.Wait()
+	return cmp.Or(specErr, settingsErr)
 }
 
 // Edition changes when any of the files does.

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	pollEvery = 150 * time.Millisecond
+	pollEvery = 100 * time.Millisecond
 	// lookAround is how long the agents take to notice a change on their masters or in their data, and to say so.
 	lookAround = 2200 * time.Millisecond
 )

@@ -4,7 +4,6 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -87,29 +86,6 @@ func Open(ctx context.Context, rawURL string) (Store, error) {
 	default:
 		return nil, fmt.Errorf("%s is not a store: %w", cluster.Quote(rawURL), ErrBadURL)
 	}
-}
-
-// Probe checks that s honours conditional writes. Each agent probes under a key of its own.
-func Probe(ctx context.Context, s Store, name cluster.Name) error {
-	key := Key("pilot/probe/" + string(name) + "-" + rand.Text())
-	fresh := func() []byte { return []byte(rand.Text()) }
-	first, err := s.Swap(ctx, key, fresh(), Absent)
-	if err != nil {
-		return err
-	}
-	defer s.Delete(ctx, key) //nolint:errcheck // a leftover is a few bytes that nothing reads
-	if _, err := s.Swap(ctx, key, fresh(), first); err != nil {
-		return err
-	}
-	for _, stale := range []Tag{Absent, first} {
-		switch _, err := s.Swap(ctx, key, fresh(), stale); {
-		case err == nil:
-			return fmt.Errorf("%s: %w", s.URL(), ErrUnconditional)
-		case !errors.Is(err, ErrConflict):
-			return err
-		}
-	}
-	return nil
 }
 
 func readLimited(r io.Reader, limit int64) ([]byte, error) {
