@@ -25,6 +25,19 @@ type Generation struct {
 	Seats []Seat `json:"seats"`
 }
 
+// API says which keyspace its data is in, or returns "" if only a survey can tell.
+func (g *Generation) API() API {
+	switch version, _ := g.Versions(); {
+	case version.IsV2():
+		return V2
+	case !version.HasV2() || g.InV3:
+		return V3
+	case g.Base == nil:
+		return ""
+	}
+	return g.Base.API
+}
+
 // Token is etcd's cluster token. It differs between any two generations, of any cluster.
 type Token string
 

@@ -10,20 +10,10 @@ import (
 // The wrong backend shows an apiserver an empty cluster, so it goes only by what is on record.
 func Backend(v cluster.View, now cluster.APIServer) cluster.Backend {
 	r := v.Local.Record
-	if !r.Formed() {
+	if !r.Formed() || r.Current.API() == "" {
 		return ""
 	}
-	var api cluster.API
-	switch version, _ := r.Current.Versions(); {
-	case version.IsV2():
-		api = cluster.V2
-	case !version.HasV2() || r.Current.InV3:
-		api = cluster.V3
-	case r.Current.Base == nil:
-		return ""
-	default:
-		api = r.Current.Base.API
-	}
+	api := r.Current.API()
 	changed := r.Previous != nil && previousAPI(r.Previous) != api
 	switch lowest, _ := r.Current.Versions(); {
 	case now.Backend == api.Backend():

@@ -165,3 +165,25 @@ func (p *planner) survey() cluster.Survey {
 	}
 	return *p.Work.Survey
 }
+
+// knownAPI says which keyspace the data is in, or returns "". A survey knows better than the record,
+// but there is none without a quorum.
+func (p *planner) knownAPI() cluster.API {
+	switch version, _ := p.current.Versions(); {
+	case p.current == nil:
+		return ""
+	case p.Work.Survey == nil || version.IsV2() || !version.HasV2():
+		return p.current.API()
+	case p.survey().InV2():
+		return cluster.V2
+	}
+	return cluster.V3
+}
+
+// api takes a 3.x cluster's data to be in v3 until it is known not to be.
+func (p *planner) api() cluster.API {
+	if p.current == nil {
+		return ""
+	}
+	return cmp.Or(p.knownAPI(), cluster.V3)
+}

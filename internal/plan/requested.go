@@ -41,7 +41,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		version = wished // blank masters may well lack the version that the lost ones ran
 	}
 	op := cluster.Operation{To: version, Source: cluster.Source{Move: cluster.MoveIfInV2}}
-	if p.mayBeInV2() && p.record.Goal.Version == version {
+	if p.current != nil && p.knownAPI() != cluster.V3 && p.record.Goal.Version == version {
 		op.Source.Move = cluster.MoveNone // nobody has asked to end etcd2 mode
 	}
 	switch previous := p.record.Previous; request.Kind {
@@ -85,14 +85,6 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 	p.checkAgents(&o, op.Members)
 	p.checkAPIServers(&o)
 	return o
-}
-
-// mayBeInV2 goes by the record where there is no survey, as there is none without a quorum.
-func (p *planner) mayBeInV2() bool {
-	if p.Work.Survey != nil || p.current == nil {
-		return p.survey().InV2()
-	}
-	return !p.current.InV3 && (p.current.Base == nil || p.current.Base.API == cluster.V2)
 }
 
 // replacingScript is for a generation whose data does not have to follow the old one's last write.

@@ -45,19 +45,6 @@ func Status(v cluster.View, step Step) cluster.Status {
 	return s
 }
 
-func (p *planner) api() cluster.API {
-	version, _ := p.current.Versions()
-	switch {
-	case p.current == nil:
-		return ""
-	case version.IsV2(), version.HasV2() && p.survey().InV2():
-		return cluster.V2
-	case p.Work.Survey == nil && p.current.Base != nil:
-		return p.current.Base.API
-	}
-	return cluster.V3
-}
-
 func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
 	seat, node, h := *p.current.Seat(name), p.record.Nodes[name], p.health(name)
 	m := cluster.MemberStatus{
