@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
@@ -171,5 +172,16 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 		if got, _ := os.ReadFile(path); string(got) != want || want == "" {
 			t.Errorf("%s is behind the code: run make generate", name)
 		}
+	}
+}
+
+func TestProgressSaysWhenTheAwaitedVersionIsNotWished(t *testing.T) {
+	var out strings.Builder
+	p := newProgress(&out, cluster.MustVersion("3.6.17"))
+	for _, wished := range []string{"3.5.36", "3.5.36", "3.6.17"} {
+		p.show(cluster.Status{Phase: cluster.Ready, Reason: "all is well", DesiredVersion: cluster.MustVersion(wished)})
+	}
+	if want := "waiting for the wish to change from 3.5.36 to 3.6.17\n"; out.String() != want {
+		t.Fatalf("got %q, want %q", &out, want)
 	}
 }

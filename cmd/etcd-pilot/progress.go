@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
 // progress shows one live line on a terminal, and in a pipe a plain line for each change.
@@ -16,24 +17,28 @@ type progress struct {
 	width int // zero in a pipe
 	began time.Time
 	last  string
+	// awaited is the version that the command waits for, if any.
+	awaited cluster.Version
 }
 
-func newProgress(w io.Writer) *progress {
+func newProgress(w io.Writer, awaited cluster.Version) *progress {
 	width, _ := terminalWidth(w)
-	return &progress{w: w, width: width, began: time.Now()}
+	return &progress{w: w, width: width, began: time.Now(), awaited: awaited}
 }
 
 func (p *progress) show(s cluster.Status) {
-	line := s.Reason
+	// "Ready" is either the result, which goes to stdout, or from before the leader took notice.
+	line, news := s.Reason, s.Phase != cluster.Ready || s.Stale
 	if s.Stale && !s.UpdatedAt.IsZero() {
 		line = "waiting for a leader; the last said: " + line
+	} else if operator.Unwished(s, p.awaited) {
+		line, news = fmt.Sprintf("waiting for the wish to change from %s to %s", s.DesiredVersion, p.awaited), true
 	}
 	if p.width == 0 {
 		if op := s.Operation; op != nil {
 			line = fmt.Sprintf("[%d/%d] %s", op.Done+1, op.Total, line)
 		}
-		// "Ready" is either the result, which goes to stdout, or from before the leader took notice.
-		if line != p.last && (s.Phase != cluster.Ready || s.Stale) {
+		if line != p.last && news {
 			fmt.Fprintln(p.w, line)
 		}
 		p.last = line

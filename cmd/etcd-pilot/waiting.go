@@ -15,6 +15,8 @@ import (
 type waiting struct {
 	timeout time.Duration
 	noWait  bool
+	// awaited is the version that it waits for, if any.
+	awaited cluster.Version
 }
 
 func timeoutFlag(cmd *cobra.Command) *waiting {
@@ -37,7 +39,7 @@ func (w *waiting) showing(cmd *cobra.Command, o operator.Operator, wait func(con
 		ctx, cancel = context.WithTimeout(ctx, w.timeout)
 		defer cancel()
 	}
-	p := newProgress(cmd.ErrOrStderr())
+	p := newProgress(cmd.ErrOrStderr(), w.awaited)
 	defer p.clear()
 	o.Progress = p.show
 	return wait(ctx, o)
@@ -48,6 +50,7 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 		return nil
 	}
 	var status cluster.Status
+	w.awaited = version
 	err := w.showing(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
 		status, err = o.Wait(ctx, version)
 		return err

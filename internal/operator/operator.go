@@ -110,15 +110,6 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 	// Without leave to write, the leader's heartbeat serves as well, only later.
 	_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh}))
 	var blockedSince time.Time
-	show := o.Progress
-	o.Progress = func(s cluster.Status) {
-		if unwished(s, version) {
-			s.Phase, s.Reason = cluster.Working, fmt.Sprintf("waiting for the wish to change from %s to %s", s.DesiredVersion, version)
-		}
-		if show != nil {
-			show(s)
-		}
-	}
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		status = p.Status
 		there := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
@@ -132,14 +123,14 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		}
 		return there, nil
 	})
-	if err != nil && unwished(status, version) {
+	if err != nil && Unwished(status, version) {
 		err = fmt.Errorf(`gave up waiting: the wish is %s, so run "etcd-pilot set-version %s"`, status.DesiredVersion, version)
 	}
 	return status, err
 }
 
-// unwished reports whether a cluster has come to rest at another version than the one awaited.
-func unwished(s cluster.Status, version cluster.Version) bool {
+// Unwished reports whether a cluster has come to rest at another version than the one awaited.
+func Unwished(s cluster.Status, version cluster.Version) bool {
 	return s.Phase == cluster.Ready && !s.Stale && !version.IsZero() && s.DesiredVersion != version
 }
 
