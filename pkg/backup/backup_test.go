@@ -210,3 +210,34 @@ func TestAFailingStoreIsNotABadBackup(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestALastStateThatIsSavedAgainIsNotHarmed(t *testing.T) {
+	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{})
+	order := orderFor(t, m)
+	order.Time = time.Now().UTC()
+	failing := order
+	failing.V3 = func(context.Context, io.Writer) error { return errors.New("the disk failed") }
+	proves := func(o Order) {
+		t.Helper()
+		_, err := r.Take(t.Context(), o)
+		must(t, err)
+		b, err := r.Verify(t.Context(), o.Name)
+		if folders, _ := r.folders(t.Context(), time.Time{}); err != nil || b.Revision != o.Revision || len(folders) != 1 || !folders[0].good() {
+			t.Fatalf("got %+v, %v, in %+v", b, err, folders)
+		}
+	}
+	proves(order)
+	proves(failing) // for the first stands
+
+	must(t, r.Condemn(t.Context(), order.Name, errors.New("damaged")))
+	_, err := r.Take(t.Context(), failing)
+	if listed, _ := r.List(t.Context()); err == nil || len(listed) > 0 {
+		t.Fatalf("in place of a damaged one: got %v, and %v is listed", err, listed)
+	}
+	proves(order)
+
+	_, err = m.V3.Put(t.Context(), "later", "")
+	must(t, err)
+	order.Revision, order.Time = order.Revision+1, time.Now().UTC() // another order, with the same name
+	proves(order)
+}

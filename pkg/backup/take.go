@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,7 +33,15 @@ type Order struct {
 }
 
 // Take streams a backup to the store. Until all of it is there and has passed etcd's own hash, no listing shows it.
+// An order for a member that has stopped may be given again.
 func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
+	if !o.Time.IsZero() {
+		if earlier, err := r.earlierTry(ctx, o.Backup); err != nil {
+			return cluster.Backup{}, err
+		} else if earlier != nil {
+			return *earlier, nil
+		}
+	}
 	m := manifest{Format: format, Backup: o.Backup, SHA256: map[string]string{}}
 	m.Encrypted = len(o.Recipients) > 0
 	var mu sync.Mutex // guards m while the two keyspaces are read side by side
@@ -90,6 +100,29 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 	}
 	theirs, _ := json.MarshalIndent(meta{o.Version, m.Time.Unix(), o.Spec}, "", "  ")
 	return m.Backup, r.store.Put(ctx, key(o.Name, metaFile), theirs)
+}
+
+// earlierTry returns a stopped member's backup if it has been published already, since writing over
+// it could only harm it. What else has the name is taken out of the listings before it is written over.
+func (r *Repo) earlierTry(ctx context.Context, want cluster.Backup) (*cluster.Backup, error) {
+	at, _ := want.Name.Time()
+	folders, err := r.folders(ctx, at)
+	i := slices.IndexFunc(folders, func(f folder) bool { return f.name == want.Name })
+	if err != nil || i < 0 {
+		return nil, err
+	}
+	if folders[i].good() {
+		switch m, err := r.describe(ctx, folders[i]); {
+		case errors.Is(err, errNewer), err != nil && !errors.Is(err, ErrUnusable):
+			return nil, err
+		case err == nil && m.Origin == want.Origin && m.Time.Equal(want.Time):
+			return &m.Backup, nil
+		}
+	}
+	if err := r.store.Delete(ctx, key(want.Name, metaFile)); err != nil {
+		return nil, err
+	}
+	return nil, r.store.Delete(ctx, key(want.Name, badFile))
 }
 
 // compress uses every core, up to as many as keep its buffers small.
