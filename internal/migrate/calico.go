@@ -2,8 +2,6 @@ package migrate
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,31 +14,8 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/calico"
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 )
-
-// MarkerKey says in v3 how far a conversion has come. Lying beside the data, it is restored with
-// the data, and every write is made on condition of it, so that a deposed leader's come to nothing.
-const MarkerKey = "/etcd-pilot/calico-conversion"
-
-type progress string
-
-const (
-	notBegun   progress = ""
-	writing    progress = "writing"
-	written    progress = "written"
-	completing progress = "completing"
-)
-
-type marker struct {
-	Format   int      `json:"format"`
-	Progress progress `json:"progress"`
-	// Write differs each time.
-	Write string `json:"write"`
-
-	revision int64
-}
 
 // nextSteps is what the operator is told once the data is converted.
 const nextSteps = `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
@@ -51,31 +26,6 @@ type Calico struct {
 	// Backup, if not nil, is converted in place of the member's own v2 keyspace.
 	Backup Reader
 	cluster.CalicoOptions
-}
-
-func (c Calico) marker(ctx context.Context) (marker, error) {
-	if c.Client.V3 == nil {
-		return marker{}, nil
-	}
-	reply, err := c.get(ctx, MarkerKey)
-	if err != nil || len(reply.Kvs) == 0 {
-		return marker{}, err
-	}
-	m, err := control.Decode[marker](reply.Kvs[0].Value)
-	if err != nil {
-		return marker{}, refuse("the v3 key %s: %w", MarkerKey, err)
-	}
-	m.revision = reply.Kvs[0].ModRevision
-	return *m, nil
-}
-
-func (m marker) stands() clientv3.Cmp {
-	return clientv3.Compare(clientv3.ModRevision(MarkerKey), "=", m.revision)
-}
-
-func mark(p progress) clientv3.Op {
-	raw, _ := json.Marshal(marker{Format: cluster.Format, Progress: p, Write: rand.Text()})
-	return clientv3.OpPut(MarkerKey, string(raw))
 }
 
 func (c Calico) convert(ctx context.Context, live *etcdv2.Keyspace) (calico.Data, calico.Report, error) {
@@ -184,11 +134,11 @@ func (c Calico) setReady(ctx context.Context, from, to string) error {
 func (c Calico) Pause(ctx context.Context) error {
 	m, err := c.marker(ctx)
 	if err == nil && m.Progress == notBegun {
-		ops := []clientv3.Op{mark(writing)}
+		var ops []clientv3.Op
 		if c.Replace {
 			ops = append(ops, clientv3.OpDelete(calico.Root+"/", clientv3.WithPrefix()))
 		}
-		err = c.commit(ctx, []clientv3.Cmp{m.stands()}, ops...)
+		_, err = c.advance(ctx, m.stands(), writing, ops...)
 	}
 	if err != nil {
 		return err
@@ -211,11 +161,9 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	case m.Progress != writing:
 		return "Calico's data is converted. " + nextSteps, nil
 	}
-	claim := mark(writing)
-	if err := c.commit(ctx, []clientv3.Cmp{m.stands()}, append(removeConverted(), claim)...); err != nil {
+	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
 		return "", err
 	}
-	mine := []clientv3.Cmp{clientv3.Compare(clientv3.Value(MarkerKey), "=", string(claim.ValueBytes()))}
 	live, err := c.V2(ctx)
 	if err != nil {
 		return "", err
@@ -228,7 +176,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		ops = append(ops, clientv3.OpPut(key, data[key]))
 	}
-	if err := c.commit(ctx, mine, ops...); err != nil {
+	if err := c.commitAll(ctx, m.stands(), ops); err != nil {
 		return "", err
 	}
 	back, err := c.read(ctx, calico.Root+"/")
@@ -240,7 +188,8 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
 		}
 	}
-	return fmt.Sprintf("converted %s. %s", report.Summary(), nextSteps), c.commit(ctx, mine, mark(written))
+	_, err = c.advance(ctx, m.stands(), written)
+	return fmt.Sprintf("converted %s. %s", report.Summary(), nextSteps), err
 }
 
 // CheckComplete refuses unless a whole conversion waits for it.
@@ -265,7 +214,7 @@ func (c Calico) Complete(ctx context.Context) error {
 		return errOvertaken
 	}
 	if m.Progress == written {
-		if err := c.markReady(ctx, m); err != nil {
+		if m, err = c.markReady(ctx, m); err != nil {
 			return err
 		}
 	}
@@ -277,22 +226,22 @@ func (c Calico) Complete(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.commit(ctx, nil, clientv3.OpDelete(MarkerKey))
+	return c.end(ctx, m)
 }
 
-func (c Calico) markReady(ctx context.Context, m marker) error {
+func (c Calico) markReady(ctx context.Context, m marker) (marker, error) {
 	info, err := c.get(ctx, calico.InfoKey)
 	if err != nil {
-		return err
+		return m, err
 	} else if len(info.Kvs) == 0 {
-		return refuse(`%s has been deleted: run "etcd-pilot calico abort", and convert again`, calico.InfoKey)
+		return m, refuse(`%s has been deleted: run "etcd-pilot calico abort", and convert again`, calico.InfoKey)
 	}
 	ready, err := calico.MarkReady(string(info.Kvs[0].Value))
 	if err != nil {
-		return refusal{err}
+		return m, refusal{err}
 	}
 	unchanged := clientv3.Compare(clientv3.ModRevision(calico.InfoKey), "=", info.Kvs[0].ModRevision)
-	return c.commit(ctx, []clientv3.Cmp{m.stands(), unchanged}, clientv3.OpPut(calico.InfoKey, ready), mark(completing))
+	return c.advance(ctx, append(m.stands(), unchanged), completing, clientv3.OpPut(calico.InfoKey, ready))
 }
 
 // CheckAbort refuses unless a conversion has begun, and Calico 3 has not been let loose on its data.
@@ -316,11 +265,11 @@ func (c Calico) Abort(ctx context.Context) error {
 	} else if m.Progress == completing {
 		return errOvertaken
 	}
-	if err := c.commit(ctx, []clientv3.Cmp{m.stands()}, append(removeConverted(), mark(writing))...); err != nil {
+	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
 		return err
 	}
 	if err := c.setReady(ctx, "false", "true"); err != nil {
 		return err
 	}
-	return c.commit(ctx, nil, clientv3.OpDelete(MarkerKey))
+	return c.end(ctx, m)
 }

@@ -10,8 +10,10 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
 )
 
 const callTimeout = 30 * time.Second
@@ -22,6 +24,7 @@ type Reader func(context.Context) (*etcdv2.Keyspace, error)
 // Member is the leader's own etcd.
 type Member struct {
 	Client *etcd.Client
+	Limits cluster.Limits
 	// V2 gives an empty keyspace where the version has none.
 	V2 Reader
 }
@@ -43,22 +46,29 @@ func (m Member) get(ctx context.Context, key string, options ...clientv3.OpOptio
 
 var errOvertaken = errors.New("another writer came between")
 
-// commit writes in transactions that every version takes, each only while the conditions hold.
-func (m Member) commit(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) error {
-	const mostOps, mostBytes = 100, 512 << 10
+// commit writes in one transaction, if the conditions hold, and returns its revision.
+func (m Member) commit(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := m.Client.V3.Txn(ctx).If(conditions...).Then(ops...).Commit()
+	if err != nil {
+		return 0, fmt.Errorf("write to the v3 keyspace: %w", err)
+	} else if !reply.Succeeded {
+		return 0, errOvertaken
+	}
+	return reply.Header.Revision, nil
+}
+
+// commitAll writes in as many transactions as it takes, each only while the conditions hold.
+func (m Member) commitAll(ctx context.Context, conditions []clientv3.Cmp, ops []clientv3.Op) error {
 	for len(ops) > 0 {
-		n, size := 1, len(ops[0].ValueBytes())
-		for ; n < min(len(ops), mostOps) && size+len(ops[n].ValueBytes()) < mostBytes; n++ {
-			size += len(ops[n].ValueBytes())
+		var batch mirror.Batch
+		for len(ops) > 0 && batch.Add(ops[0], m.Limits) {
+			ops = ops[1:]
 		}
-		bounded, cancel := context.WithTimeout(ctx, callTimeout)
-		reply, err := m.Client.V3.Txn(bounded).If(conditions...).Then(ops[:n]...).Commit()
-		if cancel(); err != nil {
-			return fmt.Errorf("write to the v3 keyspace: %w", err)
-		} else if !reply.Succeeded {
-			return errOvertaken
+		if _, err := m.commit(ctx, conditions, batch.Ops...); err != nil {
+			return err
 		}
-		ops = ops[n:]
 	}
 	return nil
 }

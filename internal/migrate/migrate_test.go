@@ -3,9 +3,12 @@ package migrate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/calico"
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -23,7 +26,11 @@ func member(t *testing.T, between *func(), pairs ...string) Member {
 	for i := 0; i < len(pairs); i += 2 {
 		must(t, m.PutV2(t.Context(), pairs[i], pairs[i+1], false, 0))
 	}
-	return Member{m.Client, func(ctx context.Context) (*etcdv2.Keyspace, error) {
+	return on(m, between)
+}
+
+func on(m *etcdtest.Member, between *func()) Member {
+	return Member{Client: m.Client, Limits: cluster.DefaultLimits, V2: func(ctx context.Context) (*etcdv2.Keyspace, error) {
 		replica, err := etcdv2.Load(ctx, m.Source())
 		if err != nil {
 			return nil, err
@@ -43,7 +50,7 @@ func TestAConversionThatWasOvertakenWritesNothing(t *testing.T) {
 	must(t, c.Pause(t.Context()))
 	between = func() { must(t, c.Abort(t.Context())) }
 	_, err := c.Convert(t.Context())
-	left, _ := c.read(t.Context(), "/")
+	left := values(t, c.Member, "/")
 	if ready, _, _ := c.Client.GetV2(t.Context(), calico.ReadyKey); !errors.Is(err, errOvertaken) || len(left) > 0 || ready != "true" {
 		t.Fatalf("got %v; v3 holds %v, and Calico's readiness is %s", err, left, ready)
 	}
@@ -64,7 +71,7 @@ func TestMarkersOfEachFormat(t *testing.T) {
 
 func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
 	var between func()
-	p := Prefix{Member: member(t, &between, "/p/a", "old", "/p/_b", "hidden", "/p/kept/c", "c", "/pq", "d"), Path: "/p", Keep: cluster.Prefixes{"/p/kept"}, Limits: cluster.DefaultLimits, Move: true}
+	p := Prefix{Member: member(t, &between, "/p/a", "old", "/p/_b", "hidden", "/p/kept/c", "c", "/pq", "d"), Path: "/p", Keep: cluster.Prefixes{"/p/kept"}, Move: true}
 	_, err := p.Client.V3.Put(t.Context(), "/p/a", "another")
 	must(t, err)
 	if err := p.Check(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), `"/p/a"`) {
@@ -78,8 +85,31 @@ func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
 	between = func() { must(t, p.Client.PutV2(t.Context(), "/p/a", "new", false, 0)) }
 	_, err = p.Release(t.Context())
 	must(t, err)
-	moved, _ := p.read(t.Context(), "/")
+	moved := values(t, p.Member, "/")
 	if k, _ := p.V2(t.Context()); len(moved) != 2 || moved["/p/a"] != "new" || moved["/p/_b"] != "hidden" || k.Survey(nil).Keys != 2 {
 		t.Fatalf("v3 holds %v, and v2 %+v", moved, k.Survey(nil))
 	}
+}
+
+func TestAConversionKeepsToTheMembersLimit(t *testing.T) {
+	m := etcdtest.Start(t, "3.3.15", etcd.Seed{}, etcd.Flag{Name: "max-request-bytes", Value: "8192"})
+	c := Calico{Member: on(m, new(func()))}
+	c.Limits.RequestBytes = 8192
+	must(t, m.PutV2(t.Context(), "/calico/v1/config/CalicoVersion", "v2.6.5", false, 0))
+	for i := range 60 {
+		must(t, m.PutV2(t.Context(), fmt.Sprintf("%shandle/%0200d", calico.IPAM, i), `{"block":{}}`, false, 0))
+	}
+	must(t, c.Pause(t.Context()))
+	_, err := c.Convert(t.Context())
+	must(t, err)
+}
+
+func values(t *testing.T, m Member, prefix string) map[string]string {
+	reply, err := m.get(t.Context(), prefix, clientv3.WithPrefix())
+	must(t, err)
+	all := map[string]string{}
+	for _, kv := range reply.Kvs {
+		all[string(kv.Key)] = string(kv.Value)
+	}
+	return all
 }

@@ -18,8 +18,7 @@ type Prefix struct {
 	Member
 	Path string
 	// Keep may lie within Path, and is left alone.
-	Keep   cluster.Prefixes
-	Limits cluster.Limits
+	Keep cluster.Prefixes
 	// Move takes the keys into v3; without it they are dropped.
 	Move bool
 }
@@ -120,7 +119,7 @@ func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node, copied map[string]
 		}
 		put, err := leases.Put(ctx, p.Client, n)
 		if err == nil {
-			err = p.commit(ctx, []clientv3.Cmp{unchanged}, put)
+			_, err = p.commit(ctx, []clientv3.Cmp{unchanged}, put)
 		}
 		if err != nil {
 			return err

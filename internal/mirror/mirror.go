@@ -24,9 +24,6 @@ import (
 var ErrUnfit = errors.New("the data does not fit the new version")
 
 const (
-	// batchOps and batchBytes stay below what every version takes in one transaction.
-	batchOps    = 128
-	batchBytes  = 512 << 10
 	inFlight    = 4
 	callTimeout = 15 * time.Second
 )
@@ -117,27 +114,24 @@ func (m *Mirror) round(ctx context.Context, to *etcd.Client, probe etcdv2.Probe)
 
 func (m *Mirror) writeMoved(ctx context.Context, g *errgroup.Group, to *etcd.Client, paths []string) error {
 	for len(paths) > 0 {
-		var ops []clientv3.Op
-		for size := int64(0); len(ops) < min(len(paths), batchOps); {
-			op, err := m.op(ctx, to, paths[len(ops)])
+		var batch Batch
+		for _, path := range paths {
+			op, err := m.op(ctx, to, path)
 			if err != nil {
 				return err
-			}
-			size += int64(len(op.KeyBytes())+len(op.ValueBytes())) + 32
-			if len(ops) > 0 && (size > batchBytes || !m.target.Limits.Fits(size)) {
+			} else if !batch.Add(op, m.target.Limits) {
 				break
 			}
-			ops = append(ops, op)
 		}
-		batch := paths[:len(ops)]
-		paths = paths[len(ops):]
+		written := paths[:len(batch.Ops)]
+		paths = paths[len(written):]
 		g.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
-			if _, err := to.V3.Txn(ctx).Then(ops...).Commit(); err != nil {
+			if _, err := to.V3.Txn(ctx).Then(batch.Ops...).Commit(); err != nil {
 				return fmt.Errorf("write to the standby: %w", err)
 			}
-			return m.compareSome(ctx, to, batch)
+			return m.compareSome(ctx, to, written)
 		})
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 // conversion returns the one that a request describes, on this agent's own member.
 func (a *agent) conversion(request cluster.Request) (migrate.Calico, error) {
 	own, source, err := a.ownSource()
-	c := migrate.Calico{CalicoOptions: request.Calico, Member: migrate.Member{Client: own, V2: func(ctx context.Context) (*etcdv2.Keyspace, error) {
+	c := migrate.Calico{CalicoOptions: request.Calico, Member: migrate.Member{Client: own, Limits: a.view.Self.Limits.On(source.Version), V2: func(ctx context.Context) (*etcdv2.Keyspace, error) {
 		if !source.Version.HasV2() {
 			return etcdv2.New(), nil
 		}
@@ -57,8 +57,7 @@ func (a *agent) migrateJob(stage cluster.StageKind) job {
 	r := a.view.Local.Record
 	request := *r.Pending
 	c, err := a.conversion(request)
-	version, _ := r.Current.Versions()
-	prefix := migrate.Prefix{Member: c.Member, Path: request.Prefix, Keep: r.Goal.Settings.KeepV2, Limits: a.view.Self.Limits.On(version), Move: request.Kind == cluster.AskMoveV2}
+	prefix := migrate.Prefix{Member: c.Member, Path: request.Prefix, Keep: r.Goal.Settings.KeepV2, Move: request.Kind == cluster.AskMoveV2}
 	do := func(ctx context.Context) (says string, _ error) {
 		switch check := stage == cluster.StageCheck; {
 		case err != nil:
