@@ -17,9 +17,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 )
 
-// nextSteps is what the operator is told once the data is converted.
-const nextSteps = `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
-
 // Calico is one conversion.
 type Calico struct {
 	Member
@@ -57,6 +54,9 @@ func (c Calico) Plan(ctx context.Context) (calico.Report, error) {
 	m, err := c.marker(ctx)
 	if err != nil {
 		return calico.Report{}, err
+	} else if m.Progress == completing { // nothing is converted again, so nothing in v2 stands in the way
+		why := `Calico 3 is using the converted data: finish with "etcd-pilot calico complete"`
+		return calico.Report{Counts: map[calico.Kind]int{}, Warnings: calico.Findings{{Key: calico.Root, Why: why}}}, nil
 	}
 	live, err := c.V2(ctx)
 	if err != nil {
@@ -102,21 +102,31 @@ func (c Calico) CheckConvert(ctx context.Context) (done string, err error) {
 	m, err := c.marker(ctx)
 	if err != nil {
 		return "", err
-	} else if m.Progress == written || m.Progress == completing {
-		return "Calico's data is converted already. " + nextSteps, c.checkPaused(ctx)
+	} else if m.Progress == notBegun || m.Progress == writing {
+		report, err := c.Plan(ctx)
+		return "", errors.Join(err, stoppedBy(report))
 	}
-	report, err := c.Plan(ctx)
-	return "", errors.Join(err, stoppedBy(report))
+	_, err = c.whilePaused(ctx, m)
+	if m.Progress == completing && errors.Is(err, ErrRefused) {
+		return "", nil // Pause has work to do
+	}
+	return "Calico's data is converted already. " + m.nextSteps(), err
 }
 
-func (c Calico) checkPaused(ctx context.Context) error {
+// whilePaused returns the v2 keyspace, and refuses if Calico 2 can write to it.
+func (c Calico) whilePaused(ctx context.Context, m marker) (*etcdv2.Keyspace, error) {
 	live, err := c.V2(ctx)
 	if err != nil {
-		return err
-	} else if ready, _ := live.Get(calico.ReadyKey); ready.Value == "true" {
-		return refuse(`Calico 2 has been resumed, so the converted data may be behind: run "etcd-pilot calico abort", and convert again`)
+		return nil, err
 	}
-	return nil
+	switch ready, _ := live.Get(calico.ReadyKey); {
+	case ready.Value != "true":
+		return live, nil
+	case m.Progress == completing:
+		return nil, refuse(`Calico 2 has been resumed while Calico 3 is using the converted data: run "etcd-pilot calico convert" to pause it again, ` +
+			`and then "etcd-pilot calico complete". What Calico 2 wrote meanwhile is not converted, and is kept in the backup that complete names`)
+	}
+	return nil, refuse(`Calico 2 has been resumed, so the converted data may be behind: run "etcd-pilot calico abort", and convert again`)
 }
 
 // setReady pauses or resumes Calico 2, if there is one.
@@ -159,7 +169,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	case m.Progress == notBegun:
 		return "", errOvertaken
 	case m.Progress != writing:
-		return "Calico's data is converted. " + nextSteps, nil
+		return "Calico's data is converted. " + m.nextSteps(), nil
 	}
 	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
 		return "", err
@@ -188,88 +198,6 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
 		}
 	}
-	_, err = c.advance(ctx, m.stands(), written)
-	return fmt.Sprintf("converted %s. %s", report.Summary(), nextSteps), err
-}
-
-// CheckComplete refuses unless a whole conversion waits for it.
-func (c Calico) CheckComplete(ctx context.Context) error {
-	switch m, err := c.marker(ctx); {
-	case err != nil:
-		return err
-	case m.Progress == notBegun:
-		return refuse(`nothing has been converted that waits to be completed: run "etcd-pilot calico convert" first`)
-	case m.Progress == writing:
-		return refuse(`the conversion did not finish: run "etcd-pilot calico convert" again`)
-	}
-	return c.checkPaused(ctx)
-}
-
-// Complete marks the v3 data ready, and only then deletes the v2 data.
-func (c Calico) Complete(ctx context.Context) error {
-	m, err := c.marker(ctx)
-	if err != nil || m.Progress == notBegun {
-		return err
-	} else if m.Progress == writing {
-		return errOvertaken
-	}
-	if m.Progress == written {
-		if m, err = c.markReady(ctx, m); err != nil {
-			return err
-		}
-	}
-	live, err := c.V2(ctx)
-	if err != nil {
-		return err
-	} else if _, there := live.Get(calico.Root); there {
-		if err := c.Client.DeleteV2(ctx, calico.Root, true); err != nil {
-			return err
-		}
-	}
-	return c.end(ctx, m)
-}
-
-func (c Calico) markReady(ctx context.Context, m marker) (marker, error) {
-	info, err := c.get(ctx, calico.InfoKey)
-	if err != nil {
-		return m, err
-	} else if len(info.Kvs) == 0 {
-		return m, refuse(`%s has been deleted: run "etcd-pilot calico abort", and convert again`, calico.InfoKey)
-	}
-	ready, err := calico.MarkReady(string(info.Kvs[0].Value))
-	if err != nil {
-		return m, refusal{err}
-	}
-	unchanged := clientv3.Compare(clientv3.ModRevision(calico.InfoKey), "=", info.Kvs[0].ModRevision)
-	return c.advance(ctx, append(m.stands(), unchanged), completing, clientv3.OpPut(calico.InfoKey, ready))
-}
-
-// CheckAbort refuses unless a conversion has begun, and Calico 3 has not been let loose on its data.
-func (c Calico) CheckAbort(ctx context.Context) error {
-	switch m, err := c.marker(ctx); {
-	case err != nil:
-		return err
-	case m.Progress == notBegun:
-		return refuse("no conversion is under way, so there is nothing to abort; the way back from a completed one is to restore the backup from before it")
-	case m.Progress == completing:
-		return refuse(`Calico 3 is using the data: finish with "etcd-pilot calico complete"`)
-	}
-	return nil
-}
-
-// Abort removes what was converted, and resumes Calico 2. The marker goes last, so that it can be finished.
-func (c Calico) Abort(ctx context.Context) error {
-	m, err := c.marker(ctx)
-	if err != nil || m.Progress == notBegun {
-		return err
-	} else if m.Progress == completing {
-		return errOvertaken
-	}
-	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
-		return err
-	}
-	if err := c.setReady(ctx, "false", "true"); err != nil {
-		return err
-	}
-	return c.end(ctx, m)
+	m, err = c.advance(ctx, m.stands(), written)
+	return fmt.Sprintf("converted %s. %s", report.Summary(), m.nextSteps()), err
 }

@@ -69,3 +69,11 @@ func (c Calico) end(ctx context.Context, m marker) error {
 	_, err := c.commit(ctx, m.stands(), clientv3.OpDelete(MarkerKey))
 	return err
 }
+
+// nextSteps is what the operator is told once the data is converted.
+func (m marker) nextSteps() string {
+	if m.Progress == completing {
+		return `Calico 2 is paused: finish with "etcd-pilot calico complete"`
+	}
+	return `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -112,4 +114,21 @@ func values(t *testing.T, m Member, prefix string) map[string]string {
 		all[string(kv.Key)] = string(kv.Value)
 	}
 	return all
+}
+
+// withoutV2 returns the member with every request of its v2 API failing.
+func withoutV2(t *testing.T, m Member) Member {
+	down := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(down.Close)
+	client, err := etcd.Dial(down.URL, cluster.MustVersion("2.3.8"), nil)
+	must(t, err)
+	client.V3, m.Client = m.Client.V3, client
+	return m
+}
+
+func refused(t *testing.T, err error, want string) {
+	t.Helper()
+	if !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), want) {
+		t.Fatalf("got %v, want a refusal with %q", err, want)
+	}
 }
