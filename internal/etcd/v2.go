@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -116,13 +117,13 @@ func (c *Client) DeleteV2(ctx context.Context, key string, recursive bool) error
 	return nil
 }
 
-// DeleteV2If removes a key, unless it has changed since an index.
-func (c *Client) DeleteV2If(ctx context.Context, key string, modified uint64) error {
+// DeleteV2If removes a key, unless it has changed or gone since an index, and reports whether it did.
+func (c *Client) DeleteV2If(ctx context.Context, key string, modified uint64) (deleted bool, err error) {
 	r, err := c.call(ctx, http.MethodDelete, escape(key)+"?prevIndex="+strconv.FormatUint(modified, 10), nil, nil)
-	if err != nil && r.code != codeNotFound && r.code != codeChanged {
-		return fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
+	if err != nil && !slices.Contains([]int{codeNotFound, codeChanged, codeNotFile, codeNotDir}, r.code) {
+		return false, fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
 	}
-	return nil
+	return err == nil, nil
 }
 
 // GetV2 makes a quorum read of one key.

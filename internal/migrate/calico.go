@@ -194,7 +194,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 		return "", err
 	}
 	for key, value := range data {
-		if back[key] != value {
+		if string(back[key].GetValue()) != value {
 			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
 		}
 	}

@@ -59,8 +59,8 @@ func (c Calico) markReady(ctx context.Context, m marker) (marker, error) {
 	if err != nil {
 		return m, refusal{err}
 	}
-	unchanged := clientv3.Compare(clientv3.ModRevision(calico.InfoKey), "=", info.Kvs[0].ModRevision)
-	return c.advance(ctx, append(m.stands(), unchanged), completing, clientv3.OpPut(calico.InfoKey, ready))
+	conditions := append(m.stands(), unchanged(calico.InfoKey, info.Kvs[0].ModRevision)...)
+	return c.advance(ctx, conditions, completing, clientv3.OpPut(calico.InfoKey, ready))
 }
 
 // CheckAbort refuses unless a conversion has begun, and Calico 3 has not been let loose on its data.

@@ -52,9 +52,7 @@ func (c Calico) marker(ctx context.Context) (marker, error) {
 	return *m, nil
 }
 
-func (m marker) stands() []clientv3.Cmp {
-	return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(MarkerKey), "=", m.revision)}
-}
+func (m marker) stands() []clientv3.Cmp { return unchanged(MarkerKey, m.revision) }
 
 // advance writes a new marker in one transaction with ops, and returns it.
 func (c Calico) advance(ctx context.Context, conditions []clientv3.Cmp, to progress, ops ...clientv3.Op) (m marker, err error) {

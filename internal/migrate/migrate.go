@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -74,18 +75,23 @@ func (m Member) commitAll(ctx context.Context, conditions []clientv3.Cmp, ops []
 }
 
 // read returns the v3 keys that begin with a prefix.
-func (m Member) read(ctx context.Context, prefix string) (map[string]string, error) {
-	all := map[string]string{}
+func (m Member) read(ctx context.Context, prefix string) (map[string]*mvccpb.KeyValue, error) {
+	all := map[string]*mvccpb.KeyValue{}
 	for from := prefix; ; {
 		page, err := m.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(2000))
 		if err != nil {
 			return nil, fmt.Errorf("read the v3 keyspace: %w", err)
 		}
 		for _, kv := range page.Kvs {
-			all[string(kv.Key)], from = string(kv.Value), string(kv.Key)+"\x00"
+			all[string(kv.Key)], from = kv, string(kv.Key)+"\x00"
 		}
 		if !page.More {
 			return all, nil
 		}
 	}
+}
+
+// unchanged holds while a key was last written at a revision; with zero, while it is absent.
+func unchanged(key string, revision int64) []clientv3.Cmp {
+	return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), "=", revision)}
 }

@@ -6,9 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
 )
@@ -23,113 +25,152 @@ type Prefix struct {
 	Move bool
 }
 
-func (p Prefix) list(ctx context.Context) (keys, dirs []etcdv2.Node, err error) {
+// Each copy is written together with a receipt, and is ours to replace for as long as the two have
+// one revision. Receipts stay until the prefix is empty, so any leader and any later request knows them.
+const receiptRoot, receipt = "/etcd-pilot/v2-move", `{"format":1}`
+
+// receiptKey ends in a slash, so that a directory's begins those of all in it, and no others.
+func receiptKey(path string) string { return receiptRoot + path + "/" }
+
+// listing is the prefix in both keyspaces.
+type listing struct {
+	keys, dirs   []etcdv2.Node
+	v3, receipts map[string]*mvccpb.KeyValue
+}
+
+// list reads v3 first, so that no copy in it is newer than the v2 key that would replace it.
+func (p Prefix) list(ctx context.Context) (l listing, err error) {
+	if p.Move {
+		if l.v3, err = p.read(ctx, p.Path); err != nil {
+			return l, err
+		}
+	}
+	if l.receipts, err = p.read(ctx, receiptKey(p.Path)); err != nil {
+		return l, err
+	}
 	k, err := p.V2(ctx)
 	if err != nil {
-		return nil, nil, err
+		return l, err
 	}
 	for n := range k.Below(p.Path) {
 		if _, kept := p.Keep.Match(n.Path); n.Dir && !kept {
-			dirs = append(dirs, n)
+			l.dirs = append(l.dirs, n)
 		} else if etcdv2.Moves(n, p.Keep) {
-			keys = append(keys, n)
+			l.keys = append(l.keys, n)
 		}
 	}
-	return keys, dirs, nil
+	return l, nil
 }
 
 // Check refuses if there is nothing to do, or if moving would overwrite or not fit.
 func (p Prefix) Check(ctx context.Context) error {
-	keys, _, err := p.list(ctx)
-	if err != nil || !p.Move && len(keys) > 0 {
+	l, err := p.list(ctx)
+	if err != nil {
 		return err
-	} else if len(keys) == 0 {
+	} else if len(l.keys) == 0 && len(l.receipts) == 0 {
 		return refuse("the v2 keyspace has no keys under %s", cluster.Quote(p.Path))
 	}
-	_, err = p.admit(ctx, keys, nil)
-	return err
+	return p.admit(l)
 }
 
-// admit returns what v3 holds under the prefix, if each key fits, and v3 has none, the same, or what an earlier round copied.
-func (p Prefix) admit(ctx context.Context, keys []etcdv2.Node, copied map[string]string) (there map[string]string, err error) {
-	if there, err = p.read(ctx, p.Path); err != nil {
-		return nil, err
+// admit refuses a move unless each key fits, and v3 has none, the same, or a copy of ours.
+func (p Prefix) admit(l listing) error {
+	if !p.Move {
+		return nil
+	}
+	for key, kv := range l.receipts {
+		if _, err := control.Decode[struct{}](kv.Value); err != nil {
+			return refuse("the v3 key %s: %w", cluster.Quote(key), err)
+		}
 	}
 	var clashes []string
-	for _, n := range keys {
-		ours, again := copied[n.Path]
-		if value, ok := there[n.Path]; ok && value != n.Value && (!again || value != ours) {
+	for _, n := range l.keys {
+		if kv := l.v3[n.Path]; kv != nil && string(kv.Value) != n.Value && kv.ModRevision != l.receipts[receiptKey(n.Path)].GetModRevision() {
 			clashes = append(clashes, n.Path)
 		}
-		if size := int64(len(n.Path) + len(n.Value)); !p.Limits.Fits(size) {
-			return nil, refuse("%s", cluster.Survey{LargestKey: n.Path, LargestBytes: size}.Unfit(p.Limits))
+		// The request names the key in its condition, its write and its receipt.
+		if size := int64(3*len(n.Path) + len(n.Value)); !p.Limits.Fits(size) {
+			return refuse("%s", cluster.Survey{LargestKey: n.Path, LargestBytes: size}.Unfit(p.Limits))
 		}
 	}
 	if len(clashes) > 0 {
-		return nil, refuse("%s", cluster.Clashes(clashes...))
+		return refuse("%s", cluster.Clashes(clashes...))
 	}
-	return there, nil
+	return nil
 }
 
 // Release deletes a key only if it is still as it was read, and copied. One that a client has written meanwhile goes in the next round.
 func (p Prefix) Release(ctx context.Context) (says string, err error) {
 	const mostRounds = 5
-	released := map[string]string{}
-	for range mostRounds {
-		keys, dirs, err := p.list(ctx)
-		if err != nil {
+	released := map[string]bool{}
+	for round := 0; ; round++ {
+		l, err := p.list(ctx)
+		switch {
+		case err != nil:
+			return "", err
+		case len(l.keys) == 0:
+			return p.finish(ctx, l.dirs, len(released))
+		case round == mostRounds:
+			return "", refuse("a client still writes under %s through the v2 API: stop it, and ask again", cluster.Quote(p.Path))
+		}
+		if err := p.admit(l); err != nil {
 			return "", err
 		}
-		if len(keys) == 0 {
-			for _, dir := range slices.Backward(dirs) {
-				_ = p.Client.DeleteV2(ctx, dir.Path, false) // one that holds kept keys stays
+		leases := mirror.Leases{}
+		for _, n := range l.keys {
+			var deleted bool
+			if p.Move {
+				deleted, err = p.move(ctx, n, l.v3[n.Path], leases)
+			} else {
+				deleted, err = p.Client.DeleteV2If(ctx, n.Path, n.Modified)
 			}
-			if says = "dropped"; p.Move {
-				says = "moved to v3"
-			}
-			return fmt.Sprintf("%s %d keys under %s", says, len(released), p.Path), nil
-		}
-		if err := p.copy(ctx, keys, released); err != nil {
-			return "", err
-		}
-		for _, n := range keys {
-			if err := p.Client.DeleteV2If(ctx, n.Path, n.Modified); err != nil {
+			if err != nil {
 				return "", err
+			} else if deleted {
+				released[n.Path] = true
 			}
-			released[n.Path] = n.Value
 		}
 	}
-	return "", refuse("a client still writes under %s through the v2 API: stop it, and ask again", cluster.Quote(p.Path))
 }
 
-// copy writes each key only if v3 still has there what was admitted, and reads it back.
-func (p Prefix) copy(ctx context.Context, keys []etcdv2.Node, copied map[string]string) error {
-	if !p.Move {
-		return nil
+func (p Prefix) finish(ctx context.Context, dirs []etcdv2.Node, released int) (says string, err error) {
+	for _, dir := range slices.Backward(dirs) {
+		_ = p.Client.DeleteV2(ctx, dir.Path, false) // one that holds kept keys stays
 	}
-	there, err := p.admit(ctx, keys, copied)
+	if _, err := p.commit(ctx, nil, clientv3.OpDelete(receiptKey(p.Path), clientv3.WithPrefix())); err != nil {
+		return "", err
+	}
+	if says = "dropped"; p.Move {
+		says = "moved to v3"
+	}
+	return fmt.Sprintf("%s %d keys under %s", says, released, p.Path), nil
+}
+
+// move copies a key over what v3 was seen to hold, reads it back, and deletes it from v2.
+// If a client has changed or deleted it there meanwhile, the copy is taken back.
+func (p Prefix) move(ctx context.Context, n etcdv2.Node, seen *mvccpb.KeyValue, leases mirror.Leases) (moved bool, err error) {
+	put, err := leases.Put(ctx, p.Client, n)
 	if err != nil {
-		return err
+		return false, err
 	}
-	leases := mirror.Leases{}
-	for _, n := range keys {
-		unchanged := clientv3.Compare(clientv3.CreateRevision(n.Path), "=", 0)
-		if value, ok := there[n.Path]; ok {
-			unchanged = clientv3.Compare(clientv3.Value(n.Path), "=", value)
-		}
-		put, err := leases.Put(ctx, p.Client, n)
-		if err == nil {
-			_, err = p.commit(ctx, []clientv3.Cmp{unchanged}, put)
-		}
-		if err != nil {
-			return err
-		}
+	revision, err := p.commit(ctx, unchanged(n.Path, seen.GetModRevision()), put, clientv3.OpPut(receiptKey(n.Path), receipt))
+	if err != nil {
+		return false, err
 	}
-	back, err := p.read(ctx, p.Path)
-	for _, n := range keys {
-		if value, ok := back[n.Path]; err == nil && (ok && value != n.Value || !ok && (n.Ends.IsZero() || n.Ends.After(time.Now()))) {
-			return refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(n.Path))
-		}
+	back, err := p.get(ctx, n.Path)
+	if err != nil {
+		return false, fmt.Errorf("read the v3 keyspace: %w", err)
 	}
-	return err
+	expired := !n.Ends.IsZero() && n.Ends.Before(time.Now())
+	if len(back.Kvs) == 0 && !expired || len(back.Kvs) > 0 && string(back.Kvs[0].Value) != n.Value {
+		return false, refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(n.Path))
+	}
+	if moved, err = p.Client.DeleteV2If(ctx, n.Path, n.Modified); moved || err != nil {
+		return moved, err
+	}
+	// A value that v3 had already stays: it may be an earlier leader's copy, whose delete has just landed.
+	if len(back.Kvs) > 0 && (seen == nil || string(seen.Value) != n.Value) {
+		_, err = p.commit(ctx, unchanged(n.Path, revision), clientv3.OpDelete(n.Path), clientv3.OpDelete(receiptKey(n.Path)))
+	}
+	return false, err
 }
