@@ -168,3 +168,19 @@ func TestOnlyTheManagersBlockForTheseNamesIsInherited(t *testing.T) {
 		t.Errorf("%v:\n%s", err, got)
 	}
 }
+
+func TestARecordOfTheOtherFamilyIsReported(t *testing.T) {
+	moto := testenv.Moto(t, "example.test")
+	moto.Setenv(t)
+	moto.Set("a.example.test", types.RRTypeA, "10.0.0.1")
+	moto.Set("b.example.test", types.RRTypeAaaa, "fd00::2")
+	zone, err := OpenZone(t.Context(), moto.ID)
+	must(t, err)
+	result, err := zone.Sync(t.Context(), Table{"a.example.test": ip("fd00::1"), "b.example.test": ip("10.0.0.2")}, nil)
+	if err != nil || len(result.Conflicts) != 2 || !strings.Contains(result.Conflicts[0], "an A record") || !strings.Contains(result.Conflicts[1], "an AAAA record") {
+		t.Fatalf("got %+v, %v", result, err)
+	}
+	if got := moto.Records(); len(got) != 4 {
+		t.Fatalf("the zone holds %v", got)
+	}
+}

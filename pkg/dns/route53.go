@@ -71,9 +71,9 @@ func (z *Zone) sync(ctx context.Context, t, departed Table) (result Result, err 
 		if err != nil {
 			return result, err
 		}
-		needed, ok := publish(host, t[host], sets)
-		if !ok {
-			result.Conflicts = append(result.Conflicts, fmt.Sprintf("Route53 has a CNAME, an alias or a routing policy for %s: remove it", host))
+		needed, conflict := publish(host, t[host], sets)
+		if conflict != "" {
+			result.Conflicts = append(result.Conflicts, conflict)
 		}
 		changes = append(changes, needed...)
 	}
@@ -115,8 +115,9 @@ func (z *Zone) read(ctx context.Context, host Host) (sets []types.ResourceRecord
 	return sets, nil
 }
 
-// publish returns the changes that give host its address, and false if someone has set it up otherwise.
-func publish(host Host, addr netip.Addr, sets []types.ResourceRecordSet) (changes []types.Change, ok bool) {
+// publish returns the changes that give host its address, and a sentence if a record disagrees.
+// One of the other address family may be the member's former address or someone's own, so it is only reported.
+func publish(host Host, addr netip.Addr, sets []types.ResourceRecordSet) (changes []types.Change, conflict string) {
 	kind := types.RRTypeAaaa
 	if addr.Is4() {
 		kind = types.RRTypeA
@@ -125,11 +126,13 @@ func publish(host Host, addr netip.Addr, sets []types.ResourceRecordSet) (change
 	for _, set := range sets {
 		switch {
 		case set.Type == types.RRTypeCname, set.Type == kind && (set.AliasTarget != nil || set.SetIdentifier != nil):
-			return nil, false
+			return nil, fmt.Sprintf("Route53 has a CNAME, an alias or a routing policy for %s: remove it", host)
 		case set.Type == kind:
 			right = holds(set, addr)
 		case len(set.ResourceRecords) == 1 && placeholders[aws.ToString(set.ResourceRecords[0].Value)]:
 			changes = append(changes, types.Change{Action: types.ChangeActionDelete, ResourceRecordSet: &set})
+		case set.Type == types.RRTypeA, set.Type == types.RRTypeAaaa:
+			conflict = fmt.Sprintf("Route53 also has an %s record for %s, whose address is %s: remove that record", set.Type, host, addr)
 		}
 	}
 	if !right {
@@ -138,7 +141,7 @@ func publish(host Host, addr netip.Addr, sets []types.ResourceRecordSet) (change
 			ResourceRecords: []types.ResourceRecord{{Value: new(addr.String())}},
 		}})
 	}
-	return changes, true
+	return changes, conflict
 }
 
 func holds(set types.ResourceRecordSet, addr netip.Addr) bool {
