@@ -159,7 +159,7 @@ func TestOnlyTheManagersBlockForTheseNamesIsInherited(t *testing.T) {
 	block := func(owner, host string) string {
 		return "# Begin host entries managed by " + owner + " - do not edit\n10.0.0.1\t" + host + "\n# End host entries managed by " + owner + "\n"
 	}
-	others := "127.0.0.1 localhost\n" + block("kops", "a.test") + block("etcd-manager[etcd-events]", "events.test")
+	others := "127.0.0.1 localhost\n" + block("kops", "a.test") + block("etcd-manager[etcd-events]", "events.test") + block("etcd-manager[nameless]", "")
 	h := HostsFile{Path: filepath.Join(t.TempDir(), "hosts"), Owner: "main"}
 	testenv.Must(t, os.WriteFile(h.Path, []byte(block("etcd-manager[etcd]", "a.test")+others), 0o644))
 	addr, _ := h.Lookup("a.test")

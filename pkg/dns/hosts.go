@@ -39,6 +39,22 @@ func (h HostsFile) Sync(ctx context.Context, t Table) (Result, error) {
 	return h.update(ctx, t, func(old string) string { return old })
 }
 
+// Lookup returns the address that the file gives a name, in whoever's block.
+func (h HostsFile) Lookup(host Host) (addr netip.Addr, found bool) {
+	if info, err := os.Stat(h.Path); err != nil || !usable(info) {
+		return addr, false
+	}
+	content, _ := os.ReadFile(h.Path)
+	for line := range strings.Lines(string(content)) {
+		if addr, hosts := entry(line); slices.Contains(hosts, host) {
+			return addr, true
+		}
+	}
+	return addr, false
+}
+
+func usable(info os.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxHostsBytes }
+
 // update has first edit the rest of the file.
 func (h HostsFile) update(ctx context.Context, t Table, first func(string) string) (Result, error) {
 	result, err := h.sync(ctx, t, first)
@@ -60,7 +76,7 @@ func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string)
 		return Result{}, errors.Unwrap(err)
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxHostsBytes {
+	if info, err := f.Stat(); err != nil || !usable(info) {
 		return Result{}, fmt.Errorf("it is not a regular file of at most %s: check --hosts-file", cluster.Size(maxHostsBytes))
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
@@ -95,9 +111,12 @@ func overwrite(f *os.File, oldSize int, content string) error {
 	return errors.Join(f.Truncate(int64(len(content))), f.Sync())
 }
 
+// Other tools' blocks have markers that begin like ours.
+const blockStart, blockEnd = "# Begin host entries managed by", "# End host entries managed by"
+
 func (h HostsFile) markers() (begin, end string) {
-	who := "host entries managed by etcd-pilot[" + h.Owner + "]"
-	return "# Begin " + who + " - do not edit", "# End " + who
+	who := " etcd-pilot[" + h.Owner + "]"
+	return blockStart + who + " - do not edit", blockEnd + who
 }
 
 // merge leaves the block where it is, but ahead of any line that contradicts it: the first address wins.
@@ -159,9 +178,6 @@ func (h HostsFile) withoutBlock(lines []string) (foreign []string, at int) {
 	}
 	return foreign, at
 }
-
-// Other tools' blocks have markers that begin like ours.
-const blockStart, blockEnd = "# Begin host entries managed by", "# End host entries managed by"
 
 func plain(line string) string {
 	return strings.Join(strings.Fields(strings.ReplaceAll(line, byteOrderMark, "")), " ")

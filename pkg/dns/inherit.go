@@ -2,46 +2,46 @@ package dns
 
 import (
 	"context"
-	"net/netip"
-	"os"
 	"slices"
 	"strings"
 )
 
 const managerBlock = " etcd-manager["
 
-// Lookup returns the address that the file gives a name, in whoever's block.
-func (h HostsFile) Lookup(host Host) (addr netip.Addr, found bool) {
-	if info, err := os.Stat(h.Path); err != nil || !info.Mode().IsRegular() || info.Size() > maxHostsBytes {
-		return addr, false
-	}
-	content, _ := os.ReadFile(h.Path)
-	for line := range strings.Lines(string(content)) {
-		if addr, hosts := entry(line); slices.Contains(hosts, host) {
-			return addr, true
-		}
-	}
-	return addr, false
-}
-
 // Inherit is Sync, and in the same write removes the block that etcd-manager kept for these names.
 // One that has other names too belongs to a manager that is still at work, and stays.
 func (h HostsFile) Inherit(ctx context.Context, t Table) (Result, error) {
 	return h.update(ctx, t, func(old string) string {
-		var kept, block []string
-		ours := false
-		for line := range strings.Lines(old) {
-			_, hosts := entry(line)
-			switch {
-			case strings.HasPrefix(plain(line), blockStart):
-				kept, block, ours = append(kept, block...), nil, strings.HasPrefix(plain(line), blockStart+managerBlock)
-			case slices.ContainsFunc(hosts, func(host Host) bool { return !t[host].IsValid() }):
-				ours = false
-			}
-			if block = append(block, line); ours && len(block) > 2 && strings.HasPrefix(plain(line), blockEnd+managerBlock) {
-				block, ours = nil, false
+		lines := slices.Collect(strings.Lines(old))
+		var kept strings.Builder
+		for len(lines) > 0 {
+			if n := inherited(lines, t); n > 0 {
+				lines = lines[n:]
+			} else {
+				kept.WriteString(lines[0])
+				lines = lines[1:]
 			}
 		}
-		return strings.Join(append(kept, block...), "")
+		return kept.String()
 	})
+}
+
+// inherited returns the length of the manager's block that lines begin with, if all its names are in t, or else zero.
+func inherited(lines []string, t Table) int {
+	if !strings.HasPrefix(plain(lines[0]), blockStart+managerBlock) {
+		return 0
+	}
+	named := false // a block without names could be any cluster's
+	for i := 1; i < len(lines); i++ {
+		_, hosts := entry(lines[i])
+		switch line := plain(lines[i]); {
+		case strings.HasPrefix(line, blockStart), slices.ContainsFunc(hosts, func(host Host) bool { return !t[host].IsValid() }):
+			return 0
+		case strings.HasPrefix(line, blockEnd+managerBlock) && named:
+			return i + 1
+		case len(hosts) > 0:
+			named = true
+		}
+	}
+	return 0
 }
