@@ -60,7 +60,8 @@ type converter struct {
 // Convert returns the v3 data, which must not be used if the report has problems.
 func Convert(v1 V1, o Options) (Data, Report) {
 	c := &converter{Options: o, unused: Data{}, out: Data{}, from: map[string]string{}, report: Report{Counts: map[Kind]int{}}}
-	c.take(v1)
+	c.takeDirs(v1)
+	c.takeKeys(v1.Keys)
 	c.gate()
 	delete(c.unused, "v1/Ready")
 	for _, family := range []func(){c.nodes, c.configuration, c.bgp, c.pools, c.policies, c.profiles, c.hostEndpoints, c.workloadEndpoints, c.ipam} {
@@ -75,30 +76,42 @@ func Convert(v1 V1, o Options) (Data, Report) {
 	return c.out, c.report
 }
 
-func (c *converter) take(v1 V1) {
+// takeDirs notes every directory that Calico sees, listed or only implied by what is in it.
+func (c *converter) takeDirs(v1 V1) {
 	dirs := map[string]bool{}
-	for _, key := range slices.Concat(slices.Sorted(slices.Values(v1.Dirs)), slices.Sorted(maps.Keys(v1.Keys))) {
-		path, ours := strings.CutPrefix(key, Root+"/")
-		value, isKey := v1.Keys[key]
-		switch hidden := strings.Contains("/"+path, "/_"); {
-		case !ours:
-			continue
-		case hidden && (isKey || strings.HasPrefix(path[strings.LastIndexByte(path, '/')+1:], "_")):
-			c.report.Unreadable.add(path, "it is hidden from Calico by the underscore")
-		case hidden:
-		case isKey:
-			c.unused[path], c.paths = value, append(c.paths, path)
-		default:
+	for _, dir := range slices.Sorted(slices.Values(v1.Dirs)) {
+		if path, ours := strings.CutPrefix(dir, Root+"/"); ours {
 			dirs[path] = true
+			if hidden(path[strings.LastIndexByte(path, '/')+1:]) { // by its own name, not just a parent's
+				c.report.Unreadable.add(path, hiddenWhy)
+			}
 		}
+	}
+	for _, key := range slices.Concat(v1.Dirs, slices.Collect(maps.Keys(v1.Keys))) {
+		path, ours := strings.CutPrefix(key, Root+"/")
 		for i, r := range path {
-			if r == '/' && !strings.Contains("/"+path[:i], "/_") {
+			if ours && r == '/' {
 				dirs[path[:i]] = true
 			}
 		}
 	}
-	c.dirs = slices.Sorted(maps.Keys(dirs))
+	c.dirs = slices.DeleteFunc(slices.Sorted(maps.Keys(dirs)), hidden)
 }
+
+func (c *converter) takeKeys(keys Data) {
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if path, ours := strings.CutPrefix(key, Root+"/"); ours && hidden(path) {
+			c.report.Unreadable.add(path, hiddenWhy)
+		} else if ours {
+			c.unused[path], c.paths = keys[key], append(c.paths, path)
+		}
+	}
+}
+
+const hiddenWhy = "it is hidden from Calico by the underscore"
+
+// hidden reports whether the v2 API leaves a path out of its listings.
+func hidden(path string) bool { return strings.Contains("/"+path, "/_") }
 
 var versionPattern = regexp.MustCompile(`^v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+][0-9A-Za-z.+-]*)?$`)
 
@@ -197,13 +210,13 @@ type resource[Spec any] struct {
 func emit[Spec any](c *converter, path string, kind Kind, meta metadata, spec Spec) {
 	key := Resources + kind.plural() + "/" + strings.TrimPrefix(meta.Namespace+"/"+meta.Name, "/")
 	if other, taken := c.from[key]; taken {
-		if kind != FelixConfiguration { // their Nodes clash too
+		if kind != kindFelixConfiguration { // their Nodes clash too
 			c.report.Clashes = append(c.report.Clashes, Clash{Kind: kind, Name: meta.Name, Keys: [2]string{Root + "/" + other, Root + "/" + path}})
 		}
 		return
 	}
 	name := meta.Name
-	if kind == GlobalNetworkPolicy {
+	if kind == kindGlobalNetworkPolicy {
 		name = strings.TrimPrefix(name, tierPrefix)
 	}
 	c.check(path, checkName(name), checkName(cmp.Or(meta.Namespace, "default")), checkLabels(meta.Labels), checkAnnotations(meta.Annotations))

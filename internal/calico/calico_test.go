@@ -113,7 +113,7 @@ func TestEveryErrorComesAtOnce(t *testing.T) {
 			t.Errorf("%s is not reported with %q", m[0], m[2])
 		}
 	}
-	if want := (Clash{Node, "h", [2]string{Root + "/v1/host/H", Root + "/v1/host/h"}}); len(report.Errors) != len(mistakes) || len(report.Clashes) != 1 || report.Clashes[0] != want {
+	if want := (Clash{kindNode, "h", [2]string{Root + "/v1/host/H", Root + "/v1/host/h"}}); len(report.Errors) != len(mistakes) || len(report.Clashes) != 1 || report.Clashes[0] != want {
 		t.Errorf("got %q", report.Problems())
 	}
 }

@@ -68,8 +68,8 @@ func (c *converter) hostEndpoints() {
 		}
 		name, expected := objectName(nodeName(wild[0])+"."+unescape(wild[1])), slices.Concat(old.V4, old.V6)
 		c.check(path, checkInterface(cmp.Or(old.Name, "none")), unless(old.Name != "" || len(expected) > 0, "it has neither an interface nor expected addresses: add one, or delete it"))
-		c.renamed(path, HostEndpoint, unescape(wild[1]), name)
-		emit(c, path, HostEndpoint, metadata{Name: name, Labels: old.Labels}, struct {
+		c.renamed(path, kindHostEndpoint, unescape(wild[1]), name)
+		emit(c, path, kindHostEndpoint, metadata{Name: name, Labels: old.Labels}, struct {
 			endpoint
 			Expected []address `json:"expectedIPs,omitempty"`
 		}{c.endpoint(path, wild[0], old.endpointV1), expected})
@@ -160,6 +160,7 @@ func (c *converter) workloadEndpoint(path string, old workloadV1, host, orchestr
 			"it translates %s, which is not its own address: correct it", n.Internal))
 	}
 	c.check(path, checkInterface(w.Interface), unless(containerID.MatchString(w.Container), "%s is not a container's ID: correct it", cluster.Quote(w.Container)))
-	c.renamed(path, WorkloadEndpoint, "", meta.Namespace+"/"+meta.Name)
-	emit(c, path, WorkloadEndpoint, meta, w)
+	const unnamed = "" // in v1 it has only a path, so its new name is always reported
+	c.renamed(path, kindWorkloadEndpoint, unnamed, meta.Namespace+"/"+meta.Name)
+	emit(c, path, kindWorkloadEndpoint, meta, w)
 }

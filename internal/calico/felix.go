@@ -103,7 +103,7 @@ func felixField(name string) string {
 func (c *converter) configuration() {
 	const global = "v1/config"
 	text := func(name string) string { value, _ := c.use(global + "/" + name); return value }
-	emit(c, global, ClusterInformation, metadata{Name: "default"}, struct {
+	emit(c, global, kindClusterInformation, metadata{Name: "default"}, struct {
 		GUID    string `json:"clusterGUID,omitempty"`
 		Type    string `json:"clusterType,omitempty"`
 		Version string `json:"calicoVersion,omitempty"`
@@ -129,6 +129,6 @@ func (c *converter) felix(dir, name string) {
 		}
 	}
 	if found {
-		emit(c, dir, FelixConfiguration, metadata{Name: name}, spec)
+		emit(c, dir, kindFelixConfiguration, metadata{Name: name}, spec)
 	}
 }

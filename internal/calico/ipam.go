@@ -35,7 +35,7 @@ func (c *converter) ipam() {
 		if b.HostAffinity = nil; b.Affinity != nil && strings.HasPrefix(*b.Affinity, "host:") {
 			*b.Affinity = "host:" + nodeName(strings.TrimPrefix(*b.Affinity, "host:"))
 		}
-		put(c, IPAMBlock, Root+"/"+path, b)
+		put(c, kindIPAMBlock, Root+"/"+path, b)
 	}, "ipam/v2/assignment/ipv4/block/*", "ipam/v2/assignment/ipv6/block/*")
 	c.each(func(path, value string, wild []string) {
 		affinity, ok := decode[struct {
@@ -43,7 +43,7 @@ func (c *converter) ipam() {
 			Deleted bool   `json:"deleted"`
 		}](c, path, cmp.Or(value, "{}"))
 		if ok {
-			put(c, BlockAffinity, IPAM+"host/"+nodeName(wild[0])+strings.TrimPrefix(path, "ipam/v2/host/"+wild[0]), affinity)
+			put(c, kindBlockAffinity, IPAM+"host/"+nodeName(wild[0])+strings.TrimPrefix(path, "ipam/v2/host/"+wild[0]), affinity)
 		}
 	}, "ipam/v2/host/*/ipv4/block/*", "ipam/v2/host/*/ipv6/block/*")
 	c.each(func(path, value string, _ []string) {
@@ -52,7 +52,7 @@ func (c *converter) ipam() {
 			Deleted bool           `json:"deleted"`
 		}](c, path, value)
 		if ok {
-			put(c, IPAMHandle, Root+"/"+path, handle)
+			put(c, kindIPAMHandle, Root+"/"+path, handle)
 		}
 	}, "ipam/v2/handle/*")
 	if text, ok := c.use("ipam/v2/config"); ok {

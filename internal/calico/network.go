@@ -61,8 +61,8 @@ func (c *converter) nodes() {
 			err := json.Unmarshal([]byte(text), &refs)
 			return refs, err == nil
 		})
-		c.renamed(path, Node, host, nodeName(host))
-		emit(c, path, Node, metadata{Name: nodeName(host)}, spec)
+		c.renamed(path, kindNode, host, nodeName(host))
+		emit(c, path, kindNode, metadata{Name: nodeName(host)}, spec)
 	}, "v1/host")
 }
 
@@ -86,7 +86,7 @@ func (c *converter) bgp() {
 	}
 	text, _ := c.use(global + "/loglevel")
 	if spec.Level = level(text); spec.Level != "" || spec.Mesh != nil || spec.AS != nil {
-		emit(c, global, BGPConfiguration, metadata{Name: "default"}, spec)
+		emit(c, global, kindBGPConfiguration, metadata{Name: "default"}, spec)
 	}
 	c.each(c.peer, global+"/peer_v4/*", global+"/peer_v6/*", "bgp/v1/host/*/peer_v4/*", "bgp/v1/host/*/peer_v6/*")
 }
@@ -105,7 +105,7 @@ func (c *converter) peer(path, value string, wild []string) {
 		node = nodeName(wild[0])
 		name = node + "." + name
 	}
-	emit(c, path, BGPPeer, metadata{Name: name}, struct {
+	emit(c, path, kindBGPPeer, metadata{Name: name}, struct {
 		Node string  `json:"node,omitempty"`
 		IP   address `json:"peerIP"`
 		AS   uint32  `json:"asNumber"`
@@ -149,6 +149,6 @@ func (c *converter) pools() {
 			unless(p.Disabled || cidr.Bits() <= p.BlockSize, "it is smaller than one block of 64 addresses: widen or disable it"),
 			unless(cidr.Addr().Is4() || p.IPIP == "Never", "IP-in-IP does not work on IPv6: turn it off"),
 			unless(!cidr.Overlaps(netip.MustParsePrefix("169.254.0.0/16")) && !cidr.Overlaps(netip.MustParsePrefix("fe80::/10")), "it overlaps the link-local addresses: move it"))
-		emit(c, path, IPPool, metadata{Name: dashes.Replace(cidr.String())}, p)
+		emit(c, path, kindIPPool, metadata{Name: dashes.Replace(cidr.String())}, p)
 	}, "v1/ipam/v4/pool/*", "v1/ipam/v6/pool/*")
 }

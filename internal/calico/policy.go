@@ -37,8 +37,8 @@ func (c *converter) policies() {
 		if strings.HasPrefix(name, "knp.default.") {
 			c.report.Skipped.add(path, remadeByControllers)
 		} else if old, ok := decode[policyV1](c, path, value); ok {
-			c.renamed(path, GlobalNetworkPolicy, name, policyName(name))
-			emit(c, path, GlobalNetworkPolicy, metadata{Name: tierPrefix + policyName(name), Annotations: old.Annotations}, c.policy(path, old))
+			c.renamed(path, kindGlobalNetworkPolicy, name, policyName(name))
+			emit(c, path, kindGlobalNetworkPolicy, metadata{Name: tierPrefix + policyName(name), Annotations: old.Annotations}, c.policy(path, old))
 		}
 	}, "v1/policy/tier/default/policy/*")
 }
@@ -101,8 +101,8 @@ func (c *converter) profiles() {
 			applied[tag] = ""
 		}
 		c.check(path, checkLabels(applied))
-		c.renamed(path, Profile, name, profileName(name))
-		emit(c, path, Profile, metadata{Name: profileName(name)}, struct {
+		c.renamed(path, kindProfile, name, profileName(name))
+		emit(c, path, kindProfile, metadata{Name: profileName(name)}, struct {
 			rules
 			Labels map[string]string `json:"labelsToApply,omitempty"`
 		}{c.rules(path, old), applied})

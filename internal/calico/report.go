@@ -14,19 +14,19 @@ type Kind string
 
 // The resources, and the three kinds of IPAM data.
 const (
-	BGPConfiguration    Kind = "BGPConfiguration"
-	BGPPeer             Kind = "BGPPeer"
-	ClusterInformation  Kind = "ClusterInformation"
-	FelixConfiguration  Kind = "FelixConfiguration"
-	GlobalNetworkPolicy Kind = "GlobalNetworkPolicy"
-	HostEndpoint        Kind = "HostEndpoint"
-	IPPool              Kind = "IPPool"
-	Node                Kind = "Node"
-	Profile             Kind = "Profile"
-	WorkloadEndpoint    Kind = "WorkloadEndpoint"
-	IPAMBlock           Kind = "IPAMBlock"
-	BlockAffinity       Kind = "BlockAffinity"
-	IPAMHandle          Kind = "IPAMHandle"
+	kindBGPConfiguration    Kind = "BGPConfiguration"
+	kindBGPPeer             Kind = "BGPPeer"
+	kindClusterInformation  Kind = "ClusterInformation"
+	kindFelixConfiguration  Kind = "FelixConfiguration"
+	kindGlobalNetworkPolicy Kind = "GlobalNetworkPolicy"
+	kindHostEndpoint        Kind = "HostEndpoint"
+	kindIPPool              Kind = "IPPool"
+	kindNode                Kind = "Node"
+	kindProfile             Kind = "Profile"
+	kindWorkloadEndpoint    Kind = "WorkloadEndpoint"
+	kindIPAMBlock           Kind = "IPAMBlock"
+	kindBlockAffinity       Kind = "BlockAffinity"
+	kindIPAMHandle          Kind = "IPAMHandle"
 )
 
 func (k Kind) plural() string {
