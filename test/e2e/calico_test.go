@@ -185,6 +185,27 @@ func TestCalicoIsRescuedFromEtcdManagersBackup(t *testing.T) {
 	equal(t, "the keys in v3", len(got), 4)
 }
 
+func TestCalico2ResumedDuringCompleteLosesNothing(t *testing.T) {
+	needs(t, "3.5.36")
+	w := formed(t, 1, etcd2)
+	must(t, w.Load(t.Context(), cluster.V2, calico2))
+	w.run("set-version", "3.5.36")
+	w.run("calico", "convert", "--drain", "0s")
+	client, ctx := w.v3()
+	_, err := client.Put(ctx, migrate.MarkerKey, `{"format":1,"progress":"completing"}`) // as an interrupted complete leaves it
+	must(t, err)
+	const late = calico.IPAM + "handle/late"
+	w.putV2(calico.ReadyKey, "true", 0)
+	w.putV2(late, `{"block":{"100.96.0.0/26":1}}`, 0)
+	w.refused("calico complete", "calico", "abort")
+	w.refused("to pause it again", "calico", "complete")
+	contains(t, w.run("calico", "convert", "--drain", "0s"), "Calico 2 is paused")
+	_, backup, _ := strings.Cut(w.run("calico", "complete"), "is in backup ")
+	w.run("calico", "convert", "--from-backup", backup, "--replace", "--yes", "--drain", "0s")
+	w.run("calico", "complete")
+	contains(t, w.calico3()[late], "100.96.0.0/26")
+}
+
 func TestCalicosOwnConverterAgrees(t *testing.T) {
 	t.Parallel()
 	dir := os.Getenv("PILOT_TEST_CALICO")
