@@ -97,8 +97,8 @@ type journalWriter struct {
 	sealed, at cluster.Position
 	lastSeen   time.Time
 	open       bytes.Buffer
-	packer     *zstd.Encoder // writes to open; nil while there is no change
-	plainBytes int
+	packer     *zstd.Encoder  // writes to open; nil while there is no change
+	plain      countingWriter // writes to packer
 }
 
 type unsent struct {
@@ -108,19 +108,19 @@ type unsent struct {
 
 func (w *journalWriter) add(c change, seen time.Time) {
 	c.Seen = seen.UnixMilli()
-	line, _ := json.Marshal(c)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.packer == nil {
 		w.packer = zstdWriter(&w.open)
-		_ = json.NewEncoder(w.packer).Encode(change{Format: format})
+		w.plain = countingWriter{Writer: w.packer}
+		_ = json.NewEncoder(&w.plain).Encode(change{Format: format})
 	}
-	_, _ = w.packer.Write(append(line, '\n'))
+	_ = json.NewEncoder(&w.plain).Encode(&c)
 	w.at = w.at.Max(c.Position)
 	if seen.After(w.lastSeen) {
 		w.lastSeen = seen
 	}
-	if w.plainBytes += len(line); w.plainBytes > sendAtBytes {
+	if w.plain.bytes > sendAtBytes {
 		select {
 		case w.full <- struct{}{}:
 		default:
@@ -188,7 +188,7 @@ func (w *journalWriter) send(ctx context.Context, through time.Time) error {
 			end = through
 		}
 		w.unsent = append(w.unsent, unsent{segment{w.From.Origin, w.sealed, w.at, end}, w.open.Bytes()})
-		w.sealed, w.open, w.packer, w.plainBytes = w.at, bytes.Buffer{}, nil, 0
+		w.sealed, w.open, w.packer, w.plain = w.at, bytes.Buffer{}, nil, countingWriter{}
 	}
 	w.mu.Unlock()
 	for len(w.unsent) > 0 {

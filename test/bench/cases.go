@@ -208,7 +208,6 @@ func rate(b *bench) {
 	var without, with float64
 	for range turns {
 		without, with = without+b.writeRate(stock)/turns, with+b.writeRate(b.Cluster)/turns
-		time.Sleep(time.Second) // what the journal has left to do is not for the baseline to pay for
 	}
 	b.note(alone, without, "/s", target{})
 	b.note("write rate with the journal on", with, "/s", target{baseline: alone, least: 0.95})
@@ -240,6 +239,7 @@ func (b *bench) writeRate(c *rig.Cluster) float64 {
 		})
 	}
 	all.Wait()
+	time.Sleep(time.Second) // what one cluster has left to do is not for the other to pay for
 	return float64(done.Load()) / window.Seconds()
 }
 
