@@ -30,6 +30,7 @@ const (
 	retryAfter = 300 * time.Millisecond
 	valueBytes = 2048
 	crashGap   = "raft's leader killed: write gap"
+	tenTimes   = ", 10x the keys"
 )
 
 var cases = []struct {
@@ -56,7 +57,7 @@ func (b *bench) start(version string, api cluster.API, keys int) rig.Data {
 // scaled notes a figure that is also taken with ten times the keys. There it may grow so many times.
 func (b *bench) scaled(name string, value float64, unit string, usual target, growth float64) {
 	if b.scale > 1 {
-		name, usual = name+", 10x the keys", times(growth, name)
+		name, usual = name+tenTimes, times(growth, name)
 	}
 	b.note(name, value, unit, usual)
 }
@@ -133,7 +134,11 @@ func backupAndRestore(b *bench) {
 		memory := b.peakMemory(func() { name = b.run("backup", "now") })
 		whole := time.Since(began)
 		logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
-		b.scaled("backup, 50k: until published", ms(checked(time.ParseDuration(string(logged[1])))), "ms", times(1.1, save), 10)
+		published := checked(time.ParseDuration(string(logged[1])))
+		b.scaled("backup, 50k: until published", ms(published), "ms", times(1.1, save), 10)
+		if b.scale > 1 {
+			b.noteTime("backup, 50k: the same"+tenTimes, published, times(1.1, save+tenTimes))
+		}
 		b.scaled("backup, 50k: with asking and the proof", ms(whole), "ms", target{}, 10)
 		b.scaled("backup, 50k: agent's peak", memory, "MiB", atMost(150), 10)
 	}
