@@ -127,7 +127,7 @@ func (a *agent) plant(c plan.Chore) bool {
 
 func (a *agent) stop(c plan.Chore, d *directory, record *cluster.Record) {
 	w, exit := a.world, cluster.Exit{Graceful: c.Kind == plan.Quiesce && !a.world.oneIn(10)}
-	if w.sabotage == NoFreeze && c.Seat.Stopped {
+	if w.sabotage == noFreeze && c.Seat.Stopped {
 		a.change(c.Dir, func(u *cluster.Unit) { u.Up, u.Health = false, cluster.Health{} })
 		return
 	}

@@ -128,7 +128,7 @@ func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory)
 	if kind != cluster.JobTail {
 		own.held = len(own.generation.data)
 	}
-	if r.Operation.Source.Live && (kind != cluster.JobTail || w.sabotage != NoTail) {
+	if r.Operation.Source.Live && (kind != cluster.JobTail || w.sabotage != noTail) {
 		if standby.generation.opened {
 			w.fail("rule 2: %s copied into generation %d after it had opened", a.master.node.Name, standby.generation.id)
 		}

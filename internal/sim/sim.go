@@ -7,52 +7,19 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
-// Sabotage breaks one mechanism on purpose, to show that the checks can fail.
-type Sabotage string
+// tally counts what histories have been through, to show that they are not all easy ones.
+type tally map[string]int
 
-// The ways to break it.
-const (
-	Intact Sabotage = ""
-	// NoFence has the store accept a commit whatever record it was meant to replace.
-	NoFence Sabotage = "fence"
-	// NoFreeze has a member that the record stops say so, and run on.
-	NoFreeze Sabotage = "freeze"
-	// NoTail commits without replaying the end of the log.
-	NoTail Sabotage = "tail"
-)
-
-// Failure is a history that broke a rule, or did not end as wished.
-type Failure struct {
-	Seed  uint64
-	What  string
-	Story []string
-}
-
-func (f *Failure) Error() string {
-	return fmt.Sprintf("seed %d: %s\n%s", f.Seed, f.What, strings.Join(f.Story[:min(len(f.Story), 300)], "\n"))
-}
-
-// Tally counts what histories have been through, to show that they are not all easy ones.
-type Tally map[string]int
-
-// Run plays the history that follows from a seed, and adds to a tally.
-func Run(seed uint64, sabotage Sabotage, tally Tally) *Failure {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: sabotage, tally: tally, generations: map[cluster.Token]*generation{}}
+// run plays the history that follows from a seed, and adds to a tally.
+func run(seed uint64, s sabotage, t tally) outcome {
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: s, tally: t, generations: map[cluster.Token]*generation{}}
 	w.play(seed)
-	if w.broken == "" {
-		return nil
-	}
-	f := &Failure{Seed: seed, What: w.broken}
-	for _, line := range w.story {
-		f.Story = append(f.Story, fmt.Sprintf("%8.3f %-8s %s", line.at.Sub(epoch).Seconds(), line.who, line.what))
-	}
-	return f
+	return outcome{seed, w.broken, w.story}
 }
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -61,8 +28,8 @@ type world struct {
 	rng      *rand.Rand
 	now      time.Time
 	queue    []event // latest first
-	sabotage Sabotage
-	tally    Tally
+	sabotage sabotage
+	tally    tally
 	story    []line
 	broken   string
 
@@ -82,11 +49,6 @@ type world struct {
 type event struct {
 	at time.Time
 	do func()
-}
-
-type line struct {
-	at        time.Time
-	who, what string
 }
 
 func (w *world) tell(who cluster.Name, what string) {

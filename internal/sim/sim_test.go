@@ -21,23 +21,25 @@ func TestHistories(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(2000))
 	var next, failures atomic.Uint64
 	var all sync.WaitGroup
-	tallies := make([]Tally, runtime.GOMAXPROCS(0))
+	tallies := make([]tally, runtime.GOMAXPROCS(0))
 	for i := range tallies {
-		tallies[i] = Tally{}
+		tallies[i] = tally{}
 		all.Go(func() {
 			for n := next.Add(1) - 1; n < *histories && failures.Load() < 20; n = next.Add(1) - 1 {
-				if f := Run(*first+n, Intact, tallies[i]); f != nil && failures.Add(1) == 1 {
-					t.Errorf("%v\nplay it again with: go test ./internal/sim -run Histories -seed %d -histories 1", f, f.Seed)
-				} else if f != nil {
-					t.Errorf("also seed %d: %s", f.Seed, f.What)
+				switch o := run(*first+n, intact, tallies[i]); {
+				case o.broken == "":
+				case failures.Add(1) == 1:
+					t.Errorf("%v\nplay it again with: go test ./internal/sim -run Histories -seed %d -histories 1", o, o.seed)
+				default:
+					t.Errorf("also seed %d: %s", o.seed, o.broken)
 				}
 			}
 		})
 	}
 	all.Wait()
-	total := Tally{}
-	for _, tally := range tallies {
-		for what, n := range tally {
+	total := tally{}
+	for _, part := range tallies {
+		for what, n := range part {
 			total[what] += n
 		}
 	}
@@ -53,13 +55,13 @@ func TestHistories(t *testing.T) {
 
 // Only the two rules that are about clients' writes count here.
 func TestTheChecksCanFail(t *testing.T) {
-	for _, sabotage := range []Sabotage{NoFence, NoFreeze, NoTail} {
+	for _, sabotage := range []sabotage{noFence, noFreeze, noTail} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(5000) {
-				f := Run(seed, sabotage, Tally{})
-				if f != nil && (strings.HasPrefix(f.What, "rule 1") || strings.HasPrefix(f.What, "rule 2")) && Run(seed, Intact, Tally{}) == nil {
-					t.Logf("caught at seed %d: %s", seed, f.What)
+				o := run(seed, sabotage, tally{})
+				if (strings.HasPrefix(o.broken, "rule 1") || strings.HasPrefix(o.broken, "rule 2")) && run(seed, intact, tally{}).broken == "" {
+					t.Logf("caught at seed %d: %s", seed, o.broken)
 					return
 				}
 			}
@@ -69,10 +71,21 @@ func TestTheChecksCanFail(t *testing.T) {
 }
 
 func TestASeedAlwaysTellsTheSameStory(t *testing.T) {
-	for seed := range uint64(20) {
-		once, twice := Run(seed, NoTail, Tally{}), Run(seed, NoTail, Tally{})
-		if (once == nil) != (twice == nil) || once != nil && !slices.Equal(once.Story, twice.Story) {
+	for seed := range uint64(100) {
+		once, twice := run(seed, intact, tally{}), run(seed, intact, tally{})
+		if len(once.story) == 0 {
+			t.Fatalf("seed %d told no story", seed)
+		}
+		if once.broken != twice.broken || !slices.Equal(once.story, twice.story) {
 			t.Fatalf("seed %d told two stories", seed)
 		}
+	}
+}
+
+func TestALongStoryKeepsItsEnding(t *testing.T) {
+	o := outcome{story: make([]line, 1000)}
+	o.story[0].what, o.story[500].what, o.story[999].what = "beginning", "middle", "ending"
+	if told := o.String(); !strings.Contains(told, "beginning") || strings.Contains(told, "middle") || !strings.HasSuffix(told, "ending") {
+		t.Error(told)
 	}
 }

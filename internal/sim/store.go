@@ -44,7 +44,7 @@ func (s *store) put(r *cluster.Record, tag int) { s.record, s.tag = r, tag }
 // land is the compare-and-swap. It returns the new tag, or zero.
 func (w *world) land(r *cluster.Record, old int) int {
 	s := &w.store
-	if commits := r.Edition().Committed > s.record.Edition().Committed; s.tag != old && (w.sabotage != NoFence || !commits) {
+	if commits := r.Edition().Committed > s.record.Edition().Committed; s.tag != old && (w.sabotage != noFence || !commits) {
 		return 0
 	}
 	if !r.Sound() {
