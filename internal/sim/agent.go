@@ -259,7 +259,8 @@ func (a *agent) take(step plan.Step) {
 	}
 	a.step = step
 	a.save(step.Save)
-	if plan.Took(v, step); step.Hold || step.Verdict.Result != "" {
+	plan.Took(v, step)
+	if step.Hold || step.Verdict.Result != "" {
 		a.wake()
 	}
 	if step.Job != nil {

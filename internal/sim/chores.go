@@ -39,7 +39,8 @@ func (a *agent) doChore(c plan.Chore) {
 		})
 		then(time.Second, func() {
 			exit := w.boot(m, d, c.Seat.Setup, c.Peers[c.Seat.Name])
-			if a.change(c.Dir, func(u *cluster.Unit) { u.Exit, u.Content = exit, content(d) }); exit.Reason != "" {
+			a.change(c.Dir, func(u *cluster.Unit) { u.Exit, u.Content = exit, content(d) })
+			if exit.Reason != "" {
 				a.exited(c.Dir, exit)
 			}
 		})
@@ -77,7 +78,8 @@ func (a *agent) doChore(c plan.Chore) {
 	case plan.Salvage:
 		then(time.Second, func() {
 			s := record.Salvage
-			if a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, "the store did not answer"; w.storeAnswers(m) {
+			a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, "the store did not answer"
+			if w.storeAnswers(m) {
 				a.view.Self.SalvageProblem = ""
 				w.saveBackup(s.Backup, s.At, record.UID, d, d.held)
 			} else {
@@ -133,7 +135,8 @@ func (a *agent) stop(c plan.Chore, d *directory, record *cluster.Record) {
 	}
 	// A sole voter that is killed may not have logged its last write. Were it started again that
 	// would be etcd's own loss, so here it is only out of a copy's reach.
-	if w.unlogged = nil; !exit.Graceful && d.generation.voters() == 1 {
+	w.unlogged = nil
+	if !exit.Graceful && d.generation.voters() == 1 {
 		w.unlogged = d
 	}
 	if ending := record.Frozen() || d.generation.id != record.Edition().Committed; ending {

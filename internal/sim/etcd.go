@@ -122,7 +122,8 @@ func (w *world) agree(g *generation) {
 	running := 0
 	w.each(g, func(_ *master, d *directory) {
 		if v := d.setup.Version.MinorOnly(); d.up && g.member(d.id) != nil {
-			if running++; running == 1 || v.Compare(lowest) < 0 {
+			running++
+			if running == 1 || v.Compare(lowest) < 0 {
 				lowest = v
 			}
 			if v.Compare(highest) > 0 {
@@ -133,7 +134,8 @@ func (w *world) agree(g *generation) {
 	if running < len(g.members) {
 		return
 	}
-	if g.lowered = g.lowered && highest != g.version; !g.lowered && lowest.Compare(g.version) > 0 {
+	g.lowered = g.lowered && highest != g.version
+	if !g.lowered && lowest.Compare(g.version) > 0 {
 		g.version = lowest
 	}
 }
@@ -145,7 +147,8 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 		return h
 	}
 	w.agree(g)
-	if h.ClusterVersion, h.RaftLeader = g.version, true; h.Version.AtLeast(3, 6) {
+	h.ClusterVersion, h.RaftLeader = g.version, true
+	if h.Version.AtLeast(3, 6) {
 		h.StorageVersion = g.version
 	}
 	w.reachable(m, g, func(other *directory) { h.RaftLeader = h.RaftLeader && other.id*7%5 <= d.id*7%5 })
@@ -184,7 +187,8 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 	d.up, d.setup = true, setup
 	if v.HasV2() && setup.V2 != cluster.V2Shed && setup.V2 != cluster.V2Off { // someone probes /health
 		w.each(g, func(other *master, peer *directory) {
-			if peer.v2Logged = true; peer.up && g.member(peer.id) != nil && !peer.setup.Version.HasV2() {
+			peer.v2Logged = true
+			if peer.up && g.member(peer.id) != nil && !peer.setup.Version.HasV2() {
 				w.fail("%s serves the v2 API beside %s on %s", m.node.Name, other.node.Name, peer.setup.Version)
 			}
 		})

@@ -34,7 +34,8 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
 		return
 	}
-	if w.strikes--; r.Frozen() {
+	w.strikes--
+	if r.Frozen() {
 		w.tally["faults in a freeze"]++
 	}
 	victim := pick(w, a.master, a.master, pick(w, w.masters...))

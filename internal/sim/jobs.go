@@ -146,7 +146,8 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 	switch j.Kind {
 	case cluster.JobAdd:
 		url, running := r.Current.Seat(j.Stage.Member).PeerURL, 0
-		if w.reachable(m, g, func(*directory) { running++ }); slices.ContainsFunc(g.members, func(m cluster.Member) bool { return m.PeerURL == url }) {
+		w.reachable(m, g, func(*directory) { running++ })
+		if slices.ContainsFunc(g.members, func(m cluster.Member) bool { return m.PeerURL == url }) {
 			break
 		} else if running < g.voters() {
 			return cluster.Yield{Problem: "unhealthy cluster"}
@@ -157,7 +158,8 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 		})
 	case cluster.JobPromote:
 		inSync := false
-		if w.each(g, func(_ *master, learner *directory) { inSync = inSync || learner.id == id && learner.up }); !inSync || g.member(id) == nil {
+		w.each(g, func(_ *master, learner *directory) { inSync = inSync || learner.id == id && learner.up })
+		if !inSync || g.member(id) == nil {
 			return cluster.Yield{Problem: "the learner is not in sync"}
 		}
 		g.edit(func() { g.member(id).Learner = false })

@@ -40,7 +40,8 @@ func (w *world) ask(version cluster.Version) {
 		}
 		fallthrough
 	default:
-		if w.tell("operator", "wishes for "+version.String()); w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.wish.Spec.Version) > 0 && s.wish.Key.IsZero() {
+		w.tell("operator", "wishes for "+version.String())
+		if w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.wish.Spec.Version) > 0 && s.wish.Key.IsZero() {
 			m := pick(w, w.masters...)
 			m.cannotRun = version
 			w.tell(m.node.Name, "FAULT: its binary of that version is broken")
@@ -81,9 +82,11 @@ func (w *world) comeToRest() {
 		if w.now.Sub(acted) < 2*time.Second {
 			return false
 		}
-		switch acted = w.now; {
+		acted = w.now
+		switch {
 		case strings.Contains(s.reason, "etcd-pilot recover") && w.quorumIsLost():
-			if w.request(cluster.Request{Kind: cluster.AskRecover}); r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
+			w.request(cluster.Request{Kind: cluster.AskRecover})
+			if r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
 				w.request(cluster.Request{Kind: cluster.AskRestore, Backup: s.backups[0].Name}) // the freshest data is not for etcd2
 			}
 		case s.phase == cluster.Blocked && strings.Contains(s.reason, "etcd-pilot retry"):

@@ -101,7 +101,8 @@ func (w *world) accepted(r, was *cluster.Record) {
 		if !g.keeps {
 			w.forgiven = true
 		}
-		if g.keeps = g.keeps && !w.forgiven; g.keeps && len(g.data) < len(w.promised) {
+		g.keeps = g.keeps && !w.forgiven
+		if g.keeps && len(g.data) < len(w.promised) {
 			w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
 		}
 	}

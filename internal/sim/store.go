@@ -19,7 +19,7 @@ type store struct {
 	marker  bool
 	backups []savedBackup
 	bases   map[cluster.Token][]write
-	// statuses counts those published, and status is the last.
+	// statuses counts those published, and phase and reason are those of the last.
 	statuses int
 	phase    cluster.Phase
 	reason   string
@@ -65,7 +65,8 @@ func (a *agent) swap(r *cluster.Record) {
 	answer := func(tag int, problem string) {
 		a.later(100*time.Millisecond, func() {
 			a.swapping, a.view.Work.SwapProblem, a.view.Stored.Problem = false, problem, problem
-			if a.epoch++; tag > 0 {
+			a.epoch++
+			if tag > 0 {
 				a.sawStored(r, tag)
 			} else {
 				a.view.Work.SwapFailed, a.readRecordAt = w.now, w.now
@@ -94,7 +95,8 @@ func (a *agent) sawStored(r *cluster.Record, tag int) {
 	a.stored, a.tag, a.view.Stored.Read, a.view.Stored.Edition = r, tag, true, r.Edition()
 }
 
-// poll reads what the real agent reads, about as often.
+// poll reads the record about as often as the real agent. The status, the wish and the shelf it
+// reads at every turn and with no delay, where the real agent's may be seconds old.
 func (a *agent) poll(leading bool) {
 	w, v, s := a.world, &a.view, &a.world.store
 	v.Looked = v.Looked || v.Stored.Read || w.now.Sub(a.started) > 2*time.Second
@@ -108,8 +110,10 @@ func (a *agent) poll(leading bool) {
 		}
 		r, tag, epoch, answers := s.record, s.tag, a.epoch, w.storeAnswers(a.master)
 		a.later(200*time.Millisecond, func() {
-			if v.Stored.Problem = "the store did not answer"; answers {
-				if v.Stored.Problem = ""; epoch == a.epoch {
+			v.Stored.Problem = "the store did not answer"
+			if answers {
+				v.Stored.Problem = ""
+				if epoch == a.epoch {
 					a.sawStored(r, tag)
 				}
 			}
@@ -118,16 +122,19 @@ func (a *agent) poll(leading bool) {
 	if !w.storeAnswers(a.master) || leading || s.statuses != a.statuses {
 		a.statuses, a.statusSeen = s.statuses, w.now
 	}
-	if v.Stored.Silent = w.now.Sub(a.statusSeen); !w.storeAnswers(a.master) {
+	v.Stored.Silent = w.now.Sub(a.statusSeen)
+	if !w.storeAnswers(a.master) {
 		return
 	}
-	if v.Wish.Request = s.wish.Request; leading {
+	v.Wish.Request = s.wish.Request
+	if leading {
 		news := !v.Wish.Read || !v.Shelf.Read || v.Wish.Edition != s.wish.Edition
 		v.Wish, v.Shelf.Marker = s.wish, s.marker
 		if n := len(s.backups); n > 0 && (!v.Shelf.Read || !v.Local.Record.Formed()) {
 			v.Shelf.Newest = new(s.backups[n-1].Backup)
 		}
-		if v.Shelf.Read = true; news {
+		v.Shelf.Read = true
+		if news {
 			a.wake()
 		}
 		s.statuses++
