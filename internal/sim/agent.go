@@ -16,11 +16,11 @@ type master struct {
 	local cluster.Local
 	disk  []namedDirectory
 	// agent is nil while none runs.
-	agent        *agent
-	side         int
-	cutFromStore bool
-	pausedUntil  time.Time
-	cannotRun    cluster.Version
+	agent *agent
+	// outages counts the faults under way that keep it off, and storeCuts those that keep it from the store.
+	outages, storeCuts int
+	pausedUntil        time.Time
+	cannotRun          cluster.Version
 }
 
 type namedDirectory struct {
@@ -75,7 +75,7 @@ var versions = cluster.Versions{
 }
 
 func (w *world) startAgent(m *master) {
-	if m.agent != nil {
+	if m.agent != nil || m.outages > 0 {
 		return
 	}
 	w.boots++
@@ -182,7 +182,7 @@ func (a *agent) hear() {
 	deaf := w.now.Sub(a.master.pausedUntil) < time.Second // one that wakes acts on what it knew before
 	a.view.Peers = make([]cluster.Report, 0, len(w.masters)-1)
 	for i, m := range w.masters {
-		if m != a.master && m.agent != nil && m.side == a.master.side && !w.now.Before(m.pausedUntil) && !deaf && m.agent.told.report.Boot != "" {
+		if m != a.master && m.agent != nil && w.gossipReaches(m, a.master) && !w.now.Before(m.pausedUntil) && !deaf && m.agent.told.report.Boot != "" {
 			a.heard[i], a.heard[i].at = m.agent.told, w.now
 		}
 		if w.now.Sub(a.heard[i].at) < deadAfter {

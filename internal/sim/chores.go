@@ -49,7 +49,7 @@ func (a *agent) doChore(c plan.Chore) {
 	case plan.StepAside:
 		others := 0
 		w.each(d.generation, func(other *master, peer *directory) {
-			if peer != d && (!w.cutEtcd || other.side == m.side) && w.serves(other, peer) {
+			if peer != d && w.etcdReaches(m, other) && w.serves(other, peer) {
 				others++
 			}
 		})

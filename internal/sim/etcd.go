@@ -83,7 +83,7 @@ func (w *world) each(g *generation, visit func(*master, *directory)) {
 // reachable visits the running voters that a master's etcd can talk to.
 func (w *world) reachable(from *master, g *generation, visit func(*directory)) {
 	w.each(g, func(m *master, d *directory) {
-		if d.up && d.votes() && (!w.cutEtcd || m.side == from.side) && (!g.scattered || m == from) {
+		if d.up && d.votes() && w.etcdReaches(from, m) && (!g.scattered || m == from) {
 			visit(d)
 		}
 	})

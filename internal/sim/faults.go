@@ -2,7 +2,7 @@ package sim
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -27,7 +27,8 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	r := a.view.Local.Record
 	if w.strikes > 0 && r.Frozen() && step.Swap.Edition().Committed > r.Edition().Committed && w.oneIn(5) {
 		a.heldUp = w.within(20*time.Second) + 3*time.Second
-		a.master.pausedUntil, w.lastFault = w.now.Add(a.heldUp), w.now
+		w.pause(a.master, a.heldUp)
+		w.lastFault = w.now
 		w.tell(a.master.node.Name, fmt.Sprintf("FAULT: paused with its commit on the wire, for %.1fs", a.heldUp.Seconds()))
 		w.tally["commits held up"]++
 	}
@@ -42,68 +43,103 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	w.after(w.within(200*time.Millisecond), func() { w.strike(victim) })
 }
 
+// strike starts one fault. Each heals only itself, so those that overlap add up.
 func (w *world) strike(m *master) {
-	s := &w.store
 	length := w.within(20*time.Second) + 100*time.Millisecond
 	if w.oneIn(12) {
 		length = time.Minute
 	}
-	fault := func(what string, heal func()) {
-		w.tell(m.node.Name, fmt.Sprintf("FAULT: %s, for %.1fs", what, length.Seconds()))
-		w.tally[strings.TrimSuffix(what, " too")]++
-		w.lastFault = w.now
-		w.faults++
-		w.after(length, func() {
-			w.faults, w.lastFault = w.faults-1, w.now
-			heal()
-		})
-	}
 	switch w.rng.IntN(12) {
 	case 0, 1, 2:
-		w.crash(m)
-		fault("crash", func() { w.startAgent(m) })
+		w.switchOff(m)
+		w.fault(m, "crash", length, func() { w.switchOn(m) })
 	case 3, 4:
-		m.pausedUntil = w.now.Add(length)
-		fault("pause", func() {})
+		w.pause(m, length)
+		w.fault(m, "pause", length, func() {})
 	case 5, 6:
-		m.side, pick(w, w.masters...).side, w.cutEtcd = 1, w.rng.IntN(2), w.oneIn(2)
-		fault(map[bool]string{true: "partition of etcd too", false: "partition of gossip"}[w.cutEtcd], func() {
-			for _, m := range w.masters {
-				m.side = 0
-			}
-		})
+		w.divide(m, length)
 	case 7:
-		s.downSince = w.now
-		fault("store outage", func() { s.downSince = time.Time{} })
+		w.store.outages++
+		w.fault(m, "store outage", length, func() { w.store.outages-- })
 	case 8:
-		m.cutFromStore = true
-		fault("store out of one's reach", func() { m.cutFromStore = false })
+		m.storeCuts++
+		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
 	case 9:
-		if w.open == nil || len(s.backups) == 0 || w.storeHarmed {
-			return
+		if w.open != nil && len(w.store.backups) > 0 && !w.storeHarmed {
+			w.switchOff(m)
+			w.wipe(m)
+			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
 		}
-		w.crash(m)
-		for _, d := range m.disk {
-			w.lost = append(w.lost, lostVote{d.generation, d.id})
-		}
-		m.disk, m.local = nil, cluster.Local{}
-		fault("wiped disk", func() { w.startAgent(m) })
 	default:
-		if len(w.lost) > 0 || len(s.past) == 0 {
-			return // with disks and store both harmed there may be no trace left of a commit
-		}
-		w.storeHarmed, length = true, 0
-		switch old := w.rng.IntN(len(s.past)); w.rng.IntN(3) {
-		case 0:
-			s.put(s.past[old], old+1)
-			fault("old record put back", func() {})
-		case 1:
-			s.put(nil, 0)
-			fault("record lost", func() {})
-		default:
-			s.put(nil, 0)
-			s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
-			fault("bucket emptied", func() {})
-		}
+		w.harmStore(m)
+	}
+}
+
+// fault notes one that has just begun, and heals it in time.
+func (w *world) fault(m *master, what string, length time.Duration, heal func()) {
+	w.tell(m.node.Name, fmt.Sprintf("FAULT: %s, for %.1fs", what, length.Seconds()))
+	w.tally[what]++
+	w.faults, w.lastFault = w.faults+1, w.now
+	w.after(length, func() {
+		w.faults, w.lastFault = w.faults-1, w.now
+		heal()
+	})
+}
+
+func (w *world) switchOff(m *master) {
+	m.outages++
+	w.crash(m)
+}
+
+func (w *world) switchOn(m *master) {
+	m.outages--
+	w.startAgent(m)
+}
+
+func (w *world) pause(m *master, length time.Duration) {
+	if until := w.now.Add(length); until.After(m.pausedUntil) {
+		m.pausedUntil = until
+	}
+}
+
+func (w *world) divide(m *master, length time.Duration) {
+	p, what := &partition{apart: []*master{m}, etcd: w.oneIn(2)}, "partition of gossip"
+	if w.oneIn(2) {
+		p.apart = append(p.apart, pick(w, w.masters...))
+	}
+	if p.etcd {
+		what += " and etcd"
+	}
+	w.partitions = append(w.partitions, p)
+	w.fault(m, what, length, func() {
+		w.partitions = slices.DeleteFunc(w.partitions, func(other *partition) bool { return other == p })
+	})
+}
+
+// wipe blanks the disk of a master that is off.
+func (w *world) wipe(m *master) {
+	for _, d := range m.disk {
+		w.lost = append(w.lost, lostVote{d.generation, d.id})
+	}
+	m.disk, m.local = nil, cluster.Local{}
+}
+
+func (w *world) harmStore(m *master) {
+	s := &w.store
+	if len(w.lost) > 0 || len(s.past) == 0 {
+		return // with disks and store both harmed there may be no trace left of a commit
+	}
+	w.storeHarmed = true
+	switch old := w.rng.IntN(len(s.past)); w.rng.IntN(3) {
+	case 0:
+		s.put(s.past[old], old+1)
+		w.fault(m, "old record put back", 0, func() {})
+	case 1:
+		s.put(nil, 0)
+		w.fault(m, "record lost", 0, func() {})
+	default:
+		s.put(nil, 0)
+		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
+		w.fault(m, "bucket emptied", 0, func() {})
 	}
 }

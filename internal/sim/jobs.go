@@ -58,7 +58,7 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 	default:
 		through, id := plan.Through(then, j)
 		for _, m := range w.masters {
-			if seat := r.Current.Seat(through); m.node.Name == through && (!w.cutEtcd || m.side == a.master.side) && w.serves(m, m.dir(r.Current.Dir(*seat))) {
+			if seat := r.Current.Seat(through); m.node.Name == through && w.etcdReaches(a.master, m) && w.serves(m, m.dir(r.Current.Dir(*seat))) {
 				return w.etcdJob(j, r, m, m.dir(r.Current.Dir(*seat)), id)
 			}
 		}

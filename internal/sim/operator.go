@@ -28,7 +28,7 @@ func (w *world) ask(version cluster.Version) {
 	case w.broken != "":
 	case choice == 0 && len(s.backups) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.backups...).Name})
-	case choice <= 2 && s.record != nil && s.record.Previous != nil:
+	case (choice == 2 || choice == 3) && s.record != nil && s.record.Previous != nil:
 		w.request(cluster.Request{Kind: cluster.AskRollback, Generation: s.record.Previous.ID})
 	case choice == 9 && w.oneIn(3):
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})

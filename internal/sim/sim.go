@@ -36,9 +36,8 @@ type world struct {
 	masters     []*master
 	store       store
 	generations map[cluster.Token]*generation
-	// cutEtcd is true if the masters' sides divide etcd as well as gossip.
-	cutEtcd   bool
-	lastFault time.Time
+	partitions  []*partition
+	lastFault   time.Time
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
 	storeHarmed     bool

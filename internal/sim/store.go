@@ -9,7 +9,8 @@ import (
 
 // store is the bucket.
 type store struct {
-	downSince time.Time // zero while it is up
+	// outages counts those under way.
+	outages int
 	// flaky makes some writes of the record get lost, land late, or land with no answer.
 	flaky   bool
 	record  *cluster.Record
@@ -29,8 +30,6 @@ type savedBackup struct {
 	cluster.Backup
 	data []write
 }
-
-func (w *world) storeAnswers(m *master) bool { return w.store.downSince.IsZero() && !m.cutFromStore }
 
 func (s *store) backup(name cluster.BackupName) *savedBackup {
 	if i := slices.IndexFunc(s.backups, func(b savedBackup) bool { return b.Name == name }); i >= 0 {
