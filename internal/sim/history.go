@@ -8,6 +8,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
+const replaceAfter = 20 * time.Second
+
 // play forms a cluster and has the operator change it, with faults; then it heals everything, and
 // the cluster must come to rest as wished. Consecutive seeds go through every pair of versions.
 func (w *world) play(seed uint64) {
@@ -17,7 +19,8 @@ func (w *world) play(seed uint64) {
 	}
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
 	w.store = store{bases: map[cluster.Token][]write{}, wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
-	w.store.wish.Settings.ReplaceAfter, w.wished = 20*time.Second, cluster.Versions{from}
+	w.store.wish.Settings.ReplaceAfter = replaceAfter
+	w.intent = intent{wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{
 			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),
@@ -39,7 +42,7 @@ func (w *world) play(seed uint64) {
 		w.ask(to)
 	}
 	w.trouble()
-	if w.oneIn(4) {
+	if w.oneIn(3) {
 		w.ask(pick(w, versions...))
 		w.trouble()
 	}

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,17 +8,6 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
-
-func (w *world) setKey(v cluster.Version) {
-	w.store.wish.Key, w.store.wish.Edition = v, fmt.Sprint(len(w.story))
-	w.wished = append(w.wished, v)
-}
-
-func (w *world) request(r cluster.Request) {
-	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(fmt.Sprint(len(w.story))), w.now
-	w.tell("operator", "asks to "+string(r.Kind))
-	w.store.wish.Request = r
-}
 
 // ask is one thing that an operator might do.
 func (w *world) ask(version cluster.Version) {
@@ -33,20 +21,19 @@ func (w *world) ask(version cluster.Version) {
 	case choice == 9 && w.oneIn(3):
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
-		s.wish.Spec.Members, s.wish.Edition = 1+w.rng.IntN(len(w.masters)), fmt.Sprint(len(w.story))
+		s.wish.Spec.Members, s.wish.Edition = 1+w.rng.IntN(len(w.masters)), w.newID()
 		w.tell("operator", fmt.Sprintf("wishes for %d members", s.wish.Spec.Members))
 		if w.oneIn(2) {
 			return
 		}
 		fallthrough
 	default:
-		w.tell("operator", "wishes for "+version.String())
 		if w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.wish.Spec.Version) > 0 && s.wish.Key.IsZero() {
 			m := pick(w, w.masters...)
 			m.cannotRun = version
 			w.tell(m.node.Name, "FAULT: its binary of that version is broken")
 		}
-		w.setKey(version)
+		w.wishFor(version)
 	}
 }
 
@@ -93,7 +80,7 @@ func (w *world) comeToRest() {
 			w.request(cluster.Request{Kind: cluster.AskRetry})
 		case s.phase == cluster.Blocked && strings.Contains(s.reason, "cannot hold the data"):
 			lowest, _ := r.Current.Versions()
-			w.setKey(lowest)
+			w.wishFor(lowest)
 		}
 		return false
 	})
@@ -103,11 +90,13 @@ func (w *world) comeToRest() {
 }
 
 func (w *world) isAsWished(r *cluster.Record) bool {
-	wish, g, right := w.store.wish, w.generations[r.Current.Token], 0
+	g, right := w.generations[r.Current.Token], 0
+	version, _ := r.Current.Versions()
 	w.each(g, func(m *master, d *directory) {
-		if w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == cmp.Or(wish.Key, wish.Spec.Version) {
+		if w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version {
 			right++
 		}
 	})
-	return right == wish.Spec.Members && len(g.members) == right && g.version == cmp.Or(wish.Key, wish.Spec.Version).MinorOnly() && slices.Equal(g.data, w.promised)
+	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
+		right == w.store.wish.Spec.Members && len(g.members) == right && slices.Equal(g.data, w.promised)
 }

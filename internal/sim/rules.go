@@ -12,15 +12,13 @@ type ledger struct {
 	// promised are the acknowledged writes that the open generation must hold.
 	promised []write
 	writes   write
-	// open is the latest generation to have taken writes, and forgiven says that the operator has since gone back in time.
+	// open is the latest generation to have taken writes, and forgiven the request by which the operator has since gone back in time.
 	open     *generation
-	forgiven bool
+	forgiven cluster.RequestID
 	// proven is the latest generation with a backup.
-	proven   cluster.GenerationID
-	lost     []lostVote
-	unlogged *directory
-	// wished are the versions that the operator has ever asked for.
-	wished       cluster.Versions
+	proven       cluster.GenerationID
+	lost         []lostVote
+	unlogged     *directory
 	lastWritable time.Time
 }
 
@@ -59,7 +57,8 @@ func (w *world) checkRules() {
 		if w.open != nil && writable.revision <= w.open.revision {
 			w.fail("generation %d opened at a revision that had been served", writable.id)
 		}
-		writable.opened, w.forgiven, w.open, w.promised = true, false, writable, slices.Clone(writable.data)
+		delete(w.permits, w.forgiven)
+		writable.opened, w.forgiven, w.open, w.promised = true, "", writable, slices.Clone(writable.data)
 	}
 	w.lastWritable = w.now
 }
@@ -83,7 +82,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
 		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
 	}
-	if op := r.Attempt(); r.Frozen() && op.Source.Lossless() && op.Backup == "" {
+	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && op.Backup == "" {
 		w.fail("rule 6: a freeze was ordered without a verified backup")
 	}
 	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.wished.Has(op.To) {
@@ -93,15 +92,16 @@ func (w *world) accepted(r, was *cluster.Record) {
 		return
 	}
 	if g := w.generations[r.Current.Token]; !g.committed {
-		g.committed, g.keeps = true, r.Operation.Source.Lossless() || r.Operation.Kind == cluster.Regroup
-		if r.Operation.Kind == cluster.Form && len(w.promised) > 0 {
+		g.committed = true
+		if r.Current.Base == nil && len(w.promised) > 0 {
 			w.fail("rule 3: an empty cluster was formed over one with %d writes", len(w.promised))
 		}
 		// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
-		if !g.keeps {
-			w.forgiven = true
+		if w.permitted(r) {
+			w.forgiven = r.Pending.ID
+			w.noteRollback(w.permits[w.forgiven])
 		}
-		g.keeps = g.keeps && !w.forgiven
+		g.keeps = w.forgiven == ""
 		if g.keeps && len(g.data) < len(w.promised) {
 			w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
 		}

@@ -42,6 +42,8 @@ type world struct {
 	faults, strikes int
 	storeHarmed     bool
 	boots           int
+	ids             int
+	intent
 	ledger
 }
 
@@ -68,6 +70,11 @@ func (w *world) after(d time.Duration, do func()) {
 func (w *world) within(most time.Duration) time.Duration {
 	f := w.rng.Float64()
 	return time.Duration(f*f*f*float64(most)) + time.Microsecond
+}
+
+func (w *world) newID() string {
+	w.ids++
+	return fmt.Sprint(w.ids)
 }
 
 func (w *world) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
