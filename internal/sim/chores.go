@@ -77,12 +77,13 @@ func (a *agent) doChore(c plan.Chore) {
 		})
 	case plan.Salvage:
 		then(time.Second, func() {
-			s := record.Salvage
-			a.view.Self.Salvaged, a.view.Self.SalvageProblem = s.Backup, "the store did not answer"
+			s, y := record.Salvage, noStore
 			if w.storeAnswers(m) {
-				a.view.Self.SalvageProblem = ""
-				w.saveBackup(s.Backup, s.At, record.UID, d, d.held)
-			} else {
+				y = w.takeBackup(s.Backup, s.At, record.UID, d)
+			}
+			self := &a.view.Self
+			self.Salvaged, self.SalvageProblem, self.SalvagePassing = s.Backup, y.Problem, y.Problem != "" && !y.Lasting
+			if y.Problem != "" {
 				again()
 			}
 		})
@@ -109,7 +110,7 @@ func (a *agent) plant(c plan.Chore) bool {
 	}
 	g := w.generations[wanted.Token]
 	if g == nil {
-		g = &generation{id: wanted.ID, data: slices.Clip(data), version: c.Seat.Version.MinorOnly(), revision: 1}
+		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: c.Seat.Version.MinorOnly(), revision: 1}
 		for _, seat := range wanted.Seats {
 			g.lastID++
 			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: seat.Name, PeerURL: c.Peers[seat.Name]})
@@ -164,12 +165,4 @@ func (w *world) logged(d *directory, held int) []write {
 		held = max(0, held-1)
 	}
 	return slices.Clip(d.generation.data[:held])
-}
-
-func (w *world) saveBackup(name cluster.BackupName, at time.Time, uid cluster.UID, d *directory, held int) *cluster.Backup {
-	b := cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: cluster.Origin{UID: uid, Generation: d.generation.id}}
-	w.store.backups = append(w.store.backups, savedBackup{b, w.logged(d, held)})
-	w.proven = max(w.proven, d.generation.id)
-	b.Verified = true
-	return &b
 }

@@ -12,6 +12,8 @@ type write int
 // generation is an etcd cluster.
 type generation struct {
 	id cluster.GenerationID
+	// serial orders generations, also across a record that was begun again.
+	serial int
 	// data is all that it has committed.
 	data     []write
 	revision int64
@@ -21,6 +23,8 @@ type generation struct {
 	lowered bool
 	// committed is true once the store has accepted it, and keeps is then whether it must hold every earlier write.
 	committed, keeps, opened bool
+	// proven is true once a backup of it has passed its proof.
+	proven bool
 	// v2Leftovers would stop 3.6 from starting.
 	v2Leftovers bool
 	// scattered is true once all its members have moved at once, and cannot find each other.

@@ -65,7 +65,7 @@ func (w *world) strike(m *master) {
 		m.storeCuts++
 		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
 	case 9:
-		if w.open != nil && len(w.store.backups) > 0 && !w.storeHarmed {
+		if w.open != nil && len(w.store.soundBackups()) > 0 && !w.storeHarmed {
 			w.switchOff(m)
 			w.wipe(m)
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })

@@ -81,11 +81,13 @@ func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.
 			return noEtcd
 		}
 		own.held = len(own.generation.data)
-		return cluster.Yield{Backup: w.saveBackup(cluster.NewBackupName(w.now, len(w.story)), w.now, r.UID, own, own.held), Survey: own.survey()}
+		y := w.takeBackup(cluster.NewBackupName(w.now, len(w.story)), w.now, r.UID, own)
+		if y.Problem == "" {
+			y.Survey = own.survey()
+		}
+		return y
 	case cluster.JobVerify:
-		b := *then.Work.LastBackup
-		b.Verified = true
-		return cluster.Yield{Backup: &b}
+		return w.prove(*then.Work.LastBackup)
 	case cluster.JobMarker:
 		s.marker = true
 	case cluster.JobWriteKey:
@@ -105,16 +107,15 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 		return noEtcd
 	case r.Operation.Source.Live:
 		own.held = len(own.generation.data)
-		source = &savedBackup{data: w.logged(own, own.held)}
+		source = &savedBackup{Backup: cluster.Backup{Version: own.setup.Version}, data: w.logged(own, own.held)}
 	case r.Operation.Source.Freshest && r.Operation.Kind != cluster.Regroup:
-		for i, b := range w.store.backups {
-			if source == nil || cmp.Or(cmp.Compare(b.Generation, source.Generation), cmp.Compare(len(b.data), len(source.data))) > 0 && b.Generation <= r.Edition().Committed {
-				source = &w.store.backups[i]
-			}
-		}
+		source = w.store.freshest(cluster.Origin{UID: r.UID, Generation: r.Edition().Committed})
 	}
-	if source == nil || r.Operation.To.IsV2() && !source.Version.IsV2() {
-		return cluster.Yield{Problem: "there is no such backup for this version", Lasting: true}
+	switch {
+	case source == nil || source.damaged:
+		return unusable
+	case r.Operation.To.IsV2() && !source.Version.IsV2():
+		return cluster.Yield{Problem: "etcd2 cannot hold that backup", Lasting: true}
 	}
 	w.store.bases[plan.NewToken(r)] = source.data
 	return cluster.Yield{Base: &cluster.Base{Revision: plan.Floor(then) + 1000, API: cluster.V3, Holds: "its data"}}

@@ -74,7 +74,7 @@ func (w *world) comeToRest() {
 		case strings.Contains(s.reason, "etcd-pilot recover") && w.quorumIsLost():
 			w.request(cluster.Request{Kind: cluster.AskRecover})
 			if r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
-				w.request(cluster.Request{Kind: cluster.AskRestore, Backup: s.backups[0].Name}) // the freshest data is not for etcd2
+				w.request(cluster.Request{Kind: cluster.AskRestore, Backup: s.soundBackups()[0].Name}) // the freshest data is not for etcd2
 			}
 		case s.phase == cluster.Blocked && strings.Contains(s.reason, "etcd-pilot retry"):
 			w.request(cluster.Request{Kind: cluster.AskRetry})

@@ -15,8 +15,9 @@ type ledger struct {
 	// open is the latest generation to have taken writes, and forgiven the request by which the operator has since gone back in time.
 	open     *generation
 	forgiven cluster.RequestID
-	// proven is the latest generation with a backup.
-	proven       cluster.GenerationID
+	// proofs are the backups that have passed theirs, and proven the serial of the latest generation with one.
+	proofs       []cluster.BackupName
+	proven       int
 	lost         []lostVote
 	unlogged     *directory
 	lastWritable time.Time
@@ -82,7 +83,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
 		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
 	}
-	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && op.Backup == "" {
+	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.proofs, op.Backup) {
 		w.fail("rule 6: a freeze was ordered without a verified backup")
 	}
 	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.wished.Has(op.To) {
@@ -91,7 +92,11 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if r.Current == nil {
 		return
 	}
-	if g := w.generations[r.Current.Token]; !g.committed {
+	g := w.generations[r.Current.Token]
+	if r.Proven == g.id && !g.proven {
+		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
+	}
+	if !g.committed {
 		g.committed = true
 		if r.Current.Base == nil && len(w.promised) > 0 {
 			w.fail("rule 3: an empty cluster was formed over one with %d writes", len(w.promised))
@@ -120,13 +125,18 @@ func (w *world) mustKeepQuorum(m *master, d *directory, doing string, do func())
 	}
 }
 
+func (w *world) noteProof(b *savedBackup) {
+	b.of.proven = true
+	w.proofs, w.proven = append(w.proofs, b.Name), max(w.proven, b.of.serial)
+}
+
 // mayDiscard is rule 6.
 func (w *world) mayDiscard(m *master, d *directory) {
 	switch g := d.generation; {
 	case !g.opened:
-	case g == w.open && g.member(d.id) != nil && w.proven <= g.id:
+	case g == w.open && g.member(d.id) != nil && w.proven <= g.serial:
 		w.fail("rule 6: %s deleted its data of the open generation", m.node.Name)
-	case g != w.open && w.proven <= g.id:
+	case g != w.open && w.proven <= g.serial:
 		w.fail("rule 6: %s deleted generation %d before a later one had a backup", m.node.Name, g.id)
 	}
 }

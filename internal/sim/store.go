@@ -11,31 +11,20 @@ import (
 type store struct {
 	// outages counts those under way.
 	outages int
-	// flaky makes some writes of the record get lost, land late, or land with no answer.
+	// flaky makes some writes of the record get lost, land late, or land with no answer,
+	// and some backups get damaged, or go unread.
 	flaky   bool
 	record  *cluster.Record
 	tag     int
 	past    []*cluster.Record
 	wish    cluster.Wish
 	marker  bool
-	backups []savedBackup
+	backups []*savedBackup
 	bases   map[cluster.Token][]write
 	// statuses counts those published, and phase and reason are those of the last.
 	statuses int
 	phase    cluster.Phase
 	reason   string
-}
-
-type savedBackup struct {
-	cluster.Backup
-	data []write
-}
-
-func (s *store) backup(name cluster.BackupName) *savedBackup {
-	if i := slices.IndexFunc(s.backups, func(b savedBackup) bool { return b.Name == name }); i >= 0 {
-		return &s.backups[i]
-	}
-	return nil
 }
 
 func (s *store) put(r *cluster.Record, tag int) { s.record, s.tag = r, tag }
