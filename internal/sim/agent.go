@@ -208,6 +208,7 @@ func (a *agent) spread() {
 	}
 }
 
+// sameHealth leaves out the revision, which is no news to wake anyone for.
 func sameHealth(a, b cluster.Health) bool {
 	return a.Serving == b.Serving && a.Version == b.Version && a.ClusterVersion == b.ClusterVersion && a.RaftLeader == b.RaftLeader && slices.Equal(a.Members, b.Members)
 }
@@ -221,7 +222,7 @@ func (a *agent) probe() {
 		if u := a.view.Self.Units[d.name]; d.up && u.Up && !a.busy[d.name] {
 			if d.generation.member(d.id) == nil {
 				a.exited(d.name, cluster.Exit{Reason: "permanently removed", Damaged: true})
-			} else if h := a.world.health(a.master, d.directory); !sameHealth(h, u.Health) {
+			} else if h := a.world.health(a.master, d.directory); !sameHealth(h, u.Health) || h.Revision != u.Health.Revision {
 				a.change(d.name, func(u *cluster.Unit) { u.Health, u.Content = h, cluster.Data })
 			}
 		}

@@ -44,6 +44,7 @@ func (w *world) takeBackup(name cluster.BackupName, at time.Time, uid cluster.UI
 		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: cluster.Origin{UID: uid, Generation: g.id}},
 		of:     g, data: w.logged(d, d.held), damaged: s.flaky && w.oneIn(8),
 	}
+	b.Revision = g.revisionAt(len(b.data))
 	s.backups = append(slices.DeleteFunc(s.backups, func(other *savedBackup) bool { return other.Name == name }), b)
 	slices.SortStableFunc(s.backups, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
 	return w.prove(b.Backup)

@@ -116,7 +116,8 @@ func (a *agent) plant(c plan.Chore) bool {
 			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: seat.Name, PeerURL: c.Peers[seat.Name]})
 		}
 		if wanted.Base != nil {
-			g.revision, g.v2Leftovers = wanted.Base.Revision, c.Seat.Version.HasV2()
+			g.baseRevision, g.revision = wanted.Base.Revision, wanted.Base.Revision
+			g.v2Leftovers = c.Seat.Version.HasV2()
 		}
 		w.generations[wanted.Token] = g
 	}

@@ -15,9 +15,10 @@ type generation struct {
 	// serial orders generations, also across a record that was begun again.
 	serial int
 	// data is all that it has committed.
-	data     []write
-	revision int64
-	members  []cluster.Member
+	data []write
+	// revision has grown with each write from baseRevision.
+	baseRevision, revision int64
+	members                []cluster.Member
 	// version is the cluster's; lowered holds it down for a downgrade.
 	version cluster.Version
 	lowered bool
@@ -58,6 +59,9 @@ func (g *generation) edit(change func()) {
 	g.members = slices.Clone(g.members)
 	change()
 }
+
+// revisionAt is that of a copy which holds so many of its writes.
+func (g *generation) revisionAt(held int) int64 { return g.revision - int64(len(g.data)-held) }
 
 func (g *generation) voters() (n int) {
 	for _, m := range g.members {
@@ -111,7 +115,7 @@ func (w *world) takesWrites(m *master, d *directory) bool {
 // commit replicates a write to a bare majority, and leaves the others behind.
 func (w *world) commit(m *master, d *directory, value write) {
 	g := d.generation
-	g.data = append(g.data, value)
+	g.data, g.revision = append(g.data, value), g.revision+1
 	var voters []*directory
 	w.reachable(m, g, func(other *directory) { voters = append(voters, other) })
 	w.rng.Shuffle(len(voters), func(i, j int) { voters[i], voters[j] = voters[j], voters[i] })

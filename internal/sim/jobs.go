@@ -99,6 +99,9 @@ func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.
 	return cluster.Yield{}
 }
 
+// revisionLeap is how far a base is put above the highest revision that is known, as in pkg/backup.
+const revisionLeap = 1_000_000_000
+
 func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 	w, r := a.world, then.Local.Record
 	source := w.store.backup(cmp.Or(r.Operation.Source.Backup, r.Operation.Backup))
@@ -108,6 +111,7 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 	case r.Operation.Source.Live:
 		own.held = len(own.generation.data)
 		source = &savedBackup{Backup: cluster.Backup{Version: own.setup.Version}, data: w.logged(own, own.held)}
+		source.Revision = own.generation.revision
 	case r.Operation.Source.Freshest && r.Operation.Kind != cluster.Regroup:
 		source = w.store.freshest(cluster.Origin{UID: r.UID, Generation: r.Edition().Committed})
 	}
@@ -118,7 +122,7 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 		return cluster.Yield{Problem: "etcd2 cannot hold that backup", Lasting: true}
 	}
 	w.store.bases[plan.NewToken(r)] = source.data
-	return cluster.Yield{Base: &cluster.Base{Revision: plan.Floor(then) + 1000, API: cluster.V3, Holds: "its data"}}
+	return cluster.Yield{Base: &cluster.Base{Revision: max(plan.Floor(then), source.Revision) + revisionLeap, API: cluster.V3, Holds: "its data"}}
 }
 
 func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory) cluster.Yield {

@@ -55,7 +55,7 @@ func (w *world) checkRules() {
 		if writable.keeps && (len(writable.data) < len(w.promised) || !slices.Equal(writable.data[:len(w.promised)], w.promised)) {
 			w.fail("rule 2: generation %d opened with %d of %d acknowledged writes", writable.id, len(writable.data), len(w.promised))
 		}
-		if w.open != nil && writable.revision <= w.open.revision {
+		if w.open != nil && writable.baseRevision <= w.open.revision {
 			w.fail("generation %d opened at a revision that had been served", writable.id)
 		}
 		delete(w.permits, w.forgiven)
