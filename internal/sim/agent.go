@@ -17,10 +17,11 @@ type master struct {
 	disk  []namedDirectory
 	// agent is nil while none runs.
 	agent *agent
-	// outages counts the faults under way that keep it off, and storeCuts those that keep it from the store.
-	outages, storeCuts int
-	pausedUntil        time.Time
-	cannotRun          cluster.Version
+	// outages counts the faults under way that keep it off, storeCuts those that keep it from
+	// the store, and diskFaults those that keep it from saving its state.
+	outages, storeCuts, diskFaults int
+	pausedUntil                    time.Time
+	cannotRun                      cluster.Version
 }
 
 type namedDirectory struct {
@@ -245,11 +246,13 @@ func (a *agent) learn() {
 	}
 }
 
+// save reports whether next is on disk.
 func (a *agent) save(next *cluster.Local) bool {
-	if next != nil {
-		a.view.Local, a.master.local = *next, *next
+	if next == nil || a.master.diskFaults > 0 {
+		return false
 	}
-	return next != nil
+	a.view.Local, a.master.local = *next, *next
+	return true
 }
 
 func (a *agent) take(step plan.Step) {
@@ -259,7 +262,13 @@ func (a *agent) take(step plan.Step) {
 		a.world.strikeAt(a, step)
 	}
 	a.step = step
-	a.save(step.Save)
+	if step.Save != nil && !a.save(step.Save) {
+		a.world.tally["promises that could not be saved"]++
+		step = plan.Step{}
+		if plan.Leading(*v) {
+			step = plan.Leave(*v)
+		}
+	}
 	plan.Took(v, step)
 	if step.Hold || step.Verdict.Result != "" {
 		a.wake()

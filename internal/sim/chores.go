@@ -111,8 +111,8 @@ func (a *agent) plant(c plan.Chore) bool {
 	g := w.generations[wanted.Token]
 	if g == nil {
 		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: c.Seat.Version.MinorOnly(), revision: 1}
-		for _, seat := range wanted.Seats {
-			g.lastID++
+		for i, seat := range wanted.Seats {
+			g.lastID = g.founderID(i)
 			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: seat.Name, PeerURL: c.Peers[seat.Name]})
 		}
 		if wanted.Base != nil {
@@ -121,7 +121,7 @@ func (a *agent) plant(c plan.Chore) bool {
 		}
 		w.generations[wanted.Token] = g
 	}
-	id := cluster.MemberID(slices.IndexFunc(wanted.Seats, func(s cluster.Seat) bool { return s.Name == c.Seat.Name }) + 1)
+	id := g.founderID(slices.IndexFunc(wanted.Seats, func(s cluster.Seat) bool { return s.Name == c.Seat.Name }))
 	if g.opened && slices.Contains(w.lost, lostVote{g, id}) {
 		w.fail("rule 2: %s, which lost its disk, founded generation %d again", c.Seat.Name, g.id)
 	}

@@ -45,6 +45,13 @@ type directory struct {
 	forwarding bool
 	// v2Logged is true while its log may have a v2 entry after its last snapshot.
 	v2Logged bool
+	// diverged is true if its hash differs from the others'.
+	diverged bool
+}
+
+// founderID is that of the founder with an index among the seats. As in etcd, no two generations share one.
+func (g *generation) founderID(index int) cluster.MemberID {
+	return cluster.MemberID(1000*g.serial + index + 1)
 }
 
 func (g *generation) member(id cluster.MemberID) *cluster.Member {
@@ -86,6 +93,16 @@ func (w *world) each(g *generation, visit func(*master, *directory)) {
 			}
 		}
 	}
+}
+
+// dissenters are the voters whose data has diverged.
+func (w *world) dissenters(g *generation) (ids []cluster.MemberID) {
+	w.each(g, func(_ *master, d *directory) {
+		if d.diverged && d.votes() {
+			ids = append(ids, d.id)
+		}
+	})
+	return ids
 }
 
 // reachable visits the running voters that a master's etcd can talk to.

@@ -49,7 +49,7 @@ func (w *world) strike(m *master) {
 	if w.oneIn(12) {
 		length = time.Minute
 	}
-	switch w.rng.IntN(12) {
+	switch w.rng.IntN(15) {
 	case 0, 1, 2:
 		w.switchOff(m)
 		w.fault(m, "crash", length, func() { w.switchOn(m) })
@@ -70,6 +70,13 @@ func (w *world) strike(m *master) {
 			w.wipe(m)
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
 		}
+	case 10:
+		m.diskFaults++
+		w.fault(m, "state cannot be saved", length, func() { m.diskFaults-- })
+	case 11:
+		w.diverge(m)
+	case 12:
+		w.blackOut(m)
 	default:
 		w.harmStore(m)
 	}
@@ -114,6 +121,26 @@ func (w *world) divide(m *master, length time.Duration) {
 	w.fault(m, what, length, func() {
 		w.partitions = slices.DeleteFunc(w.partitions, func(other *partition) bool { return other == p })
 	})
+}
+
+// diverge spoils one member's data in a way that only comparing shows.
+func (w *world) diverge(m *master) {
+	for _, d := range m.disk {
+		if d.generation == w.open && len(w.dissenters(w.open)) == 0 {
+			d.diverged = true
+			w.fault(m, "diverged data", 0, func() {})
+		}
+	}
+}
+
+// blackOut restarts every agent while the store is away, for long enough to hold them to rule 5.
+func (w *world) blackOut(m *master) {
+	w.store.outages++
+	w.fault(m, "restart of all without the store", ample+5*time.Second, func() { w.store.outages-- })
+	for _, m := range w.masters {
+		w.switchOff(m)
+		w.after(w.within(time.Second), func() { w.switchOn(m) })
+	}
 }
 
 // wipe blanks the disk of a master that is off.

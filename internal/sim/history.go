@@ -19,7 +19,7 @@ func (w *world) play(seed uint64) {
 	}
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
 	w.store = store{bases: map[cluster.Token][]write{}, wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
-	w.store.wish.Settings.ReplaceAfter = replaceAfter
+	w.store.wish.Settings.ReplaceAfter, w.store.wish.Settings.CompareInterval = replaceAfter, 5*time.Second
 	w.intent = intent{wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{

@@ -53,7 +53,9 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 		return cluster.Yield{Survey: own.survey()}
 	case cluster.JobCatchUp, cluster.JobDrain, cluster.JobTail:
 		return a.copyJob(j.Kind, r, own)
-	case cluster.JobCompare, cluster.JobDropCommand:
+	case cluster.JobCompare:
+		return w.compare(w.generations[r.Current.Token])
+	case cluster.JobDropCommand:
 		return cluster.Yield{}
 	default:
 		through, id := plan.Through(then, j)
@@ -64,6 +66,18 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 		}
 		return noEtcd
 	}
+}
+
+func (w *world) compare(g *generation) cluster.Yield {
+	if w.oneIn(8) {
+		w.tally["comparisons that failed"]++
+		return noEtcd
+	}
+	if ids := w.dissenters(g); len(ids) == 1 {
+		w.tally["dissenters found"]++
+		return cluster.Yield{Dissenter: ids[0]}
+	}
+	return cluster.Yield{}
 }
 
 func (d *directory) survey() *cluster.Survey {

@@ -97,6 +97,9 @@ func (w *world) isAsWished(r *cluster.Record) bool {
 			right++
 		}
 	})
+	if right >= 3 && version.AtLeast(3, 3) && len(w.dissenters(g)) > 0 {
+		return false // comparing can find it
+	}
 	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
 		right == w.store.wish.Spec.Members && len(g.members) == right && slices.Equal(g.data, w.promised)
 }

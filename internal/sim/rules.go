@@ -64,14 +64,16 @@ func (w *world) checkRules() {
 	w.lastWritable = w.now
 }
 
+// ample is more time than members need to serve again by themselves.
+const ample = 40 * time.Second
+
 // checkRunsWithoutTheStore is rule 5, with its one exception: a commit that may be on its way.
 func (w *world) checkRunsWithoutTheStore() {
-	const ample = 40 * time.Second
 	if w.store.outages == 0 || len(w.partitions) > 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || w.open.scattered || len(w.lost) > 0 {
 		return
 	}
 	for _, m := range w.masters {
-		if m.agent == nil || m.local.MayCommit || w.now.Sub(m.pausedUntil) < ample || !m.cannotRun.IsZero() {
+		if m.agent == nil || m.diskFaults > 0 || m.local.MayCommit || w.now.Sub(m.pausedUntil) < ample || !m.cannotRun.IsZero() {
 			return
 		}
 	}
