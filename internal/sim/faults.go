@@ -157,11 +157,11 @@ func (w *world) harmStore(m *master) {
 		return // with disks and store both harmed there may be no trace left of a commit
 	}
 	w.storeHarmed = true
-	switch old := w.rng.IntN(len(s.past)); w.rng.IntN(3) {
-	case 0:
+	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(3); {
+	case choice == 0:
 		s.put(s.past[old], old+1)
 		w.fault(m, "old record put back", 0, func() {})
-	case 1:
+	case choice == 1 || len(w.gone) > 0: // the backups may be all that is left
 		s.put(nil, 0)
 		w.fault(m, "record lost", 0, func() {})
 	default:

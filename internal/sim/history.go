@@ -39,9 +39,17 @@ func (w *world) play(seed uint64) {
 	if w.oneIn(3) {
 		w.age()
 	}
-	if w.oneIn(12) {
+	if w.broken != "" {
+		return
+	}
+	switch w.rng.IntN(14) {
+	case 0:
 		w.moveAll()
-	} else {
+	case 1:
+		w.loseEveryDisk()
+	case 2:
+		w.loseMajority(to)
+	default:
 		w.ask(to)
 	}
 	w.trouble()
@@ -90,21 +98,4 @@ func (w *world) backUp() {
 	if !done {
 		w.fail("it took no backup when asked, and is %s: %s", s.phase, s.reason)
 	}
-}
-
-// moveAll brings every master back at another address. Until other faults come, the operator need do nothing.
-func (w *world) moveAll() {
-	w.tell("operator", "moves every master")
-	for _, g := range w.generations {
-		g.scattered = true
-	}
-	for i, m := range w.masters {
-		w.crash(m)
-		m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
-		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
-	}
-	if generation := w.open; w.oneIn(3) && generation != nil && generation.voters() > 1 && !w.runUntil(2*time.Minute, func() bool { return w.open != generation }) {
-		w.fail("the masters moved, and did not regroup: %s", w.store.reason)
-	}
-	w.runUntil(5*time.Second, never)
 }

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"fmt"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
@@ -10,6 +12,8 @@ type intent struct {
 	// wished are the versions ever asked for, and wanted those that the cluster may end at: one,
 	// unless a rollback and a wish for a version have crossed.
 	wished, wanted cluster.Versions
+	// gone are the masters that the operator knows to be off.
+	gone []cluster.Name
 	// permits are the requests that may go back in time, each once.
 	permits map[cluster.RequestID]permit
 }
@@ -34,7 +38,7 @@ func (w *world) wishFor(v cluster.Version) {
 
 func (w *world) request(r cluster.Request) {
 	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(w.newID()), w.now
-	w.tell("operator", "asks to "+string(r.Kind))
+	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
 	w.store.wish.Request = r
 	switch record := w.store.record; r.Kind {
 	case cluster.AskRestore, cluster.AskRecover:

@@ -39,54 +39,106 @@ func (w *world) ask(version cluster.Version) {
 
 // quorumIsLost reports whether too many disks of the committed generation are gone for it ever to serve again.
 func (w *world) quorumIsLost() bool {
+	if !w.store.record.Formed() {
+		return false
+	}
 	g, voters, whole := w.generations[w.store.record.Current.Token], 0, false
-	w.each(g, func(_ *master, d *directory) {
-		if d.votes() {
+	w.each(g, func(m *master, d *directory) {
+		if d.votes() && !slices.Contains(w.gone, m.node.Name) {
 			voters, whole = voters+1, whole || d.held == len(g.data)
 		}
 	})
 	return voters < cluster.Quorum(g.voters()) || !whole || g.scattered
 }
 
-// comeToRest has the operator do what the status says, and nothing else.
+// comeToRest waits for the cluster to be as wished.
 func (w *world) comeToRest() {
 	s := &w.store
-	began, acted := w.now, w.now
-	rested := w.runUntil(10*time.Minute, func() bool {
+	rested := w.attend(func() bool {
 		r := s.record
-		for i := 0; i < len(w.masters) && w.now.Sub(began) > 10*time.Second; i++ {
-			w.masters[i].cannotRun = cluster.Version{}
-		}
-		if !r.Formed() || r.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked || w.now.Sub(began) < time.Second {
-			return false
-		}
-		if _, answered := r.Answers.To(s.wish.Request.ID); s.wish.Request.ID != "" && !answered {
-			return false
-		}
-		if s.phase == cluster.Ready && r.Operation == nil && w.isAsWished(r) {
-			return true
-		}
-		if w.now.Sub(acted) < 2*time.Second {
-			return false
-		}
-		acted = w.now
-		switch {
-		case strings.Contains(s.reason, "etcd-pilot recover") && w.quorumIsLost():
-			w.request(cluster.Request{Kind: cluster.AskRecover})
-			if r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
-				w.request(cluster.Request{Kind: cluster.AskRestore, Backup: s.soundBackups()[0].Name}) // the freshest data is not for etcd2
-			}
-		case s.phase == cluster.Blocked && strings.Contains(s.reason, "etcd-pilot retry"):
-			w.request(cluster.Request{Kind: cluster.AskRetry})
-		case s.phase == cluster.Blocked && strings.Contains(s.reason, "cannot hold the data"):
-			lowest, _ := r.Current.Versions()
-			w.wishFor(lowest)
-		}
-		return false
+		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsWished(r)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
 	}
+}
+
+// attend has the operator mend broken binaries and do what the status says, and nothing else, until done says so.
+func (w *world) attend(done func() bool) bool {
+	began, acted := w.now, w.now
+	return w.runUntil(10*time.Minute, func() bool {
+		if w.now.Sub(began) >= time.Second && done() {
+			return true
+		}
+		if w.now.Sub(began) > 10*time.Second {
+			for _, m := range w.masters {
+				m.cannotRun = cluster.Version{}
+			}
+		}
+		switch idle := w.now.Sub(acted); {
+		case idle >= 2*time.Second && len(w.gone) > 0 && w.cannotRebuild() && w.now.Sub(w.store.wish.Request.At) > 10*time.Second:
+			acted = w.now
+			w.askToRecover()
+		case idle >= 2*time.Second && !w.awaitsAnswer():
+			acted = w.now
+			w.followStatus()
+		}
+		return false
+	})
+}
+
+// cannotRebuild reports whether an agent logs that the record waits for absent members. With no leader there is no status to say so.
+func (w *world) cannotRebuild() bool {
+	return slices.ContainsFunc(w.masters, func(m *master) bool {
+		return m.agent != nil && strings.Contains(m.agent.step.Reason, "is rebuilt once")
+	})
+}
+
+// awaitsAnswer reports whether the last request is still to be taken, or is getting on.
+func (w *world) awaitsAnswer() bool {
+	s := &w.store
+	if s.record == nil {
+		return true
+	}
+	_, taken := s.record.Answers.To(s.wish.Request.ID)
+	return s.wish.Request.ID != "" && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
+}
+
+func (w *world) followStatus() {
+	s := &w.store
+	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
+	switch {
+	case says("etcd-pilot recover") && w.quorumIsLost():
+		w.askToRecover()
+	case s.phase != cluster.Blocked:
+	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+	case says("delete control/etcd-cluster-created") && s.marker:
+		w.tell("operator", "deletes the marker")
+		s.marker = false
+		w.startOver()
+	case says("etcd-pilot retry"):
+		w.request(cluster.Request{Kind: cluster.AskRetry})
+	case says("cannot hold the data"):
+		lowest, _ := s.record.Current.Versions()
+		w.wishFor(lowest)
+	}
+}
+
+// askToRecover falls back on the oldest backup after a recovery that failed: the freshest data may not be for etcd2.
+func (w *world) askToRecover() {
+	r := w.store.past[len(w.store.past)-1]
+	request := cluster.Request{Kind: cluster.AskRecover}
+	for _, name := range w.gone {
+		if r.Current.Seat(name) != nil {
+			request.Gone = append(request.Gone, name)
+			w.tally["masters declared gone"]++
+		}
+	}
+	if sound := w.store.soundBackups(); len(sound) > 0 && r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
+		request.Kind, request.Backup = cluster.AskRestore, sound[0].Name
+	}
+	w.request(request)
 }
 
 func (w *world) isAsWished(r *cluster.Record) bool {

@@ -29,6 +29,9 @@ type lostVote struct {
 	id         cluster.MemberID
 }
 
+// startOver gives up all that the cluster held, as the operator does by deleting the marker.
+func (l *ledger) startOver() { l.promised, l.open = nil, nil }
+
 // checkRules runs after every event.
 func (w *world) checkRules() {
 	var writable *generation
@@ -69,7 +72,7 @@ const ample = 40 * time.Second
 
 // checkRunsWithoutTheStore is rule 5, with its one exception: a commit that may be on its way.
 func (w *world) checkRunsWithoutTheStore() {
-	if w.store.outages == 0 || len(w.partitions) > 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || w.open.scattered || len(w.lost) > 0 {
+	if w.store.outages == 0 || len(w.partitions) > 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || w.open.scattered || len(w.gone) > 0 || len(w.lost) > 0 {
 		return
 	}
 	for _, m := range w.masters {
@@ -100,7 +103,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	}
 	if !g.committed {
 		g.committed = true
-		if r.Current.Base == nil && len(w.promised) > 0 {
+		if r.Current.Base == nil && w.open != nil {
 			w.fail("rule 3: an empty cluster was formed over one with %d writes", len(w.promised))
 		}
 		// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
