@@ -157,6 +157,7 @@ func (a *agent) turn() {
 	v.Now = a.world.now
 	a.hear()
 	a.probe()
+	a.misreport()
 	a.learn()
 	plan.Observe(v)
 	for _, c := range plan.Converge(*v) {

@@ -59,6 +59,9 @@ func (w *world) prove(b cluster.Backup) cluster.Yield {
 	case w.store.flaky && w.oneIn(6):
 		w.tally["backups that could not be read back"]++
 		return cluster.Yield{Problem: noStore.Problem, Backup: &b}
+	case w.sabotage == noProof && saved != nil && saved.damaged:
+		b.Verified = true
+		return cluster.Yield{Backup: &b}
 	case saved == nil || saved.damaged:
 		w.tally["backups that failed their proof"]++
 		return unusable

@@ -53,7 +53,7 @@ func (a *agent) doChore(c plan.Chore) {
 				others++
 			}
 		})
-		if w.serves(m, d) && !cluster.CanStop(d.generation.voters(), others) {
+		if w.serves(m, d) && !cluster.CanStop(d.generation.voters(), others) && w.sabotage != noWait {
 			again()
 			return
 		}

@@ -135,8 +135,12 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 	case r.Operation.To.IsV2() && !source.Version.IsV2():
 		return cluster.Yield{Problem: "etcd2 cannot hold that backup", Lasting: true}
 	}
+	floor := plan.Floor(then)
+	if w.sabotage == staleMark {
+		floor = r.Mark
+	}
 	w.store.bases[plan.NewToken(r)] = source.data
-	return cluster.Yield{Base: &cluster.Base{Revision: max(plan.Floor(then), source.Revision) + revisionLeap, API: cluster.V3, Holds: "its data"}}
+	return cluster.Yield{Base: &cluster.Base{Revision: max(floor, source.Revision) + revisionLeap, API: cluster.V3, Holds: "its data"}}
 }
 
 func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory) cluster.Yield {

@@ -46,26 +46,31 @@ func TestHistories(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}
-	for _, what := range []string{"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "downgrade done", "record lost", "regroup done"} {
+	for _, what := range []string{
+		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done", "downgrade done", "record lost", "regroup done",
+		"backups that failed their proof", "backups that could not be read back", "every disk lost, with the record and the marker",
+		"every disk lost, with the record and the backups", "masters declared gone", "state cannot be saved", "dissenters found",
+	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
 		}
 	}
 }
 
-// Only the two rules that are about clients' writes count here.
 func TestTheChecksCanFail(t *testing.T) {
-	for _, sabotage := range []sabotage{noFence, noFreeze, noTail} {
+	for sabotage, want := range map[sabotage]string{
+		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noShelf: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noProof: "rule 6",
+		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
+	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(5000) {
-				o := run(seed, sabotage, tally{})
-				if (strings.HasPrefix(o.broken, "rule 1") || strings.HasPrefix(o.broken, "rule 2")) && run(seed, intact, tally{}).broken == "" {
+				if o := run(seed, sabotage, tally{}); strings.Contains(o.broken, want) && run(seed, intact, tally{}).broken == "" {
 					t.Logf("caught at seed %d: %s", seed, o.broken)
 					return
 				}
 			}
-			t.Fatal("no history caught it")
+			t.Fatalf("no history failed with %q", want)
 		})
 	}
 }

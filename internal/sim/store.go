@@ -87,7 +87,7 @@ func (a *agent) sawStored(r *cluster.Record, tag int) {
 // reads at every turn and with no delay, where the real agent's may be seconds old.
 func (a *agent) poll(leading bool) {
 	w, v, s := a.world, &a.view, &a.world.store
-	v.Looked = v.Looked || v.Stored.Read || w.now.Sub(a.started) > 2*time.Second
+	v.Looked = v.Looked || v.Stored.Read || w.now.Sub(a.started) > 2*time.Second && w.sabotage != noLocalStart
 	if !leading {
 		v.Wish = cluster.Wish{Request: v.Wish.Request}
 	}
@@ -121,6 +121,7 @@ func (a *agent) poll(leading bool) {
 		if n := len(s.backups); n > 0 && (!v.Shelf.Read || !v.Local.Record.Formed()) {
 			v.Shelf.Newest = new(s.backups[n-1].Backup)
 		}
+		w.misread(v)
 		v.Shelf.Read = true
 		if news {
 			a.wake()
