@@ -32,6 +32,9 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 		w.tell(a.master.node.Name, fmt.Sprintf("FAULT: paused with its commit on the wire, for %.1fs", a.heldUp.Seconds()))
 		w.tally["commits held up"]++
 	}
+	if w.strikes > 0 && step.Save != nil && w.oneIn(8) {
+		w.failSaves(a.master, w.within(20*time.Second))
+	}
 	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
 		return
 	}
@@ -71,8 +74,7 @@ func (w *world) strike(m *master) {
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
 		}
 	case 10:
-		m.diskFaults++
-		w.fault(m, "state cannot be saved", length, func() { m.diskFaults-- })
+		w.failSaves(m, length)
 	case 11:
 		w.diverge(m)
 	case 12:
@@ -121,6 +123,11 @@ func (w *world) divide(m *master, length time.Duration) {
 	w.fault(m, what, length, func() {
 		w.partitions = slices.DeleteFunc(w.partitions, func(other *partition) bool { return other == p })
 	})
+}
+
+func (w *world) failSaves(m *master, length time.Duration) {
+	m.diskFaults++
+	w.fault(m, "state cannot be saved", length, func() { m.diskFaults-- })
 }
 
 // diverge spoils one member's data in a way that only comparing shows.

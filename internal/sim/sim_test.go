@@ -49,7 +49,7 @@ func TestHistories(t *testing.T) {
 	for _, what := range []string{
 		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done", "downgrade done", "record lost", "regroup done",
 		"backups that failed their proof", "backups that could not be read back", "every disk lost, with the record and the marker",
-		"every disk lost, with the record and the backups", "masters declared gone", "state cannot be saved", "dissenters found",
+		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "dissenters found",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
