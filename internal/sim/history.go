@@ -61,18 +61,6 @@ func (w *world) play(seed uint64) {
 	w.staysAtRest()
 }
 
-// staysAtRest is rule 7: at rest, nothing more happens. It outwaits the planner's patience and replaceAfter together.
-func (w *world) staysAtRest() {
-	s := &w.store
-	switch {
-	case w.broken != "":
-	case w.runUntil(2*replaceAfter, func() bool { return s.record.Operation != nil }):
-		w.fail("rule 7: after coming to rest, it began %s", s.record.Operation.Why)
-	case !w.isAsWished(s.record):
-		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
-	}
-}
-
 // age stands for years of writes: more than a base leaps by, so that only an up-to-date mark keeps a revision from being served twice.
 func (w *world) age() {
 	if w.broken != "" {
@@ -81,21 +69,4 @@ func (w *world) age() {
 	w.tell("operator", "lets years go by")
 	w.open.revision += 3 * revisionLeap
 	w.backUp()
-}
-
-// backUp asks for backups until there is a sound one of the present.
-func (w *world) backUp() {
-	s, revision, asked := &w.store, w.open.revision, time.Time{}
-	done := w.runUntil(time.Minute, func() bool {
-		if w.now.Sub(asked) > 5*time.Second {
-			asked = w.now
-			w.request(cluster.Request{Kind: cluster.AskBackup})
-		}
-		answer, _ := s.record.Answers.To(s.wish.Request.ID)
-		b := s.backup(cluster.BackupName(answer.Text))
-		return b != nil && !b.damaged && b.Revision >= revision
-	})
-	if !done {
-		w.fail("it took no backup when asked, and is %s: %s", s.phase, s.reason)
-	}
 }

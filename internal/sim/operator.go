@@ -51,18 +51,6 @@ func (w *world) quorumIsLost() bool {
 	return voters < cluster.Quorum(g.voters()) || !whole || g.scattered
 }
 
-// comeToRest waits for the cluster to be as wished.
-func (w *world) comeToRest() {
-	s := &w.store
-	rested := w.attend(func() bool {
-		r := s.record
-		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsWished(r)
-	})
-	if !rested {
-		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
-	}
-}
-
 // attend has the operator mend broken binaries and do what the status says, and nothing else, until done says so.
 func (w *world) attend(done func() bool) bool {
 	began, acted := w.now, w.now
@@ -141,17 +129,19 @@ func (w *world) askToRecover() {
 	w.request(request)
 }
 
-func (w *world) isAsWished(r *cluster.Record) bool {
-	g, right := w.generations[r.Current.Token], 0
-	version, _ := r.Current.Versions()
-	w.each(g, func(m *master, d *directory) {
-		if w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version {
-			right++
+// backUp asks for backups until there is a sound one of the present.
+func (w *world) backUp() {
+	s, revision, asked := &w.store, w.open.revision, time.Time{}
+	done := w.runUntil(time.Minute, func() bool {
+		if w.now.Sub(asked) > 5*time.Second {
+			asked = w.now
+			w.request(cluster.Request{Kind: cluster.AskBackup})
 		}
+		answer, _ := s.record.Answers.To(s.wish.Request.ID)
+		b := s.backup(cluster.BackupName(answer.Text))
+		return b != nil && !b.damaged && b.Revision >= revision
 	})
-	if right >= 3 && version.AtLeast(3, 3) && len(w.dissenters(g)) > 0 {
-		return false // comparing can find it
+	if !done {
+		w.fail("it took no backup when asked, and is %s: %s", s.phase, s.reason)
 	}
-	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
-		right == w.store.wish.Spec.Members && len(g.members) == right && slices.Equal(g.data, w.promised)
 }

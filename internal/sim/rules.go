@@ -104,7 +104,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if !g.committed {
 		g.committed = true
 		if r.Current.Base == nil && w.open != nil {
-			w.fail("rule 3: an empty cluster was formed over one with %d writes", len(w.promised))
+			w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
 		}
 		// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
 		if w.permitted(r) {
