@@ -163,12 +163,16 @@ func (w *world) harmStore(m *master) {
 	if len(w.lost) > 0 || len(s.past) == 0 {
 		return // with disks and store both harmed there may be no trace left of a commit
 	}
+	onlyTrace := w.onlyTheStoreCanStopSpares()
+	if onlyTrace && !s.marker {
+		return
+	}
 	w.storeHarmed = true
 	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(3); {
 	case choice == 0:
 		s.put(s.past[old], old+1)
 		w.fault(m, "old record put back", 0, func() {})
-	case choice == 1 || len(w.gone) > 0: // the backups may be all that is left
+	case choice == 1 || onlyTrace || len(w.gone) > 0: // the marker or the backups may be all that is left
 		s.put(nil, 0)
 		w.fault(m, "record lost", 0, func() {})
 	default:
@@ -176,4 +180,16 @@ func (w *world) harmStore(m *master) {
 		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
 		w.fault(m, "bucket emptied", 0, func() {})
 	}
+}
+
+// onlyTheStoreCanStopSpares reports whether there are enough blank masters to form a cluster that have not heard
+// of the one that there is. With its members out of earshot and no trace in the store, they are a new installation.
+func (w *world) onlyTheStoreCanStopSpares() bool {
+	unaware := 0
+	for _, m := range w.masters {
+		if len(m.disk) == 0 && !m.local.Record.Formed() {
+			unaware++
+		}
+	}
+	return (w.open != nil || w.store.record.Formed()) && unaware >= w.store.wish.Spec.Members
 }
