@@ -85,7 +85,8 @@ func (w *world) loseMajority(version cluster.Version) {
 	}
 	w.gone = nil
 	for _, m := range gone {
-		if w.oneIn(3) && !w.storeHarmed {
+		// A recovery with no copy of the record left makes another cluster, whose record cannot stop the old one's members.
+		if w.oneIn(3) && !w.storeHarmed || m.local.Record.Edition().UID != w.store.record.Edition().UID {
 			w.wipe(m)
 		}
 		w.tell(m.node.Name, "returns")
