@@ -199,3 +199,20 @@ func TestOneMasterHasTheTurn(t *testing.T) {
 	a.seenSince = a.seenSince.Add(-turnLapses)
 	holds(a, "etcd-a")
 }
+
+func TestAnOperatorsVersionWinsOverTheLeaders(t *testing.T) {
+	ctx, leaders, operators := t.Context(), cluster.MustVersion("2.3.8"), cluster.MustVersion("3.5.36")
+	s, err := store.Open(ctx, "file://"+t.TempDir())
+	testenv.Must(t, err)
+	for _, want := range []cluster.Version{leaders, operators} {
+		read, err := ReadFile(ctx, s, VersionKey)
+		testenv.Must(t, err)
+		if want == operators {
+			testenv.Must(t, WriteVersion(ctx, s, operators))
+		}
+		testenv.Must(t, CorrectVersion(ctx, s, leaders, read))
+		if files, err := ReadFiles(ctx, s); err != nil || files.Wish().Key != want {
+			t.Fatalf("the key is %s, %v; want %s", files.Wish().Key, err, want)
+		}
+	}
+}

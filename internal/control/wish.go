@@ -102,7 +102,17 @@ func (f Files) Wish() cluster.Wish {
 	return w
 }
 
+func versionBody(v cluster.Version) []byte { return []byte(v.String() + "\n") }
+
 // WriteVersion sets the version key.
 func WriteVersion(ctx context.Context, s store.Store, v cluster.Version) error {
-	return s.Put(ctx, VersionKey, []byte(v.String()+"\n"))
+	return s.Put(ctx, VersionKey, versionBody(v))
+}
+
+// CorrectVersion sets the version key, unless an operator has changed it since it was read.
+func CorrectVersion(ctx context.Context, s store.Store, v cluster.Version, read File) error {
+	if _, err := s.Swap(ctx, VersionKey, versionBody(v), read.Tag); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	return nil
 }

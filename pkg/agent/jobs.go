@@ -55,7 +55,8 @@ func (a *agent) prepareJob(j plan.Job) job {
 	case cluster.JobMarker:
 		return plain(func(ctx context.Context) error { return control.WriteMarker(ctx, a.store, v.Now) })
 	case cluster.JobWriteKey:
-		return plain(func(ctx context.Context) error { return control.WriteVersion(ctx, a.store, r.Goal.Version) })
+		key := a.files.Version
+		return plain(func(ctx context.Context) error { return control.CorrectVersion(ctx, a.store, r.Goal.Version, key) })
 	case cluster.JobDropCommand:
 		return plain(func(ctx context.Context) error { return a.store.Delete(ctx, store.Key(j.Request)) })
 	default:
