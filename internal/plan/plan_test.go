@@ -80,7 +80,8 @@ func TestSentences(t *testing.T) {
 		"ready: 3 of 3 members healthy at 3.5.36":                                        func(*cluster.View) {},
 		"degraded: 2 of 3 members healthy at 3.5.36, without c (its agent is not heard)": func(v *cluster.View) { v.Peers = v.Peers[:1] },
 		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Wish.Key = version("3.6.17") },
-		"blocked: junk": func(v *cluster.View) { v.Wish.KeyProblem = "junk" },
+		"blocked: junk":                          func(v *cluster.View) { v.Wish.KeyProblem = "junk" },
+		"working: looking for the newest backup": func(v *cluster.View) { v.Shelf = cluster.Shelf{} },
 		"degraded: upgrading from 3.5.36 to 3.5.37: waiting for c (its agent is not heard)": func(v *cluster.View) {
 			v.Peers, v.Local.Record.Goal.Version = v.Peers[:1], version("3.5.37")
 			v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.37")}, cluster.Versions{version("3.5.37")}
@@ -95,6 +96,14 @@ func TestSentences(t *testing.T) {
 		if step := Next(*v); fmt.Sprintf("%s: %s", step.Phase, step.Reason) != want {
 			t.Errorf("got %s: %s\nwant %s", step.Phase, step.Reason, want)
 		}
+	}
+}
+
+func TestAStoreThatCannotBeListedDoesNotKeepAClusterFromReady(t *testing.T) {
+	v := steady("3.5.36")
+	v.Shelf, v.Now = cluster.Shelf{}, v.Now.Add(patience)
+	if step := Next(*v); step.Phase != cluster.Ready {
+		t.Errorf("got %s: %s", step.Phase, step.Reason)
 	}
 }
 

@@ -19,11 +19,14 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Down
 	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members:
 		return cluster.Degraded
-	case !p.Wish.Read || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
+	case !p.Wish.Read || p.listing() || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
 		return cluster.Working
 	}
 	return cluster.Ready
 }
+
+// listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
+func (p *planner) listing() bool { return !p.Shelf.Read && p.stuck() < patience }
 
 func (p *planner) reportDown() *Step {
 	if p.hasQuorum() {
@@ -91,6 +94,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
 		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
+	case p.listing():
+		return say(cluster.Working, "looking for the newest backup")
 	}
 	return say(p.phase(), "%s", p.tally())
 }
