@@ -241,3 +241,25 @@ func TestALastStateThatIsSavedAgainIsNotHarmed(t *testing.T) {
 	order.Revision, order.Time = order.Revision+1, time.Now().UTC() // another order, with the same name
 	proves(order)
 }
+
+func TestALastStateIsSavedAgainWhereNothingMayBeDeleted(t *testing.T) {
+	server := testenv.S3(t)
+	server.Setenv(t)
+	r, order := repoAt(t, "s3://"+testenv.Bucket), orderFor(t, etcdtest.Start(t, linked, etcd.Seed{}))
+	order.Time = time.Now().UTC()
+	var failed atomic.Bool
+	server.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		if req.URL.Query().Has("delete") || req.Method == http.MethodDelete || strings.HasSuffix(req.URL.Path, metaFile) && !failed.Swap(true) {
+			testenv.Refuse(w, http.StatusForbidden, "AccessDenied")
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
+	if _, err := r.Take(t.Context(), order); !errors.Is(err, store.ErrDenied) {
+		t.Fatalf("the first try gave %v", err)
+	}
+	_, err := r.Take(t.Context(), order)
+	must(t, err)
+	_, err = r.Verify(t.Context(), order.Name)
+	must(t, err)
+}

@@ -119,10 +119,12 @@ func (r *Repo) earlierTry(ctx context.Context, want cluster.Backup) (*cluster.Ba
 			return &m.Backup, nil
 		}
 	}
-	if err := r.store.Delete(ctx, key(want.Name, metaFile)); err != nil {
-		return nil, err
+	for _, file := range []string{metaFile, badFile} {
+		if err == nil && folders[i].has(file) { // a bucket may deny deletes
+			err = r.store.Delete(ctx, key(want.Name, file))
+		}
 	}
-	return nil, r.store.Delete(ctx, key(want.Name, badFile))
+	return nil, err
 }
 
 // compress uses every core, up to as many as keep its buffers small.
