@@ -38,6 +38,11 @@ type listing struct {
 	v3, receipts map[string]*mvccpb.KeyValue
 }
 
+// theirs reports whether v3 has a key that a client wrote.
+func (l listing) theirs(path string) bool {
+	return l.v3[path] != nil && l.v3[path].ModRevision != l.receipts[receiptKey(path)].GetModRevision()
+}
+
 // list reads v3 first, so that no copy in it is newer than the v2 key that would replace it.
 func (p Prefix) list(ctx context.Context) (l listing, err error) {
 	if p.Move {
@@ -85,7 +90,7 @@ func (p Prefix) admit(l listing) error {
 	}
 	var clashes []string
 	for _, n := range l.keys {
-		if kv := l.v3[n.Path]; kv != nil && string(kv.Value) != n.Value && kv.ModRevision != l.receipts[receiptKey(n.Path)].GetModRevision() {
+		if l.theirs(n.Path) && string(l.v3[n.Path].Value) != n.Value {
 			clashes = append(clashes, n.Path)
 		}
 		// The request names the key in its condition, its write and its receipt.
@@ -120,7 +125,7 @@ func (p Prefix) Release(ctx context.Context) (says string, err error) {
 		for _, n := range l.keys {
 			var deleted bool
 			if p.Move {
-				deleted, err = p.move(ctx, n, l.v3[n.Path], leases)
+				deleted, err = p.move(ctx, n, l, leases)
 			} else {
 				deleted, err = p.Client.DeleteV2If(ctx, n.Path, n.Modified)
 			}
@@ -148,12 +153,16 @@ func (p Prefix) finish(ctx context.Context, dirs []etcdv2.Node, released int) (s
 
 // move copies a key over what v3 was seen to hold, reads it back, and deletes it from v2.
 // If a client has changed or deleted it there meanwhile, the copy is taken back.
-func (p Prefix) move(ctx context.Context, n etcdv2.Node, seen *mvccpb.KeyValue, leases mirror.Leases) (moved bool, err error) {
+func (p Prefix) move(ctx context.Context, n etcdv2.Node, l listing, leases mirror.Leases) (moved bool, err error) {
 	put, err := leases.Put(ctx, p.Client, n)
 	if err != nil {
 		return false, err
 	}
-	revision, err := p.commit(ctx, unchanged(n.Path, seen.GetModRevision()), put, clientv3.OpPut(receiptKey(n.Path), receipt))
+	seen, writes := l.v3[n.Path], []clientv3.Op{put}
+	if !l.theirs(n.Path) {
+		writes = append(writes, clientv3.OpPut(receiptKey(n.Path), receipt))
+	}
+	revision, err := p.commit(ctx, unchanged(n.Path, seen.GetModRevision()), writes...)
 	if err != nil {
 		return false, err
 	}

@@ -103,6 +103,19 @@ func TestAnotherLeaderCarriesAMoveOn(t *testing.T) {
 	})
 }
 
+func TestAClientsKeyStaysItsOwnThoughV2HadTheSame(t *testing.T) {
+	var between func()
+	p := moving(t, &between)
+	_, err := p.Client.V3.Put(t.Context(), "/p/a", "0")
+	must(t, err)
+	between = func() { must(t, p.Client.PutV2(t.Context(), "/p/a", "1", false, 0)) }
+	_, err = p.Release(t.Context())
+	refused(t, err, "different values")
+	if got := values(t, p.Member, "/"); len(got) != 1 || got["/p/a"] != "0" {
+		t.Fatalf("v3 holds %v", got)
+	}
+}
+
 func TestAKeyDeletedDuringAMoveIsNotInV3(t *testing.T) {
 	for _, then := range []string{"", "/p/a/b", "/p"} {
 		var between func()
