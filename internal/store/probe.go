@@ -11,6 +11,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
+// errUnanswered is a conflict that a read has shown. It does not say that the store would have refused the write.
+var errUnanswered = fmt.Errorf("%w", ErrConflict)
+
 // Probe checks that s honours conditional writes. Each agent probes under keys of its own, one for
 // each condition, because S3 refuses conditional writes to one key that overlap.
 func Probe(ctx context.Context, s Store, name cluster.Name) error {
@@ -44,6 +47,8 @@ func refusesStale(ctx context.Context, s Store, key Key, replace bool) error {
 	switch _, err := write(stale); {
 	case err == nil:
 		return fmt.Errorf("%s: %w", s.URL(), ErrUnconditional)
+	case errors.Is(err, errUnanswered):
+		return fmt.Errorf("%s: the test of conditional writes was not answered", s.URL())
 	case errors.Is(err, ErrConflict):
 		return nil
 	default:

@@ -121,6 +121,8 @@ func (s *s3Store) Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag,
 	switch {
 	case readErr == nil && bytes.Equal(present, body):
 		return tag, nil
+	case known && tag != old && amazon.Status(err)/100 != 4:
+		return Absent, s.explain("write", key, errUnanswered)
 	case known && tag != old:
 		return Absent, s.explain("write", key, ErrConflict)
 	default:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -188,6 +189,23 @@ func TestProbeRefusesAStoreThatIgnoresConditions(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 		wantErr(t, store.Probe(t.Context(), on(t, server), "a"), store.ErrUnconditional)
+	}
+}
+
+func TestProbeDoesNotTakeAFailureForARefusal(t *testing.T) {
+	server := testenv.S3(t)
+	server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		reply := httptest.NewRecorder()
+		if next.ServeHTTP(reply, r); reply.Code == http.StatusPreconditionFailed {
+			testenv.Refuse(w, http.StatusServiceUnavailable, "SlowDown")
+			return
+		}
+		maps.Copy(w.Header(), reply.Header())
+		w.WriteHeader(reply.Code)
+		_, _ = reply.Body.WriteTo(w)
+	})
+	if err := store.Probe(t.Context(), on(t, server), "a"); err == nil || !strings.Contains(err.Error(), "not answered") {
+		t.Fatalf("got %v", err)
 	}
 }
 
