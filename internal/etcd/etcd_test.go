@@ -19,6 +19,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -70,6 +71,31 @@ func TestEveryVersion(t *testing.T) {
 			got, err := restored(t, snapshot.Bytes()).V3.Get(t.Context(), "key")
 			if err != nil || len(got.Kvs) != 1 || string(got.Kvs[0].Value) != "19" {
 				t.Fatalf("salvaged %v, %v", got, err)
+			}
+		})
+	}
+}
+
+func TestADatabaseIsReadIntoMemoryBeforeTheHashThatStopsWrites(t *testing.T) {
+	for _, version := range etcdtest.V3Versions {
+		if !cluster.MustVersion(version).AtLeast(3, 3) {
+			continue
+		}
+		t.Run(version, func(t *testing.T) {
+			m := etcdtest.Start(t, version, etcd.Seed{})
+			put, err := m.V3.Put(t.Context(), "key", "value")
+			must(t, err)
+			_, err = m.HashAt(t.Context(), put.Header.Revision+1)
+			if !errors.Is(err, rpctypes.ErrFutureRev) {
+				t.Fatalf("got %v", err)
+			}
+			reply, err := http.Get(m.V3.Endpoints()[0] + "/metrics")
+			must(t, err)
+			defer reply.Body.Close()
+			metrics, err := io.ReadAll(reply.Body)
+			must(t, err)
+			if !bytes.Contains(metrics, []byte("\netcd_mvcc_hash_duration_seconds_count 1\n")) {
+				t.Error("the database had not been read by the time that HashKV was refused")
 			}
 		})
 	}

@@ -89,6 +89,11 @@ func (c *Client) HashAt(ctx context.Context, revision int64) (Hash, error) {
 	if _, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()); err != nil { // so that it has reached the revision
 		return Hash{}, err
 	}
+	// The member applies no write during HashKV, which fetches each page that is not in memory with a disk
+	// read of its own. Hash reads the same pages and holds nothing up, but its sum differs between members.
+	if _, err := c.maintenance().Hash(ctx, &etcdserverpb.HashRequest{}); err != nil {
+		return Hash{}, rpctypes.Error(err)
+	}
 	out, err := c.maintenance().HashKV(ctx, &etcdserverpb.HashKVRequest{Revision: revision})
 	if err != nil {
 		return Hash{}, rpctypes.Error(err)
