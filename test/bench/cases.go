@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ var cases = []struct {
 	scales bool
 }{
 	{"crash", crash, false}, {"switchover", switchover, true}, {"backup", backupAndRestore, true},
-	{"hop", hop, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
+	{"hop", hop, false}, {"compare", compare, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
 }
 
 func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
@@ -103,7 +104,7 @@ func switchover(b *bench) {
 	data := b.start("2.3.8", cluster.V2, 20_000)
 	writer := checked(b.Write(cluster.V2, retryAfter))
 	defer writer.Stop()
-	checked(b.S3.S3().PutObject(b.ctx, &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: b.key("control/etcd-version"), Body: strings.NewReader(current)}))
+	b.put("control/etcd-version", current)
 	edited := time.Now()
 	memory := b.peakMemory(func() { b.run("wait", "--version", current) })
 	b.scaled("switchover, 20k: edit to ready", ms(time.Since(edited)), "ms", times(3, runbookWhole), 10)
@@ -122,6 +123,10 @@ func (b *bench) key(name string) *string {
 	return new(strings.TrimPrefix(b.Store, "s3://"+testenv.Bucket+"/") + "/" + name)
 }
 
+func (b *bench) put(name, body string) {
+	checked(b.S3.S3().PutObject(b.ctx, &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name), Body: strings.NewReader(body)}))
+}
+
 func backupAndRestore(b *bench) {
 	const save, byHand = "etcdctl snapshot save, 50k", "restore by hand, 50k"
 	data := b.start(current, cluster.V3, 50_000)
@@ -133,8 +138,7 @@ func backupAndRestore(b *bench) {
 		began := time.Now()
 		memory := b.peakMemory(func() { name = b.run("backup", "now") })
 		whole := time.Since(began)
-		logged := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`).FindSubmatch(checked(os.ReadFile(leader.LogFile())))
-		published := checked(time.ParseDuration(string(logged[1])))
+		published := b.untilPublished(name)
 		b.scaled("backup, 50k: until published", ms(published), "ms", times(1.1, save), 10)
 		if b.scale > 1 {
 			b.noteTime("backup, 50k: the same"+tenTimes, published, times(1.1, save+tenTimes))
@@ -157,6 +161,39 @@ func backupAndRestore(b *bench) {
 		defer object.Body.Close()
 		b.noteTime(byHand, b.restoreByHand(checked(io.ReadAll(object.Body)), data), target{})
 	}
+}
+
+// untilPublished is how long a backup took, by the log of the agent that led then.
+func (b *bench) untilPublished(name string) time.Duration {
+	line := regexp.MustCompile(`took backup ` + name + `.* took=(\S+)`)
+	for _, a := range b.Agents {
+		if logged := line.FindSubmatch(checked(os.ReadFile(a.LogFile()))); logged != nil {
+			return checked(time.ParseDuration(string(logged[1])))
+		}
+	}
+	panic(failed{fmt.Errorf("no agent's log has the backup %s", name)})
+}
+
+// compare has the members' hashes compared while their databases are on disk only, as most of an old one is.
+func compare(b *bench) {
+	b.start(current, cluster.V3, 50_000)
+	time.Sleep(6 * time.Second) // for the journal to finish with the loading
+	for _, a := range b.Agents {
+		evict(checked(filepath.Glob(filepath.Join(a.DataDir(), "data/*/member/snap/db")))[0])
+	}
+	writer := checked(b.Write(cluster.V3, retryAfter))
+	defer writer.Stop()
+	b.put("control/settings.yaml", "compareInterval: 3s\n")
+	web := &http.Client{Transport: &http.Transport{TLSClientConfig: b.TLS, DisableKeepAlives: true}}
+	for _, a := range b.Agents {
+		for hashed := false; !hashed; time.Sleep(200 * time.Millisecond) {
+			reply := checked(web.Get(a.URL() + "/metrics"))
+			hashed = regexp.MustCompile(`hash_rev_duration_seconds_count [1-9]`).Match(checked(io.ReadAll(reply.Body)))
+			check(reply.Body.Close())
+		}
+	}
+	check(writer.Await())
+	b.noteTime("comparing hashes, 50k: the writer's longest wait", writer.Stop().Gap, target{})
 }
 
 func hop(b *bench) {

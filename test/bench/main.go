@@ -19,7 +19,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
 )
 
-const s3Delay = 30 * time.Millisecond
+const (
+	s3Delay = 30 * time.Millisecond
+	// memoryLimit passes from each agent to its etcd. Only an etcd2 with ten times the keys comes near it, and would grow to 9 GiB.
+	memoryLimit = "GOMEMLIMIT=5GiB"
+)
 
 // bench is one run of one case.
 type bench struct {
@@ -49,7 +53,7 @@ func checked[T any](value T, err error) T {
 
 func main() {
 	runs, large := flag.Int("runs", 5, "how often to run each case"), flag.Int("large", 1, "how often to run the cases with ten times the keys")
-	only := flag.String("only", "", "a pattern for the cases to run: crash, switchover, backup, hop, form, rate, idle")
+	only := flag.String("only", "", "a pattern for the cases to run: crash, switchover, backup, hop, compare, form, rate, idle")
 	logs := flag.String("logs", "", "a directory to keep the agents' logs in")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -78,8 +82,8 @@ func (b *bench) runCase(run func(*bench)) (err error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			f, ours := fault.(failed)
-			if err = f.error; !ours {
-				panic(fault)
+			if err = f.error; !ours { // the figures so far are still printed
+				err = fmt.Errorf("%v\n%s", fault, debug.Stack())
 			}
 		}
 	}()
@@ -100,7 +104,7 @@ func (b *bench) another() {
 	s3 := checked(testenv.StartS3("127.0.0.1"))
 	b.ending = append(b.ending, s3.Close)
 	s3.Delay(s3Delay)
-	c := checked(rig.New(rig.Options{Dir: dir, S3: s3, Flags: []string{"--etcd-flag", quotaFlag}}))
+	c := checked(rig.New(rig.Options{Dir: dir, S3: s3, Flags: []string{"--etcd-flag", quotaFlag}, Env: []string{memoryLimit}}))
 	forget := context.AfterFunc(b.ctx, c.Close)
 	b.Cluster, b.ending = c, append(b.ending, func() {
 		forget()

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func procFigure(pid int, field string) (value float64) {
@@ -46,4 +48,12 @@ func cpuSeconds(pid int) (total float64) {
 		total += nanoseconds / 1e9
 	}
 	return total
+}
+
+// evict drops from the page cache what no process has mapped of a file.
+func evict(path string) {
+	f := checked(os.Open(path))
+	defer f.Close()
+	check(f.Sync())
+	check(unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
