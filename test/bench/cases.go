@@ -49,6 +49,7 @@ func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
 func (b *bench) start(version string, api cluster.API, keys int) rig.Data {
 	b.fresh()
 	check(b.Form(3, version))
+	b.put("control/settings.yaml", "compareInterval: 0s\n") // that has a case of its own, and would fall into the longer ones
 	data := rig.Objects(keys*b.scale, valueBytes)
 	check(b.Load(b.ctx, api, data))
 	b.run("wait")
