@@ -188,7 +188,8 @@ func compare(b *bench) {
 	web := &http.Client{Transport: &http.Transport{TLSClientConfig: b.TLS, DisableKeepAlives: true}}
 	for _, a := range b.Agents {
 		for hashed := false; !hashed; time.Sleep(200 * time.Millisecond) {
-			reply := checked(web.Get(a.URL() + "/metrics"))
+			reply, err := web.Get(a.URL() + "/metrics")
+			check(err)
 			hashed = regexp.MustCompile(`hash_rev_duration_seconds_count [1-9]`).Match(checked(io.ReadAll(reply.Body)))
 			check(reply.Body.Close())
 		}
