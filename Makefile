@@ -10,7 +10,7 @@ CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/t
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
-FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl)
+FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl kubernetes-1.9.8)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST := go test -count=1 -parallel 4
 
@@ -87,6 +87,8 @@ clean:
 	@scripts/tool conda kube-apiserver kubernetes-server=1.34
 .cache/bin/kubectl:
 	@scripts/tool conda kubectl kubernetes-client=1.34
+.cache/bin/kubernetes-1.9.8:
+	@scripts/tool programs kubernetes-1.9.8 kubernetes=1.9.8
 .cache/bin/moto_server:
 	@scripts/tool conda moto_server moto flask flask-cors
 .cache/bin/golangci-lint:
