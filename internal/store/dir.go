@@ -1,10 +1,10 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -57,43 +57,57 @@ func (d dirStore) Get(ctx context.Context, key Key, limit int64) ([]byte, Tag, e
 		return nil, Absent, err
 	}
 	defer f.Close()
-	body, err := readLimited(f, limit)
-	return body, tagOf(body), d.explain("read", key, err)
+	sum := sha256.New()
+	body, err := readLimited(io.TeeReader(f, sum), limit)
+	if errors.Is(err, ErrTooLarge) {
+		// The tag stands for the whole file, however little of it the caller wants.
+		_, restErr := io.Copy(sum, untilDone{ctx, f})
+		err = cmp.Or(restErr, err)
+	}
+	if err != nil && !errors.Is(err, ErrTooLarge) {
+		return nil, Absent, d.explain("read", key, err)
+	}
+	return body, Tag(hex.EncodeToString(sum.Sum(nil))), d.explain("read", key, err)
+}
+
+// untilDone ends a long read when its context does.
+type untilDone struct {
+	ctx  context.Context
+	from io.Reader
+}
+
+func (u untilDone) Read(p []byte) (int, error) {
+	if err := u.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return u.from.Read(p)
 }
 
 func tagOf(body []byte) Tag { return Tag(fmt.Sprintf("%x", sha256.Sum256(body))) }
 
 func (d dirStore) Put(ctx context.Context, key Key, body []byte) error {
-	return d.locked(ctx, key, func() error { return d.Upload(ctx, key, bytes.NewReader(body)) })
+	return d.explain("write", key, d.replace(ctx, key, body, func() error { return nil }))
 }
 
 func (d dirStore) Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag, error) {
-	return tagOf(body), d.locked(ctx, key, func() error {
+	tag := tagOf(body)
+	err := d.replace(ctx, key, body, func() error {
 		now := Absent
-		if present, err := os.ReadFile(d.path(key)); err == nil {
+		present, err := os.ReadFile(d.path(key))
+		if err == nil {
 			now = tagOf(present)
 		} else if !errors.Is(err, fs.ErrNotExist) {
-			return d.explain("write", key, err)
+			return err
 		}
-		if now != old && now != tagOf(body) {
-			return d.explain("write", key, ErrConflict)
+		if now != old && now != tag {
+			return ErrConflict
 		}
-		return d.Upload(ctx, key, bytes.NewReader(body))
+		return nil
 	})
-}
-
-func (d dirStore) locked(ctx context.Context, key Key, do func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	f, err := os.OpenFile(filepath.Join(string(d), ".lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return d.explain("write", key, err)
+		return Absent, d.explain("write", key, err)
 	}
-	defer f.Close()
-	if err := disk.Lock(ctx, f); err != nil {
-		return d.explain("write", key, err)
-	}
-	return do()
+	return tag, nil
 }
 
 func (d dirStore) Upload(ctx context.Context, key Key, r io.Reader) error {

@@ -50,7 +50,8 @@ var (
 type Store interface {
 	// URL is the store's address in one normal spelling.
 	URL() string
-	// Get reads a whole object of at most limit bytes. With ErrTooLarge it still returns a Tag.
+	// Get reads a whole object of at most limit bytes. With ErrTooLarge it still returns the whole
+	// object's Tag, so a limit of 0 asks only whether the object has changed.
 	Get(ctx context.Context, key Key, limit int64) ([]byte, Tag, error)
 	// Put writes an object whatever was there.
 	Put(ctx context.Context, key Key, body []byte) error

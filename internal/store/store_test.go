@@ -69,6 +69,23 @@ func conformance(t *testing.T, s store.Store) {
 			t.Fatalf("got %q, %v", body, err)
 		}
 	})
+	t.Run("a read past its limit has the whole object's tag", func(t *testing.T) {
+		for _, body := range []string{"same start, 1", "same start, 2"} {
+			must(t, s.Put(ctx, "limited", []byte(body)))
+			_, whole, err := s.Get(ctx, "limited", 100)
+			must(t, err)
+			for _, limit := range []int64{0, 1, int64(len(body)) - 1} {
+				_, tag, err := s.Get(ctx, "limited", limit)
+				wantErr(t, err, store.ErrTooLarge)
+				if tag != whole {
+					t.Fatalf("with a limit of %d the tag is %q, want %q", limit, tag, whole)
+				}
+			}
+		}
+		_, tag, _ := s.Get(ctx, "limited", 0)
+		_, err := s.Swap(ctx, "limited", []byte("short"), tag)
+		must(t, err)
+	})
 	t.Run("a swap needs the present tag", func(t *testing.T) {
 		must(t, store.Probe(ctx, s, "a"))
 		first, err := s.Swap(ctx, "swap", []byte("1"), store.Absent)
