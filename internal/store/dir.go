@@ -147,7 +147,7 @@ func (d dirStore) List(_ context.Context, prefix, after, before Key) ([]Object, 
 			strings.HasPrefix(name, string(prefix)) && key > after && (before == "" || key < before) {
 			var info fs.FileInfo
 			if info, err = entry.Info(); err == nil {
-				objects = append(objects, Object{key, info.Size()})
+				objects = append(objects, Object{key, info.Size(), info.ModTime()})
 			}
 		}
 		if errors.Is(err, fs.ErrNotExist) {

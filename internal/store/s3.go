@@ -168,7 +168,7 @@ func (s *s3Store) List(ctx context.Context, prefix, after, before Key) ([]Object
 				return objects, nil
 			}
 			if key > after && !strings.HasSuffix(string(key), "/") { // consoles make such keys for folders
-				objects = append(objects, Object{key, aws.ToInt64(o.Size)})
+				objects = append(objects, Object{key, aws.ToInt64(o.Size), aws.ToTime(o.LastModified)})
 			}
 		}
 	}

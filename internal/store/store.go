@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
@@ -27,6 +28,8 @@ const Absent Tag = ""
 type Object struct {
 	Key  Key
 	Size int64
+	// Modified is when it was written, by the store's own clock.
+	Modified time.Time
 }
 
 var (

@@ -138,6 +138,12 @@ func conformance(t *testing.T, s store.Store) {
 		}
 		got, err := s.List(ctx, "l/", "l/1:1/x", "l/3")
 		must(t, err)
+		for i, o := range got {
+			if time.Since(o.Modified).Abs() > time.Hour {
+				t.Fatalf("%s was written at %s", o.Key, o.Modified)
+			}
+			got[i].Modified = time.Time{}
+		}
 		if want := []store.Object{{Key: "l/1:1/y", Size: 3}, {Key: "l/2:2/x", Size: 3}}; !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
