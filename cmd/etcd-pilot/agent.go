@@ -15,6 +15,7 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 	c := agent.DefaultConfig()
 	f.StringVar(&c.Name, "name", "", "member name, unique in the cluster (default: the one saved in the data directory, else the host name)")
 	f.StringVar(&c.DataDir, "data-dir", "", "everything that the agent keeps on this master; required, and must exist")
+	f.StringVar(&c.WALDir, "wal-dir", "", "keep etcd's write-ahead logs in this directory, on a disk of their own; must exist (default: an adopted pod's, else --data-dir)")
 	f.StringVar(&c.Address, "address", c.Address, "the IP to listen on and advertise; auto is that of the default route")
 	f.BoolVar(&c.ListenLocalhost, "listen-localhost", false, "also serve clients on 127.0.0.1, and with an IPv6 address on ::1")
 	f.Uint16Var(&c.ClientPort, "client-port", c.ClientPort, "etcd's client port")

@@ -20,6 +20,8 @@ import (
 // Config has a field for each flag of "etcd-pilot agent", which documents them. Start from [DefaultConfig].
 type Config struct {
 	Store, Name, DataDir string
+	// WALDir is empty to keep each write-ahead log in its data directory.
+	WALDir string
 	// Address is an IP address, or "auto".
 	Address         string
 	ListenLocalhost bool
