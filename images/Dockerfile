@@ -14,5 +14,6 @@ RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.release=$VERSION" -
 
 FROM scratch
 COPY --from=build /out /
+COPY images/nsswitch.conf /etc/nsswitch.conf
 ENV PATH=/usr/bin
 ENTRYPOINT ["/usr/bin/etcd-pilot"]

@@ -33,6 +33,7 @@ spec:
       httpGet:
         path: /healthz
         port: 3986
+        host: "127.0.0.1"
       initialDelaySeconds: 15
       timeoutSeconds: 10
       failureThreshold: 6
@@ -40,6 +41,7 @@ spec:
       httpGet:
         path: /readyz
         port: 3986
+        host: "127.0.0.1"
       periodSeconds: 2
       timeoutSeconds: 5
     securityContext:

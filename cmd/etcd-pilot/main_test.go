@@ -93,7 +93,7 @@ func TestEnvironmentTwins(t *testing.T) {
 func TestManifestsKeepTextAsText(t *testing.T) {
 	flags := []string{"--", "--store", "file:///srv/a b", "--data-dir", "/mnt/d", "--insecure", "--etcd-flag", `x=100% "$(HOME)" \ é: #;`}
 	_, unit, _ := call(t, append([]string{"manifest", "systemd"}, flags...)...)
-	if want := `"--etcd-flag=x=100%% \"$$(HOME)\" \\ é: #;"`; !strings.Contains(unit, want) || !strings.Contains(unit, `ReadWritePaths="/srv/a b"`) {
+	if want := `"--etcd-flag=x=100%% \"$$(HOME)\" \\ é: #;"`; !strings.Contains(unit, want) || !strings.Contains(unit, `ReadWriteDirectories="/srv/a b"`) {
 		t.Errorf("no %s in:\n%s", want, unit)
 	}
 	_, text, _ := call(t, append([]string{"manifest", "static-pod"}, flags...)...)
@@ -156,12 +156,12 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	markdownTable(&reference, "| name | labels | meaning |", monitor.Reference())
 
 	template := manifest.Agent{Template: true, Cluster: "%i", Program: "/usr/bin/etcd-pilot"}
-	for _, path := range []string{"/etc/hosts", "/mnt", "/var/lib"} {
-		template.Paths = append(template.Paths, manifest.Path{Path: path, Written: true, Optional: true})
+	template.Paths = []manifest.Path{
+		{Path: "/etc/hosts", File: true, Written: true}, {Path: "/etc/etcd-pilot", Guarded: true},
+		{Path: "/mnt", Written: true, Optional: true}, {Path: "/var/lib", Written: true},
 	}
 	testenv.Must(t, template.Systemd(&unit))
-	t.Setenv("AWS_REGION", "eu-west-1")
-	_, pod, _ := call(t, "manifest", "static-pod", "--image", "etcd-pilot:0.0.0-dev", "--", "--store", "s3://my-bucket/etcd/main",
+	pod, _ := printed(t, []string{"AWS_REGION=eu-west-1"}, "static-pod", "--image", "etcd-pilot:0.0.0-dev", "--", "--store", "s3://my-bucket/etcd/main",
 		"--data-dir", "/mnt/etcd", "--pki-dir", "/etc/etcd-pilot/pki", "--dns-suffix", ".internal.example.com")
 
 	for name, want := range map[string]string{"docs/reference.md": reference.String(), "images/etcd-pilot@.service": unit.String(), "images/static-pod.yaml": pod} {

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
@@ -22,16 +23,25 @@ import (
 
 func manifestCommand() *cobra.Command {
 	const flags = " -- --store s3://my-bucket/etcd/main --data-dir /mnt/etcd --pki-dir /etc/etcd-pilot/pki"
-	unit := manifestOf("systemd", "Print a systemd unit", flags, manifest.Agent.Systemd)
+	unit := manifestOf("systemd", "Print a systemd unit", flags, writeUnit)
 	unit.Flags().String("program", "", "the path of etcd-pilot on the master (default: this program's)")
-	pod := manifestOf("static-pod", "Print a static pod", flags, manifest.Agent.StaticPod)
+	pod := manifestOf("static-pod", "Print a static pod", flags, writePod)
 	pod.Flags().String("image", "", "the image (default: etcd-pilot, tagged with this program's version)")
 	return family("manifest", "Print a systemd unit or a static pod for an agent's flags", unit, pod)
 }
 
+func writeUnit(cmd *cobra.Command, a manifest.Agent) error { return a.Systemd(cmd.OutOrStdout()) }
+
+func writePod(cmd *cobra.Command, a manifest.Agent) error {
+	for _, warning := range a.AwaitVolumes() {
+		remark(cmd, "warning: %s", warning)
+	}
+	return a.StaticPod(cmd.OutOrStdout())
+}
+
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-func manifestOf(use, short, example string, write func(manifest.Agent, io.Writer) error) *cobra.Command {
+func manifestOf(use, short, example string, write func(*cobra.Command, manifest.Agent) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " -- AGENT FLAGS", Short: short, Example: "  etcd-pilot manifest " + use + example}
 	name := cmd.Flags().String("cluster", "", "what to call it, such as main or events (default: the last part of the store's URL)")
 	cmd.RunE = does(func(cmd *cobra.Command, args []string) error {
@@ -52,24 +62,28 @@ func manifestOf(use, short, example string, write func(manifest.Agent, io.Writer
 		if err != nil {
 			return err
 		}
-		if _, err := kube.ReadEtcd(c.AdoptManifest); c.AdoptManifest != "" && err != nil {
+		adopted, err := adoptedPaths(c)
+		if err != nil {
 			remark(cmd, "warning: %v; run this on the master, so that the member's data and certificates are mounted too", err)
 		}
 		program, _ := os.Executable()
 		a := manifest.Agent{
 			Cluster: cmp.Or(*name, strings.Trim(fmt.Sprintf("%.40s", notInName.ReplaceAllString(strings.ToLower(path.Base(c.Store)), "-")), "-"), "main"),
 			Program: cmp.Or(stringFlag(cmd, "program"), program), Image: cmp.Or(stringFlag(cmd, "image"), "etcd-pilot:"+strings.ReplaceAll(ownVersion(), "+", "-")),
-			Args: spelledOut(flags), DataDir: c.DataDir, HTTPPort: c.HTTPPort, Paths: hostPaths(c),
+			Args: spelledOut(flags), HTTPPort: c.HTTPPort, Paths: slices.Concat(hostPaths(c), adopted, apiServerPaths(c)),
 		}
 		if c.Address != "auto" {
 			a.Address = c.Address
 		}
-		if region := os.Getenv("AWS_REGION"); region != "" && strings.HasPrefix(c.Store, "s3:") {
-			a.Env = []string{"AWS_REGION=" + region}
-		} else if strings.HasPrefix(c.Store, "s3:") {
+		a.Paths = slices.DeleteFunc(a.Paths, func(p manifest.Path) bool { return p.Path == "" })
+		onS3 := strings.HasPrefix(c.Store, "s3:")
+		for _, warning := range a.Inherit(os.Getenv, onS3 || c.Route53ZoneID != "") {
+			remark(cmd, "warning: %s", warning)
+		}
+		if onS3 && cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")) == "" {
 			remark(cmd, "warning: AWS_REGION is not set here, so the agent must get its region some other way")
 		}
-		return write(a, cmd.OutOrStdout())
+		return write(cmd, a)
 	})
 	return cmd
 }
@@ -90,7 +104,10 @@ func spelledOut(flags *pflag.FlagSet) (args []string) {
 
 // hostPaths are the places on the master that an agent needs.
 func hostPaths(c agent.Config) []manifest.Path {
-	paths := []manifest.Path{{Path: c.DataDir, Written: true}, {Path: c.PKIDir}, {Path: c.AgeIdentity, File: true}, {Path: "/etc/hosts", File: true}}
+	paths := []manifest.Path{
+		{Path: c.DataDir, Written: true, Data: true}, {Path: c.WALDir, Written: true, Data: true},
+		{Path: c.PKIDir, Guarded: true}, {Path: c.AgeIdentity, File: true}, {Path: "/etc/hosts", File: true},
+	}
 	if c.DNSSuffix != "" {
 		paths = append(paths, manifest.Path{Path: c.HostsFile, File: true, Written: true})
 	}
@@ -100,33 +117,73 @@ func hostPaths(c agent.Config) []manifest.Path {
 	if u, err := url.Parse(c.Store); err == nil && u.Scheme == "file" {
 		paths = append(paths, manifest.Path{Path: u.Path, Written: true})
 	}
-	return slices.DeleteFunc(append(paths, kubernetesPaths(c)...), func(p manifest.Path) bool { return p.Path == "" })
+	return paths
 }
 
-// kubernetesPaths are the manifests that an agent edits or retires, and what they refer to, as far as they can be read here.
-func kubernetesPaths(c agent.Config) []manifest.Path {
-	paths := []manifest.Path{{Path: c.AdoptDataDir, Written: true, Optional: true}}
-	beside := func(written bool, files ...string) {
-		for _, file := range files {
-			if target, err := filepath.EvalSymlinks(file); err == nil && file != "" {
-				paths = append(paths, manifest.Path{Path: filepath.Dir(target), Written: written})
-			}
-			if file != "" {
-				paths = append(paths, manifest.Path{Path: filepath.Dir(file), Written: written})
-			}
+// adoptedPaths are what the member to adopt refers to. Once its pod is retired, the agent's own notes say that.
+func adoptedPaths(c agent.Config) ([]manifest.Path, error) {
+	paths := append(beside(true, c.AdoptManifest), manifest.Path{Path: c.AdoptDataDir, Written: true, Optional: true, Data: true})
+	if m, err := adopt.Load(c.DataDir); m != nil && m.Taken {
+		return append(paths, takenPaths(m)...), err
+	}
+	if c.AdoptManifest == "" {
+		return paths, nil
+	}
+	pod, err := kube.ReadEtcd(c.AdoptManifest)
+	for name, value := range pod.Flags {
+		switch {
+		case name == "data-dir":
+			paths = append(paths, manifest.Path{Path: value, Written: true, Optional: true, Data: true})
+		case name == "wal-dir":
+			paths = append(paths, manifest.Path{Path: value, Written: true, Data: true})
+		case strings.HasSuffix(name, "-file"):
+			paths = append(paths, certificatePaths(value)...)
 		}
 	}
-	beside(true, c.AdoptManifest, c.APIServerManifest)
-	if pod, err := kube.ReadEtcd(c.AdoptManifest); err == nil {
-		paths = append(paths, manifest.Path{Path: pod.Flags["data-dir"], Written: true, Optional: true})
-		for name, value := range pod.Flags {
-			if strings.HasSuffix(name, "-file") {
-				beside(false, value)
-			}
+	return paths, err
+}
+
+// takenPaths are what an adopted member still uses outside the agent's data directory.
+func takenPaths(m *adopt.Member) (paths []manifest.Path) {
+	if f := m.TLS; f != nil {
+		paths = certificatePaths(f.ClientCA, f.ServerCert, f.ServerKey, f.PeerCA, f.PeerCert, f.PeerKey)
+	}
+	for _, flag := range m.Flags {
+		if strings.HasSuffix(flag.Name, "-file") {
+			paths = append(paths, certificatePaths(flag.Value)...)
 		}
 	}
+	return paths
+}
+
+// certificatePaths are optional, because the agent issues its own certificates once the old ones are removed.
+func certificatePaths(files ...string) []manifest.Path {
+	paths := beside(false, files...)
+	for i := range paths {
+		paths[i].Optional = true
+	}
+	return paths
+}
+
+// apiServerPaths are the manifest that an agent edits, and what it refers to, as far as it can be read here.
+func apiServerPaths(c agent.Config) []manifest.Path {
+	paths := beside(true, c.APIServerManifest)
 	if pod, err := kube.ReadAPIServer(c.APIServerManifest, nil); err == nil {
-		beside(false, pod.CA, pod.Cert, pod.Key)
+		paths = append(paths, beside(false, pod.CA, pod.Cert, pod.Key)...)
+	}
+	return paths
+}
+
+// beside returns the directories that hold the files, and what they link to.
+func beside(written bool, files ...string) (paths []manifest.Path) {
+	for _, file := range files {
+		if file == "" {
+			continue
+		}
+		paths = append(paths, manifest.Path{Path: filepath.Dir(file), Written: written})
+		if target, err := filepath.EvalSymlinks(file); err == nil {
+			paths = append(paths, manifest.Path{Path: filepath.Dir(target), Written: written})
+		}
 	}
 	return paths
 }

@@ -171,9 +171,15 @@ func ReadSmall(path string) ([]byte, error) {
 	return raw, err
 }
 
-// Writable returns nil if files can be made and removed in dir.
+// Writable returns nil if files can be made and removed in dir. It changes nothing there.
 func Writable(dir string) error {
-	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK, unix.AT_EACCESS); err != nil {
+	err := unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK, unix.AT_EACCESS)
+	// Before Linux 5.8 that is answered from the mode alone, which says yes to root on a read-only mount.
+	var mount unix.Statfs_t
+	if err == nil && unix.Statfs(dir, &mount) == nil && mount.Flags&unix.ST_RDONLY != 0 {
+		err = unix.EROFS
+	}
+	if err != nil {
 		return fmt.Errorf("%s cannot be written (%w): let the agent's unit or pod write there", dir, err)
 	}
 	return nil

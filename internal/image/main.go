@@ -20,6 +20,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
+// nsswitch is found from the top of the checkout, as the Dockerfile finds it.
+const nsswitch = "images/nsswitch.conf"
+
 func main() {
 	binary, arch := flag.String("binary", "", "the static etcd-pilot"), flag.String("arch", "amd64", "its architecture")
 	roots := flag.String("roots", "/etc/ssl/certs/ca-certificates.crt", "a bundle of CA roots")
@@ -42,7 +45,7 @@ func files(binary, roots string) ([]byte, error) {
 	for _, f := range []struct {
 		from, to string
 		mode     int64
-	}{{roots, "etc/ssl/certs/ca-certificates.crt", 0o644}, {binary, "usr/bin/etcd-pilot", 0o755}} {
+	}{{roots, "etc/ssl/certs/ca-certificates.crt", 0o644}, {nsswitch, "etc/nsswitch.conf", 0o644}, {binary, "usr/bin/etcd-pilot", 0o755}} {
 		content, err := os.ReadFile(f.from)
 		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: f.to, Mode: f.mode, Size: int64(len(content))}))
 		_, _ = w.Write(content)

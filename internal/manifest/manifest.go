@@ -6,6 +6,7 @@ import (
 	"embed"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -26,9 +27,8 @@ type Agent struct {
 	Program, Image string
 	Args           []string
 	// Env has NAME=VALUE pairs.
-	Env     []string
-	DataDir string
-	// Address is empty if the agent picks its own.
+	Env []string
+	// Address is empty if the agent picks its own. Probes then dial 127.0.0.1, where it listens too.
 	Address  string
 	HTTPPort uint16
 	Paths    []Path
@@ -42,6 +42,10 @@ type Path struct {
 	File, Written bool
 	// Optional is true for one that need not exist.
 	Optional bool
+	// Data is true for one that holds etcd's data: the agent must not start before its volume is mounted.
+	Data bool
+	// Guarded is true for one that a unit keeps read-only, even within a directory that is written.
+	Guarded bool
 }
 
 //go:embed *.tmpl
@@ -70,7 +74,20 @@ func systemdWord(text string) string {
 }
 
 // Systemd writes a unit.
-func (a Agent) Systemd(w io.Writer) error { return a.write(w, "unit.tmpl") }
+func (a Agent) Systemd(w io.Writer) error {
+	// A unit is given the directory of a file that it writes. The file alone would be a bind mount, which the
+	// kernel detaches when another program replaces the file, as "sed -i" does.
+	a.Paths = slices.Clone(a.Paths)
+	for i, p := range a.Paths {
+		if p.File && p.Written {
+			a.Paths[i] = Path{Path: filepath.Dir(p.Path), Written: true}
+			if target, err := filepath.EvalSymlinks(p.Path); err == nil && !a.Template {
+				a.Paths = append(a.Paths, Path{Path: filepath.Dir(target), Written: true})
+			}
+		}
+	}
+	return a.write(w, "unit.tmpl")
+}
 
 // StaticPod writes a pod for kubelet's manifest folder.
 func (a Agent) StaticPod(w io.Writer) error { return a.write(w, "pod.tmpl") }
@@ -79,21 +96,32 @@ func (a Agent) write(w io.Writer, name string) error {
 	if !a.Template && !clusterName.MatchString(a.Cluster) {
 		return fmt.Errorf("%s cannot be part of a unit's or a pod's name: give --cluster up to 40 lower-case letters, digits and hyphens", cluster.Quote(a.Cluster))
 	}
-	for _, text := range slices.Concat(a.Args, a.Env, []string{a.Program, a.Image}) {
+	texts := slices.Concat(a.Args, a.Env, []string{a.Program, a.Image})
+	for _, p := range a.Paths {
+		if !filepath.IsAbs(p.Path) {
+			return fmt.Errorf("%s means nothing to systemd or kubelet: give an absolute path", cluster.Quote(p.Path))
+		}
+		texts = append(texts, p.Path)
+	}
+	for _, text := range texts {
 		if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 			return fmt.Errorf("%s has a control character or a broken one: remove it", cluster.Quote(text))
 		}
 	}
-	// Parents come before what is mounted within them, and of two alike the writable one stays.
-	a.Paths = slices.Clone(a.Paths)
-	for i, p := range a.Paths {
-		if a.Paths[i].Path = filepath.Clean(p.Path); !filepath.IsAbs(p.Path) {
-			return fmt.Errorf("%s means nothing to systemd or kubelet: give an absolute path", cluster.Quote(p.Path))
-		}
-	}
-	slices.SortStableFunc(a.Paths, func(p, q Path) int {
-		return cmp.Or(cmp.Compare(p.Path, q.Path), cmp.Compare(strconv.FormatBool(q.Written), strconv.FormatBool(p.Written)))
-	})
-	a.Paths = slices.CompactFunc(a.Paths, func(p, q Path) bool { return p.Path == q.Path })
+	a.Paths = merged(a.Paths)
 	return templates.ExecuteTemplate(w, name, a)
+}
+
+// merged has each path once, with all that was asked for it, and parents before what is mounted within them.
+func merged(paths []Path) []Path {
+	byPath := map[string]Path{}
+	for _, p := range paths {
+		p.Path = filepath.Clean(p.Path)
+		if same, found := byPath[p.Path]; found {
+			p.Written, p.Data, p.Guarded = p.Written || same.Written, p.Data || same.Data, p.Guarded || same.Guarded
+			p.Optional = p.Optional && same.Optional
+		}
+		byPath[p.Path] = p
+	}
+	return slices.SortedFunc(maps.Values(byPath), func(p, q Path) int { return cmp.Compare(p.Path, q.Path) })
 }

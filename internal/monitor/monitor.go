@@ -61,8 +61,20 @@ func New() *Monitor {
 	return m
 }
 
-// Listen serves until Close.
+// Listen serves until Close, at addr and on its port of 127.0.0.1. The probes of a static pod dial the second,
+// because its manifest is written before the agent has picked an address.
 func (m *Monitor) Listen(addr netip.AddrPort) error {
+	if err := m.serve(addr); err != nil {
+		return err
+	}
+	if ip := addr.Addr(); !ip.Is4() || !ip.IsLoopback() {
+		// Two agents can share a port if each was given an address, and then that is what their probes dial.
+		_ = m.serve(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port()))
+	}
+	return nil
+}
+
+func (m *Monitor) serve(addr netip.AddrPort) error {
 	l, err := net.Listen("tcp", addr.String())
 	if err == nil {
 		go m.server.Serve(l) //nolint:errcheck // it ends with Close

@@ -76,7 +76,8 @@ func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string)
 		return Result{}, errors.Unwrap(err)
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !usable(info) {
+	info, err := f.Stat()
+	if err != nil || !usable(info) {
 		return Result{}, fmt.Errorf("it is not a regular file of at most %s: check --hosts-file", cluster.Size(maxHostsBytes))
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
@@ -92,10 +93,20 @@ func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string)
 		return Result{}, errors.New("it holds zero bytes, as UTF-16 does, and no resolver reads that: save it as UTF-8")
 	}
 	merged, conflicts := h.merge(first(string(old)), t)
+	if h.replaced(info) {
+		conflicts = append(conflicts, fmt.Sprintf("%s was replaced on the master, as by sed -i, and this container still has "+
+			"the old file, so only it sees changes of address: restart the agent's pod", h.Path))
+	}
 	if merged == string(old) {
 		return Result{Conflicts: conflicts}, nil
 	}
 	return Result{Changed: true, Conflicts: conflicts}, overwrite(f, len(old), merged)
+}
+
+// replaced reports whether the path still leads to a file that has been deleted, as only a mount of that file does.
+func (h HostsFile) replaced(opened os.FileInfo) bool {
+	now, err := os.Stat(h.Path)
+	return err == nil && os.SameFile(opened, now) && now.Sys().(*syscall.Stat_t).Nlink == 0
 }
 
 func overwrite(f *os.File, oldSize int, content string) error {

@@ -108,7 +108,7 @@ func TestAlertsFire(t *testing.T) {
 
 func TestUnitsVerify(t *testing.T) {
 	analyze, dir, program := testenv.Program(t, "systemd-analyze"), t.TempDir(), inRoot("bin", "etcd-pilot")
-	shipped := strings.Replace(read(t, "images", "etcd-pilot@.service"), "/usr/bin/etcd-pilot", program, 1)
+	shipped := strings.NewReplacer("/usr/bin/etcd-pilot", program, "/usr/lib/etcd-pilot", inRoot("images")).Replace(read(t, "images", "etcd-pilot@.service"))
 	printed := run(t, dir, program, "manifest", "systemd", "--", "--store", "file:///srv/my store", "--data-dir", "/mnt/100% $HOME", "--insecure", "--etcd-flag", `a=";\`)
 	for name, unit := range map[string]string{"etcd-pilot@main.service": shipped, "printed.service": printed} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(unit), 0o644))
@@ -161,6 +161,12 @@ func TestTheImageRunsAnAgent(t *testing.T) {
 	if roots, _ := os.ReadFile(filepath.Join(root, "etc/ssl/certs/ca-certificates.crt")); !strings.Contains(string(roots), "BEGIN CERTIFICATE") {
 		t.Error("the image has no CA roots")
 	}
+	if order, _ := os.ReadFile(filepath.Join(root, "etc/nsswitch.conf")); !strings.Contains(string(order), "\nhosts: files dns\n") {
+		t.Errorf("the image does not put the hosts file before DNS: %q", order)
+	}
+	if !strings.Contains(read(t, "images", "Dockerfile"), "COPY images/nsswitch.conf /etc/nsswitch.conf") {
+		t.Error("the Dockerfile's image has no nsswitch.conf")
+	}
 	// The rig names the program by its path out here, so in there that path leads to the entry point.
 	program := filepath.Join(root, bundle.Process.Args[0])
 	takesAWrite(t, program, func(work string) []string {
@@ -178,7 +184,9 @@ func TestPackages(t *testing.T) {
 	}
 	run(t, dir, testenv.Program(t, "dpkg-deb"), "--extract", deb, ".")
 	listing := run(t, dir, testenv.Program(t, "rpm"), "--dbpath", dir, "--query", "--list", "--package", built(t, "*.x86_64.rpm"))
-	for _, file := range []string{"/usr/bin/etcd-pilot", "/usr/lib/systemd/system/etcd-pilot@.service", "/etc/etcd-pilot/events.env"} {
+	for _, file := range []string{
+		"/usr/bin/etcd-pilot", "/usr/lib/systemd/system/etcd-pilot@.service", "/usr/lib/etcd-pilot/mount-volumes", "/etc/etcd-pilot/events.env",
+	} {
 		if _, err := os.Stat(dir + file); err != nil || !strings.Contains(listing, file) {
 			t.Errorf("%s is not in both packages", file)
 		}

@@ -1,0 +1,41 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// OwnMounts runs the top-level test t again, as root in user and mount namespaces of its own, where what it mounts
+// is seen by nothing else. It returns true in that run. The first run gets false, with the result, and must return.
+func OwnMounts(t *testing.T) bool {
+	t.Helper()
+	const marker = "PILOT_TEST_OWN_MOUNTS"
+	if os.Getenv(marker) == t.Name() {
+		return true
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), marker+"="+t.Name())
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWUSER, Unshareflags: syscall.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
+	out, err := cmd.CombinedOutput()
+	switch {
+	case cmd.Process == nil && os.Getenv("CI") == "":
+		t.Skipf("needs user and mount namespaces: %v", err)
+	case err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()):
+		t.Fatalf("in its own mount namespace: %v\n%s", err, out)
+	}
+	return false
+}
+
+// Mount mounts until the end of a test that [OwnMounts] runs. Without [syscall.MS_BIND], it is a new tmpfs.
+func Mount(t *testing.T, source, target string, flags uintptr) {
+	t.Helper()
+	Must(t, syscall.Mount(source, target, "tmpfs", flags, ""))
+	t.Cleanup(func() { _ = syscall.Unmount(target, syscall.MNT_DETACH) })
+}
