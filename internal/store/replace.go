@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,8 +26,8 @@ var (
 //
 // It waits for no other writer, since that one may be frozen. Instead each writer
 //
-//  1. writes a draft beside the key,
-//  2. removes every other draft of that key,
+//  1. writes a draft in a folder of the key's own,
+//  2. removes every other draft there,
 //  3. runs check, and
 //  4. renames its draft to the key.
 //
@@ -64,13 +63,18 @@ func (d dirStore) replace(ctx context.Context, key Key, body []byte, check func(
 	}
 }
 
-// replaceOnce fails with [fs.ErrNotExist] if its draft was removed.
+// replaceOnce fails with [fs.ErrNotExist] if its draft, or the folder for it, was removed.
 func replaceOnce(ctx context.Context, file string, body []byte, check func() error) error {
-	dir, prefix := filepath.Dir(file), "."+filepath.Base(file)+".draft-"
-	if err := disk.MkdirAll(dir); err != nil {
+	if err := disk.MkdirAll(filepath.Dir(file)); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(dir, prefix)
+	drafts := filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".drafts")
+	if err := os.Mkdir(drafts, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	// This fails while another writer has a draft in it.
+	defer func() { _ = unix.Rmdir(drafts) }()
+	draft, err := os.CreateTemp(drafts, ".") // no release lists a name that begins with a dot
 	if err != nil {
 		return err
 	}
@@ -79,7 +83,7 @@ func replaceOnce(ctx context.Context, file string, body []byte, check func() err
 	if err := cmp.Or(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	if err := removeOthers(draft.Name(), prefix); err != nil {
+	if err := removeOthers(draft.Name()); err != nil {
 		return err
 	}
 	if err := cmp.Or(check(), ctx.Err()); err != nil {
@@ -88,22 +92,17 @@ func replaceOnce(ctx context.Context, file string, body []byte, check func() err
 	return disk.Rename(draft.Name(), file)
 }
 
-// removeOthers removes the files beside own whose names begin with prefix.
-func removeOthers(own, prefix string) error {
-	dir, err := os.Open(filepath.Dir(own))
+// removeOthers removes the files beside own.
+func removeOthers(own string) error {
+	files, err := os.ReadDir(filepath.Dir(own))
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if !strings.HasPrefix(name, prefix) || name == filepath.Base(own) {
+	for _, file := range files {
+		if file.Name() == filepath.Base(own) {
 			continue
 		}
-		err := os.Remove(filepath.Join(dir.Name(), name))
+		err := os.Remove(filepath.Join(filepath.Dir(own), file.Name()))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
