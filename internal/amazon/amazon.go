@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"syscall"
 	"time"
@@ -36,6 +37,7 @@ func Config(ctx context.Context) (aws.Config, error) {
 	if err != nil {
 		return aws.Config{}, fmt.Errorf("read the AWS settings: %w", err)
 	}
+	cfg.APIOptions = append(cfg.APIOptions, limitAttempts)
 	return cfg, nil
 }
 
@@ -55,19 +57,30 @@ func Status(err error) int {
 	return 0
 }
 
+// Header returns a header of the reply behind an error.
+func Header(err error, name string) string {
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && Status(err) != 0 {
+		return reply.Response.Header.Get(name)
+	}
+	return ""
+}
+
 // Brief drops request IDs, ports and attempt counts, so that one fault always reads the same and is logged once.
 func Brief(err error) error {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	op, fromSDK := errors.AsType[*smithy.OperationError](err)
+	aboutTheRequest := Status(err)/100 == 4 || Status(err) == http.StatusNotImplemented
 	switch {
-	case errors.Is(err, context.DeadlineExceeded):
-		return errors.New("no answer in time")
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, unanswered{}):
+		return unanswered{}
 	case errors.Is(err, context.Canceled):
 		return context.Canceled
 	case isErrno:
 		return errno
 	case !fromSDK:
 		return err
+	case aboutTheRequest && message(err) != "":
+		return fmt.Errorf("HTTP %d %s: %s", Status(err), Code(err), message(err))
 	case Status(err) >= 300:
 		return fmt.Errorf("HTTP %d %s", Status(err), Code(err))
 	case errors.Is(err, io.EOF):

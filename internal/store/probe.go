@@ -11,13 +11,15 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
+const probePrefix = "pilot/probe/"
+
 // errUnanswered is a conflict that a read has shown. It does not say that the store would have refused the write.
 var errUnanswered = fmt.Errorf("%w", ErrConflict)
 
 // Probe checks that s honours conditional writes. Each agent probes under keys of its own, one for
 // each condition, because S3 refuses conditional writes to one key that overlap.
 func Probe(ctx context.Context, s Store, name cluster.Name) error {
-	prefix := Key("pilot/probe/" + string(name) + "-")
+	prefix := Key(probePrefix + string(name) + "-")
 	var both sync.WaitGroup
 	var ifAbsent error
 	both.Go(func() { ifAbsent = refusesStale(ctx, s, prefix+Key(rand.Text()), false) })

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -33,6 +34,9 @@ type s3Store struct {
 	uploader *transfermanager.Client
 	bucket   string
 	prefix   string // empty, or ends in "/"
+	// bare is true once the server is known to want If-Match without quotes.
+	bare   atomic.Bool
+	status lastStatus
 }
 
 func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
@@ -56,6 +60,7 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 	}
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.Concurrency = 3
+		o.RequestChecksumCalculation = cfg.RequestChecksumCalculation
 		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20 // the least that S3 takes, since each part is held in memory
 		o.FailTimeout = callTimeout                                // without it, a cancelled upload leaves its parts behind
 	})
@@ -65,22 +70,6 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 func (s *s3Store) URL() string { return strings.TrimSuffix("s3://"+s.bucket+"/"+s.prefix, "/") }
 
 func (s *s3Store) name(key Key) *string { return new(s.prefix + string(key)) }
-
-func (s *s3Store) explain(verb string, key Key, err error) error {
-	switch code := amazon.Code(err); {
-	case err == nil:
-		return nil
-	case code == "NoSuchKey":
-		err = ErrNotFound
-	case code == "NoSuchBucket":
-		err = errors.New("the bucket does not exist: check --store")
-	case amazon.Status(err) == http.StatusForbidden:
-		err = fmt.Errorf("%w (%s): check the credentials and the IAM policy", ErrDenied, code)
-	default:
-		err = amazon.Brief(err)
-	}
-	return fmt.Errorf("%s %s/%s: %w", verb, s.URL(), key, err)
-}
 
 func (s *s3Store) Get(ctx context.Context, key Key, limit int64) ([]byte, Tag, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -102,16 +91,26 @@ func (s *s3Store) put(ctx context.Context, key Key, body []byte, in *s3.PutObjec
 }
 
 func (s *s3Store) Put(ctx context.Context, key Key, body []byte) error {
-	_, err := s.put(ctx, key, body, &s3.PutObjectInput{})
+	out, err := s.put(ctx, key, body, &s3.PutObjectInput{})
+	if err == nil && key == StatusKey {
+		s.dropEarlierStatus(ctx, aws.ToString(out.VersionId))
+	}
 	return s.explain("write", key, err)
 }
 
+var errRightTagRefused = errors.New("the server refused a conditional write whose condition holds")
+
 func (s *s3Store) Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag, error) {
-	in := &s3.PutObjectInput{IfMatch: new(string(old))}
-	if old == Absent {
-		in = &s3.PutObjectInput{IfNoneMatch: new("*")}
+	bare := s.bare.Load()
+	tag, err := s.swap(ctx, key, body, old, bare)
+	if bare || !errors.Is(err, errRightTagRefused) || s.learnBareTags(ctx) != nil {
+		return tag, err
 	}
-	out, err := s.put(ctx, key, body, in)
+	return s.swap(ctx, key, body, old, true)
+}
+
+func (s *s3Store) swap(ctx context.Context, key Key, body []byte, old Tag, bare bool) (Tag, error) {
+	out, err := s.put(ctx, key, body, condition(old, bare))
 	if err == nil {
 		return Tag(aws.ToString(out.ETag)), nil
 	}
@@ -125,6 +124,8 @@ func (s *s3Store) Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag,
 		return Absent, s.explain("write", key, errUnanswered)
 	case known && tag != old:
 		return Absent, s.explain("write", key, ErrConflict)
+	case known && old != Absent && amazon.Status(err) == http.StatusPreconditionFailed:
+		return Absent, s.explain("write", key, errRightTagRefused)
 	default:
 		return Absent, s.explain("write", key, err)
 	}
@@ -189,7 +190,7 @@ func (s *s3Store) delete(ctx context.Context, ids []types.ObjectIdentifier) erro
 		batchCtx, cancel := context.WithTimeout(ctx, stallTimeout)
 		out, err := s.client.DeleteObjects(batchCtx, &s3.DeleteObjectsInput{
 			Bucket: &s.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)},
-		})
+		}, md5IfAsked)
 		cancel()
 		if err != nil {
 			return s.explain("delete", keyOf(batch[0].Key), err)
@@ -217,6 +218,10 @@ func (s *s3Store) Purge(ctx context.Context, keys ...Key) error {
 	}
 	first, last := slices.Min(keys), *s.name(slices.Max(keys))
 	in := &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: s.name(commonPrefix(first, slices.Max(keys)))}
+	// Just before the first key, and so past the delete markers of all that was pruned earlier.
+	if before := first[:max(0, len(first)-1)]; *s.name(before) > *in.Prefix {
+		in.KeyMarker = s.name(before)
+	}
 	var ids []types.ObjectIdentifier
 	passed := false
 	note := func(key, version *string) {

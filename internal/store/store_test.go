@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
@@ -245,16 +244,12 @@ func TestDeleteReadsErrorsPerKey(t *testing.T) {
 }
 
 func TestPurgeRemovesEveryVersion(t *testing.T) {
-	server := testenv.Seaweed(t)
-	_, err := server.S3().PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
-		Bucket: new(testenv.Bucket), VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
-	})
-	must(t, err)
+	server := versioned(t, testenv.Seaweed(t))
 	s := on(t, server)
-	for _, key := range []store.Key{"v1", "v1", "v2", "v2", "v3"} {
+	for _, key := range []store.Key{"v1.x", "v1.x", "v2", "v2", "v3"} {
 		must(t, s.Put(t.Context(), key, []byte("x")))
 	}
-	must(t, s.Purge(t.Context(), "v1", "v3"))
+	must(t, s.Purge(t.Context(), "v1.x", "v3"))
 	out, err := server.S3().ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: new(testenv.Bucket), Prefix: new("some/")})
 	must(t, err)
 	if len(out.Versions) != 2 || len(out.DeleteMarkers) > 0 || *out.Versions[0].Key != "some/prefix/v2" {

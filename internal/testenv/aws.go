@@ -166,6 +166,17 @@ func Seaweed(t testing.TB) *Server {
 	return s
 }
 
+// MotoS3 starts moto's S3, which keeps lifecycle rules as AWS does. Its conditional writes are not atomic.
+func MotoS3(t testing.TB) *Server {
+	t.Helper()
+	listen := netip.AddrPortFrom(Addr(t), 5000)
+	cmd := exec.Command(Program(t, "moto_server"), "-H", listen.Addr().String(), "-p", "5000")
+	s := outside(t, "AWS_ENDPOINT_URL_S3", listen, cmd)
+	_, err := s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
+	Must(t, err)
+	return s
+}
+
 // outside runs a server program until t ends, and returns once it listens.
 func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
 	t.Helper()

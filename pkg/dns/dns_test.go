@@ -155,6 +155,41 @@ func TestZone(t *testing.T) {
 	}
 }
 
+func TestRoute53sOwnWordsAreKeptWithoutSecrets(t *testing.T) {
+	server := testenv.S3(t) // only its front, where every request is answered below
+	server.Setenv(t)
+	t.Setenv("AWS_ENDPOINT_URL_ROUTE_53", server.URL)
+	zone, err := OpenZone(t.Context(), "Z1")
+	must(t, err)
+	refusal := func(code, message string) string {
+		return "<ErrorResponse><Error><Code>" + code + "</Code><Message>" + message + "</Message></Error>" +
+			"<RequestId>r-1</RequestId></ErrorResponse>"
+	}
+	const denied = "User: arn:aws:sts::123456789012:assumed-role/masters/i-0a is not authorized to perform: route53:Change"
+	token := strings.Repeat("c2VjcmV0+/", 30)
+	for want, reply := range map[string]string{
+		"AccessDenied: " + denied:                    refusal("AccessDenied", denied),
+		"InvalidInput: key (hidden), token (hidden)": refusal("InvalidInput", "key AKIAAAAABBBBCCCCDDDD,\ntoken "+token),
+		"SignatureDoesNotMatch: check the AWS credentials and this machine's clock": refusal("SignatureDoesNotMatch",
+			"The string should have been x-amz-security-token:short"),
+		"InvalidChangeBatch: a.test. is not permitted in zone b.test.; second": "<InvalidChangeBatch><Messages>" +
+			"<Message>a.test. is not permitted in zone b.test.</Message><Message>second</Message></Messages></InvalidChangeBatch>",
+	} {
+		server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+			if r.Method == http.MethodGet {
+				fmt.Fprint(w, "<ListResourceRecordSetsResponse/>")
+				return
+			}
+			w.WriteHeader(http.StatusBadRequest)
+			fmt.Fprint(w, reply)
+		})
+		_, err := zone.Sync(t.Context(), Table{"a.test": ip("10.0.0.1")}, nil)
+		if want = "update Route53 zone Z1: HTTP 400 " + want; fmt.Sprint(err) != want {
+			t.Errorf("got  %v\nwant %s", err, want)
+		}
+	}
+}
+
 func TestOnlyTheManagersBlockForTheseNamesIsInherited(t *testing.T) {
 	block := func(owner, host string) string {
 		return "# Begin host entries managed by " + owner + " - do not edit\n10.0.0.1\t" + host + "\n# End host entries managed by " + owner + "\n"
