@@ -32,6 +32,18 @@ var (
 
 // arguments returns those of the program, and false if the container runs another.
 func (c *container) arguments(programs []string, imagesOwn bool) (words []word, runs bool, err error) {
+	for _, item := range c.argv {
+		c.left.take(item)
+	}
+	if c.left.spent() {
+		return nil, false, errLongCommand
+	}
+	c.values = map[string]string{}
+	for _, e := range c.Env {
+		if e.ValueFrom.IsZero() {
+			c.values[e.Name] = e.Value
+		}
+	}
 	if len(c.argv) > 0 && slices.Contains(shells, path.Base(c.argv[0])) {
 		if i := slices.IndexFunc(c.argv, shellRuns.MatchString); i > 0 && i+1 < len(c.argv) {
 			return c.scriptArguments(i+1, programs)
@@ -56,13 +68,9 @@ func (c *container) arguments(programs []string, imagesOwn bool) (words []word, 
 
 // variable returns a value from the container's environment, or marks the word as unknown.
 func (c *container) variable(name string, in *word) string {
-	for _, e := range slices.Backward(c.Env) {
-		if e.Name == name && e.ValueFrom.IsZero() {
-			return e.Value
-		}
-	}
-	in.unknown = true
-	return ""
+	value, known := c.values[name]
+	in.unknown = in.unknown || !known
+	return c.left.take(value)
 }
 
 func afterProgram(words []word, programs []string) ([]word, bool) {
@@ -78,6 +86,9 @@ func afterProgram(words []word, programs []string) ([]word, bool) {
 }
 
 func (c *container) scriptArguments(item int, programs []string) (words []word, runs bool, err error) {
+	if brackets(c.argv[item]) > maxBrackets {
+		return nil, false, errManyBrackets
+	}
 	script, err := syntax.NewParser().Parse(strings.NewReader(c.argv[item]), "")
 	if err != nil {
 		return nil, false, errors.New("a container's shell script cannot be parsed")
@@ -90,7 +101,7 @@ func (c *container) scriptArguments(item int, programs []string) (words []word, 
 		all := make([]word, len(call.Args))
 		for i, arg := range call.Args {
 			all[i] = word{item: item, from: int(arg.Pos().Offset()), to: int(arg.End().Offset()), inScript: true}
-			c.unquote(arg.Parts, &all[i])
+			all[i].text = c.unquote(arg.Parts, &all[i])
 		}
 		if after, ok := afterProgram(all, programs); ok && runs {
 			return nil, false, fmt.Errorf("its shell script runs %s more than once", programs[0])
@@ -103,24 +114,29 @@ func (c *container) scriptArguments(item int, programs []string) (words []word, 
 
 var escaped = regexp.MustCompile(`\\(.)`)
 
-func (c *container) unquote(parts []syntax.WordPart, w *word) {
+// unquote returns the text of a word's parts, and marks the word if that is not all of it.
+func (c *container) unquote(parts []syntax.WordPart, w *word) string {
+	var text strings.Builder
 	for _, part := range parts {
 		switch part := part.(type) {
 		case *syntax.Lit:
-			w.text += escaped.ReplaceAllString(part.Value, "$1")
+			text.WriteString(escaped.ReplaceAllString(part.Value, "$1"))
 		case *syntax.SglQuoted:
-			w.text += part.Value
+			text.WriteString(part.Value)
 		case *syntax.DblQuoted:
-			c.unquote(part.Parts, w)
+			text.WriteString(c.unquote(part.Parts, w))
 		case *syntax.ParamExp:
-			if w.unknown = w.unknown || part.Param == nil || part.Exp != nil; part.Param != nil {
+			w.unknown = w.unknown || part.Param == nil || part.Exp != nil
+			if part.Param != nil {
 				value := c.variable(part.Param.Value, w)
-				w.text, w.unknown = w.text+value, w.unknown || strings.ContainsAny(value, " \t\n") // the shell may split it
+				text.WriteString(value)
+				w.unknown = w.unknown || strings.ContainsAny(value, " \t\n") // the shell may split it
 			}
 		default:
 			w.unknown = true
 		}
 	}
+	return text.String()
 }
 
 // flag is one setting on a command line. At is the word that holds its value.

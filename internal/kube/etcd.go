@@ -18,7 +18,9 @@ type Etcd struct {
 	Flags map[string]string
 }
 
-var etcdPaths = []string{"data-dir", "ca-file", "trusted-ca-file", "cert-file", "key-file", "client-crl-file", "crl-file"}
+var etcdPaths = []string{"data-dir", "wal-dir", "ca-file", "trusted-ca-file", "cert-file", "key-file", "client-crl-file", "crl-file"}
+
+var etcdListeners = []string{"listen-client-urls", "listen-client-http-urls", "listen-peer-urls"}
 
 // ReadEtcd reads a manifest in kops' style, with variables, or in kubeadm's, with flags.
 func ReadEtcd(file string) (Etcd, error) {
@@ -53,7 +55,7 @@ func parseEtcd(raw []byte) (Etcd, error) {
 		switch {
 		case f.at.unknown && (strings.HasPrefix(f.name, "initial-") || f.name == "name" || strings.Contains(f.name, "advertise-")):
 			continue // the data has these too
-		case f.at.unknown && f.name != "listen-client-urls" && f.name != "listen-peer-urls":
+		case f.at.unknown && !slices.Contains(etcdListeners, f.name):
 			return e, fmt.Errorf("etcd's %s is decided only when the pod starts: write it out", cluster.Quote(f.name))
 		case f.value == "":
 			continue

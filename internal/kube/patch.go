@@ -54,7 +54,12 @@ func patch(raw []byte, to cluster.Backend) (patched []byte, edit cluster.Edit, e
 		name, _, _ := strings.Cut(first.text, "=")
 		tries = insertions(file, name, token)
 	}
+	spent := 0
 	for at, edited := range tries {
+		spent += p.weight
+		if spent > maxPatchWeight {
+			break
+		}
 		patched = encode(edited)
 		if q, err := parsePod(patched, apiserverNames...); err == nil && slices.Equal(q.argv, want) && slices.Equal(q.rest, p.rest) && q.backend() == to {
 			edit.Line = 1 + strings.Count(text.Decode([]byte(file[:at])), "\n")

@@ -19,7 +19,10 @@ import (
 // pod is a manifest, as far as it concerns the one container that runs a program.
 type pod struct {
 	container
-	volumes []volume
+	// hostPaths has each volume's place on the master, or "" if it has none.
+	hostPaths map[string]string
+	// weight is a rough measure, in bytes, of the work of parsing it.
+	weight int
 	// words are the program's arguments.
 	words []word
 	// rest has every value in the manifest but that container's command and arguments.
@@ -47,6 +50,10 @@ type container struct {
 
 	// argv is Command and then Args.
 	argv []string
+	// values has those of Env that are written out.
+	values map[string]string
+	// left is shared by the pod's containers.
+	left *allowance
 }
 
 type probe struct {
@@ -68,7 +75,14 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 			Volumes    []volume
 		}
 	}
+	if len(raw) > maxManifestBytes {
+		return nil, errLongManifest
+	}
 	err := yaml.Unmarshal([]byte(text.Decode(raw)), &document)
+	weight, overLimit := text.CheckYAML(&document)
+	if overLimit != nil {
+		return nil, overLimit
+	}
 	if err == nil {
 		err = document.Decode(&file)
 	}
@@ -76,23 +90,32 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 		return nil, fmt.Errorf("it is not a pod in YAML or JSON%s", strings.Replace(lineNumber.FindString(fmt.Sprint(err)), "line", ", at line", 1))
 	}
 	var found []*pod
+	left := allowance(maxCommandBytes)
 	for _, c := range file.Spec.Containers {
 		var command, args []string
 		if errors.Join(c.Command.Decode(&command), c.Args.Decode(&args)) != nil {
 			return nil, errors.New("a container's command or args are not a list of words")
 		}
-		c.argv = slices.Concat(command, args)
+		c.argv, c.left = slices.Concat(command, args), &left
 		words, runs, err := c.arguments(programs, len(command) == 0)
-		if err != nil {
+		switch {
+		case left.spent():
+			return nil, errLongCommand
+		case err != nil:
 			return nil, err
-		} else if runs {
-			found = append(found, &pod{container: c, volumes: file.Spec.Volumes, words: words, rest: flatten(&document, &c)})
+		case runs:
+			found = append(found, &pod{container: c, words: words})
 		}
 	}
 	if len(found) != 1 {
 		return nil, fmt.Errorf("%d of its containers run %s, and one should", len(found), programs[0])
 	}
-	return found[0], nil
+	p := found[0]
+	p.rest, p.weight, p.hostPaths = flatten(&document, &p.container), len(raw)+weight, map[string]string{}
+	for _, v := range slices.Backward(file.Spec.Volumes) {
+		p.hostPaths[v.Name] = v.Host.Path
+	}
+	return p, nil
 }
 
 var lineNumber = regexp.MustCompile(`line \d+`)
@@ -112,12 +135,12 @@ func flatten(n *yaml.Node, without *container) (values []string) {
 
 // onHost returns where a path in the container lies on the master.
 func (p *pod) onHost(inside string) (outside string, ok bool) {
-	longest := -1
+	longest, inside := -1, path.Clean(inside)+"/"
 	for _, m := range p.Mounts {
 		at := strings.TrimSuffix(path.Clean(m.Path), "/")
-		i := slices.IndexFunc(p.volumes, func(v volume) bool { return v.Name == m.Name })
-		if rest, below := strings.CutPrefix(path.Clean(inside)+"/", at+"/"); below && i >= 0 && len(at) > longest {
-			longest, outside, ok = len(at), path.Join(p.volumes[i].Host.Path, m.SubPath, rest), p.volumes[i].Host.Path != ""
+		host, declared := p.hostPaths[m.Name]
+		if rest, below := strings.CutPrefix(inside, at+"/"); below && declared && len(at) > longest {
+			longest, outside, ok = len(at), path.Join(host, m.SubPath, rest), host != ""
 		}
 	}
 	return outside, ok
