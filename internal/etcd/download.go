@@ -16,6 +16,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +48,8 @@ func ParseMirror(raw string) (Mirror, error) {
 }
 
 // Fetch puts a release's etcd at dir/VERSION/etcd, once the archive matches one of the pinned
-// checksums or, without any, the release's own list. Nothing else in the archive is written anywhere.
+// checksums or, without any, the release's own list or else a built-in one.
+// Nothing else in the archive is written anywhere.
 func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) error {
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
@@ -57,10 +59,14 @@ func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, d
 	return nil
 }
 
+func archiveName(v cluster.Version) string {
+	return fmt.Sprintf("etcd-v%s-linux-%s.tar.gz", v, runtime.GOARCH)
+}
+
 func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) (err error) {
-	archive := fmt.Sprintf("etcd-v%s-linux-%s.tar.gz", v, runtime.GOARCH)
-	if len(pinned) == 0 {
-		if pinned, err = m.published(ctx, v, archive); err != nil {
+	archive, expected := archiveName(v), pinned
+	if len(expected) == 0 {
+		if expected, err = m.checksums(ctx, v); err != nil {
 			return err
 		}
 	}
@@ -83,8 +89,14 @@ func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, d
 	if _, err := io.Copy(io.Discard, summed); err != nil {
 		return err
 	}
-	if got := hex.EncodeToString(sum.Sum(nil)); !strings.Contains(strings.ToLower(strings.Join(pinned, " ")), got) {
-		return fmt.Errorf("%s has the checksum %s, not the expected one", archive, got)
+	got := hex.EncodeToString(sum.Sum(nil))
+	if len(expected) == 0 {
+		return fmt.Errorf("no checksum of %s is published or built in: if a copy that you trust has the SHA-256 that "+
+			"follows, add this line to control/settings.yaml: etcdChecksums: {%s: [%s]}", archive, v, got)
+	}
+	if !slices.ContainsFunc(expected, func(sum string) bool { return strings.EqualFold(sum, got) }) {
+		return fmt.Errorf("%s has the checksum %s, not the expected one: check the mirror, and etcdChecksums in the settings",
+			archive, got)
 	}
 	if err := os.Chmod(binary.path, 0o700); err != nil {
 		return err
@@ -110,9 +122,31 @@ func (m Mirror) get(ctx context.Context, v cluster.Version, file string) (io.Rea
 	}
 	if response.StatusCode != http.StatusOK {
 		_ = response.Body.Close()
-		return nil, fmt.Errorf("%s: HTTP %d", file, response.StatusCode)
+		return nil, refusal{file, response.StatusCode}
 	}
 	return response.Body, nil
+}
+
+// refusal is a mirror's answer in place of a file.
+type refusal struct {
+	file   string
+	status int
+}
+
+func (r refusal) Error() string { return fmt.Sprintf("%s: HTTP %d", r.file, r.status) }
+
+// checksums returns none if neither the mirror nor this program has one for a release.
+func (m Mirror) checksums(ctx context.Context, v cluster.Version) ([]string, error) {
+	listed, err := m.published(ctx, v, archiveName(v))
+	// A bucket that may not be listed answers 403 for a file that it lacks.
+	refused, _ := errors.AsType[refusal](err)
+	if err != nil && refused.status != http.StatusNotFound && refused.status != http.StatusForbidden {
+		return nil, err
+	}
+	if known, ok := knownChecksums[archiveName(v)]; ok && len(listed) == 0 {
+		return []string{known}, nil
+	}
+	return listed, nil
 }
 
 func (m Mirror) published(ctx context.Context, v cluster.Version, archive string) ([]string, error) {
@@ -130,7 +164,7 @@ func (m Mirror) published(ctx context.Context, v cluster.Version, archive string
 			return fields[:1], nil
 		}
 	}
-	return nil, fmt.Errorf("SHA256SUMS does not list %s: pin its checksum under etcdChecksums in settings.yaml", archive)
+	return nil, nil
 }
 
 func extract(r io.Reader, to string) error {
