@@ -1,6 +1,9 @@
 package cluster
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -34,6 +37,12 @@ const (
 	AskDropV2         RequestKind = "v2-drop"
 )
 
+// requestKinds are all of the above.
+var requestKinds = []RequestKind{
+	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover,
+	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2,
+}
+
 // RequestLife is how long a request stays good. One that no leader took in that time is more likely forgotten than wanted.
 const RequestLife = time.Hour
 
@@ -53,6 +62,44 @@ type Request struct {
 	// Prefix is the part of the v2 keyspace to move or drop.
 	Prefix string        `json:"prefix,omitempty"`
 	Calico CalicoOptions `json:"calico,omitzero"`
+	// Unread says what of it a reader did not know. It is stored, because that part is lost once it is written again.
+	Unread string `json:"unread,omitempty"`
+}
+
+// UnmarshalJSON notes an unknown field or a value that cannot be read, and keeps enough to answer the request.
+func (r *Request) UnmarshalJSON(raw []byte) error {
+	type plain Request
+	var whole plain
+	strict := json.NewDecoder(bytes.NewReader(raw))
+	strict.DisallowUnknownFields()
+	unread := strict.Decode(&whole)
+	if unread == nil {
+		*r = Request(whole)
+		return nil
+	}
+	var head struct {
+		Format int
+		ID     RequestID
+		Kind   RequestKind
+		At     time.Time
+	}
+	err := json.Unmarshal(raw, &head)
+	*r = Request{Format: head.Format, ID: head.ID, Kind: head.Kind, At: head.At, Unread: fmt.Sprintf("%.200s", unread)}
+	return err
+}
+
+// NotUnderstood says why this release must refuse a request, or returns "".
+func (r Request) NotUnderstood() string {
+	switch {
+	case r.Format > Format:
+		return "it is in a newer format than the leader knows: upgrade the agents"
+	case !slices.Contains(requestKinds, r.Kind):
+		return fmt.Sprintf("the leader does not know the kind %s: upgrade the agents", Quote(string(r.Kind)))
+	case r.Unread != "":
+		return fmt.Sprintf("the leader cannot read all of it (%s): upgrade the agents, and ask again", Quote(r.Unread))
+	default:
+		return ""
+	}
 }
 
 // Answerable reports whether a request is one that the leader takes into the record.

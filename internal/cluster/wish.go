@@ -49,6 +49,8 @@ type Wish struct {
 	Settings        *Settings `json:"settings,omitempty"`
 	SettingsProblem string    `json:"settingsProblem,omitempty"`
 	Request         Request   `json:"request,omitzero"`
+	// SpecWarning names keys of the spec that mean nothing, and so may be mistyped. The rest of it counts.
+	SpecWarning string `json:"specWarning,omitempty"`
 }
 
 // Goal is the last good wish. It is kept in the record, so that a lost or spoiled file changes nothing.

@@ -102,10 +102,11 @@ func FuzzControlFiles(f *testing.F) {
 		if w.Key.IsZero() == (w.KeyProblem == "") || (w.Spec.Members == 0) == (w.SpecProblem == "") || (w.Settings == nil) == (w.SettingsProblem == "") {
 			t.Fatalf("each file must have a meaning or a problem: %+v", w)
 		}
-		if problems := w.KeyProblem + w.SpecProblem + w.SettingsProblem; strings.ContainsAny(problems, "\n\x1b") || len(problems) > 5000 {
+		if problems := w.KeyProblem + w.SpecProblem + w.SpecWarning + w.SettingsProblem; strings.ContainsAny(problems, "\n\x1b") || len(problems) > 5000 {
 			t.Fatalf("the problems are not short lines: %q", problems)
 		}
 		parseCommand(raw)
+		_ = json.Unmarshal(raw, new(cluster.Request))
 	})
 }
 

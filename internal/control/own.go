@@ -85,7 +85,7 @@ func WriteStatus(ctx context.Context, s store.Store, status cluster.Published) e
 	return s.Put(ctx, StatusKey, b)
 }
 
-// ReadRequest returns what is in the slot for requests. Of one in a newer format, that is enough to refuse it.
+// ReadRequest returns what is in the slot for requests. Of one that is not understood, that is enough to refuse it.
 func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, tag store.Tag, err error) {
 	f, err := ReadFile(ctx, s, requestKey)
 	if json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {

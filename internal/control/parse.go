@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -72,6 +74,32 @@ func ParseSpec(raw []byte) (cluster.Spec, error) {
 	}
 	spec.Members = int(members)
 	return spec, nil
+}
+
+// specKeys are all that kops and etcd-manager write.
+var specKeys = []string{"memberCount", "etcdVersion", "member_count", "etcd_version"}
+
+// specWarning names the keys of a spec that [ParseSpec] does not read.
+func specWarning(raw []byte) string {
+	const mostNamed = 3
+	var file map[string]json.RawMessage
+	if json.Unmarshal([]byte(text.Decode(raw)), &file) != nil {
+		return "" // that is the spec's problem
+	}
+	var unknown []string
+	for _, key := range slices.Sorted(maps.Keys(file)) {
+		if !slices.ContainsFunc(specKeys, func(known string) bool { return strings.EqualFold(known, key) }) {
+			unknown = append(unknown, quote(key))
+		}
+	}
+	if len(unknown) == 0 {
+		return ""
+	}
+	named := strings.Join(unknown[:min(len(unknown), mostNamed)], ", ")
+	if len(unknown) > mostNamed {
+		named += fmt.Sprintf(" and %d more", len(unknown)-mostNamed)
+	}
+	return fmt.Sprintf("%s: etcd-pilot ignores %s: the spec's keys are memberCount and etcdVersion", SpecKey, named)
 }
 
 // CheckMembers refuses a size that no cluster can have.

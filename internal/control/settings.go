@@ -97,6 +97,9 @@ func parseIndented(file, tab string) (cluster.Settings, error) {
 	} else if err != nil {
 		return s, errors.New(withLine(strings.TrimPrefix(err.Error(), "yaml: ")))
 	}
+	if _, err := text.CheckYAML(&document); err != nil {
+		return s, err
+	}
 	if err := decoder.Decode(&another); !errors.Is(err, io.EOF) && (err != nil || another.Content[0].Tag != "!!null") {
 		return s, fmt.Errorf("line %d: there is more after the end of the settings: indent them all alike, in one document", max(another.Line, 1))
 	}
@@ -108,6 +111,7 @@ func parseIndented(file, tab string) (cluster.Settings, error) {
 }
 
 func withLine(message string) string {
+	message = fmt.Sprintf("%.200s", message) // it may quote a name of any length
 	if strings.HasPrefix(message, "line ") {
 		return message
 	}

@@ -21,7 +21,7 @@ const (
 	settingsKey store.Key = "control/settings.yaml"
 	MarkerKey   store.Key = "control/etcd-cluster-created"
 	recordKey   store.Key = "pilot/record.json"
-	StatusKey   store.Key = "pilot/status.json"
+	StatusKey   store.Key = store.StatusKey
 	requestKey  store.Key = "pilot/request.json"
 )
 
@@ -95,6 +95,7 @@ func (f Files) Wish() cluster.Wish {
 	w := cluster.Wish{Read: true, Edition: f.Edition()}
 	w.Key, w.KeyProblem = parse(VersionKey, f.Version, parseVersionKey)
 	w.Spec, w.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
+	w.SpecWarning = specWarning(f.Spec.Body)
 	w.Settings, w.SettingsProblem = parse(settingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
 		s, err := parseSettings(raw)
 		return &s, err
