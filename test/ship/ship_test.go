@@ -54,6 +54,8 @@ var actions = map[string][]string{
 	"transfermanager.UploadObject":     {"s3:PutObject", "s3:AbortMultipartUpload"},
 	"route53.ListResourceRecordSets":   {"route53:ListResourceRecordSets"},
 	"route53.ChangeResourceRecordSets": {"route53:ChangeResourceRecordSets"},
+	// Only "set-lifecycle" makes these, with the operator's credentials.
+	"s3.GetBucketLifecycleConfiguration": {}, "s3.PutBucketLifecycleConfiguration": {},
 }
 
 // Every request of the SDK is made with a value of a type PACKAGE.NameInput.
@@ -80,7 +82,8 @@ func TestThePolicyAllowsExactlyWhatTheCodeCalls(t *testing.T) {
 	for _, s := range policy.Statement {
 		allowed = append(allowed, s.Action...)
 	}
-	if slices.Sort(allowed); !slices.Equal(allowed, slices.Sorted(maps.Keys(needed))) {
+	slices.Sort(allowed)
+	if !slices.Equal(slices.Compact(allowed), slices.Sorted(maps.Keys(needed))) {
 		t.Fatalf("the policy allows %v, and the code needs %v", allowed, slices.Sorted(maps.Keys(needed)))
 	}
 }
