@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -9,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
@@ -74,30 +72,6 @@ func restoreCommand() *cobra.Command {
 		}
 		request.Backup = b.Name
 		return g.ask(cmd, s.Operator, request, fmt.Sprintf("Restoring %s discards every write since %s (%s).%s", b.Name, cluster.Stamp(b.Time), ago(b.Time), presentSaved))
-	})
-	return cmd
-}
-
-func rollbackCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "rollback", Short: "Return to the previous generation's data and version", Args: cobra.NoArgs,
-		Long:    "Rollback undoes the last switchover, restore or deep downgrade, and sets the version key to match.",
-		Example: "  etcd-pilot rollback",
-	}
-	g := goingBackFlags(cmd)
-	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
-		if err != nil {
-			return err
-		} else if record == nil || record.Previous == nil {
-			return errors.New("there is no earlier generation to roll back to: to return to an earlier version, use set-version")
-		}
-		p, since := record.Previous, record.Previous.Ended
-		if taken, ok := p.Backup.Time(); ok && !p.Final { // its last state has not been saved
-			since = taken
-		}
-		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRollback, Generation: p.ID}, fmt.Sprintf(
-			"Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s", p.ID, p.Version, cluster.Stamp(since), ago(since), presentSaved))
 	})
 	return cmd
 }

@@ -25,9 +25,11 @@ type Edit struct {
 	After  string `json:"after"`
 }
 
-// APIServer is what an agent with --apiserver-manifest knows of its master's kube-apiserver.
+// APIServer is what an agent knows of its master's kube-apiserver.
 type APIServer struct {
 	Manifest string `json:"manifest"`
+	// Override is true if this cluster is in its --etcd-servers-overrides, as events are. Such an agent only reads the manifest.
+	Override bool `json:"override,omitempty"`
 	// Problem says why the manifest cannot be read, understood or written.
 	Problem string `json:"problem,omitempty"`
 	// Release is Kubernetes' version by the image's tag, and Backend is empty if the flag is not given.
@@ -37,8 +39,30 @@ type APIServer struct {
 	Edits map[Backend]Edit `json:"edits,omitempty"`
 	// Behind says of each other etcd cluster that it uses why that does not serve v3. It is asked only before a switchover.
 	Behind []string `json:"behind,omitempty"`
+	// Overrides are the other etcd clusters that it uses, as far as they are known to work with only one backend.
+	Overrides []Override `json:"overrides,omitempty"`
+	// Starting is true from a change of its backend until it has restarted, or has had ample time to.
+	Starting bool `json:"starting,omitempty"`
 	// Healthy is false from a patch until the apiserver has restarted.
 	Healthy bool `json:"healthy"`
 	// Saved is the manifest from before the last patch, until the apiserver has been healthy after it.
 	Saved string `json:"saved,omitempty"`
+}
+
+// Uses returns the backend that the apiserver runs with, which is its release's default if the flag is not given.
+func (s APIServer) Uses() Backend {
+	switch {
+	case s.Backend != "":
+		return s.Backend
+	case s.Release.IsZero() || s.Release.AtLeast(1, 6):
+		return Etcd3
+	}
+	return Etcd2
+}
+
+// Override is an endpoint in kube-apiserver's --etcd-servers-overrides.
+type Override struct {
+	Endpoint string `json:"endpoint"`
+	// Needs is the only backend that can write to it.
+	Needs Backend `json:"needs"`
 }

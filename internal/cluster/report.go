@@ -49,6 +49,10 @@ type Unit struct {
 	Forwarding bool `json:"forwarding,omitempty"`
 	// Stale says why it would like a restart.
 	Stale string `json:"stale,omitempty"`
+	// OldNames is true while it goes by addresses that the hosts file no longer has.
+	OldNames bool `json:"oldNames,omitempty"`
+	// Auth is true if etcd's own authentication is on. It is asked only where the way to a later version depends on it.
+	Auth bool `json:"auth,omitempty"`
 	// Failures counts the tries in a row to plant or run it that came to nothing. Exit is the latest.
 	Failures int  `json:"failures,omitempty"`
 	Exit     Exit `json:"exit,omitzero"`
@@ -89,6 +93,8 @@ type Report struct {
 	Recipients []Recipient `json:"recipients,omitempty"`
 	CAExpiry   time.Time   `json:"caExpiry,omitzero"`
 	Warnings   []string    `json:"warnings,omitempty"`
+	// Unreachable are the other masters' ports that it has tried, and cannot reach.
+	Unreachable []Unreachable `json:"unreachable,omitempty"`
 }
 
 // Local is what an agent keeps on its own disk, and saves before it acts on it.

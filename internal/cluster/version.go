@@ -100,6 +100,9 @@ func (v Version) MinorOnly() Version { return Version{v.Major, v.Minor, 0} }
 // HasV2 reports whether v can hold a v2 keyspace.
 func (v Version) HasV2() bool { return !v.AtLeast(3, 6) }
 
+// CrashSafe reports whether v keeps every committed entry when it is killed. 3.5.0 to 3.5.2 do not.
+func (v Version) CrashSafe() bool { return !v.AtLeast(3, 5) || v.Compare(Version{3, 5, 3}) >= 0 }
+
 // Versions are the releases that a master has, oldest first.
 type Versions []Version
 

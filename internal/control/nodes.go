@@ -16,7 +16,7 @@ const nodesPrefix = "pilot/nodes/"
 
 // Register tells the other agents where one gossips, and returns where they do. The address is in
 // the key, so that one listing is enough, and a newcomer with a member's name overwrites nothing.
-func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []netip.AddrPort, err error) {
+func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []cluster.Node, err error) {
 	own := store.Key(fmt.Sprintf("%s%s@%s", nodesPrefix, node.Name, node.At(node.Gossip)))
 	objects, err := s.List(ctx, nodesPrefix, "", "")
 	if err == nil && !slices.ContainsFunc(objects, func(o store.Object) bool { return o.Key == own }) {
@@ -26,9 +26,10 @@ func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []ne
 		}
 	}
 	for _, o := range objects {
-		_, where, _ := strings.Cut(string(o.Key), "@")
-		if addr, err := netip.ParseAddrPort(where); err == nil {
-			peers = append(peers, addr)
+		named, where, _ := strings.Cut(strings.TrimPrefix(string(o.Key), nodesPrefix), "@")
+		name, nameErr := cluster.ParseName(named)
+		if addr, err := netip.ParseAddrPort(where); err == nil && nameErr == nil {
+			peers = append(peers, cluster.Node{Name: name, Address: addr.Addr(), Gossip: addr.Port()})
 		}
 	}
 	return peers, err

@@ -23,7 +23,12 @@ import (
 type Binary struct {
 	Version cluster.Version
 	path    string // empty for the linked-in one
+	// cachesHosts is true for one built with Go 1.5 or earlier, as the releases of etcd 2.2 were.
+	cachesHosts bool
 }
+
+// HostsCachedFor is how long such a binary goes by what it last read in the hosts file.
+const HostsCachedFor = 5 * time.Minute
 
 // LinkedVersion is the etcd that is part of this program.
 var LinkedVersion = cluster.MustVersion(version.Version)
@@ -76,6 +81,7 @@ func (b Binary) ask(ctx context.Context, args ...string) (string, error) {
 var (
 	folderPattern  = regexp.MustCompile(`^(etcd-)?v?\d+\.\d+\.\d+(-linux-\w+)?$`)
 	versionPattern = regexp.MustCompile(`(?m)^etcd Version: (\d+\.\d+\.\d+)$`)
+	oldGoPattern   = regexp.MustCompile(`(?m)^Go Version: go1\.[0-5]\b`)
 )
 
 // Catalog finds etcd binaries. It is safe for concurrent use.
@@ -84,7 +90,7 @@ type Catalog struct {
 	Dirs []string
 
 	mu    sync.Mutex
-	asked map[fileIdentity]cluster.Version
+	asked map[fileIdentity]Binary
 }
 
 type fileIdentity struct {
@@ -125,24 +131,28 @@ func (c *Catalog) identify(ctx context.Context, path string) (Binary, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	id := fileIdentity{path, info.Size(), info.ModTime().UnixNano()}
-	b := Binary{Version: c.asked[id], path: path}
+	b := c.asked[id]
 	if b.Version.IsZero() {
-		b.Version = b.askVersion(ctx)
+		b = Binary{path: path}.described(ctx)
 		if c.asked == nil {
-			c.asked = map[fileIdentity]cluster.Version{}
+			c.asked = map[fileIdentity]Binary{}
 		}
-		c.asked[id] = b.Version
+		c.asked[id] = b
 	}
 	return b, b.Version.Supported()
 }
 
-func (b Binary) askVersion(ctx context.Context) (v cluster.Version) {
+// described returns b with what it says of itself.
+func (b Binary) described(ctx context.Context) Binary {
 	out, err := b.ask(ctx)
 	if m := versionPattern.FindStringSubmatch(out); m != nil && err == nil {
-		v, _ = cluster.ParseVersion(m[1])
+		b.Version, _ = cluster.ParseVersion(m[1])
+		b.cachesHosts = oldGoPattern.MatchString(out)
 	}
-	return v
+	return b
 }
+
+func (b Binary) askVersion(ctx context.Context) cluster.Version { return b.described(ctx).Version }
 
 // Versions lists what the binaries are.
 func Versions(binaries []Binary) cluster.Versions {

@@ -21,6 +21,12 @@ type Process struct {
 	Version cluster.Version
 	// Dropped names the operator's flags that this version does not have.
 	Dropped []string
+	// CachesHosts is true if it reads the hosts file only once in [HostsCachedFor], from Started on.
+	CachesHosts bool
+	Started     time.Time
+
+	// clientPorts are those that it serves clients on.
+	clientPorts []int
 
 	os   *os.Process
 	done chan struct{}
@@ -35,9 +41,23 @@ func Start(ctx context.Context, b Binary, c Config) (*Process, error) {
 	}
 	p, err := start(b, args, c.DataDir, c.Output)
 	if err == nil {
-		p.Dropped = dropped
+		p.Dropped, p.clientPorts = dropped, clientPorts(args)
 	}
 	return p, err
+}
+
+func clientPorts(args []string) (ports []int) {
+	for _, arg := range args {
+		flag, urls, _ := strings.Cut(arg, "=")
+		if flag != "--listen-client-urls" && flag != "--listen-client-http-urls" {
+			continue
+		}
+		for url := range strings.SplitSeq(urls, ",") {
+			port, _ := strconv.Atoi(url[strings.LastIndexByte(url, ':')+1:])
+			ports = append(ports, port)
+		}
+	}
+	return ports
 }
 
 func start(b Binary, args []string, dir string, output func(string)) (*Process, error) {
@@ -50,7 +70,7 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, w, w
 	// In a group of its own, Ctrl-C reaches only the agent, which stops etcd in good order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p, started := &Process{Version: b.Version, done: make(chan struct{})}, make(chan error)
+	p, started := &Process{Version: b.Version, CachesHosts: b.cachesHosts, Started: time.Now(), done: make(chan struct{})}, make(chan error)
 	go func() {
 		defer r.Close()
 		// The kernel sends Pdeathsig when the thread that forked ends, so this one must last.
@@ -90,24 +110,62 @@ func (p *Process) Exit() cluster.Exit {
 	return p.exit
 }
 
-// Stop asks etcd to exit, and kills it after grace: it is crash-safe, and may linger for an open watch.
+// orderlyExitWithin bounds the wait for a version that should not be killed. It takes milliseconds
+// once its clients are cut off, and 7 s where the kernel does not allow that.
+const orderlyExitWithin = 20 * time.Second
+
+// Stop asks etcd to exit, and ends it after grace, since it may linger for an open watch. Most versions
+// are then killed. Those that must exit in order have their clients cut off: 3.1 and 3.2 hand over raft's
+// leadership only after the last client has gone, and some 3.5 are not crash-safe.
 func (p *Process) Stop(grace time.Duration) cluster.Exit {
 	_ = p.os.Signal(syscall.SIGTERM)
-	select {
-	case <-p.done:
-	case <-time.After(grace):
-		_ = p.os.Kill()
+	handsOverLast := p.Version.AtLeast(3, 1) && !p.Version.AtLeast(3, 3)
+	if !p.endsWithin(grace) && (handsOverLast || !p.Version.CrashSafe()) {
+		p.CutOffClients()
+		p.endsWithin(orderlyExitWithin)
 	}
+	_ = p.os.Kill()
 	return p.Exit()
 }
 
-// Halt kills etcd, and returns as soon as it can write nothing more. That is long before a large
-// one has given back its memory and gone.
-func (p *Process) Halt() {
+// CutOffClients ends every client's connection and lets no other in, for an etcd that is about to stop.
+// It reports false where the kernel does not allow that.
+func (p *Process) CutOffClients() bool {
+	if p.gone() { // its number may be another's by now
+		return true
+	}
+	found := socketsOf(p.os.Pid).on(p.clientPorts)
+	found.cutOff()
+	socketsOf(p.os.Pid).on(p.clientPorts).cutOff() // those that came in meanwhile
+	return len(found) > 0
+}
+
+func (p *Process) endsWithin(d time.Duration) bool {
 	select {
-	case <-p.done: // its number may be another's by now
-		return
+	case <-p.done:
+	case <-time.After(d):
+	}
+	return p.gone()
+}
+
+func (p *Process) gone() bool {
+	select {
+	case <-p.done:
+		return true
 	default:
+		return false
+	}
+}
+
+// Halt kills etcd, and returns as soon as it can write nothing more. That is long before a large
+// one has given back its memory and gone. A version that is not crash-safe is stopped in order.
+func (p *Process) Halt() {
+	if p.gone() { // its number may be another's by now
+		return
+	}
+	if !p.Version.CrashSafe() {
+		p.Stop(0)
+		return
 	}
 	defer socketsOf(p.os.Pid).hangUp()
 	_ = syscall.Kill(-p.os.Pid, syscall.SIGKILL)

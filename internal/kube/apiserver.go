@@ -33,19 +33,27 @@ type APIServer struct {
 	patched map[cluster.Backend][]byte
 	health  probe
 	prefix  string
+	servers []string
 }
 
-// ReadAPIServer reads a manifest, and makes sure that either backend can be set in it. If the file
-// is as it was for known, which may be nil, it returns that.
+// FindAPIServer returns the path of kube-apiserver's manifest in kubelet's folder, under the names
+// that kops and kubeadm give it, or "".
+func FindAPIServer(folder string) string {
+	for _, extension := range []string{".manifest", ".yaml", ".json"} {
+		path := filepath.Join(folder, "kube-apiserver"+extension)
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// ReadAPIServer reads a manifest, and makes sure that either backend can be set in its text. If the
+// file is as it was for known, which may be nil, it returns that.
 func ReadAPIServer(path string, known *APIServer) (*APIServer, error) {
 	raw, err := disk.ReadSmall(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: check --apiserver-manifest", err)
-	}
-	if target, err := filepath.EvalSymlinks(path); err != nil {
-		return nil, err
-	} else if err := disk.Writable(filepath.Dir(target)); err != nil {
-		return nil, err
 	}
 	if known != nil && bytes.Equal(raw, known.raw) {
 		return known, nil
@@ -82,7 +90,7 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 	}
 	s.Release, s.CA, s.Cert, s.Key = p.release(), file("etcd-cafile"), file("etcd-certfile"), file("etcd-keyfile")
 	s.prefix = "/" + strings.Trim(cmp.Or(value("etcd-prefix"), cluster.GuardKey), "/")
-	own := strings.Split(value("etcd-servers"), ",")
+	s.servers = strings.Split(value("etcd-servers"), ",")
 	for _, f := range flags {
 		if f.name != "etcd-servers-overrides" {
 			continue
@@ -92,7 +100,7 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 		for override := range strings.SplitSeq(f.value, ",") {
 			_, urls, _ := strings.Cut(override, "#")
 			for url := range strings.SplitSeq(urls, ";") {
-				if url != "" && !slices.Contains(own, url) && !slices.Contains(s.Overrides, url) {
+				if url != "" && !slices.Contains(s.servers, url) && !slices.Contains(s.Overrides, url) {
 					s.Overrides = append(s.Overrides, url)
 				}
 			}
@@ -108,6 +116,23 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 		}
 	}
 	return s, nil
+}
+
+// CheckWritable returns nil if the manifest can be replaced.
+func (s *APIServer) CheckWritable() error {
+	target, err := filepath.EvalSymlinks(s.path)
+	if err != nil {
+		return err
+	}
+	return disk.Writable(filepath.Dir(target))
+}
+
+// IsOverride reports whether the cluster on a client port is one of the overrides, and not the main one.
+func (s *APIServer) IsOverride(port uint16) bool {
+	onPort := func(endpoint string) bool {
+		return strings.HasSuffix(strings.TrimSuffix(endpoint, "/"), fmt.Sprintf(":%d", port))
+	}
+	return slices.ContainsFunc(s.Overrides, onPort) && !slices.ContainsFunc(s.servers, onPort)
 }
 
 // HealthURL is the one that kubelet would ask, on a master with an address.

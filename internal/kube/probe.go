@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -12,7 +13,10 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
 const probeTimeout = 2 * time.Second
@@ -33,21 +37,57 @@ func get(ctx context.Context, secure *tls.Config, url string) (status int, body 
 	return reply.StatusCode, body, err
 }
 
-// Healthy asks an apiserver as kubelet does: without checking its certificate, and without showing
+// Liveness is what a probe of an apiserver shows.
+type Liveness int
+
+// The results of a probe.
+const (
+	// Stopped means that nothing listens on its port.
+	Stopped Liveness = iota
+	Unhealthy
+	Healthy
+)
+
+// Probe asks an apiserver as kubelet does: without checking its certificate, and without showing
 // one. So an apiserver that turns away anonymous requests can only be seen to answer.
-func Healthy(ctx context.Context, url string) bool {
+func Probe(ctx context.Context, url string) Liveness {
 	status, _, err := get(ctx, &tls.Config{InsecureSkipVerify: true}, url)
-	return err == nil && (status == http.StatusOK || status == http.StatusUnauthorized || status == http.StatusForbidden)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return Stopped
+	case err == nil && (status == http.StatusOK || status == http.StatusUnauthorized || status == http.StatusForbidden):
+		return Healthy
+	}
+	return Unhealthy
 }
 
 // ErrNoAnswer means that an endpoint could not be asked.
 var ErrNoAnswer = errors.New("does not answer")
 
-// ServesV3 returns nil if one of the overrides keeps Kubernetes' objects in a v3 keyspace.
-func (s *APIServer) ServesV3(ctx context.Context, endpoint string) error {
+// Keyspaces is what one of the overrides offers an apiserver.
+type Keyspaces struct {
+	// Override has the endpoint without any password, and no backend if either can write to it.
+	cluster.Override
+	// InV2 is true if its v2 keyspace holds Kubernetes' objects.
+	InV2 bool
+}
+
+// NotInV3 returns nil if the override keeps Kubernetes' objects in a v3 keyspace, and otherwise why not.
+func (k Keyspaces) NotInV3() error {
+	switch {
+	case k.Needs == cluster.Etcd2:
+		return fmt.Errorf("%s runs etcd2", k.Endpoint)
+	case k.InV2:
+		return fmt.Errorf("%s has its objects in the v2 keyspace", k.Endpoint)
+	}
+	return nil
+}
+
+// AskOverride finds out which keyspaces one of the overrides serves.
+func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces, error) {
 	u, err := url.Parse(endpoint)
 	if err != nil {
-		return errors.New("an endpoint is not a URL")
+		return Keyspaces{}, errors.New("an endpoint is not a URL")
 	}
 	name, secure := u.Scheme+"://"+u.Host, &tls.Config{}
 	if pair, err := tls.LoadX509KeyPair(s.Cert, s.Key); err == nil {
@@ -57,20 +97,31 @@ func (s *APIServer) ServesV3(ctx context.Context, endpoint string) error {
 		secure.RootCAs = x509.NewCertPool()
 		secure.RootCAs.AppendCertsFromPEM(ca)
 	}
+	k := Keyspaces{Override: cluster.Override{Endpoint: name}}
 	var versions struct{ Etcdserver string }
 	if _, body, err := get(ctx, secure, name+"/version"); err != nil || json.Unmarshal(body, &versions) != nil {
-		return fmt.Errorf("%s %w", name, ErrNoAnswer)
+		return k, fmt.Errorf("%s %w", name, ErrNoAnswer)
 	}
 	if !strings.HasPrefix(versions.Etcdserver, "3.") {
-		return fmt.Errorf("%s runs etcd2", name)
+		k.Needs = cluster.Etcd2
+		return k, nil
+	}
+	status, body, err := get(ctx, secure, name+"/v2/keys"+s.prefix)
+	if err != nil {
+		return k, fmt.Errorf("%s %w", name, ErrNoAnswer)
 	}
 	var registry struct{ Node struct{ Dir bool } }
-	_, body, err := get(ctx, secure, name+"/v2/keys"+s.prefix)
-	if err != nil {
-		return fmt.Errorf("%s %w", name, ErrNoAnswer)
+	isV2Answer := json.Unmarshal(body, &registry) == nil
+	k.InV2 = registry.Node.Dir
+	v2IsOff, isGuardKey := status == http.StatusNotFound && !isV2Answer, status == http.StatusOK && !k.InV2
+	if v2IsOff || isGuardKey {
+		k.Needs = cluster.Etcd3
 	}
-	if _ = json.Unmarshal(body, &registry); registry.Node.Dir {
-		return fmt.Errorf("%s has its objects in the v2 keyspace", name)
-	}
-	return nil
+	return k, nil
+}
+
+// ServesV3 returns nil if one of the overrides keeps Kubernetes' objects in a v3 keyspace.
+func (s *APIServer) ServesV3(ctx context.Context, endpoint string) error {
+	k, err := s.AskOverride(ctx, endpoint)
+	return cmp.Or(err, k.NotInV3())
 }

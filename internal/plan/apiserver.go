@@ -10,7 +10,7 @@ import (
 // The wrong backend shows an apiserver an empty cluster, so it goes only by what is on record.
 func Backend(v cluster.View, now cluster.APIServer) cluster.Backend {
 	r := v.Local.Record
-	if !r.Formed() || r.Current.API() == "" {
+	if !r.Formed() || r.Current.API() == "" || now.Override {
 		return ""
 	}
 	api := r.Current.API()
@@ -21,7 +21,7 @@ func Backend(v cluster.View, now cluster.APIServer) cluster.Backend {
 	case changed && (api == cluster.V3 || r.Previous.RolledBack):
 	case api == cluster.V2 && !lowest.IsV2():
 		return "" // after "etcdctl migrate" the v2 keyspace is full too, and stale
-	case now.Backend == "" && (api == cluster.V2 || now.Release.IsZero() || now.Release.AtLeast(1, 6)):
+	case now.Backend == "" && (api == cluster.V2 || now.Uses() == cluster.Etcd3):
 		return "" // its default serves, and adding the flag would restart it
 	}
 	return api.Backend()
@@ -70,7 +70,7 @@ func (p *planner) checkAPIServers(o *proposal) {
 	to := p.backendAfter(o.Operation)
 	for _, r := range p.reports {
 		switch s := r.APIServer; {
-		case s == nil || to == "":
+		case s == nil || s.Override || to == "":
 		case s.Problem != "":
 			o.block(fmt.Sprintf("on %s, kube-apiserver's manifest could not be patched: %s", r.Name, s.Problem))
 		case to == cluster.Etcd3 && len(s.Behind) > 0:
@@ -97,6 +97,8 @@ func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
 			unpatched = append(unpatched, name)
 			continue
 		}
+		notes.add(s.Override && to != "" && to != s.Uses(),
+			"kube-apiserver on %s cannot write here from the commit until its main cluster is on %s too", name, to)
 		if edit, ok := s.Edits[to]; ok {
 			f.Manifests = append(f.Manifests, ManifestEdit{name, s.Manifest, edit})
 		}
@@ -115,6 +117,32 @@ func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
 	f.Notes = notes
 }
 
+// HasOldClients reports whether the apiservers are of a release that still speaks etcd2, or by the cluster's history may be.
+// When a server says goodbye, with HTTP/2's GOAWAY, their gRPC client can hang for minutes. A connection that just ends it dials again.
+func HasOldClients(v cluster.View) bool {
+	known := false
+	for _, r := range newPlanner(&v).reports {
+		if r.APIServer == nil || r.APIServer.Release.IsZero() {
+			continue
+		}
+		if !r.APIServer.Release.AtLeast(1, 13) {
+			return true
+		}
+		known = true
+	}
+	r := v.Local.Record
+	return !known && r != nil && r.Previous != nil && previousAPI(r.Previous) == cluster.V2
+}
+
+// startingAPIServers returns the masters whose kube-apiserver is restarting with another backend, or is about to.
+// One that loses its member while it starts takes longer, or gives up.
+func (p *planner) startingAPIServers() []cluster.Name {
+	return where(p.names(), func(name cluster.Name) bool {
+		s := p.report(name).APIServer
+		return s != nil && (s.Starting || s.Problem == "" && Backend(*p.View, *s) != "")
+	})
+}
+
 func (p *planner) apiServerWarnings() (w warnings) {
 	for _, r := range p.reports {
 		if s := r.APIServer; s != nil {
@@ -122,5 +150,7 @@ func (p *planner) apiServerWarnings() (w warnings) {
 			w.add(s.Saved != "" && !s.Healthy, "%s: kube-apiserver has not come up since it was set to %s; its manifest from before is in %s", r.Name, s.Backend, s.Saved)
 		}
 	}
+	split, _ := p.splitBackends()
+	w.add(split != "", "%s", split)
 	return w
 }

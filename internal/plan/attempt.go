@@ -65,6 +65,9 @@ func (p *planner) stageBackup() *Step {
 		if p.op.At == 0 && (fresh.Operation.Kind != p.op.Kind || fresh.Operation.Source != p.op.Source) {
 			return p.giveUp(cluster.Aborted, "the backup shows that the data needs another way")
 		}
+		if p.op.Generation == 0 && p.authOn() && (fresh.Operation.Source.Final || !sameNextHop(fresh.Operation.Stages, p.op.Stages[p.op.At:])) {
+			return p.giveUp(cluster.Aborted, "authentication is on, which needs another way")
+		}
 	}
 	run := p.Work.Stage[cluster.JobBackup]
 	return p.advance(func(r *cluster.Record) {
@@ -74,6 +77,8 @@ func (p *planner) stageBackup() *Step {
 		}
 	})
 }
+
+func sameNextHop(a, b []cluster.Stage) bool { return a[0].Version.SameMinor(b[0].Version) }
 
 func (p *planner) stageBase() *Step {
 	if step := p.once(cluster.JobBase, p.working()); step != nil {

@@ -88,6 +88,8 @@ func (p *planner) notes(op cluster.Operation) (w warnings) {
 	survey := p.survey()
 	w.add(p.record.Paused, `the cluster is paused: nothing starts until "etcd-pilot resume"`)
 	w.add(p.op != nil, "an operation is under way, and this is planned from where it has got to")
+	w.add(op.Kind == cluster.Upgrade && op.Source.Final, "with authentication on, etcd cannot go from 3.4 or earlier to 3.5 one member at a time: "+
+		"turn it off for the upgrade to avoid the write gap")
 	if op.Kind != cluster.Switchover {
 		return w
 	}

@@ -43,7 +43,7 @@ func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 		p.checkAgents(&o, names)
 	}
 	if len(names) < size {
-		o.Waits = append([]string{fmt.Sprintf("%d of %d agents are here (%s)", len(names), size, cluster.List(names))}, o.Waits...)
+		o.Waits = append([]string{fmt.Sprintf("%d of %d agents are here (%s)%s", len(names), size, cluster.List(names), p.missingAgents())}, o.Waits...)
 	}
 	return o
 }

@@ -104,6 +104,8 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 		return ""
 	case u.Setup != seat.Setup:
 		return StepAside
+	case g == p.current && u.OldNames && (len(g.Voters()) == 1 && len(g.Seats) > 1 || p.since(p.Timers.Served[seat.Name]) > patience/2):
+		return StepAside // no rolling restart can begin while it cannot find the others
 	case g == p.current && seat.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
 	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[seat.Name] && len(g.Unmanaged()) == 0:

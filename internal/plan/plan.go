@@ -63,6 +63,7 @@ var rules = []rule{
 	(*planner).resize,
 	(*planner).changeVersion,
 	(*planner).tidy,
+	(*planner).blockOnSplitBackends,
 	(*planner).rest,
 }
 
@@ -82,6 +83,8 @@ const (
 	patience = 10 * time.Second
 	// longPatience is for a member that is there and working, perhaps on gigabytes.
 	longPatience = 15 * time.Minute
+	// apiServerPatience is how long a restart waits for kube-apiserver's.
+	apiServerPatience = 2 * time.Minute
 	// mostFailures is how many tries in a row show that an etcd will not run.
 	mostFailures = 3
 )

@@ -89,6 +89,7 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 			o.block(fmt.Sprintf("on %s, %s", name, problem))
 		}
 	}
+	p.checkPorts(o)
 	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 && o.Operation.Kind != cluster.Form {
 		o.block(fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
 	}

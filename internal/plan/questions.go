@@ -64,9 +64,9 @@ func News(v cluster.View, s cluster.Status) []byte {
 	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
-		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready})
+		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready, strconv.FormatBool(p.unit(name).Auth)})
 		if s := p.report(name).APIServer; s != nil {
-			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind))
+			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind, s.Overrides))
 		}
 	}
 	news, _ := json.Marshal(struct {

@@ -54,7 +54,7 @@ func (p *planner) holdIfPaused() *Step {
 		return nil
 	}
 	phase := p.phase()
-	if phase == cluster.Working || p.wishProblem() != "" {
+	if phase == cluster.Working || p.wishProblem() != "" || p.blockOnSplitBackends() != nil {
 		phase = cluster.Blocked
 	}
 	return say(phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())

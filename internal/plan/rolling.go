@@ -41,6 +41,9 @@ func (p *planner) roll(want func(cluster.Seat) cluster.Setup) *Step {
 	if !p.present(next) || len(where(others, p.healthy)) < len(others) || !p.canStop(next) {
 		return p.awaitHealth()
 	}
+	if starting := p.startingAPIServers(); len(starting) > 0 && p.serves(next) && p.stuck() < apiServerPatience {
+		return p.doing("waiting for kube-apiserver to restart on %s", cluster.List(starting))
+	}
 	before := *p.current.Seat(next)
 	return p.swapping(p.restarting(next, want(before)), func(r *cluster.Record) {
 		r.Operation.Rolling, r.Operation.Before = next, before.Setup

@@ -14,12 +14,36 @@ var waypoints = map[int]cluster.Version{
 	5: cluster.MustVersion("3.5.36"), 6: cluster.MustVersion("3.6.17"),
 }
 
-// gateTo36 is the first 3.5 that mends what would bring removed members and old learners back on 3.6.
-var gateTo36 = cluster.MustVersion("3.5.26")
+// floors are the patches that a minor must have reached before it is left for the next, by etcd's upgrade guides.
+// The one of 3.5 fixes what would bring removed members and old learners back on 3.6.
+var floors = map[int]cluster.Version{5: cluster.MustVersion("3.5.32"), 6: cluster.MustVersion("3.6.11")}
+
+// authFloor is that of 3.2 while authentication is on.
+var authFloor = cluster.MustVersion("3.2.31")
+
+func (p *planner) floor(minor int) cluster.Version {
+	if minor == authFloor.Minor && p.authOn() {
+		return authFloor
+	}
+	return floors[minor]
+}
+
+// RouteDependsOnAuth reports whether authentication changes the way up from a version.
+func RouteDependsOnAuth(v cluster.Version) bool { return v.AtLeast(3, 1) && !v.AtLeast(3, 5) }
+
+func (p *planner) authOn() bool {
+	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
+		u := p.unit(name)
+		return u.Auth && RouteDependsOnAuth(u.Setup.Version)
+	})
+}
 
 // waypoint picks the patch of a 3.x minor to pass through: the one that most members have, and of those the latest.
 func (p *planner) waypoint(minor int, least cluster.Version) cluster.Version {
 	best, most := waypoints[minor], 0
+	if best.Compare(least) < 0 {
+		best = least
+	}
 	for _, name := range p.members() {
 		for _, v := range p.report(name).Versions {
 			holders := len(where(p.members(), func(other cluster.Name) bool { return p.report(other).Versions.Has(v) }))
@@ -51,12 +75,10 @@ func (p *planner) upward(from, to cluster.Version) (script []cluster.Stage) {
 	for from.Minor < to.Minor {
 		next := to
 		switch {
-		case from.Minor == 5 && from.Compare(gateTo36) < 0:
-			next = p.waypoint(5, gateTo36)
-		case from.Minor+1 == 5 && to.Minor > 5:
-			next = p.waypoint(5, gateTo36)
+		case from.Compare(p.floor(from.Minor)) < 0:
+			next = p.waypoint(from.Minor, p.floor(from.Minor))
 		case from.Minor+1 < to.Minor:
-			next = p.waypoint(from.Minor+1, cluster.Version{})
+			next = p.waypoint(from.Minor+1, p.floor(from.Minor+1))
 		}
 		if from.HasV2() && !next.HasV2() {
 			script = append(script, hop(next, cluster.StageServeV2, cluster.StageClearV2, cluster.StageShedV2)...)
@@ -105,6 +127,10 @@ func (p *planner) route(to cluster.Version, move bool) (op cluster.Operation, bl
 			op.Stages = hop(from)
 		}
 		op.Stages = append(op.Stages, p.downward(from, to)...)
+	case minors > 0 && p.authOn() && !highest.AtLeast(3, 5) && to.AtLeast(3, 5):
+		// 3.5 writes authentication's log entries in another way, so its members cannot run beside older ones.
+		op.Kind, op.Why = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to)
+		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
 	case minors > 0:
 		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), p.upward(from, to)
 	case to.Compare(highest) < 0:

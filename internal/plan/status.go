@@ -38,7 +38,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
 	}
-	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.migrationWarnings(), p.memberWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
+	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.migrationWarnings(), p.memberWarnings(), p.portWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
 	if s.Warnings == nil {
 		s.Warnings = []string{}
 	}
@@ -130,6 +130,7 @@ func (p *planner) memberWarnings() (w warnings) {
 		w.add(r.FreeBytes < cluster.DiskMargin, "%s: its disk is nearly full: make room in its data directory", name)
 		if seat, running := p.current.Seat(name), p.health(name).Version; seat != nil {
 			w.add(p.healthy(name) && running != seat.Version, "%s runs etcd %s, because %s is not installed there", name, running, seat.Version)
+			w.add(!running.CrashSafe(), "%s runs etcd %s, which can lose writes when it or its agent crashes: upgrade to a later patch", name, running)
 		}
 		if !r.CAExpiry.IsZero() && (caExpiry.IsZero() || r.CAExpiry.Before(caExpiry)) {
 			caExpiry = r.CAExpiry

@@ -78,6 +78,7 @@ type agent struct {
 	upkeeper
 	adopter
 	apiServerKeeper
+	portChecker
 }
 
 // concern names something that can go wrong on one master.

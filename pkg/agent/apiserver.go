@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -13,17 +15,23 @@ import (
 const (
 	// kubeletNotices is longer than kubelet's rescan. Until then an apiserver that answers may be the old one.
 	kubeletNotices = 25 * time.Second
+	// apiServerStartsWithin also leaves room for the old pod's grace period, and for the start itself.
+	apiServerStartsWithin = 90 * time.Second
 	// overrideGrace covers the restart of another cluster's member.
 	overrideGrace = 10 * time.Second
 )
 
-// tender keeps this master's kube-apiserver in step. Only one round at a time touches it.
+// tender follows this master's kube-apiserver, and keeps its backend in step. Only one round at a time touches it.
 type tender struct {
 	manifest *kube.APIServer
-	// saved is the manifest from before the patch at patched, and wentDown says that the apiserver has since.
+	// backend is what the manifest has said since changed, and stopped says that the apiserver has since.
+	backend cluster.Backend
+	changed time.Time
+	stopped bool
+	// wasHealthy is true once it has been seen to run. One that never has is not waited for.
+	wasHealthy bool
+	// saved is the manifest from before a patch, until the apiserver is healthy again.
 	saved    string
-	patched  time.Time
-	wentDown bool
 	servedV3 map[string]time.Time
 }
 
@@ -35,11 +43,11 @@ type apiServerKeeper struct {
 }
 
 func (a *agent) keepAPIServer() {
-	if a.config.APIServerManifest == "" {
+	if a.config.APIServerManifest == "" && a.config.AdoptManifest == "" {
 		return
 	}
-	period := 2 * time.Second
-	if a.view.Self.APIServer.Saved != "" {
+	period, s, r := 2*time.Second, a.view.Self.APIServer, a.view.Local.Record
+	if s != nil && (s.Saved != "" || s.Starting || r != nil && r.Operation != nil) {
 		period = 250 * time.Millisecond
 	}
 	if committed := a.view.Self.Saved.Committed; committed != a.tendedCommitted {
@@ -49,46 +57,88 @@ func (a *agent) keepAPIServer() {
 }
 
 func (a *agent) apiServerRound() work {
-	v, t := a.view, &a.tender
+	v := a.view
 	return func(ctx context.Context) func() {
-		report := cluster.APIServer{Manifest: a.config.APIServerManifest}
-		err := t.read(&report)
-		if to := plan.Backend(v, report); err == nil && to != "" && v.Looked {
-			var saved string
-			if saved, err = t.manifest.SetBackend(to, a.home.saved()); err == nil {
-				a.log.Info("set kube-apiserver's storage backend to "+string(to), "manifest", report.Manifest, "saved", saved)
-				t.saved, t.patched, t.wentDown = saved, time.Now(), false
-				err = t.read(&report)
-			}
-		}
-		if report.Problem = text(err); t.manifest != nil {
-			t.probe(ctx, v, &report)
-		}
-		return func() { a.view.Self.APIServer = &report }
+		report := a.tendAPIServer(ctx, v)
+		return func() { a.view.Self.APIServer = report }
 	}
+}
+
+// tendAPIServer patches only a manifest that --apiserver-manifest names, and only for the main cluster. The agent
+// of an override also finds the manifest beside the pod that it adopted: its restarts and rollbacks concern the apiserver too.
+func (a *agent) tendAPIServer(ctx context.Context, v cluster.View) *cluster.APIServer {
+	t, named := &a.tender, a.config.APIServerManifest != ""
+	report := &cluster.APIServer{Manifest: a.config.APIServerManifest}
+	if !named {
+		report.Manifest = kube.FindAPIServer(filepath.Dir(a.config.AdoptManifest))
+	}
+	err := t.read(report)
+	switch {
+	case err == nil && t.manifest.IsOverride(v.Self.Real.Client):
+		report.Override, report.Edits = true, nil
+		t.probe(ctx, v, report)
+		return report
+	case !named:
+		return nil
+	case err == nil:
+		err = a.setBackend(v, report)
+	}
+	report.Problem = text(err)
+	if t.manifest != nil {
+		t.probe(ctx, v, report)
+		t.askOverrides(ctx, v, report)
+	}
+	return report
+}
+
+func (a *agent) setBackend(v cluster.View, report *cluster.APIServer) error {
+	t, to := &a.tender, plan.Backend(v, *report)
+	if err := t.manifest.CheckWritable(); err != nil || to == "" || !v.Looked {
+		return err
+	}
+	saved, err := t.manifest.SetBackend(to, a.home.saved())
+	if err != nil {
+		return err
+	}
+	a.log.Info("set kube-apiserver's storage backend to "+string(to), "manifest", report.Manifest, "saved", saved)
+	t.saved = saved
+	return t.read(report)
 }
 
 func (t *tender) read(report *cluster.APIServer) (err error) {
-	if t.manifest, err = kube.ReadAPIServer(report.Manifest, t.manifest); err == nil {
-		report.Release, report.Backend, report.Edits = t.manifest.Release, t.manifest.Backend, t.manifest.Edits
+	t.manifest, err = kube.ReadAPIServer(report.Manifest, t.manifest)
+	if err != nil {
+		return err
 	}
-	return err
+	report.Release, report.Backend, report.Edits = t.manifest.Release, t.manifest.Backend, t.manifest.Edits
+	if t.backend != "" && t.backend != report.Uses() {
+		t.changed, t.stopped = time.Now(), false
+	}
+	t.backend = report.Uses()
+	return nil
 }
 
 func (t *tender) probe(ctx context.Context, v cluster.View, report *cluster.APIServer) {
-	answers := kube.Healthy(ctx, t.manifest.HealthURL(v.Self.Address))
-	t.wentDown = t.wentDown || !answers
-	if report.Healthy = answers && (t.wentDown || time.Since(t.patched) > kubeletNotices); report.Healthy {
-		t.saved = ""
+	liveness := kube.Probe(ctx, t.manifest.HealthURL(v.Self.Address))
+	t.stopped = t.stopped || liveness == kube.Stopped
+	report.Healthy = liveness == kube.Healthy && (t.stopped || time.Since(t.changed) > kubeletNotices)
+	if report.Healthy {
+		t.saved, t.changed, t.wasHealthy = "", time.Time{}, true
 	}
-	if report.Saved = t.saved; !plan.MaySwitch(v) {
-		return
-	}
+	report.Saved, report.Starting = t.saved, t.wasHealthy && time.Since(t.changed) < apiServerStartsWithin
+}
+
+func (t *tender) askOverrides(ctx context.Context, v cluster.View, report *cluster.APIServer) {
 	for _, endpoint := range t.manifest.Overrides {
-		switch err := t.manifest.ServesV3(ctx, endpoint); {
+		keyspaces, err := t.manifest.AskOverride(ctx, endpoint)
+		if keyspaces.Needs != "" {
+			report.Overrides = append(report.Overrides, keyspaces.Override)
+		}
+		switch err = cmp.Or(err, keyspaces.NotInV3()); {
 		case err == nil:
 			t.servedV3[endpoint] = time.Now()
-		case !errors.Is(err, kube.ErrNoAnswer) || time.Since(t.servedV3[endpoint]) > overrideGrace:
+		case errors.Is(err, kube.ErrNoAnswer) && time.Since(t.servedV3[endpoint]) <= overrideGrace:
+		case plan.MaySwitch(v):
 			report.Behind = append(report.Behind, err.Error())
 		}
 	}

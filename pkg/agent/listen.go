@@ -24,7 +24,7 @@ type listener struct {
 	probed bool
 
 	files      control.Files
-	registered []netip.AddrPort
+	registered []cluster.Node
 	// statusTag is that of the leader's status, unchanged since statusSeen.
 	statusTag  store.Tag
 	statusSeen time.Time
@@ -60,6 +60,7 @@ func (a *agent) hear() {
 			r.raw = peer.State
 			if !slices.ContainsFunc(known, func(old rumour) bool { return old.Report.Boot == r.Report.Boot && old.Asked == r.Asked }) {
 				a.lookAround()
+				a.tryingPorts.began = time.Time{}
 			}
 			a.peers = append(a.peers, *r)
 		}
@@ -125,7 +126,10 @@ func (a *agent) seek() (missing bool) {
 	} else if v.Now.Sub(a.rivalSince) > 8*time.Second {
 		a.fatal = fmt.Errorf("the name %s is taken by the agent at %s: give this one another --name, or stop that one", rival.Name, rival.Address)
 	}
-	addrs := slices.Clone(a.registered)
+	var addrs []netip.AddrPort
+	for _, node := range a.registered {
+		addrs = append(addrs, node.At(node.Gossip))
+	}
 	if r := v.Local.Record; r != nil {
 		for _, node := range r.Nodes {
 			if node.Gossip != 0 { // one that is not adopted yet has none

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -43,6 +44,8 @@ type running struct {
 	since        time.Time
 	// refresh makes the next probe come at once.
 	refresh chan struct{}
+	// askAuth makes the next probe also ask whether authentication is on.
+	askAuth atomic.Bool
 	// stopping is true once the agent means it to go.
 	stopping bool
 }
@@ -72,9 +75,11 @@ func (a *agent) currentUnit() cluster.Unit {
 func (a *agent) reportUnits() map[cluster.Dir]cluster.Unit {
 	report := make(map[cluster.Dir]cluster.Unit, len(a.units))
 	for dir, u := range a.units {
-		u.Forwarding, u.Stale = u.forwarder != nil, ""
+		u.Forwarding, u.Stale, u.OldNames = u.forwarder != nil, "", false
 		switch r := u.running; {
 		case r == nil:
+		case a.view.Self.ByName && r.CachesHosts && a.hostsChanged.After(r.Started) && time.Since(a.hostsChanged) < etcd.HostsCachedFor:
+			u.Stale, u.OldNames = "this version takes minutes to notice a changed hosts file", true
 		case r.certificates.Trust != a.certificates.Trust:
 			u.Stale = "the trusted CAs have changed"
 		case r.certificates.Leaf != a.certificates.Leaf && !r.Version.AtLeast(3, 2):

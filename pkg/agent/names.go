@@ -38,12 +38,22 @@ func (a *agent) publishNames() {
 		return
 	}
 	if !maps.Equal(names, a.inHosts) {
+		for host, address := range names {
+			a.hostsGained = a.hostsGained || a.inHosts[host] != address
+		}
 		a.inHosts, a.syncHosts.began = names, time.Time{}
 	}
 	a.every(&a.syncHosts, calmPeriod, func() work {
+		gained := a.hostsGained
+		a.hostsGained = false
 		return func(ctx context.Context) func() {
+			began := time.Now()
 			result, err := a.syncHostsFile(ctx, names)
 			return func() {
+				if gained && result.Changed {
+					a.hostsChanged = began
+				}
+				a.hostsGained = a.hostsGained || gained && err != nil
 				problems := a.synced("the hosts file", result, err)
 				if a.note("hosts", nil); len(problems) > 0 {
 					a.note("hosts", errors.New(strings.Join(problems, "; ")))

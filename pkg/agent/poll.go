@@ -157,6 +157,7 @@ func (a *agent) requestReader() work {
 					a.sawWish(files, request, time.Now())
 					a.askedAt, a.published.began = time.Now(), time.Time{}
 					a.lookAround()
+					a.tryingPorts.began = time.Time{}
 				})
 			}
 		}

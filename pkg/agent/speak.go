@@ -27,6 +27,8 @@ type speaker struct {
 	lastPublished *cluster.Status
 	published     routine
 	petted        time.Time
+	// ledIn is the last term in which this agent led.
+	ledIn int64
 }
 
 func (a *agent) speak() {
@@ -48,6 +50,10 @@ func (a *agent) speak() {
 
 // logChanges writes one line for each decision, and nothing while nothing changes.
 func (a *agent) logChanges(before cluster.Status) {
+	if term := a.view.Self.Saved.Term; plan.Leading(a.view) && term != a.ledIn {
+		a.ledIn = term
+		a.log.Info("this agent is the leader", "term", term)
+	}
 	if s := a.status; s.Reason != before.Reason {
 		attributes := []any{"phase", s.Phase}
 		if s.Operation != nil && plan.Leading(a.view) {

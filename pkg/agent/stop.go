@@ -7,21 +7,35 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 )
 
-// stopGrace lets requests in flight finish, and old versions hand over raft's leadership. etcd is
-// crash-safe, and would otherwise linger for seconds over an open watch.
+// stopGrace lets requests in flight finish. etcd would otherwise linger for seconds over an open watch.
 func stopGrace(version cluster.Version, sole bool) time.Duration {
-	if sole || !version.AtLeast(3, 3) {
+	if sole || version.IsV2() {
 		return 1500 * time.Millisecond
 	}
 	return 250 * time.Millisecond
 }
 
+// end stops a member that is to run again. Old clients must not hear its goodbye, so they are cut off first.
+// Where that cannot be done it is killed, which costs at most an election; but a sole member has yet to log its last write.
+func (r *running) end(forwarder *forward.Forwarder, sole, oldClients bool) {
+	switch {
+	case forwarder != nil && oldClients:
+		forwarder.Close()
+	case forwarder != nil:
+		forwarder.Refuse() // connections that it has end as etcd ends them
+	case oldClients && !r.Version.IsV2() && !r.CutOffClients() && !sole:
+		r.Halt()
+	}
+	r.Stop(stopGrace(r.Version, sole))
+}
+
 // stepAside checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
 func (a *agent) stepAside(u *unit, c plan.Chore) task {
-	r, forwarder := u.running, u.forwarder
+	r, forwarder, oldClients := u.running, u.forwarder, plan.HasOldClients(a.view)
 	var others []neighbour
 	if c.Generation == a.view.Local.Record.Current {
 		others = a.otherVoters()
@@ -38,10 +52,7 @@ func (a *agent) stepAside(u *unit, c plan.Chore) task {
 			}
 		}
 		a.post(func() { r.stopping, u.Health.Serving = true, false })
-		if forwarder != nil {
-			forwarder.Refuse() // connections that it has end as etcd ends them
-		}
-		r.Stop(stopGrace(r.Version, len(others) == 0))
+		r.end(forwarder, len(others) == 0, oldClients)
 		return func() { u.down(cluster.Exit{}) }, nil
 	}
 }
@@ -49,7 +60,7 @@ func (a *agent) stepAside(u *unit, c plan.Chore) task {
 // prepareStop returns what stops every etcd of an agent that is shutting down.
 func (a *agent) prepareStop(ctx context.Context) func() {
 	var others []neighbour
-	current := &unit{}
+	current, oldClients := &unit{}, plan.HasOldClients(a.view)
 	if r := a.view.Local.Record; r.Formed() {
 		others, current = a.otherVoters(), a.unitIn(r.Current)
 	}
@@ -66,7 +77,7 @@ func (a *agent) prepareStop(ctx context.Context) func() {
 			if u.closeForwarder(); u.running != nil {
 				all.Go(func() {
 					u.running.client.Close()
-					u.running.Stop(stopGrace(u.running.Version, len(others) == 0))
+					u.running.end(nil, len(others) == 0, oldClients)
 				})
 			}
 		}

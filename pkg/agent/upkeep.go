@@ -22,6 +22,9 @@ type upkeeper struct {
 	certificates pki.State
 	// inHosts and inZone are the tables last given to each.
 	inHosts, inZone dns.Table
+	// hostsGained is true while inHosts has a name or an address that is not written yet, and hostsChanged is when one last was.
+	hostsGained  bool
+	hostsChanged time.Time
 	// fetchFailed is when each download last failed.
 	fetchFailed map[cluster.Version]time.Time
 
@@ -41,6 +44,7 @@ func (a *agent) keepUp() {
 	a.publishNames()
 	a.keepAdopted()
 	a.keepAPIServer()
+	a.tryPorts()
 }
 
 func (a *agent) survey(ctx context.Context) func() {

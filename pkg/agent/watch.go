@@ -13,6 +13,7 @@ import (
 func (a *agent) refreshHealth() {
 	for _, u := range a.units {
 		if u.running != nil {
+			u.running.askAuth.Store(true)
 			select {
 			case u.running.refresh <- struct{}{}:
 			default:
@@ -33,9 +34,13 @@ func (a *agent) watch(u *unit, r *running) {
 		case <-ctx.Done():
 		}
 	})
+	r.askAuth.Store(true)
 	a.workers.Go(func() {
 		for ctx.Err() == nil {
 			h, pause := r.client.Health(ctx), make(chan time.Duration, 1)
+			if h.Serving && plan.RouteDependsOnAuth(r.Version) && r.askAuth.Swap(false) {
+				a.askAuth(ctx, u, r)
+			}
 			a.post(func() { pause <- a.sawHealth(u, r, h) })
 			select {
 			case d := <-pause:
@@ -48,6 +53,16 @@ func (a *agent) watch(u *unit, r *running) {
 			}
 		}
 	})
+}
+
+// askAuth is not part of every probe, since etcd logs each refused login.
+func (a *agent) askAuth(ctx context.Context, u *unit, r *running) {
+	on, err := r.client.AuthEnabled(ctx)
+	if err != nil {
+		r.askAuth.Store(true)
+		return
+	}
+	a.post(func() { u.Auth = on })
 }
 
 // sawHealth takes in a probe, and returns how long to wait before the next.

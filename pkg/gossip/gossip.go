@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -147,6 +148,12 @@ func (n *Node) Peers() []Peer {
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Addr.Compare(b.Addr)) })
 	return peers
+}
+
+// Ping reports an error if the node at an address does not answer over UDP. Gossip works without, over TCP, but is slower to notice a death.
+func (n *Node) Ping(addr netip.AddrPort) error {
+	_, err := n.list.Ping("", net.UDPAddrFromAddrPort(addr))
+	return err
 }
 
 // Changed receives when Peers may have something new.

@@ -1,0 +1,25 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+)
+
+// AuthEnabled reports whether etcd's own authentication is on. Before 3.5 there is no call for that,
+// so it logs in as nobody, and goes by how that is refused.
+func (c *Client) AuthEnabled(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	login := &etcdserverpb.AuthenticateRequest{Name: "etcd-pilot asks whether authentication is on"}
+	_, err := etcdserverpb.NewAuthClient(c.V3.ActiveConnection()).Authenticate(ctx, login)
+	switch err = rpctypes.Error(err); {
+	case errors.Is(err, rpctypes.ErrAuthNotEnabled):
+		return false, nil
+	case errors.Is(err, rpctypes.ErrAuthFailed):
+		return true, nil
+	}
+	return false, err
+}

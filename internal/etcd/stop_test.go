@@ -1,0 +1,26 @@
+package etcd_test
+
+import (
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
+)
+
+// A later 3.5 stands in for 3.5.2. It lingers over an open watch just as that does.
+func TestAVersionThatIsNotCrashSafeIsNeverKilled(t *testing.T) {
+	for how, stop := range map[string]func(*etcd.Process){"stopped": func(p *etcd.Process) { p.Stop(0) }, "halted": (*etcd.Process).Halt} {
+		for version, inOrder := range map[string]bool{"3.5.2": true, "3.5.3": false} {
+			m := etcdtest.Start(t, "3.5.36", etcd.Seed{})
+			<-m.V3.Watch(t.Context(), "key", clientv3.WithCreatedNotify())
+			m.Process.Version = cluster.MustVersion(version)
+			stop(m.Process)
+			if exit := m.Process.Exit(); exit.Graceful != inOrder {
+				t.Errorf("%s, when %s, ended with %+v", version, how, exit)
+			}
+		}
+	}
+}
