@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,6 +37,8 @@ type Agent struct {
 	mu      sync.Mutex // guards the two below
 	process *os.Process
 	gone    chan struct{}
+	// signalled is true from a signal that ends or stops it until it is started or continued.
+	signalled atomic.Bool
 }
 
 // Add makes the next master, and does not start it.
@@ -103,16 +106,19 @@ func (a *Agent) Start() error {
 	}
 	gone := make(chan struct{})
 	a.process, a.gone = cmd.Process, gone
+	a.signalled.Store(false)
 	go func() {
 		defer close(gone)
 		defer log.Close()
 		lines := bufio.NewScanner(output)
 		for lines.Buffer(nil, 1<<20); lines.Scan(); {
+			a.cluster.leaders.saw(a, lines.Text(), a.signalled.Load())
 			if hook := a.cluster.OnLine.Load(); hook != nil {
 				(*hook)(a, lines.Text())
 			}
 			fmt.Fprintln(log, lines.Text())
 		}
+		a.cluster.leaders.disturb(a)
 		fmt.Fprintln(log, "rig: the agent ended:", cmd.Wait())
 	}()
 	return nil
@@ -149,6 +155,10 @@ func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
 		gone := make(chan struct{})
 		close(gone)
 		return gone
+	}
+	if s != 0 {
+		a.signalled.Store(s != syscall.SIGCONT)
+		a.cluster.leaders.disturb(a)
 	}
 	_ = a.process.Signal(s)
 	return a.gone

@@ -42,6 +42,8 @@ type Cluster struct {
 	TLS *tls.Config
 	// OnLine, if set, is called with each line that an agent logs.
 	OnLine atomic.Pointer[func(*Agent, string)]
+
+	leaders leaders
 }
 
 // New makes the CAs. There is no spec and no agent yet.

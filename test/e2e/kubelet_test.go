@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -41,6 +42,7 @@ func (w world) kubelet(master *rig.Agent, programs map[string]string) kubelet {
 	var all sync.WaitGroup
 	w.t.Cleanup(func() { cancel(); all.Wait() })
 	all.Go(func() {
+		slots := map[string]*sync.Mutex{}
 		for pods := map[string]context.CancelFunc{}; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 			wanted := map[string]bool{}
 			files, _ := filepath.Glob(filepath.Join(k.folder, "[^.]*"))
@@ -49,7 +51,13 @@ func (w world) kubelet(master *rig.Agent, programs map[string]string) kubelet {
 				if wanted[string(raw)] = true; pods[string(raw)] == nil {
 					var life context.Context
 					life, pods[string(raw)] = context.WithCancel(ctx)
-					all.Go(func() { k.keepRunning(life, raw) })
+					slot := cmp.Or(slots[file], &sync.Mutex{})
+					slots[file] = slot
+					all.Go(func() {
+						slot.Lock() // as with kubelet, a pod starts once the one that it replaces has ended
+						defer slot.Unlock()
+						k.keepRunning(life, raw)
+					})
 				}
 			}
 			for manifest, stop := range pods {

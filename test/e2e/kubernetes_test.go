@@ -24,7 +24,7 @@ import (
 const suffix = ".internal.example.test"
 
 // kopsPod is an unmanaged etcd2 as protokube writes it: variables, a shell string, and a link into the volume.
-func (w world) kopsPod(k kubelet, a *rig.Agent, peerPort int) (link, data string) {
+func (w world) kopsPod(k kubelet, a *rig.Agent, peerPort int, version string) (link, data string) {
 	var peers []string
 	for _, peer := range w.Agents {
 		peers = append(peers, fmt.Sprintf("%s=http://%[1]s%s:%d", peer.Name, suffix, peerPort))
@@ -49,7 +49,7 @@ spec:
     - -c
     - exec /usr/local/bin/etcd 2>&1
     env:
-`+env+`    image: etcd:2.3.8
+`+env+`    image: etcd:`+version+`
     volumeMounts:
     - {mountPath: /var/etcd/data, name: varetcdata}
   volumes:
@@ -72,35 +72,59 @@ func (w world) serves(api cluster.API) {
 	}
 }
 
-func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
-	slow(t)
-	programs := map[string]string{"etcd": testenv.Etcd(t, etcd2), "kube-apiserver": testenv.Program(t, "kube-apiserver")}
+// kops is three masters as kops laid them out, with main and events on etcd2, and no agent running yet.
+type kops struct {
+	main, events world
+	kubelets     []kubelet
+	// Each master has an apiserver's manifest with its original text, and a link to main's pod with its data.
+	manifests, originals, links, oldData []string
+}
+
+// kopsMasters runs the programs on the first master, and only etcd on the others: one real apiserver is enough.
+// The apiserver function gives its flags and the rest of its container.
+func kopsMasters(t *testing.T, version string, programs map[string]string, apiserver func(world, *rig.Agent) (flags []string, rest string)) kops {
 	w := empty(t, rig.Options{Insecure: true, Flags: []string{"--dns-suffix", suffix}})
-	events := another(t, rig.Options{Insecure: true, Flags: []string{"--standby-client-port=3995", "--standby-peer-port=3985", "--gossip-port=3997", "--http-port=3987"}})
-	hosts := "127.0.0.1 localhost\n"
+	events := another(t, rig.Options{
+		S3: w.S3, Insecure: true, Flags: []string{"--standby-client-port=3995", "--standby-peer-port=3985", "--gossip-port=3997", "--http-port=3987"},
+	})
+	c, hosts := kops{main: w, events: events}, "127.0.0.1 localhost\n"
 	for i := range 3 {
 		a, e := w.add(), events.add()
 		a.Port, a.Unnamed, e.Port, e.Unnamed, e.Address, e.Name = 4001, true, 4002, true, a.Address, cluster.Name(fmt.Sprintf("etcd-events-%c", 'a'+i))
 		hosts += fmt.Sprintf("%s %s%s %s%[3]s\n", a.Address, a.Name, suffix, e.Name)
 	}
-	var manifests, originals, links, oldData []string
 	for i, a := range w.Agents {
 		e := events.Agents[i]
 		w.writeFile(a.HostsFile(), hosts)
 		w.ownHosts(a)
 		k := w.kubelet(a, programs)
-		programs = map[string]string{"etcd": programs["etcd"]} // one real apiserver is enough
-		link, data := w.kopsPod(k, a, 2380)
-		eventsLink, _ := events.kopsPod(k, e, 2381)
-		original := fmt.Sprintf("kind: Pod # of kops\nspec:\n  containers:\n  - command:\n    - /bin/sh\n    - -c\n    - mkfifo pipe; (tee -a api.log < pipe & ) ; exec /usr/local/bin/kube-apiserver\n"+
-			"      --etcd-servers-overrides=/events#%s --etcd-servers=%s\n      %s\n      --storage-backend=etcd2 --v=2 > pipe 2>&1\n    image: kube-apiserver:v1.11.10\n",
-			e.URL(), a.URL(), strings.Join(w.apiserverFlags(a), " "))
+		programs = map[string]string{"etcd": programs["etcd"]}
+		link, data := w.kopsPod(k, a, 2380, version)
+		eventsLink, _ := events.kopsPod(k, e, 2381, version)
+		flags, rest := apiserver(w, a)
+		original := fmt.Sprintf("kind: Pod # of kops\nspec:\n  containers:\n  - command:\n    - /bin/sh\n    - -c\n"+
+			"    - mkfifo pipe; (tee -a api.log < pipe & ) ; exec /usr/local/bin/kube-apiserver\n"+
+			"      --etcd-servers-overrides=/events#%s --etcd-servers=%s\n      %s\n      --storage-backend=etcd2 --v=2 > pipe 2>&1\n    %s\n",
+			e.URL(), a.URL(), strings.Join(flags, " "), rest)
 		manifest := w.writeFile(filepath.Join(k.folder, "kube-apiserver.manifest"), original)
-		manifests, originals, links, oldData = append(manifests, manifest), append(originals, original), append(links, link), append(oldData, data)
-		a.Flags, e.Flags, e.Wrap = []string{"--adopt-manifest", link, "--apiserver-manifest", manifest}, []string{"--adopt-manifest", eventsLink, "--hosts-file", a.HostsFile()}, a.Wrap
+		c.kubelets, c.manifests, c.originals = append(c.kubelets, k), append(c.manifests, manifest), append(c.originals, original)
+		c.links, c.oldData = append(c.links, link), append(c.oldData, data)
+		a.Flags = []string{"--adopt-manifest", link, "--apiserver-manifest", manifest}
+		e.Flags, e.Wrap = []string{"--adopt-manifest", eventsLink, "--hosts-file", a.HostsFile()}, a.Wrap
 	}
 	w.serves(cluster.V2)
 	events.serves(cluster.V2)
+	return c
+}
+
+// An apiserver of today cannot start on etcd2, but must read what one of 2018 wrote.
+func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
+	slow(t)
+	programs := map[string]string{"etcd": testenv.Etcd(t, etcd2), "kube-apiserver": testenv.Program(t, "kube-apiserver")}
+	c := kopsMasters(t, etcd2, programs, func(w world, a *rig.Agent) ([]string, string) {
+		return w.apiserverFlags(a), "image: kube-apiserver:v1.11.10"
+	})
+	w, events, manifests, originals, links, oldData := c.main, c.events, c.manifests, c.originals, c.links, c.oldData
 	object := func(kind, name, rest string) string {
 		return fmt.Sprintf(`{"kind":%q,"apiVersion":"v1","metadata":{"name":%q,"uid":"%[2]s-1","creationTimestamp":"2018-01-01T00:00:00Z"%s}`, kind, name, rest)
 	}
@@ -167,7 +191,7 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	w.kubectl(first, "patch", "-n", "shop", "configmap", "prices", "-p", `{"data":{"tea":"4"}}`)
 	equal(t, "the patched price", await(w, seen), "4")
 
-	w.run("rollback", "--yes")
+	w.run("rollback", "--yes", "--with", events.Store)
 	for i, manifest := range manifests {
 		equal(t, "the manifest after a rollback", w.readFile(manifest), originals[i])
 	}

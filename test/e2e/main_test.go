@@ -58,10 +58,16 @@ func empty(t *testing.T, o rig.Options) world {
 // another is for a test's second cluster.
 func another(t *testing.T, o rig.Options) world {
 	t.Helper()
-	o.Dir, o.Program = t.TempDir(), program
 	if o.S3 == nil {
 		o.S3 = testenv.S3(t)
 	}
+	return exactly(t, o)
+}
+
+// exactly adds no S3 server, so that the store can be a directory.
+func exactly(t *testing.T, o rig.Options) world {
+	t.Helper()
+	o.Dir, o.Program = t.TempDir(), program
 	c, err := rig.New(o)
 	must(t, err)
 	w := world{c, t}
@@ -94,6 +100,9 @@ func slow(t *testing.T) {
 // end shows the agents' own lines of a test that failed, and keeps the whole logs.
 func (w world) end() {
 	w.Close()
+	for _, change := range w.UnprovokedLeaderChanges() {
+		w.t.Errorf("the leader changed, and the test gave no cause: %s", change)
+	}
 	for _, a := range w.Agents {
 		log := w.log(a)
 		for _, never := range []string{"DATA RACE", "PRIVATE KEY", "AGE-SECRET-KEY", "testtest", "pkg/agent.(*agent)"} {

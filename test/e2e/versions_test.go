@@ -178,6 +178,7 @@ func TestAuthentication(t *testing.T) {
 		enable(w)
 		name := w.run("backup", "now")
 		w.run("set-version", "3.6.17")
+		equal(t, "the generation, since 3.4 cannot run beside 3.5", w.status().Generation, 2)
 		w.run("restore", name, "--yes")
 		w.run("set-version", "3.4.16")
 		w.holdsExactly(cluster.V3, data)
