@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Entry is one entry of the raft log.
@@ -72,22 +70,6 @@ func (e Entry) request() *request {
 func (e Entry) Changes() bool {
 	m := e.request().method()
 	return e.Membership || m == post || m == put || m == del
-}
-
-// changesV3 reports whether e is a v3 put, delete, transaction or change of users.
-func (e Entry) changesV3() bool {
-	const put, deleteRange, txn, firstAuth, firstCluster = 4, 5, 6, 1000, 1300
-	for b := e.Data; len(b) > 0 && !e.Membership && e.request().method() == ""; {
-		number, _, n := protowire.ConsumeField(b)
-		if n < 0 {
-			return false
-		}
-		if number == put || number == deleteRange || number == txn || number >= firstAuth && number < firstCluster {
-			return true
-		}
-		b = b[n:]
-	}
-	return false
 }
 
 // Expires reports whether e is a tick of the clock, which removes the keys whose time is up.

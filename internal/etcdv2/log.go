@@ -52,6 +52,8 @@ type Log struct {
 	applied uint64
 	pending []Entry
 	state   hardState
+	// skipGaps is set while the reader only looks for the end.
+	skipGaps bool
 }
 
 type hardState struct{ term, vote, commit uint64 }
@@ -86,6 +88,33 @@ func OpenLog(dataDir string, after uint64) (*Log, error) {
 		}
 	}
 	return nil, fmt.Errorf("%w: no file in %s holds entry %d", ErrGap, l.dir, after+1)
+}
+
+// OpenLogAtEnd starts after the entries that are marked as committed, and after index, which is known to be.
+// It also returns the last of those that is not empty.
+func OpenLogAtEnd(dataDir string, index uint64) (l *Log, last Entry, err error) {
+	l = &Log{dir: filepath.Join(dataDir, "member", "wal"), skipGaps: true, reader: bufio.NewReaderSize(nil, 64<<10)}
+	files, err := logFiles(l.dir)
+	if err != nil {
+		return nil, last, err
+	} else if len(files) == 0 {
+		return nil, last, fmt.Errorf("%w: %s has no log", ErrDamaged, l.dir)
+	}
+	if err := l.open(files[max(0, len(files)-2)]); err != nil { // the very last may have no entry yet
+		return nil, last, err
+	}
+	_, err = l.ReadThrough(index, func(e Entry) error {
+		if len(e.Data) > 0 {
+			last = e
+		}
+		return nil
+	})
+	if err != nil {
+		l.Close()
+		return nil, last, err
+	}
+	l.skipGaps = false
+	return l, last, nil
 }
 
 func (l *Log) open(f logFile) error {
@@ -144,10 +173,16 @@ func (l *Log) Read(use func(Entry) error) error {
 // ReadAll hands out every new entry, committed or not. It is for a member that has stopped, whose
 // last acknowledged writes lie beyond the commit mark.
 func (l *Log) ReadAll(use func(Entry) error) error {
-	if err := l.Read(use); err != nil {
-		return err
+	_, err := l.ReadThrough(math.MaxUint64, use)
+	return err
+}
+
+// ReadThrough is Read, and goes on to an index that the caller knows to be committed. It reports whether the log reaches that far.
+func (l *Log) ReadThrough(index uint64, use func(Entry) error) (reached bool, err error) {
+	if err = l.Read(use); err == nil {
+		err = l.handOut(index, use)
 	}
-	return l.handOut(math.MaxUint64, use)
+	return l.applied >= index, err
 }
 
 func (l *Log) handOut(upTo uint64, use func(Entry) error) error {
@@ -177,7 +212,9 @@ func (l *Log) readFile(use func(Entry) error) error {
 			l.member, l.cluster = cluster.MemberID(m.ints[1]), cluster.ID(m.ints[2])
 		case recordEntry:
 			e := Entry{Membership: m.ints[1] != 0, Term: m.ints[2], Index: m.ints[3], Data: m.bytes[4], Seen: now}
-			if e.Index > last+1 {
+			if e.Index > last+1 && l.skipGaps {
+				l.applied, l.pending = e.Index-1, nil
+			} else if e.Index > last+1 {
 				return ErrGap
 			}
 			// An entry replaces the one with its index, and all after it.

@@ -5,9 +5,11 @@
 package etcdv3
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 
 	"go.etcd.io/bbolt"
@@ -134,6 +136,32 @@ func (db *DB) Grant(id, ttlSeconds int64) error {
 		return err
 	}
 	return db.set(leaseBucket, key, raw)
+}
+
+// Revoke removes leases, except those that still have a key: without its lease a key would never expire.
+func (db *DB) Revoke(ids map[int64]bool) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	if err := cmp.Or(db.commit(), db.begin()); err != nil { // so that the transaction is no larger than the file
+		return err
+	}
+	attached := map[string]int64{}
+	err := visitKeys(db.tx, func(kv KeyValue, deleted bool) {
+		if !deleted && ids[kv.Lease] {
+			attached[string(kv.Key)] = kv.Lease
+		} else {
+			delete(attached, string(kv.Key))
+		}
+	})
+	unused := maps.Clone(ids)
+	for _, id := range attached {
+		delete(unused, id)
+	}
+	for id := range unused {
+		err = cmp.Or(err, db.tx.Bucket([]byte(leaseBucket)).Delete(binary.BigEndian.AppendUint64(nil, uint64(id))))
+	}
+	return err
 }
 
 // Seal sets the revision that a server starts at, and marks everything before it compacted.

@@ -45,21 +45,25 @@ func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err e
 		if visit == nil {
 			return nil
 		}
-		var kv mvccpb.KeyValue
-		touched := 0
-		return keys.ForEach(func(rev, raw []byte) error {
-			if touched += len(raw); touched > batchBytes { // or the whole file would count as this process's memory
-				touched = 0
-				_, _, _ = unix.Syscall(unix.SYS_MADVISE, bolt.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
-			}
-			if len(rev) < revisionBytes || proto.Unmarshal(raw, &kv) != nil {
-				return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, decodeRevision(rev).main)
-			}
-			visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, len(rev) > revisionBytes)
-			return nil
-		})
+		return visitKeys(tx, visit)
 	})
 	return c, err
+}
+
+func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
+	var kv mvccpb.KeyValue
+	touched := 0
+	return tx.Bucket([]byte(keyBucket)).ForEach(func(rev, raw []byte) error {
+		if touched += len(raw); touched > batchBytes { // or the whole file would count as this process's memory
+			touched = 0
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
+		}
+		if len(rev) < revisionBytes || proto.Unmarshal(raw, &kv) != nil {
+			return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, decodeRevision(rev).main)
+		}
+		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, len(rev) > revisionBytes)
+		return nil
+	})
 }
 
 // lastRevision is where a server would start. Compaction may have removed the last change itself.
