@@ -40,11 +40,43 @@ func onBackups(work func(cmd *cobra.Command, s shelf, args []string) error) func
 }
 
 func (s shelf) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
-	state, err := s.Fetch(cmd.Context(), backupName(typed))
+	b, err := s.describe(cmd, typed)
 	if err != nil {
-		return nil, s.Offer(cmd.Context(), backupName(typed), err)
+		return nil, err
+	}
+	state, err := s.Fetch(cmd.Context(), b.Name)
+	if err != nil {
+		return nil, s.Offer(cmd.Context(), b.Name, err)
 	}
 	return state, nil
+}
+
+// describe finds the backup that was typed. For "latest" it says which later ones it passes over.
+func (s shelf) describe(cmd *cobra.Command, typed string) (cluster.Backup, error) {
+	ctx, name := cmd.Context(), backupName(typed)
+	b, err := s.Describe(ctx, name)
+	if err != nil {
+		return b, s.Offer(ctx, name, err)
+	} else if name != cluster.Latest {
+		return b, nil
+	}
+	later, err := s.After(ctx, b.Name)
+	var passed []string
+	for _, other := range later {
+		if other.Flaw != "" && other.UID == b.UID && other.Generation > b.Generation {
+			return b, fmt.Errorf(`generation %d has backup %s, but %s; %s is of an earlier generation, and may hold what a restore undid: name the one that you want`,
+				other.Generation, other.Name, other.Flaw.Words(), b.Name)
+		}
+		if other.Flaw != "" {
+			passed = append(passed, fmt.Sprintf("%s (%s)", other.Name, other.Flaw.Words()))
+		}
+	}
+	if len(passed) > 0 {
+		remark(cmd, `warning: "latest" is %s, and passes over %s`, b.Name, cluster.Some(passed))
+	} else if b.Flaw != "" {
+		remark(cmd, `warning: there is no better backup than %s, and %s`, b.Name, b.Flaw.Words())
+	}
+	return b, err
 }
 
 // liveJournal is how far the leader last said that its journal had come.
@@ -75,6 +107,7 @@ func listCommand() *cobra.Command {
 		Example: "  etcd-pilot backup list",
 	}
 	asJSON, onlySpans := jsonFlag(cmd), cmd.Flags().Bool("spans", false, "list only the times that can be restored to")
+	quick := cmd.Flags().Bool("quick", false, "do not read the journal back; of damage, only a segment's wrong size is then seen")
 	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, _ []string) error {
 		if !*onlySpans {
 			backups, err := s.List(cmd.Context())
@@ -85,11 +118,19 @@ func listCommand() *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "ETCD", "SIZE", "WHY"}}
 			for _, b := range backups {
-				rows = append(rows, []string{string(b.Name), cmp.Or(b.Version.String(), "unreadable"), cluster.Size(b.Size), cmp.Or(b.Why, "-")})
+				why := cmp.Or(b.Why, "-")
+				if b.Flaw != "" {
+					why += " (" + b.Flaw.Words() + ")"
+				}
+				rows = append(rows, []string{string(b.Name), cmp.Or(b.Version.String(), "unreadable"), cluster.Size(b.Size), why})
 			}
 			table(cmd.OutOrStdout(), rows)
 		}
-		spans, err := s.Spans(cmd.Context(), s.liveJournal(cmd))
+		find := s.Spans
+		if *quick {
+			find = s.ListedSpans
+		}
+		spans, err := find(cmd.Context(), s.liveJournal(cmd))
 		if err == nil && *asJSON {
 			return printJSON(cmd, append([]cluster.Span{}, spans...))
 		}

@@ -66,9 +66,9 @@ func restoreCommand() *cobra.Command {
 			return g.ask(cmd, s.Operator, request, "Restoring discards every write after "+cluster.FineStamp(request.ToTime)+"."+presentSaved)
 		}
 		// "latest" is pinned here, since the restore itself takes a later one.
-		b, err := s.Describe(cmd.Context(), backupName(args[0]))
+		b, err := s.describe(cmd, args[0])
 		if err != nil {
-			return s.Offer(cmd.Context(), backupName(args[0]), err)
+			return err
 		}
 		request.Backup = b.Name
 		return g.ask(cmd, s.Operator, request, fmt.Sprintf("Restoring %s discards every write since %s (%s).%s", b.Name, cluster.Stamp(b.Time), ago(b.Time), presentSaved))

@@ -9,7 +9,7 @@ import (
 // BackupName is a backup's folder in the store: a time and a counter, as etcd-manager has them.
 type BackupName string
 
-// Latest stands for the newest backup.
+// Latest stands for the newest backup that has no [Flaw], or failing that the newest.
 const Latest BackupName = "latest"
 
 var backupPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)-\d{1,9}$`)
@@ -50,6 +50,38 @@ func (p Position) Max(o Position) Position {
 	return Position{max(p.Revision, o.Revision), max(p.Raft, o.Raft)}
 }
 
+// Timeline numbers a stretch of a generation's history in which backups and journal have been shown to continue
+// one another. A later one has a higher number. It is zero where nothing was shown, as for a stopped member's data.
+type Timeline int64
+
+// Anchor is an entry of the raft log. A member whose log holds it has the same history up to there.
+type Anchor struct {
+	Index uint64 `json:"index"`
+	Hash  string `json:"hash"`
+}
+
+// ClockSlack is how far ahead of the clock a backup may be dated, and still be believed.
+const ClockSlack = time.Minute
+
+// Flaw says why a backup is never taken for the latest.
+type Flaw string
+
+// The flaws.
+const (
+	FailedVerification Flaw = "failed-verification"
+	DivergedMember     Flaw = "diverged-member"
+	FutureDate         Flaw = "future-date"
+)
+
+// Words describes it for a person.
+func (f Flaw) Words() string {
+	return map[Flaw]string{
+		FailedVerification: "it failed verification",
+		DivergedMember:     "it is from a member that was later found to differ",
+		FutureDate:         "it is dated in the future",
+	}[f]
+}
+
 // Backup describes one published backup.
 type Backup struct {
 	Name    BackupName `json:"name"`
@@ -57,11 +89,18 @@ type Backup struct {
 	Version Version    `json:"etcdVersion"`
 	// Size is what it takes in the store.
 	Size int64 `json:"size"`
+	// Flaw is what a listing of the store shows to be wrong with it.
+	Flaw Flaw `json:"flaw,omitempty"`
 	// The rest is known only of etcd-pilot's own backups.
 	Origin
 	// Position is one that it covers; it may hold a few more v3 writes.
 	Position
 	V2Index int64 `json:"v2Index,omitempty"`
+	// Anchor is at or just after its last change.
+	Timeline Timeline `json:"timeline,omitempty"`
+	Anchor   Anchor   `json:"anchor,omitzero"`
+	// TakenFrom is the member whose data it holds.
+	TakenFrom MemberID `json:"takenFrom,omitempty"`
 	// DataBytes is its size once unpacked.
 	DataBytes int64 `json:"dataBytes,omitempty"`
 	Encrypted bool  `json:"encrypted,omitempty"`
@@ -81,6 +120,7 @@ type Span struct {
 // Journal is how far a running journal has come.
 type Journal struct {
 	Origin
+	Timeline Timeline `json:"timeline,omitempty"`
 	// Position is that of the last change stored, and Through a time up to which there was no later one.
 	Position
 	Through time.Time `json:"through,omitzero"`

@@ -58,6 +58,8 @@ type Yield struct {
 	Base    *Base   `json:"base,omitempty"`
 	// Says is for whoever asked.
 	Says string `json:"says,omitempty"`
+	// Agreed is true if a comparison found the same data on every member.
+	Agreed bool `json:"agreed,omitempty"`
 	// Dissenter is the one member whose data differs from all the others'.
 	Dissenter MemberID `json:"dissenter,omitempty"`
 }

@@ -108,7 +108,7 @@ func (p *planner) answerBackups() *Step {
 		answer := cluster.Answer{ID: id, Kind: cluster.AskBackup, Result: cluster.Failed}
 		switch asked := p.Work.Asked[id]; {
 		case !run.Ended.IsZero() && !run.Started.Before(asked) && run.Problem == "":
-			answer.Result, answer.Text = cluster.Done, string(run.Backup.Name)
+			answer.Result, answer.Text = answerTo(run.Backup)
 		case !run.Ended.IsZero() && !run.Started.Before(asked):
 			answer.Text = run.Problem
 		case p.op == nil && !p.hasQuorum() && p.since(asked) > patience:

@@ -33,14 +33,7 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 		run.Failures = 0
 	}
 	*all = with(*all, j.Kind, run)
-	if b := y.Backup; b != nil {
-		if last := v.Work.LastBackup; last == nil || !b.Time.Before(last.Time) || b.Origin != last.Origin && j.Kind != cluster.JobVerify {
-			v.Work.LastBackup = b
-		}
-		if b.Verified {
-			v.Work.Proved = v.Now
-		}
-	}
+	noteBackups(v, j, y)
 	if last := v.Work.LastBackup; j.Kind == cluster.JobBase && y.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
 		doubted := *last // it is proven again, and replaced if it fails
 		doubted.Verified, v.Work.LastBackup, v.Work.Upkeep = false, &doubted, maps.Clone(v.Work.Upkeep)

@@ -90,6 +90,9 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 		}
 	}
 	p.checkPorts(o)
+	if o.Operation.Kind != cluster.Form {
+		o.block(p.backupsStopped())
+	}
 	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 && o.Operation.Kind != cluster.Form {
 		o.block(fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
 	}

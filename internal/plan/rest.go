@@ -94,6 +94,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
 		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
+	case p.backupsStopped() != "":
+		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
 	case p.listing():
 		return say(cluster.Working, "looking for the newest backup")
 	}

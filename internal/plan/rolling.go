@@ -132,7 +132,9 @@ func (p *planner) settled(seat cluster.Seat) cluster.Setup {
 	return s
 }
 
-func (p *planner) stageSettle() *Step { return cmp.Or(p.roll(p.settled), p.advance(nil)) }
+func (p *planner) stageSettle() *Step {
+	return cmp.Or(p.awaitFirstBackup(), p.roll(p.settled), p.advance(nil))
+}
 
 func (p *planner) stageRoll() *Step {
 	to := p.op.Stage().Version

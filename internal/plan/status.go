@@ -82,7 +82,8 @@ func (p *planner) wishWarnings(goal cluster.Goal) (w warnings) {
 	w.add(differs && wish.Key.IsZero(), "the last version wished (%s) rules until the spec's version (%s) next changes", goal.Version, wish.Spec.Version)
 	w.add(wish.Read && wish.Spec.Members == 0 && wish.SpecProblem == "" && goal.Members > 0,
 		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)
-	w.add(wish.SettingsProblem != "", "%s; the last good settings stay in force", wish.SettingsProblem)
+	w.add(p.backupsStopped() != "", "%s", p.backupsStopped())
+	w.add(wish.SettingsProblem != "" && p.backupsStopped() == "", "%s; the last good settings stay in force", wish.SettingsProblem)
 	w.add(wish.Read && wish.Settings == nil && wish.SettingsProblem == "" && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()),
 		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
 	w.add(goal.Members > 0 && goal.Members%2 == 0, "%d members survive no more failures than %d: choose an odd number", goal.Members, goal.Members-1)

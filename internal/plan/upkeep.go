@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -24,13 +26,19 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
 	soon(cluster.JobMarker, !v.Shelf.Marker)
 	soon(cluster.JobWriteKey, p.keyNeedsWriting())
-	soon(cluster.JobRoutineBackup, serving && p.backupDue())
-	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.hasOwnBackup() && !v.Work.LastBackup.Verified && !p.ran(cluster.JobVerify, v.Work.LastBackup.Time))
+	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
+	if run := v.Work.Upkeep[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
+		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(), min(time.Minute, settings.BackupInterval), settings.BackupInterval)
+	} else {
+		soon(cluster.JobRoutineBackup, serving && p.backupDue())
+	}
+	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
 	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
-	consider(Job{Kind: cluster.JobPrune}, p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
+	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == ""
+	consider(Job{Kind: cluster.JobPrune}, mayPrune && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
 	for _, command := range v.Shelf.Commands {
 		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
@@ -66,20 +74,120 @@ func (p *planner) keyNeedsWriting() bool {
 	return p.Wish.Read && (!goal.Overruled.IsZero() && p.Wish.Key == goal.Overruled || rolledBack && p.Wish.Key.IsZero() && p.Wish.KeyProblem == "")
 }
 
+// SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
+func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnknown() }
+
+// settingsUnknown is about the defaults alone. A record starts with them, and they neither encrypt
+// nor keep what a file that has not been taken up may ask for.
+func (p *planner) settingsUnknown() string {
+	switch {
+	case !reflect.DeepEqual(p.record.Goal.Settings, cluster.DefaultSettings()):
+		return ""
+	case p.Wish.SettingsProblem != "":
+		return p.Wish.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
+	case !p.settingsInForce():
+		return "control/settings.yaml has not been read yet"
+	}
+	return ""
+}
+
+// settingsInForce reports whether the record has what the file says.
+func (p *planner) settingsInForce() bool {
+	return p.Wish.Read && reflect.DeepEqual(p.record.Goal.Settings, p.record.Goal.With(p.Wish).Settings)
+}
+
+// backupsStopped says why the leader takes no backups until somebody acts, or returns "".
+func (p *planner) backupsStopped() string {
+	if p.Wish.SettingsProblem == "" {
+		return ""
+	}
+	return p.settingsUnknown()
+}
+
+// AfterBreak is why a backup is taken that the journal needs to start again from.
+const AfterBreak = "after a break in the journal"
+
 func (p *planner) backupDue() bool {
-	settings := p.record.Goal.Settings
+	settings, known := p.record.Goal.Settings, p.settingsUnknown() == ""
 	// An operation takes its own backups, and restarts the member that this one would read.
 	if p.op != nil && p.op.Kind != cluster.Resize && p.op.Kind != cluster.Replace && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
-		return false
+		return known && p.firstBackupDue()
 	}
 	for _, asked := range p.Work.Asked {
 		if !p.ran(cluster.JobRoutineBackup, asked) {
-			return true
+			return known || p.backupsStopped() != "" // the job then tells the asker why not
 		}
 	}
+	if !known || !p.hasOwnBackup() {
+		return known
+	}
 	last, verify := p.Work.LastBackup, p.Work.Upkeep[cluster.JobVerify]
-	return !p.hasOwnBackup() || p.since(last.Time) >= settings.BackupInterval || last.Time.Before(p.Work.JournalBroke) ||
-		verify.Lasting && verify.Started.After(last.Time) || last.Encrypted != (len(settings.AgeRecipients) > 0)
+	// A verification that comes back with the backup has nothing against it: it lacked room or a key, as the next would.
+	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
+	return p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed || p.journalNeedsBackup() ||
+		last.Encrypted != (len(settings.AgeRecipients) > 0)
+}
+
+// misdated reports whether the newest backup is dated in the future, and so says nothing of when the next is due.
+func (p *planner) misdated() bool { return p.since(p.Work.LastBackup.Time) < -cluster.ClockSlack }
+
+// firstBackupDue is true as soon as a new generation takes writes, since none of them can be restored until it has a backup.
+func (p *planner) firstBackupDue() bool {
+	return p.op.Stage().Kind == cluster.StageSettle && !p.hasOwnBackup() && p.Work.Upkeep[cluster.JobRoutineBackup].Started.Before(p.Timers.Moved) &&
+		p.op.Rolling == ""
+}
+
+// awaitFirstBackup keeps the members from being restarted under it.
+func (p *planner) awaitFirstBackup() *Step {
+	run, begun := p.Work.Upkeep[cluster.JobRoutineBackup]
+	coming := p.Shelf.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
+	if !p.hasOwnBackup() && p.op.Rolling == "" && (coming || begun && run.Ended.IsZero() && p.stuck() < longPatience) {
+		return p.doing("taking the first backup of generation %d", p.current.ID)
+	}
+	return nil
+}
+
+// journalNeedsBackup gives a journal that breaks again and again no more than a tenth of the time.
+func (p *planner) journalNeedsBackup() bool {
+	last, run := p.Work.LastBackup, p.Work.Upkeep[cluster.JobRoutineBackup]
+	rested := last.Why != AfterBreak || p.since(run.Ended) >= max(patience, 10*run.Ended.Sub(run.Started))
+	return last.Time.Before(p.Work.JournalBroke) && rested
+}
+
+// verifyDue also holds while the cause of a failure lies with this master, where it may be mended at any time.
+func (p *planner) verifyDue() bool {
+	if !p.hasOwnBackup() || p.Work.LastBackup.Verified || p.misdated() {
+		return false
+	}
+	run := p.Work.Upkeep[cluster.JobVerify]
+	return !p.ran(cluster.JobVerify, p.Work.LastBackup.Time) || run.Lasting && run.Backup != nil
+}
+
+// noteBackups updates the newest backup with what a job came back with.
+func noteBackups(v *cluster.View, j Job, y cluster.Yield) {
+	if b, last := y.Backup, v.Work.LastBackup; b != nil {
+		fresh := j.Kind != cluster.JobVerify
+		if last == nil || !b.Time.Before(last.Time) || fresh && (b.Origin != last.Origin || last.Time.After(v.Now)) {
+			v.Work.LastBackup = b
+		}
+		if b.Verified {
+			v.Work.Proved = v.Now
+		}
+	}
+	if last := v.Work.LastBackup; y.Dissenter != 0 && last != nil && last.TakenFrom == y.Dissenter {
+		doubted := *last
+		doubted.Verified, doubted.Flaw = false, cluster.DivergedMember
+		v.Work.LastBackup = &doubted
+	}
+}
+
+// answerTo is what the asker of a backup is told once it has been taken.
+func answerTo(b *cluster.Backup) (cluster.Result, string) {
+	if b.Verified {
+		return cluster.Done, string(b.Name)
+	}
+	return cluster.Failed, fmt.Sprintf(`backup %s is stored, but not verified, since the leader has no key for it: `+
+		`give every agent --age-identity, or run "etcd-pilot backup verify %[1]s --age-identity FILE"`, b.Name)
 }
 
 func (p *planner) surveyBasis() cluster.SurveyBasis {
@@ -143,6 +251,7 @@ type Journaling struct {
 	Interval   time.Duration
 	Recipients string
 	V2         bool
+	Timeline   cluster.Timeline
 	// Broke is when it last could not carry on.
 	Broke time.Time
 }
@@ -150,7 +259,7 @@ type Journaling struct {
 // Journal returns how the leader should be journaling, and false if it should not.
 func Journal(v cluster.View) (Journaling, bool) {
 	p := newPlanner(&v)
-	if !Leading(v) || !p.hasOwnBackup() {
+	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" {
 		return Journaling{}, false
 	}
 	own, settings := p.unit(v.Self.Name), p.record.Goal.Settings
@@ -159,7 +268,7 @@ func Journal(v cluster.View) (Journaling, bool) {
 	}
 	return Journaling{
 		Dir: p.current.Dir(*p.current.Seat(v.Self.Name)), Setup: own.Setup, Interval: settings.JournalInterval,
-		Recipients: cluster.List(settings.AgeRecipients), Broke: v.Work.JournalBroke,
+		Recipients: cluster.List(settings.AgeRecipients), Timeline: v.Work.LastBackup.Timeline, Broke: v.Work.JournalBroke,
 		V2: own.Setup.Version.IsV2() || own.Health.V2Index > 0 && v.Work.LastBackup.Raft > 0,
 	}, true
 }

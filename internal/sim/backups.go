@@ -27,10 +27,10 @@ func (s *store) soundBackups() []*savedBackup {
 	return slices.DeleteFunc(slices.Clone(s.backups), func(b *savedBackup) bool { return b.damaged })
 }
 
-// freshest is the sound backup that holds most of a generation, or failing that the newest of any.
+// freshest is the sound backup that holds most of a generation, or without one the newest of any.
 func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 	for _, b := range s.soundBackups() {
-		if best == nil || best.Origin != of || b.Origin == of && len(b.data) >= len(best.data) {
+		if of.Generation == 0 || b.Origin == of && (best == nil || len(b.data) >= len(best.data)) {
 			best = b
 		}
 	}

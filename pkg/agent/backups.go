@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,9 +28,18 @@ func (a *agent) order(name cluster.BackupName, version cluster.Version, why stri
 	}
 }
 
+// settingsKnown fails while data would go to the store under defaults that nobody chose.
+func (a *agent) settingsKnown() error {
+	if problem := plan.SettingsUnknown(a.view); problem != "" {
+		return errors.New(problem)
+	}
+	return nil
+}
+
 func (a *agent) backupJob(j plan.Job) job {
 	r, why := a.view.Local.Record, "routine"
 	own, source, err := a.ownSource()
+	err = cmp.Or(a.settingsKnown(), err)
 	var rehearsal *backup.Target
 	switch op := r.Operation; {
 	case j.Stage.Kind == cluster.StageFinish:
@@ -40,6 +50,10 @@ func (a *agent) backupJob(j plan.Job) job {
 		}
 	case len(a.view.Work.Asked) > 0:
 		why = "asked for"
+	case op != nil && op.Stage().Kind == cluster.StageSettle:
+		why = "first of its generation"
+	case a.view.Work.LastBackup != nil && a.view.Work.LastBackup.Time.Before(a.view.Work.JournalBroke):
+		why = plan.AfterBreak
 	}
 	a.backups++
 	order := a.order(cluster.NewBackupName(a.view.Now, a.backups), source.Version, why)
@@ -50,8 +64,10 @@ func (a *agent) backupJob(j plan.Job) job {
 		if err != nil {
 			return yield(err)
 		}
+		health := own.Health(ctx)
+		order.Member, order.DataDir, order.TakenFrom = own, source.DataDir, health.ID
 		if own.V3 != nil {
-			order.V3, order.Revision = own.Snapshot, own.Health(ctx).Revision
+			order.V3, order.Revision = own.Snapshot, health.Revision
 		}
 		return a.takeBackup(ctx, order, r.Goal.Settings, rehearsal)
 	}
@@ -95,6 +111,33 @@ func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Se
 	y := yield(err)
 	y.Backup, y.Survey = &state.Backup, &survey
 	return y
+}
+
+// recordComparison has a job that compares the members tell the store what it found. A member that differs
+// is named only once its backups are marked, since nobody knows of it after it has been rebuilt.
+func (a *agent) recordComparison(compare job) job {
+	r := a.view.Local.Record
+	of := cluster.Origin{UID: r.UID, Generation: r.Current.ID}
+	return func(ctx context.Context) cluster.Yield {
+		began := time.Now()
+		y := compare(ctx)
+		if y.Agreed {
+			if err := a.repo.Agreed(ctx, of, began); err != nil {
+				a.log.Warn("could not note that the members agree: " + err.Error())
+			}
+		}
+		if y.Dissenter == 0 {
+			return y
+		}
+		marked, err := a.repo.Diverged(ctx, of, y.Dissenter)
+		if err != nil {
+			return yield(fmt.Errorf("member %s differs from the others, and its backups could not be marked: %w", y.Dissenter, err))
+		}
+		if len(marked) > 0 {
+			a.log.Warn(fmt.Sprintf("member %s differs from the others, so these backups of it will not be restored: %s", y.Dissenter, cluster.Some(marked)))
+		}
+		return y
+	}
 }
 
 func (a *agent) pruneJob() job {
@@ -185,7 +228,7 @@ func (a *agent) keepJournal() {
 	term := v.Self.Saved.Term
 	j := backup.Journal{
 		From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Member: a.units[want.Dir].running.client,
-		Interval: want.Interval, Recipients: v.Local.Record.Goal.Settings.AgeRecipients,
+		DataDir: a.home.data(want.Dir), Interval: want.Interval, Recipients: v.Local.Record.Goal.Settings.AgeRecipients,
 		Progress: func(reached cluster.Journal, err error) {
 			a.post(func() {
 				if v.Work.JournalProblem = text(err); err == nil && term == v.Self.Saved.Term {
@@ -195,7 +238,7 @@ func (a *agent) keepJournal() {
 		},
 	}
 	if want.V2 {
-		j.V2Dir = a.home.data(want.Dir)
+		j.V2Dir = j.DataDir
 	}
 	ctx, cancel := context.WithCancel(a.ctx)
 	a.journaling, a.stopJournal = want, cancel

@@ -72,6 +72,9 @@ func (a *agent) baseJob() job {
 		y.Base = &base
 		return y
 	}
+	if err := a.settingsKnown(); err != nil {
+		return plain(func(context.Context) error { return err })
+	}
 	if op.Source.Live {
 		return a.liveBaseJob(target, put)
 	}

@@ -47,7 +47,7 @@ func (a *agent) prepareJob(j plan.Job) job {
 	case cluster.JobClearV2:
 		return a.clearV2Job()
 	case cluster.JobCompare:
-		return a.compareJob()
+		return a.recordComparison(a.compareJob())
 	case cluster.JobMigrate:
 		return a.migrateJob(j.Stage.Kind)
 	case cluster.JobCalicoPlan:
@@ -133,7 +133,7 @@ func (a *agent) compareJob() job {
 			byHash[hash.Sum], compacted[hash.Compacted] = append(byHash[hash.Sum], h.ID), true
 		}
 		if len(byHash) == 1 || len(compacted) > 1 {
-			return cluster.Yield{}
+			return cluster.Yield{Agreed: len(byHash) == 1}
 		}
 		for _, ids := range byHash {
 			if len(byHash) == 2 && len(ids) == 1 {

@@ -48,6 +48,7 @@ func newRepo(t *testing.T) *Repo { return repoAt(t, "file://"+t.TempDir()) }
 
 func orderFor(t *testing.T, m *etcdtest.Member) Order {
 	o := Order{Backup: cluster.Backup{Name: cluster.NewBackupName(time.Now(), int(counter.Add(1))), Version: m.Binary.Version, Origin: origin}}
+	o.Member, o.DataDir = m.Client, m.Config.DataDir
 	if m.V3 != nil {
 		o.V3, o.Revision = m.Snapshot, m.Health(t.Context()).Revision
 	}

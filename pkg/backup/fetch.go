@@ -56,6 +56,9 @@ func (r *Repo) Fetch(ctx context.Context, name cluster.BackupName) (*State, erro
 	if err != nil {
 		return nil, err
 	}
+	if m.Flaw == cluster.DivergedMember {
+		return nil, unusable{divergedError{m.Name}}
+	}
 	s := &State{Backup: m.Backup, Holds: "backup " + string(m.Name)}
 	if s.dir, err = os.MkdirTemp(r.scratch, "state"); err != nil {
 		return nil, err
@@ -159,9 +162,9 @@ func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) e
 	folders, _ := r.folders(ctx, time.Time{})
 	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
 	if bad == cluster.Latest && len(folders) > 0 {
-		bad = folders[len(folders)-1].name
+		bad = latest(folders).name
 	}
-	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.good() || f.name == bad })
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.good() || f.flaw(time.Now()) != "" || f.name == bad })
 	for _, f := range slices.Backward(folders[max(0, len(folders)-mostTries):]) {
 		if _, err := r.Verify(ctx, f.name); err == nil {
 			return fmt.Errorf("%w; the last good backup is %s", cause, f.name)

@@ -5,10 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
@@ -40,7 +45,7 @@ type v3Follower struct {
 }
 
 func (w *journalWriter) followV3(ctx context.Context, after int64) error {
-	f := &v3Follower{journalWriter: w, after: after}
+	f := &v3Follower{journalWriter: w, after: max(after, 1)}
 	for {
 		if err := f.watch(ctx); err != nil {
 			return err
@@ -50,28 +55,72 @@ func (w *journalWriter) followV3(ctx context.Context, after int64) error {
 }
 
 // watch returns nil when it has all that was sampled, and the cluster is busy.
+//
+// A compaction removes the deletes made at its own revision, and yet etcd lets a watch start there. So the
+// watch starts one revision early, and does not use the client's, which would resume by itself at the next.
 func (f *v3Follower) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	since, from := time.Now(), f.after
-	for reply := range f.Member.V3.Watch(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(f.after+1)) {
-		if err := reply.Err(); errors.Is(err, rpctypes.ErrCompacted) {
-			return fmt.Errorf("%w: etcd has compacted the changes after revision %d", ErrBroken, f.after)
-		} else if err = cmp.Or(err, f.take(ctx, reply.Events)); err != nil {
+	stream, err := etcdserverpb.NewWatchClient(f.Member.V3.ActiveConnection()).Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	if err == nil {
+		err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
+			CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: f.after},
+		}})
+	}
+	since, from, behind := time.Now(), f.after, false
+	for err == nil {
+		var reply *etcdserverpb.WatchResponse
+		if reply, err = stream.Recv(); err != nil {
+			break
+		}
+		events := slices.DeleteFunc(reply.Events, func(e *mvccpb.Event) bool { return e.Kv.ModRevision <= f.after })
+		switch {
+		case reply.CompactRevision != 0:
+			return f.compacted()
+		case reply.Canceled:
+			return fmt.Errorf("etcd ended the journal's watch: %s", reply.CancelReason)
+		case len(events) == 0:
+			continue
+		}
+		// A watch that lags is served from the database, where a compaction may have caught up with it.
+		lags := events[0].Kv.ModRevision < reply.Header.Revision
+		if lags || behind {
+			if err := f.checkUncompacted(ctx); err != nil {
+				return err
+			}
+		}
+		if err := f.take(ctx, events); err != nil {
 			return err
 		}
+		behind = f.after < reply.Header.Revision
 		if time.Since(since) > batchEvery {
 			since, from = time.Now(), f.after
 		}
-		if f.after-from >= busyChanges && len(f.samples) == 0 && len(reply.Events) < 1000 { // a full reply has more behind it
+		if f.after-from >= busyChanges && len(f.samples) == 0 && len(events) < 1000 { // a full reply has more behind it
 			return nil
 		}
 	}
-	return cmp.Or(ctx.Err(), errors.New("etcd ended the journal's watch"))
+	return cmp.Or(ctx.Err(), fmt.Errorf("etcd ended the journal's watch: %w", err))
+}
+
+func (f *v3Follower) compacted() error {
+	return fmt.Errorf("%w: etcd has compacted the changes after revision %d", ErrBroken, f.after)
+}
+
+// checkUncompacted fails if a compaction has reached the next change.
+func (f *v3Follower) checkUncompacted(ctx context.Context) error {
+	_, err := f.Member.V3.Get(ctx, "\x00", clientv3.WithRev(f.after), clientv3.WithSerializable())
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return f.compacted()
+	}
+	return err
 }
 
 // take adds the changes in a reply, which never ends within a transaction.
-func (f *v3Follower) take(ctx context.Context, events []*clientv3.Event) error {
+func (f *v3Follower) take(ctx context.Context, events []*mvccpb.Event) error {
+	if events[0].Kv.ModRevision != f.after+1 {
+		return f.compacted()
+	}
 	var c change
 	now := time.Now()
 	for i, e := range events {
@@ -151,8 +200,5 @@ func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
 		})
 		pause.For(ctx, readLogEvery)
 	}
-	if errors.Is(err, etcdv2.ErrGap) {
-		return fmt.Errorf("%w: %w", ErrBroken, err)
-	}
-	return err
+	return brokenIfGap(err)
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,12 +24,18 @@ import (
 // ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
 var ErrBroken = errors.New("the journal cannot carry on")
 
+var errNotServing = errors.New("the leader's own member is not serving")
+
 const (
 	// maxUnsentBytes is how much, compressed, may wait in memory for a store that is away.
 	maxUnsentBytes = 32 << 20
 	// sendAtBytes of changes are sent without waiting for the interval.
 	sendAtBytes  = 16 << 20
 	readLogEvery = 100 * time.Millisecond
+	// readLeasesEvery is how closely the times are known at which leases begin and end.
+	readLeasesEvery = 250 * time.Millisecond
+	// firstSend is how soon a journal that has just started says how far it reaches.
+	firstSend = 200 * time.Millisecond
 )
 
 // Journal says what to follow.
@@ -38,7 +45,10 @@ type Journal struct {
 	// Fresh starts at From, and gives up on what an earlier journal left undone before it.
 	Fresh  bool
 	Member *etcd.Client
-	// V2Dir is the member's data directory, or empty if it takes no v2 writes.
+	// DataDir is the member's data directory. Without it the segments have no timeline: nothing shows
+	// that they continue From, and they miss changes of users, and leases that have no keys.
+	DataDir string
+	// V2Dir is that directory too, or empty if the member takes no v2 writes.
 	V2Dir      string
 	Interval   time.Duration
 	Recipients []cluster.Recipient
@@ -48,25 +58,22 @@ type Journal struct {
 
 // Follow writes the journal, from wherever an earlier leader left it, until ctx ends or it cannot go on.
 func (r *Repo) Follow(ctx context.Context, j Journal) error {
-	segments, err := r.segments(ctx, j.From.Time)
+	err := r.follow(ctx, j)
+	return cmp.Or(ctx.Err(), err)
+}
+
+func (r *Repo) follow(ctx context.Context, j Journal) error {
+	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1)}
+	anchors, err := w.resume(ctx)
 	if err != nil {
 		return err
 	}
-	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1)}
-	_, w.sealed = chain(j.From, segments)
-	var last cluster.Position
-	for _, s := range segments {
-		if s.Origin == j.From.Origin {
-			last = last.Max(s.to)
+	if j.DataDir != "" {
+		if w.tail, err = tailFrom(ctx, j.Member, j.DataDir, anchors...); err != nil {
+			return err
 		}
+		defer w.tail.close()
 	}
-	if !j.Fresh && last != (cluster.Position{}) && (j.V2Dir == "" || last.Raft > 0) {
-		w.sealed = last
-	}
-	if j.V2Dir == "" {
-		w.sealed.Raft = 0
-	}
-	w.at = w.sealed
 	g, gctx := errgroup.WithContext(ctx)
 	if revision := w.sealed.Revision; j.Member.V3 != nil {
 		g.Go(func() error { return w.followV3(gctx, revision) })
@@ -74,53 +81,132 @@ func (r *Repo) Follow(ctx context.Context, j Journal) error {
 	if raft := w.sealed.Raft; j.V2Dir != "" {
 		g.Go(func() error { return w.followV2(gctx, raft) })
 	}
+	if w.tail != nil && j.Member.V3 != nil {
+		g.Go(func() error { return w.followLeases(gctx) })
+	}
 	g.Go(func() error { return w.sendRegularly(gctx) })
 	err = g.Wait()
 	// What has been read is sent even so: a successor would stamp it with a later time.
 	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	_ = w.send(lastCall, time.Time{})
+	if errors.Is(w.spent, ErrBroken) { // the cause of whatever failed first, such as a watch that authentication shut out
+		return w.spent
+	}
 	return err
+}
+
+// resume finds the position to carry on from, and the anchors that the member's log must hold for that.
+func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
+	if w.DataDir != "" {
+		named, _ := w.From.Name.Time()
+		newest, err := w.repo.tip(ctx, w.From.Origin, named)
+		if err != nil {
+			return nil, err
+		} else if newest.timeline > w.From.Timeline {
+			return nil, fmt.Errorf("%w: backup %s is not on the newest timeline", ErrBroken, w.From.Name)
+		}
+		w.timeline = w.From.Timeline
+	}
+	segments, err := w.repo.segments(ctx, w.From.Time)
+	if err != nil {
+		return nil, err
+	}
+	segments = slices.DeleteFunc(segments, func(s segment) bool { return s.Origin != w.From.Origin || s.timeline != w.timeline || s.damaged })
+	from := w.From
+	from.Timeline = w.timeline
+	carryOn, _ := chain(from, segments)
+	w.sealed = from.Position
+	var last cluster.Position
+	for _, s := range segments {
+		last = last.Max(s.to)
+	}
+	if !w.Fresh && last != (cluster.Position{}) && (w.V2Dir == "" || last.Raft > 0) {
+		w.sealed, carryOn = last, segments
+	}
+	var furthest tip
+	for _, s := range carryOn {
+		w.sealed, furthest = w.sealed.Max(s.to), furthest.max(s.tip)
+	}
+	if w.V2Dir == "" {
+		w.sealed.Raft = 0
+	}
+	w.at = w.sealed
+	// What lies before the backup's anchor matters only if the journal has not got that far.
+	switch {
+	case furthest.anchor.Index == 0:
+		return []cluster.Anchor{from.Anchor}, nil
+	case furthest.anchor.Index >= from.Anchor.Index:
+		return []cluster.Anchor{furthest.anchor}, nil
+	}
+	return []cluster.Anchor{furthest.anchor, from.Anchor}, nil
+}
+
+// followLeases reads the log often, only so that its entries get their times.
+func (w *journalWriter) followLeases(ctx context.Context) error {
+	for pause.For(ctx, readLeasesEvery) {
+		if err := w.tail.readThrough(ctx, 0); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
 }
 
 type journalWriter struct {
 	Journal
 	repo *Repo
 	full chan struct{}
+	// tail is nil, and timeline zero, without a DataDir.
+	tail     *logTail
+	timeline cluster.Timeline
 	// awaited is the revision that the next segment waits for.
 	awaited atomic.Int64
-	// Only the sender touches these two.
+	// Only the sender touches these three. Once spent is set, no further segment can be sealed.
+	spent   error
 	unsent  []unsent
 	v2Index int64
 
 	mu         sync.Mutex // guards the rest
 	sealed, at cluster.Position
 	lastSeen   time.Time
-	open       bytes.Buffer
-	packer     *zstd.Encoder  // writes to open; nil while there is no change
-	plain      countingWriter // writes to packer
+	open       *draft // nil while there is no change
 }
+
+// draft is a segment that is being written.
+type draft struct {
+	packed bytes.Buffer
+	packer *zstd.Encoder  // writes to packed
+	plain  countingWriter // writes to packer
+}
+
+func newDraft() *draft {
+	d := &draft{}
+	d.packer = zstdWriter(&d.packed)
+	d.plain.Writer = d.packer
+	d.add(change{Format: format})
+	return d
+}
+
+func (d *draft) add(c change) { _ = json.NewEncoder(&d.plain).Encode(&c) }
 
 type unsent struct {
 	segment
-	packed []byte
+	body []byte
 }
 
 func (w *journalWriter) add(c change, seen time.Time) {
 	c.Seen = seen.UnixMilli()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.packer == nil {
-		w.packer = zstdWriter(&w.open)
-		w.plain = countingWriter{Writer: w.packer}
-		_ = json.NewEncoder(&w.plain).Encode(change{Format: format})
+	if w.open == nil {
+		w.open = newDraft()
 	}
-	_ = json.NewEncoder(&w.plain).Encode(&c)
+	w.open.add(c)
 	w.at = w.at.Max(c.Position)
 	if seen.After(w.lastSeen) {
 		w.lastSeen = seen
 	}
-	if w.plain.bytes > sendAtBytes {
+	if w.open.plain.bytes > sendAtBytes {
 		select {
 		case w.full <- struct{}{}:
 		default:
@@ -129,18 +215,21 @@ func (w *journalWriter) add(c change, seen time.Time) {
 }
 
 func (w *journalWriter) sendRegularly(ctx context.Context) error {
-	for {
+	for wait := min(firstSend, w.Interval); ; wait = w.Interval {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.full:
-		case <-time.After(w.Interval):
+		case <-time.After(wait):
 		}
 		through, err := w.caughtUp(ctx)
-		if err = cmp.Or(w.send(ctx, through), err); errors.Is(err, ErrBroken) {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err = cmp.Or(w.send(ctx, through), err); errors.Is(err, ErrBroken) || w.spent != nil {
 			return err
 		} else if ctx.Err() == nil {
-			w.Progress(cluster.Journal{Origin: w.From.Origin, Position: w.sealed, Through: through}, err)
+			w.Progress(cluster.Journal{Origin: w.From.Origin, Timeline: w.timeline, Position: w.sealed, Through: through}, err)
 		}
 	}
 }
@@ -153,7 +242,7 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 	now := time.Now()
 	h := w.Member.Health(ctx)
 	if !h.Serving {
-		return time.Time{}, errors.New("the leader's own member is not serving")
+		return time.Time{}, errNotServing
 	}
 	w.awaited.Store(h.Revision)
 	for deadline := now.Add(5 * time.Second); w.position().Revision < h.Revision; {
@@ -178,40 +267,71 @@ func (w *journalWriter) position() cluster.Position {
 	return w.at
 }
 
-// send closes the open segment, if there is one, and stores all that wait, in order.
+// send seals the open segment, if there is one, and stores all that wait, in order.
 func (w *journalWriter) send(ctx context.Context, through time.Time) error {
-	w.mu.Lock()
-	if w.packer != nil {
-		_ = w.packer.Close()
-		end := w.lastSeen
-		if through.After(end) {
-			end = through
-		}
-		w.unsent = append(w.unsent, unsent{segment{w.From.Origin, w.sealed, w.at, end}, w.open.Bytes()})
-		w.sealed, w.open, w.packer, w.plain = w.at, bytes.Buffer{}, nil, countingWriter{}
+	if w.spent == nil {
+		w.spent = w.seal(ctx, through)
 	}
-	w.mu.Unlock()
 	for len(w.unsent) > 0 {
-		var body bytes.Buffer
-		err := encrypt(&body, w.Recipients, func(to io.Writer) error {
-			_, err := to.Write(w.unsent[0].packed)
-			return err
-		})
-		if err == nil {
-			err = w.repo.store.Put(ctx, w.unsent[0].key(), body.Bytes())
-		}
-		if err != nil {
-			return w.backlog(err)
+		if err := w.repo.store.Put(ctx, w.unsent[0].key(), w.unsent[0].body); err != nil {
+			return cmp.Or(w.spent, w.backlog(err))
 		}
 		w.unsent[0], w.unsent = unsent{}, w.unsent[1:]
 	}
-	return nil
+	return w.spent
+}
+
+// seal drops the open segment if the log shows a change of users, since nothing says which of its changes came before that.
+func (w *journalWriter) seal(ctx context.Context, through time.Time) (spent error) {
+	w.mu.Lock()
+	d, s := w.open, segment{Origin: w.From.Origin, from: w.sealed, to: w.at, end: w.lastSeen}
+	w.open = nil
+	w.mu.Unlock()
+	if through.After(s.end) {
+		s.end = through
+	}
+	if w.tail != nil {
+		// The log is read after the changes have been set aside, so that the anchor covers them all.
+		// If the member is gone, its whole log does; the next journal then checks that the end was committed.
+		if spent = w.tail.catchUp(ctx, s.to.Raft); spent != nil {
+			if err := w.tail.readThrough(ctx, wholeLog); err != nil {
+				return err
+			}
+		}
+		if d == nil && !through.IsZero() && w.tail.hasLeases() {
+			d = newDraft()
+		}
+	}
+	if d == nil {
+		return spent
+	}
+	if w.tail != nil {
+		var leases []change
+		s.timeline = w.timeline
+		s.anchor, leases = w.tail.collect()
+		for _, c := range leases {
+			c.Seen = min(c.Seen, s.end.UnixMilli())
+			d.add(c)
+		}
+	}
+	_ = d.packer.Close()
+	var body bytes.Buffer
+	err := encrypt(&body, w.Recipients, func(to io.Writer) error {
+		_, err := d.packed.WriteTo(to)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.bytes = int64(body.Len())
+	w.unsent, w.sealed = append(w.unsent, unsent{s, body.Bytes()}), s.to
+	return spent
 }
 
 func (w *journalWriter) backlog(cause error) error {
 	waiting := 0
 	for _, u := range w.unsent {
-		waiting += len(u.packed)
+		waiting += len(u.body)
 	}
 	if waiting > maxUnsentBytes {
 		return fmt.Errorf("%w: the store was away for more than %s of changes", ErrBroken, cluster.Size(maxUnsentBytes))

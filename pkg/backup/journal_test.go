@@ -57,16 +57,25 @@ func randomChange(t *testing.T, rng *rand.Rand, m *etcdtest.Member, model map[st
 	must(t, err)
 }
 
+func journalOf(m *etcdtest.Member, from cluster.Backup) Journal {
+	j := Journal{From: from, Member: m.Client, DataDir: m.Config.DataDir, Interval: 20 * time.Millisecond, Progress: func(cluster.Journal, error) {}}
+	if m.V3 == nil {
+		j.V2Dir = j.DataDir
+	}
+	return j
+}
+
 // journal runs one until stop is called. CaughtUp returns once it has stored every change so far.
-func journal(t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup) (caughtUp func() cluster.Journal, stop func()) {
+func journal(t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup, options ...func(*Journal)) (caughtUp func() cluster.Journal, stop func()) {
 	var reached atomic.Pointer[cluster.Journal]
-	j := Journal{From: from, Member: m.Client, Interval: 20 * time.Millisecond, Progress: func(at cluster.Journal, err error) {
+	j := journalOf(m, from)
+	j.Progress = func(at cluster.Journal, err error) {
 		if err == nil {
 			reached.Store(&at)
 		}
-	}}
-	if m.V3 == nil {
-		j.V2Dir = m.Config.DataDir
+	}
+	for _, option := range options {
+		option(&j)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
@@ -74,6 +83,11 @@ func journal(t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup) (ca
 	return func() cluster.Journal {
 		now := time.Now()
 		testenv.Eventually(t, time.Minute, func() error {
+			if len(ended) > 0 {
+				err := <-ended
+				ended <- err
+				t.Fatalf("the journal ended: %v", err)
+			}
 			if at := reached.Load(); at == nil || at.Through.Before(now) {
 				return errors.New("the journal is behind")
 			}
@@ -126,7 +140,8 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 
 			// A broken chain restores up to its last good link, and says how far that is.
 			segments, err := r.segments(t.Context(), time.Time{})
-			must(t, errors.Join(err, r.store.Put(t.Context(), segments[len(segments)-1].key(), []byte("rot"))))
+			must(t, err)
+			garble(t, r, segments[len(segments)-1].key())
 			if _, err := r.FetchAt(t.Context(), last, live); !errors.Is(err, ErrUnusable) || !strings.Contains(err.Error(), "good only up to") {
 				t.Fatalf("a damaged segment gave %v", err)
 			}
@@ -171,6 +186,7 @@ func TestABusyClustersJournalMissesNothing(t *testing.T) {
 
 func FuzzSegment(f *testing.F) {
 	f.Add([]byte(`{"format":1}` + "\n" + `{"seen":1,"revision":2,"ops":[{"key":"YQ=="}]}` + "\n"))
+	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff.zst"))
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		for _, packed := range [][]byte{lines, zstdWriter(nil).EncodeAll(lines, nil)} {
 			if err := readSegment(packed, func(change) error { return nil }); err != nil && !errors.Is(err, ErrUnusable) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
@@ -17,22 +19,39 @@ type reach struct {
 	links  []segment
 	at     cluster.Position
 	to     time.Time
+	// misdated is true if a link is dated in the future. Its changes replay, but no time from there on is known.
+	misdated bool
 }
 
 func (r reach) covers(t time.Time) bool {
 	return !t.Before(r.backup.Time.Truncate(time.Millisecond)) && !t.After(r.to)
 }
 
-// reaches returns one for each backup that the journal may cover, oldest first. Live is the
-// running journal, which also vouches for the quiet time since its last segment.
-func (r *Repo) reaches(ctx context.Context, live cluster.Journal) ([]reach, error) {
+func (r *reach) extend(t time.Time) {
+	if t.After(r.to) && !r.misdated {
+		r.to = t
+	}
+}
+
+func reachOf(b cluster.Backup, segments []segment) reach {
+	r, now := reach{backup: b, to: b.Time}, time.Now()
+	r.links, r.at = chain(b, segments)
+	for _, s := range r.links {
+		r.misdated = r.misdated || inFuture(s.end, s.stored, now)
+		r.extend(s.end)
+	}
+	return r
+}
+
+// journaled returns the journal, and the backups without a flaw that it may carry on from, oldest first.
+func (r *Repo) journaled(ctx context.Context) ([]cluster.Backup, []segment, error) {
 	segments, err := r.segments(ctx, time.Time{})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	folders, err := r.folders(ctx, time.Time{})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// Backups from before the journal are single moments, and there may be thousands.
 	oldest, since := time.Now(), time.Time{}
@@ -42,40 +61,40 @@ func (r *Repo) reaches(ctx context.Context, live cluster.Journal) ([]reach, erro
 		}
 	}
 	for _, f := range folders {
-		if f.good() && f.time.Before(oldest.Add(-24*time.Hour)) {
+		if f.good() && !f.has(divergedFile) && f.time.Before(oldest.Add(-24*time.Hour)) {
 			since = f.time
 		}
 	}
 	backups, err := r.since(ctx, since)
-	if err != nil {
-		return nil, err
-	}
-	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" })
+	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" || b.Flaw != "" })
 	slices.SortStableFunc(backups, func(a, b cluster.Backup) int { return a.Time.Compare(b.Time) })
+	return backups, segments, err
+}
+
+// reachesOf returns one for each backup. Live is the running journal, which also vouches for the quiet
+// time since its last segment.
+func reachesOf(backups []cluster.Backup, segments []segment, live cluster.Journal) []reach {
 	reaches := make([]reach, len(backups))
 	for i, b := range backups {
-		links, at := chain(b, segments)
-		to := b.Time
-		extend := func(t time.Time) {
-			if t.After(to) {
-				to = t
-			}
-		}
-		for _, s := range links {
-			extend(s.end)
-		}
+		r := reachOf(b, segments)
 		for _, later := range backups[i+1:] {
 			// One that holds nothing new shows that nothing happened in between.
-			if later.Origin == b.Origin && at.Revision >= later.Revision && (at.Raft >= later.Raft || later.V2Index == b.V2Index) {
-				extend(later.Time)
+			nothingNew := r.at.Revision >= later.Revision && (r.at.Raft >= later.Raft || later.V2Index == b.V2Index)
+			if later.Origin == b.Origin && later.Timeline == b.Timeline && nothingNew {
+				r.extend(later.Time)
 			}
 		}
-		if live.Origin == b.Origin && at.Covers(live.Position) {
-			extend(live.Through)
+		if live.Origin == b.Origin && (live.Timeline == b.Timeline || live.Timeline == 0) && r.at.Covers(live.Position) {
+			r.extend(live.Through)
 		}
-		reaches[i] = reach{b, links, at, to}
+		reaches[i] = r
 	}
-	return reaches, nil
+	return reaches
+}
+
+func (r *Repo) reaches(ctx context.Context, live cluster.Journal) ([]reach, error) {
+	backups, segments, err := r.journaled(ctx)
+	return reachesOf(backups, segments, live), err
 }
 
 func spansOf(reaches []reach) (spans []cluster.Span) {
@@ -91,10 +110,41 @@ func spansOf(reaches []reach) (spans []cluster.Span) {
 	return spans
 }
 
-// Spans returns the stretches of time that can be restored to, oldest first.
+// Spans returns the stretches of time that can be restored to, oldest first. It reads the journal back to
+// see that it is whole. Of a segment that it has no key for, it checks only the size.
 func (r *Repo) Spans(ctx context.Context, live cluster.Journal) ([]cluster.Span, error) {
+	backups, segments, err := r.journaled(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keyless := len(r.identities) == 0 && !slices.ContainsFunc(backups, func(b cluster.Backup) bool { return !b.Encrypted })
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(32)
+	for i := 0; i < len(segments) && !keyless; i++ {
+		g.Go(func() error {
+			err := r.checkSegment(ctx, segments[i])
+			if errors.Is(err, ErrUnusable) {
+				segments[i].damaged = true
+			} else if !errors.Is(err, ErrNoKey) {
+				return err
+			}
+			return nil
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return nil, err
+	}
+	return stretches(reachesOf(backups, segments, live)), nil
+}
+
+// ListedSpans is [Repo.Spans] from a listing alone, which shows only a segment that is missing or has the wrong size.
+func (r *Repo) ListedSpans(ctx context.Context, live cluster.Journal) ([]cluster.Span, error) {
 	reaches, err := r.reaches(ctx, live)
-	return slices.DeleteFunc(spansOf(reaches), func(s cluster.Span) bool { return !s.To.After(s.From) }), err
+	return stretches(reaches), err
+}
+
+func stretches(reaches []reach) []cluster.Span {
+	return slices.DeleteFunc(spansOf(reaches), func(s cluster.Span) bool { return !s.To.After(s.From) })
 }
 
 // CheckTime refuses a time that [Repo.FetchAt] has no data for, without fetching any.
@@ -131,41 +181,6 @@ func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (
 		return s, nil
 	}
 	return nil, cmp.Or(refusal, outside(t, spansOf(reaches)))
-}
-
-// FetchFreshest returns the good backup that, with all the journal after it, gets furthest in a
-// generation, or else the newest of another. The one named last is a survivor's last state. It wins a tie,
-// since it also has the users, roles and leases that no journal carries.
-func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluster.BackupName) (*State, error) {
-	reaches, err := r.reaches(ctx, cluster.Journal{})
-	if err != nil {
-		return nil, err
-	}
-	rank := func(r reach) []int64 {
-		switch {
-		case r.backup.Origin != of:
-			return nil
-		case r.backup.Name == last:
-			return []int64{r.backup.Revision, int64(r.backup.Raft), 1}
-		}
-		return []int64{r.at.Revision, int64(r.at.Raft), 0}
-	}
-	slices.SortStableFunc(reaches, func(a, b reach) int { return slices.Compare(rank(a), rank(b)) })
-	for _, reach := range slices.Backward(reaches) {
-		s, err := r.Fetch(ctx, reach.backup.Name)
-		if errors.Is(err, ErrUnusable) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		// Up to a damaged segment is still the freshest there is.
-		if err := r.replay(ctx, s, reach.links, reach.to); err != nil && !errors.Is(err, ErrUnusable) {
-			s.Close()
-			return nil, err
-		}
-		return s, nil
-	}
-	return r.Fetch(ctx, cluster.Latest)
 }
 
 func outside(t time.Time, spans []cluster.Span) error {

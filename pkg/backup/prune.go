@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -22,6 +23,7 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 	if err != nil {
 		return 0, err
 	}
+	now = believed(now, folders)
 	remove := r.store.Delete
 	if settings.DeleteVersions {
 		remove = r.store.Purge
@@ -31,7 +33,7 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 		return 0, err
 	}
 	// The meta files go first and our own last, so that a half-removed backup is no backup, and still ours.
-	for _, files := range [][]string{{metaFile}, {dataFile, v2File, badFile}, {pilotFile}} {
+	for _, files := range [][]string{{metaFile}, {dataFile, v2File, badFile, divergedFile}, {pilotFile}} {
 		var keys []store.Key
 		for _, f := range doomed {
 			for _, file := range files {
@@ -44,23 +46,81 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 			return 0, err
 		}
 	}
-	for _, part := range [][2]store.Key{{journalPrefix, journalBound(journalFrom)}, {basesPrefix, ""}} {
-		objects, err := r.store.List(ctx, part[0], "", part[1])
-		if err != nil {
-			return 0, err
-		}
-		var keys []store.Key
-		for _, o := range objects[:min(len(objects), mostDeletes)] {
-			token, isBase := strings.CutPrefix(strings.TrimSuffix(string(o.Key), ".zst"), basesPrefix)
-			if _, isSegment := parseSegment(o.Key); isSegment || isBase && spent(cluster.Token(token)) {
-				keys = append(keys, o.Key)
-			}
-		}
-		if err := remove(ctx, keys...); err != nil {
-			return 0, err
-		}
+	if err := r.pruneJournal(ctx, remove, journalFrom, now); err != nil {
+		return 0, err
+	}
+	_, err = r.removeListed(ctx, remove, basesPrefix, "", "", func(o store.Object) bool {
+		return spent(cluster.Token(strings.TrimPrefix(strings.TrimSuffix(string(o.Key), ".zst"), basesPrefix)))
+	})
+	if err != nil {
+		return 0, err
 	}
 	return len(doomed), nil
+}
+
+type remover func(context.Context, ...store.Key) error
+
+// removeListed removes what it lists and finds unwanted, and returns the last such key, if there was one.
+func (r *Repo) removeListed(ctx context.Context, remove remover, prefix, after, before store.Key, unwanted func(store.Object) bool) (store.Key, error) {
+	objects, err := r.store.List(ctx, prefix, after, before)
+	if err != nil {
+		return "", err
+	}
+	var keys []store.Key
+	for _, o := range objects[:min(len(objects), mostDeletes)] {
+		if unwanted(o) {
+			keys = append(keys, o.Key)
+		}
+	}
+	if len(keys) == 0 {
+		return "", nil
+	}
+	return keys[len(keys)-1], remove(ctx, keys...)
+}
+
+// pruned is how far the journal has been removed. On a versioned bucket each segment leaves a delete marker,
+// which every listing from the start would walk through. It is forgotten daily, for a segment that landed late.
+type pruned struct {
+	sync.Mutex
+	to    store.Key
+	since time.Time
+}
+
+func (r *Repo) pruneJournal(ctx context.Context, remove remover, from, now time.Time) error {
+	r.pruned.Lock()
+	defer r.pruned.Unlock()
+	if now.Sub(r.pruned.since).Abs() > 24*time.Hour {
+		r.pruned.to, r.pruned.since = "", now
+	}
+	last, err := r.removeListed(ctx, remove, journalPrefix, r.pruned.to, journalBound(from), func(o store.Object) bool {
+		_, isSegment := parseSegment(o.Key)
+		return isSegment
+	})
+	if err != nil {
+		return err
+	}
+	r.pruned.to = max(r.pruned.to, last)
+	// Those that a wrong clock dated in the future go by when they were stored.
+	_, err = r.removeListed(ctx, remove, journalPrefix, journalBound(now.Add(time.Hour)), "", func(o store.Object) bool {
+		s, isSegment := parseSegment(o.Key)
+		return isSegment && inFuture(s.end, o.Modified, now) && o.Modified.Before(from.Add(-time.Hour))
+	})
+	return err
+}
+
+// believed is the time by which backups are aged. It is no later than the newest was stored, by the
+// store's own clock, so that a leader whose clock is ahead removes nothing early.
+func believed(now time.Time, folders []folder) time.Time {
+	var newest time.Time
+	for _, f := range folders {
+		if f.stored.After(newest) {
+			newest = f.stored
+		}
+	}
+	if !newest.IsZero() && now.Sub(newest) > cluster.ClockSlack {
+		return newest
+	}
+	return now
 }
 
 // withoutNewer leaves out the backups that a later release wrote in a format of its own. Those come
@@ -87,23 +147,39 @@ func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folde
 
 // expired picks the backups to remove, and the time before which the journal is of no use. Of each
 // hour and each day the earliest good backup stays, so a choice once made holds as backups age.
+//
+// Backups that are dated in the future, or are from a diverged member, are thinned out apart from
+// the others: they may be all there is of their time, and yet must not take a sound one's place.
 func expired(folders []folder, r cluster.Retention, now time.Time, keep []cluster.BackupName) (doomed []folder, journalFrom time.Time) {
 	// The journal reaches back as far as "all", and starts from the last good backup before that.
-	var newest, start folder
+	var start folder
+	newest := map[cluster.Flaw]cluster.BackupName{}
 	for _, f := range folders {
-		if f.good() && f.has(pilotFile) {
-			if newest = f; now.Sub(f.time) >= r.All {
-				start = f
-			}
+		if !f.good() || !f.has(pilotFile) {
+			continue
+		}
+		newest[f.flaw(now)] = f.name
+		if f.flaw(now) == "" && now.Sub(f.time) >= r.All {
+			start = f
 		}
 	}
-	hours, days := map[int64]bool{}, map[int64]bool{}
+	type slot struct {
+		flaw   cluster.Flaw
+		number int64
+	}
+	hours, days := map[slot]bool{}, map[slot]bool{}
 	for _, f := range folders {
 		if !f.has(pilotFile) {
 			continue
 		}
-		age, hour, day := now.Sub(f.time), f.time.Unix()/3600, f.time.Unix()/86400
-		wanted := age < r.All || f.name == newest.name || f.name == start.name || slices.Contains(keep, f.name) ||
+		taken, flaw := f.time, f.flaw(now)
+		if f.inFuture(now) && !f.stored.IsZero() {
+			taken = f.stored
+		}
+		age, hour, day := now.Sub(taken), slot{flaw, taken.Unix() / 3600}, slot{flaw, taken.Unix() / 86400}
+		// The newest of those with a flaw stays only while there is no other.
+		isNewest := f.name == newest[flaw] && (flaw == "" || newest[""] == "")
+		wanted := age < r.All || isNewest || f.name == start.name || slices.Contains(keep, f.name) ||
 			!f.published() && age < 24*time.Hour // it may still be on its way
 		if f.good() {
 			wanted = wanted || age < r.Hourly && !hours[hour] || age < r.Daily && !days[day]

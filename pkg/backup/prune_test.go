@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -73,6 +74,8 @@ type inMemory struct {
 	store.Store
 	keys, newer []store.Key
 	requests    int
+	// journalFrom has where each listing of the old journal began.
+	journalFrom []store.Key
 }
 
 func (s *inMemory) List(_ context.Context, prefix, after, before store.Key) (objects []store.Object, _ error) {
@@ -80,6 +83,9 @@ func (s *inMemory) List(_ context.Context, prefix, after, before store.Key) (obj
 		if strings.HasPrefix(string(key), string(prefix)) && key > after && (before == "" || key < before) {
 			objects = append(objects, store.Object{Key: key, Size: 1})
 		}
+	}
+	if prefix == journalPrefix && before != "" {
+		s.journalFrom = append(s.journalFrom, after)
 	}
 	s.requests += 1 + len(objects)/1000
 	return objects, nil
@@ -116,6 +122,55 @@ func TestPruningTenThousandBackupsTakesFewRequests(t *testing.T) {
 	// 97 from the last day, 143 more hours of the week, 98 more days; the day's journal; and the two that are not ours.
 	if want := 3*(97+143+98) + 97 + 2; len(s.keys) != want {
 		t.Fatalf("%d keys are left, want %d", len(s.keys), want)
+	}
+}
+
+func TestPruningListsWhatItHasRemovedOnlyOnceADay(t *testing.T) {
+	f, old := aged(30*time.Hour), segment{Origin: origin, end: noon.Add(-40 * time.Hour)}.key()
+	s := &inMemory{keys: []store.Key{key(f.name, metaFile), key(f.name, pilotFile), key(f.name, dataFile), old}}
+	r := &Repo{store: s}
+	for _, hours := range []time.Duration{0, 1, 2, 25} {
+		_, err := r.Prune(t.Context(), cluster.DefaultSettings(), noon.Add(hours*time.Hour), nil, nil)
+		must(t, err)
+	}
+	if want := []store.Key{"", old, old, ""}; !slices.Equal(s.journalFrom, want) {
+		t.Fatalf("the listings began after %q, want %q", s.journalFrom, want)
+	}
+}
+
+// plant stores backups of some ages, each in a file that is as old, and returns their names.
+func plant(t *testing.T, dir string, dated time.Time, ages ...time.Duration) (names []cluster.BackupName) {
+	for _, age := range ages {
+		name, stored := cluster.NewBackupName(dated.Add(-age), 1), time.Now().Add(-age)
+		must(t, os.Mkdir(filepath.Join(dir, string(name)), 0o700))
+		for _, file := range []string{dataFile, pilotFile, metaFile} {
+			path := filepath.Join(dir, string(name), file)
+			must(t, errors.Join(os.WriteFile(path, []byte("x"), 0o600), os.Chtimes(path, stored, stored)))
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+func TestAWrongClockPrunesNoMoreThanARightOne(t *testing.T) {
+	const h = time.Hour
+	settings, nextYear := cluster.Settings{Retention: cluster.Retention{All: 24 * h}}, time.Now().AddDate(1, 0, 0)
+	for _, now := range []time.Time{nextYear, time.Now()} {
+		dir := t.TempDir()
+		r := repoAt(t, "file://"+dir)
+		sound := plant(t, dir, time.Now(), 40*h, 30*h, 3*h, 2*h, h)
+		misdated := plant(t, dir, nextYear, 50*h, 0)
+		_, err := r.Prune(t.Context(), settings, now, nil, nil)
+		must(t, err)
+		left, err := r.List(t.Context())
+		must(t, err)
+		var got []cluster.BackupName
+		for _, b := range left {
+			got = append(got, b.Name)
+		}
+		if want := slices.Concat(sound[1:], misdated[1:]); !slices.Equal(got, want) {
+			t.Errorf("at %s:\n got %v\nwant %v", now, got, want)
+		}
 	}
 }
 
@@ -156,19 +211,41 @@ func TestADeniedPruneStopsAtOnce(t *testing.T) {
 	}
 }
 
-// The sample is a store that the first release wrote: on etcd2 a backup and the journal, then a base, then the same on 3.7.
-func TestFormat1StillOpens(t *testing.T) {
-	f, err := os.Open("testdata/store-1.tar")
+func sampleStore(t *testing.T, path string) *Repo {
+	f, err := os.Open(path)
 	must(t, err)
 	defer f.Close()
 	r := newRepo(t)
 	for files := tar.NewReader(f); ; {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
-			break
+			return r
 		}
 		must(t, errors.Join(err, r.store.Upload(t.Context(), store.Key(header.Name), files)))
 	}
+}
+
+// The sample has, on 3.7, a backup with a timeline, a segment with a key and a lease, a later backup
+// of a member that was found to differ, and what the comparisons showed.
+func TestTimelinesStillOpen(t *testing.T) {
+	r := sampleStore(t, "testdata/store-timeline.tar")
+	s, err := r.FetchFreshest(t.Context(), origin, "")
+	must(t, err)
+	if !strings.Contains(s.Holds, "(revision 2); later changes") || !strings.Contains(s.Holds, "found to differ") {
+		t.Errorf("it holds %s", s.Holds)
+	}
+	m := boot(t, r, s, linked)
+	if leases, err := m.V3.Leases(t.Context()); err != nil || len(leases.Leases) != 1 {
+		t.Errorf("the leases are %v, %v", leases, err)
+	}
+	if c, err := r.compared(t.Context(), origin); err != nil || c.Agreed.IsZero() || !slices.Equal(c.Diverged, []cluster.MemberID{0xbad}) {
+		t.Errorf("the comparisons showed %+v, %v", c, err)
+	}
+}
+
+// The sample is a store that the first release wrote: on etcd2 a backup and the journal, then a base, then the same on 3.7.
+func TestFormat1StillOpens(t *testing.T) {
+	r := sampleStore(t, "testdata/store-1.tar")
 	for generation, want := range map[cluster.GenerationID]string{1: "map[/registry/a:1 0]", 2: "map[/registry/a:1 0 /registry/b:2 0]"} {
 		backups, err := r.List(t.Context())
 		must(t, err)

@@ -22,12 +22,29 @@ type replayer struct {
 	at     cluster.Position
 	until  int64
 	passed [2]bool // per keyspace: a change later than until has been met
+	// ended are the leases whose last change was their end.
+	ended map[int64]bool
 }
+
+// segmentError is a segment that could not be replayed.
+type segmentError struct {
+	segment segment
+	// good is how far the journal went before it.
+	good  time.Time
+	cause error
+}
+
+func (e segmentError) Error() string {
+	return fmt.Sprintf("the journal is good only up to %s: segment %s: %v", cluster.FineStamp(e.good), e.segment.key(), e.cause)
+}
+
+func (e segmentError) Unwrap() error { return e.cause }
 
 // replay leaves s whole, as of the last good segment, also when it fails with ErrUnusable.
 func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
 	const ahead = 8
-	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli()}
+	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli(), ended: map[int64]bool{}}
+	defer func() { s.Backup.Position = p.at }()
 	s.Holds = fmt.Sprintf("the data as of %s (backup %s)", cluster.FineStamp(s.Backup.Time), s.Backup.Name)
 	if s.seed.DB != "" {
 		if p.db, err = etcdv3.Edit(s.seed.DB); err != nil {
@@ -35,8 +52,8 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 		}
 		p.at.Revision = p.db.Revision()
 		defer func() {
-			s.contents.Revision, s.Backup.Position = p.at.Revision, p.at
-			err = cmp.Or(p.db.Close(), err)
+			s.contents.Revision = p.at.Revision
+			err = cmp.Or(p.db.Revoke(p.ended), p.db.Close(), err)
 		}()
 	}
 	if last := slices.IndexFunc(links, func(s segment) bool { return s.end.After(t) }); last >= 0 {
@@ -57,7 +74,7 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 			if errors.Is(errs[i], ErrUnusable) && !good.Before(t) {
 				return nil
 			} else if errs[i] != nil {
-				return fmt.Errorf("the journal is good only up to %s: segment %s: %w", cluster.FineStamp(good), link.key(), errs[i])
+				return segmentError{link, good, errs[i]}
 			}
 			good = link.end
 		}
@@ -66,6 +83,9 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 }
 
 func (p *replayer) apply(c change) error {
+	if c.Lease != nil {
+		return p.applyLease(c)
+	}
 	keyspace := min(len(c.Ops), 1)
 	if p.at.Covers(c.Position) {
 		return nil
@@ -93,6 +113,22 @@ func (p *replayer) apply(c change) error {
 	p.at = p.at.Max(c.Position)
 	p.Holds = fmt.Sprintf("the data as of %s (%s)", cluster.FineStamp(time.UnixMilli(c.Seen)), last)
 	return nil
+}
+
+// applyLease may meet a change that the backup already holds, and then also meets all that came after it.
+func (p *replayer) applyLease(c change) error {
+	switch l := c.Lease; {
+	case c.Seen > p.until:
+		return nil
+	case p.db == nil || l.ID == 0 || l.TTL < 0:
+		return unusable{errors.New("it holds a lease that etcd cannot have granted")}
+	case l.TTL == 0:
+		p.ended[l.ID] = true
+		return nil
+	default:
+		delete(p.ended, l.ID)
+		return p.db.Grant(l.ID, l.TTL)
+	}
 }
 
 func (p *replayer) applyOp(o op, revision int64) error {

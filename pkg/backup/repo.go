@@ -49,7 +49,9 @@ const (
 	v2File    = "etcd.v2.tar.gz"
 	pilotFile = "_pilot.json"
 	badFile   = "_pilot.bad"
-	metaFile  = "_etcd_backup.meta"
+	// divergedFile marks a backup that is whole, and may hold wrong data.
+	divergedFile = "_pilot.diverged"
+	metaFile     = "_etcd_backup.meta"
 
 	format       = 1
 	maxMetaBytes = 1 << 20
@@ -60,6 +62,7 @@ type Repo struct {
 	store      store.Store
 	identities []age.Identity
 	scratch    string
+	pruned     pruned
 }
 
 // New returns the backups in s. It unpacks them below scratch, and decrypts with the keys in
@@ -91,6 +94,8 @@ type folder struct {
 	name  cluster.BackupName
 	time  time.Time
 	files map[string]int64
+	// stored is when its data was written, by the store's clock.
+	stored time.Time
 }
 
 func (f folder) has(file string) bool {
@@ -100,6 +105,25 @@ func (f folder) has(file string) bool {
 
 func (f folder) published() bool { return f.has(metaFile) }
 func (f folder) good() bool      { return f.published() && f.files[dataFile] > 0 && !f.has(badFile) }
+
+// inFuture takes the word of two clocks, so that a wrong one on this machine does not discredit good backups.
+func inFuture(dated, stored, now time.Time) bool {
+	return dated.Sub(stored) > cluster.ClockSlack && dated.Sub(now) > cluster.ClockSlack
+}
+
+func (f folder) inFuture(now time.Time) bool { return inFuture(f.time, f.stored, now) }
+
+func (f folder) flaw(now time.Time) cluster.Flaw {
+	switch {
+	case f.has(divergedFile):
+		return cluster.DivergedMember
+	case f.has(badFile):
+		return cluster.FailedVerification
+	case f.inFuture(now):
+		return cluster.FutureDate
+	}
+	return ""
+}
 
 // folders lists, oldest first, those whose name is a time after since.
 func (r *Repo) folders(ctx context.Context, since time.Time) ([]folder, error) {
@@ -113,9 +137,13 @@ func (r *Repo) folders(ctx context.Context, since time.Time) ([]folder, error) {
 			continue
 		}
 		if len(folders) == 0 || folders[len(folders)-1].name != name {
-			folders = append(folders, folder{name, at, map[string]int64{}})
+			folders = append(folders, folder{name: name, time: at, files: map[string]int64{}, stored: o.Modified})
 		}
-		folders[len(folders)-1].files[file] = o.Size
+		f := &folders[len(folders)-1]
+		f.files[file] = o.Size
+		if file == dataFile {
+			f.stored = o.Modified
+		}
 	}
 	return folders, err
 }
@@ -159,20 +187,40 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 	if err != nil {
 		return manifest{}, err
 	}
-	for _, f := range slices.Backward(folders) {
-		if f.published() && (f.name == name || name == cluster.Latest) {
-			return r.describe(ctx, f)
-		}
-	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
 	if name == cluster.Latest {
-		return manifest{}, fmt.Errorf("%w: %s has no backups: check --store", ErrMissing, r.store.URL())
+		if len(folders) == 0 {
+			return manifest{}, fmt.Errorf("%w: %s has no backups: check --store", ErrMissing, r.store.URL())
+		}
+		name = latest(folders).name
+	}
+	if i := slices.IndexFunc(folders, func(f folder) bool { return f.name == name }); i >= 0 {
+		return r.describe(ctx, folders[i])
 	}
 	return manifest{}, fmt.Errorf("%w: %s has none called %s", ErrMissing, r.store.URL(), name)
 }
 
+// latest is what [cluster.Latest] stands for among published folders, of which there must be one.
+func latest(folders []folder) folder {
+	now := time.Now()
+	for _, f := range slices.Backward(folders) {
+		if f.flaw(now) == "" {
+			return f
+		}
+	}
+	return folders[len(folders)-1]
+}
+
+// After describes the backups whose names come after one, oldest first.
+func (r *Repo) After(ctx context.Context, name cluster.BackupName) ([]cluster.Backup, error) {
+	at, _ := name.Time()
+	backups, err := r.since(ctx, at)
+	return slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.Name <= name }), err
+}
+
 // describe returns what the listing says even along with an error.
 func (r *Repo) describe(ctx context.Context, f folder) (manifest, error) {
-	listed := manifest{Backup: cluster.Backup{Name: f.name, Time: f.time, Size: f.files[dataFile] + f.files[v2File]}}
+	listed := manifest{Backup: cluster.Backup{Name: f.name, Time: f.time, Size: f.files[dataFile] + f.files[v2File], Flaw: f.flaw(time.Now())}}
 	file := metaFile
 	if f.has(pilotFile) {
 		file = pilotFile
@@ -197,7 +245,7 @@ func (r *Repo) describe(ctx context.Context, f folder) (manifest, error) {
 	case file == metaFile:
 		m.Time = f.time
 	}
-	m.Name, m.Size, m.Verified = f.name, listed.Size, false
+	m.Name, m.Size, m.Flaw, m.Verified = f.name, listed.Size, listed.Flaw, false
 	return m.manifest, nil
 }
 

@@ -32,18 +32,39 @@ type segment struct {
 	from, to cluster.Position
 	// end is a time at or after its last change, and before any later one.
 	end time.Time
+	// The first release gave its segments no timeline, anchor or size.
+	tip
+	bytes int64
+
+	// damaged is true if it has the wrong size, or has been read and found so.
+	damaged bool
+	// stored is when it was written, by the store's clock.
+	stored time.Time
 }
 
-const segmentName = "%013d_%d_%d_%d_%d_%d_%s"
+const (
+	segmentName = "%013d_%d_%d_%d_%d_%d_%s"
+	// timelineSuffix follows the UID. So the first release, which would join any two histories, takes such
+	// a segment for another cluster's: it prunes it by age, and never replays it.
+	timelineSuffix = "_%d_%d_%d_%s"
+)
 
 func (s segment) key() store.Key {
-	return store.Key(journalPrefix + fmt.Sprintf(segmentName, s.end.UnixMilli(), s.Generation, s.from.Revision, s.to.Revision, s.from.Raft, s.to.Raft, s.UID) + ".zst")
+	name := fmt.Sprintf(segmentName, s.end.UnixMilli(), s.Generation, s.from.Revision, s.to.Revision, s.from.Raft, s.to.Raft, s.UID)
+	if s.timeline != 0 {
+		name += fmt.Sprintf(timelineSuffix, s.timeline, s.bytes, s.anchor.Index, s.anchor.Hash)
+	}
+	return store.Key(journalPrefix + name + ".zst")
 }
 
 func parseSegment(key store.Key) (s segment, ok bool) {
 	var ms int64
 	name := strings.TrimSuffix(strings.TrimPrefix(string(key), journalPrefix), ".zst")
 	_, err := fmt.Sscanf(name, segmentName, &ms, &s.Generation, &s.from.Revision, &s.to.Revision, &s.from.Raft, &s.to.Raft, &s.UID)
+	if uid, suffix, found := strings.Cut(string(s.UID), "_"); found {
+		s.UID = cluster.UID(uid)
+		_, err = fmt.Sscanf("_"+suffix, timelineSuffix, &s.timeline, &s.bytes, &s.anchor.Index, &s.anchor.Hash)
+	}
 	s.end = time.UnixMilli(ms).UTC()
 	return s, err == nil && s.key() == key
 }
@@ -59,11 +80,12 @@ func (r *Repo) segments(ctx context.Context, t time.Time) ([]segment, error) {
 	var segments []segment
 	for _, o := range objects {
 		if s, ok := parseSegment(o.Key); ok {
+			s.damaged, s.stored = o.Size == 0 || s.timeline != 0 && o.Size != s.bytes, o.Modified
 			segments = append(segments, s)
 		}
 	}
 	slices.SortStableFunc(segments, func(a, b segment) int {
-		return cmp.Or(cmp.Compare(a.from.Revision, b.from.Revision), cmp.Compare(a.from.Raft, b.from.Raft))
+		return cmp.Or(cmp.Compare(a.from.Revision, b.from.Revision), cmp.Compare(a.from.Raft, b.from.Raft), cmp.Compare(a.anchor.Index, b.anchor.Index))
 	})
 	return segments, err
 }
@@ -72,15 +94,23 @@ func (r *Repo) segments(ctx context.Context, t time.Time) ([]segment, error) {
 // Two leaders may have written the same changes; one that adds nothing is left out.
 func chain(b cluster.Backup, segments []segment) (links []segment, at cluster.Position) {
 	at = b.Position
-	for _, s := range segments {
-		if s.Origin == b.Origin && at.Covers(s.from) && !at.Covers(s.to) {
-			links, at = append(links, s), at.Max(s.to)
+	index, end := b.Anchor.Index, b.Time
+	link := func(follows func(segment) bool) {
+		for _, s := range segments {
+			adds := !at.Covers(s.to) || s.anchor.Index > index // it may hold only leases
+			if s.Origin == b.Origin && !s.damaged && follows(s) && at.Covers(s.from) && adds {
+				links, at, index, end = append(links, s), at.Max(s.to), max(index, s.anchor.Index), s.end
+			}
 		}
+	}
+	link(func(s segment) bool { return s.timeline == b.Timeline })
+	if b.Timeline != 0 { // a leader of the first release may have taken over
+		link(func(s segment) bool { return s.timeline == 0 && s.end.After(end) })
 	}
 	return links, at
 }
 
-// change is one line of a segment: a v3 transaction, or an entry of the v2 log.
+// change is one line of a segment: a v3 transaction, an entry of the v2 log, or the grant or end of a lease.
 type change struct {
 	// Format is set on the first line alone, which has nothing else.
 	Format int `json:"format,omitempty"`
@@ -90,6 +120,13 @@ type change struct {
 	Ops        []op   `json:"ops,omitempty"`
 	Entry      []byte `json:"entry,omitempty"`
 	Membership bool   `json:"membership,omitempty"`
+	Lease      *lease `json:"lease,omitempty"`
+}
+
+// lease has no TTL if it was revoked, or ran out.
+type lease struct {
+	ID  int64 `json:"id"`
+	TTL int64 `json:"ttl,omitempty"`
 }
 
 type op struct {
@@ -111,12 +148,28 @@ func (r *Repo) fetchSegment(ctx context.Context, s segment) (packed []byte, err 
 	return packed, err
 }
 
+// checkSegment reads one through to its checksum, and keeps none of it.
+func (r *Repo) checkSegment(ctx context.Context, s segment) error {
+	return r.download(ctx, s.key(), "", func(plain io.Reader) error {
+		unpacked := zstdReader(plain)
+		defer unpacked.Close()
+		return checkWhole(unpacked)
+	})
+}
+
+func checkWhole(unpacked io.Reader) error {
+	if n, err := io.Copy(io.Discard, io.LimitReader(unpacked, maxSegmentBytes)); err != nil || n == 0 || n == maxSegmentBytes {
+		return unusable{errors.New("it is damaged")}
+	}
+	return nil
+}
+
 // readSegment checks the whole of a segment before it hands out any change.
 func readSegment(packed []byte, use func(change) error) error {
 	unpacked := zstdReader(bytes.NewReader(packed))
 	defer unpacked.Close()
-	if n, err := io.Copy(io.Discard, io.LimitReader(unpacked, maxSegmentBytes)); err != nil || n == 0 || n == maxSegmentBytes {
-		return unusable{errors.New("it is damaged")}
+	if err := checkWhole(unpacked); err != nil {
+		return err
 	}
 	_ = unpacked.Reset(bytes.NewReader(packed))
 	lines := bufio.NewScanner(unpacked)

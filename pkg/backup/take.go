@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 )
@@ -30,6 +31,9 @@ type Order struct {
 	// V3 writes a snapshot; it is nil for etcd2. V2 is nil for versions that have no v2 keyspace.
 	V3 func(context.Context, io.Writer) error
 	V2 *etcdv2.Source
+	// Member and DataDir are a running member and its directory. With them the backup gets a timeline.
+	Member  *etcd.Client
+	DataDir string
 }
 
 // Take streams a backup to the store. Until all of it is there and has passed etcd's own hash, no listing shows it.
@@ -42,6 +46,27 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 			return *earlier, nil
 		}
 	}
+	if err := r.checkMember(ctx, o.Backup); err != nil {
+		return cluster.Backup{}, err
+	}
+	b, err := r.publish(ctx, o)
+	if err != nil {
+		return b, err
+	}
+	if err = r.checkMember(ctx, b); errors.Is(err, errDivergedMember) { // it was found out meanwhile
+		return b, cmp.Or(r.markDiverged(ctx, b), err)
+	}
+	return b, err
+}
+
+func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
+	place := &placing{lost: true}
+	if o.DataDir != "" {
+		if place, err = r.place(ctx, o); err != nil {
+			return b, err
+		}
+		defer place.close()
+	}
 	m := manifest{Format: format, Backup: o.Backup, SHA256: map[string]string{}}
 	m.Encrypted = len(o.Recipients) > 0
 	var mu sync.Mutex // guards m while the two keyspaces are read side by side
@@ -52,6 +77,8 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 		if note(); o.Time.IsZero() {
 			m.Time = time.Now().UTC()
 		}
+		place.reached(ctx, m.Raft)
+		m.Timeline, m.Anchor = place.timeline, place.anchor
 	}
 	g, gctx := errgroup.WithContext(ctx)
 	var arriving errgroup.Group
@@ -89,8 +116,7 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 			})
 		})
 	}
-	err := g.Wait()
-	if err == nil {
+	if err = g.Wait(); err == nil {
 		ours, _ := json.MarshalIndent(m, "", "  ")
 		err = r.store.Put(ctx, key(o.Name, pilotFile), ours)
 	}
@@ -119,7 +145,7 @@ func (r *Repo) earlierTry(ctx context.Context, want cluster.Backup) (*cluster.Ba
 			return &m.Backup, nil
 		}
 	}
-	for _, file := range []string{metaFile, badFile} {
+	for _, file := range []string{metaFile, badFile, divergedFile} {
 		if err == nil && folders[i].has(file) { // a bucket may deny deletes
 			err = r.store.Delete(ctx, key(want.Name, file))
 		}
@@ -147,5 +173,8 @@ func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Con
 
 // Condemn marks a backup that has failed its proof, so that retention never keeps it in place of a good one.
 func (r *Repo) Condemn(ctx context.Context, name cluster.BackupName, why error) error {
+	if errors.As(why, new(divergedError)) { // it is whole, and has its mark
+		return nil
+	}
 	return r.store.Put(ctx, key(name, badFile), []byte(why.Error()+"\n"))
 }

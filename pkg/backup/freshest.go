@@ -1,0 +1,212 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+)
+
+// FetchFreshest returns the furthest state of a generation that a backup and the journal after it really
+// replay to. Its Holds says what the store has beyond that, if anything, and why it was left out.
+// It never falls back to an earlier generation, which holds what a restore was meant to undo.
+// Without a generation, as when the record is lost, it takes the last that the store knows of.
+//
+// The backup named last is a survivor's last state, and wins a tie.
+func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluster.BackupName) (*State, error) {
+	segments, err := r.segments(ctx, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	backups, err := r.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if of.Generation == 0 {
+		if of = lastGeneration(backups, segments); of.Generation == 0 { // they are another tool's, if there are any
+			return r.Fetch(ctx, cluster.Latest)
+		}
+	}
+	all := newSources(of, last, backups, segments)
+	for {
+		best, ok := all.best()
+		if !ok {
+			return nil, r.Offer(ctx, "", all.exhausted())
+		}
+		s, err := r.Fetch(ctx, best.backup.Name)
+		if errors.Is(err, ErrUnusable) || errors.Is(err, ErrMissing) {
+			all.dropBackup(best.backup, err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		err = r.replay(ctx, s, best.links, endOfTime)
+		if bad, damaged := errors.AsType[segmentError](err); damaged && errors.Is(err, ErrUnusable) {
+			all.dropSegment(bad)
+			best = all.reach(best.backup)
+			best.at = s.Backup.Position
+			if other, _ := all.best(); all.compare(other, best) > 0 {
+				s.Close() // there may be no room for two
+				continue
+			}
+		} else if err != nil {
+			s.Close()
+			return nil, err
+		}
+		best.at = s.Backup.Position
+		s.Holds += all.leftOut(best)
+		return s, nil
+	}
+}
+
+var endOfTime = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// lastGeneration is the highest of the cluster that took the newest backup. The newest alone would
+// not do: a generation's last state is saved after the next one has begun.
+func lastGeneration(backups []cluster.Backup, segments []segment) (of cluster.Origin) {
+	for _, b := range backups {
+		if b.UID != "" && (b.Flaw != cluster.FutureDate || of.UID == "") {
+			of.UID = b.UID
+		}
+	}
+	for _, b := range backups {
+		if b.UID == of.UID {
+			of.Generation = max(of.Generation, b.Generation)
+		}
+	}
+	for _, s := range segments {
+		if s.UID == of.UID {
+			of.Generation = max(of.Generation, s.Generation)
+		}
+	}
+	return of
+}
+
+// sources are what the store has of one generation, less what has been found unusable.
+type sources struct {
+	of   cluster.Origin
+	last cluster.BackupName
+	// usable shrinks; listed stays.
+	usable, listed struct {
+		backups  []cluster.Backup
+		segments []segment
+	}
+	// timelines gives a backup that has none the newest from before it.
+	timelines map[cluster.BackupName]cluster.Timeline
+	faults    []fault
+}
+
+// fault says why something that was written at a time cannot be used.
+type fault struct {
+	at  time.Time
+	why string
+}
+
+func newSources(of cluster.Origin, last cluster.BackupName, backups []cluster.Backup, segments []segment) *sources {
+	all := &sources{of: of, last: last, timelines: map[cluster.BackupName]cluster.Timeline{}}
+	var newest cluster.Timeline
+	for _, b := range backups {
+		switch {
+		case b.Version.IsZero():
+			all.faults = append(all.faults, fault{b.Time, fmt.Sprintf("the description of backup %s cannot be read", b.Name)})
+			all.listed.backups = append(all.listed.backups, b)
+		case b.Origin == of:
+			newest = max(newest, b.Timeline)
+			all.timelines[b.Name] = cmp.Or(b.Timeline, newest)
+			all.listed.backups, all.usable.backups = append(all.listed.backups, b), append(all.usable.backups, b)
+		}
+	}
+	all.timelines[last] = newest
+	for _, s := range segments {
+		if s.Origin != of {
+			continue
+		}
+		all.listed.segments, all.usable.segments = append(all.listed.segments, s), append(all.usable.segments, s)
+		if s.damaged {
+			all.faults = append(all.faults, fault{s.end, fmt.Sprintf("segment %s is damaged", s.key())})
+		}
+	}
+	return all
+}
+
+func (all *sources) reach(b cluster.Backup) reach { return reachOf(b, all.usable.segments) }
+
+// compare puts a later timeline first, whatever its revision: the earlier may have been abandoned.
+func (all *sources) compare(a, b reach) int {
+	return cmp.Or(cmp.Compare(all.timelines[a.backup.Name], all.timelines[b.backup.Name]),
+		cmp.Compare(a.at.Revision, b.at.Revision), cmp.Compare(a.at.Raft, b.at.Raft))
+}
+
+// best is the source that promises most. Of equals it is the survivor, or else the latest backup.
+func (all *sources) best() (best reach, ok bool) {
+	for _, b := range all.usable.backups {
+		next := all.reach(b)
+		if order := all.compare(next, best); !ok || order > 0 || order == 0 && best.backup.Name != all.last {
+			best, ok = next, true
+		}
+	}
+	return best, ok
+}
+
+func (all *sources) dropBackup(bad cluster.Backup, why error) {
+	all.usable.backups = slices.DeleteFunc(all.usable.backups, func(b cluster.Backup) bool { return b.Name == bad.Name })
+	all.faults = append(all.faults, fault{bad.Time, why.Error()})
+}
+
+func (all *sources) dropSegment(bad segmentError) {
+	all.usable.segments = slices.DeleteFunc(all.usable.segments, func(s segment) bool { return s.key() == bad.segment.key() })
+	all.faults = append(all.faults, fault{bad.segment.end, fmt.Sprintf("segment %s: %v", bad.segment.key(), bad.cause)})
+}
+
+// reasons lists the faults from a time on.
+func (all *sources) reasons(from time.Time) string {
+	var whys []string
+	for _, f := range all.faults {
+		if !f.at.Before(from) {
+			whys = append(whys, f.why)
+		}
+	}
+	return cluster.Some(whys)
+}
+
+func (all *sources) exhausted() error {
+	return unusable{fmt.Errorf(`generation %d has no backup that can be used (%s), and an earlier generation may hold what a restore undid: `+
+		`if that will do, name one of its backups to "etcd-pilot restore"`, all.of.Generation, cmp.Or(all.reasons(time.Time{}), "none is in the store"))}
+}
+
+// leftOut describes what the store has of later changes than those that were reached, or returns "".
+func (all *sources) leftOut(got reach) string {
+	timeline, until := all.timelines[got.backup.Name], time.Time{}
+	later := func(t time.Time) {
+		if t.After(until) {
+			until = t
+		}
+	}
+	for _, s := range all.listed.segments {
+		sameHistory := s.timeline == timeline || s.timeline == 0 && s.end.After(got.backup.Time)
+		if s.timeline > timeline || sameHistory && !got.at.Covers(s.to) {
+			later(s.end)
+		}
+	}
+	for _, b := range all.listed.backups {
+		usable := slices.ContainsFunc(all.usable.backups, func(u cluster.Backup) bool { return u.Name == b.Name })
+		same := all.timelines[b.Name] == timeline && !b.Version.IsZero() && got.at.Revision >= b.Revision &&
+			(got.at.Raft >= b.Raft || got.backup.V2Index == b.V2Index)
+		if !usable && !same && (b.Time.After(got.to) || all.timelines[b.Name] >= timeline && b.Revision > got.at.Revision) {
+			later(b.Time)
+		}
+	}
+	if until.IsZero() {
+		return ""
+	}
+	from := got.backup.Time
+	if got.backup.Name == all.last { // which is dated when it was saved, not when its member stopped
+		from = time.Time{}
+	}
+	return fmt.Sprintf("; later changes, up to %s, are left out, because %s", cluster.FineStamp(until),
+		cmp.Or(all.reasons(from.Truncate(time.Millisecond)), "no unbroken journal leads to them"))
+}
