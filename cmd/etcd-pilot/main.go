@@ -88,7 +88,7 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Set up", []*cobra.Command{initCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
+		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
 		{"Look", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
 		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand()}},
