@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 )
 
 func stringFlag(cmd *cobra.Command, name string) string {
@@ -44,6 +45,8 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 			return
 		case f.Name == "etcd-flag":
 			values = strings.Split(nextEtcdFlag.ReplaceAllString(values[0], "\x00$1"), "\x00")
+		case f.Name == "listen-client-url" || f.Name == "cert-name":
+			values = etcd.List(values[0])
 		case f.Name == "etcd-dir":
 			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ':' })
 		}

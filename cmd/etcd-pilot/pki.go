@@ -36,5 +36,26 @@ func pkiCommand() *cobra.Command {
 		}
 		return err
 	})
-	return family("pki", "Make CAs and client certificates", create, client)
+	return family("pki", "Make CAs and client certificates", create, client, gossipKeyCommand())
+}
+
+func gossipKeyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "gossip-key", Short: "Make a key for the agents' gossip, for masters that hold no CA's key; never overwrite", Args: cobra.NoArgs,
+		Example: "  etcd-pilot pki gossip-key --pki-dir /etc/etcd-pilot/pki",
+	}
+	dir := required(cmd, "pki-dir", "where gossip.key goes")
+	cmd.RunE = does(func(cmd *cobra.Command, _ []string) error {
+		path, created, err := pki.InitGossipKey(*dir)
+		switch {
+		case err != nil:
+		case created:
+			say(cmd, "%s", path)
+			remark(cmd, "Copy this file to every master, and restart the agents that run already.")
+		default:
+			remark(cmd, "%s is there already", path)
+		}
+		return err
+	})
+	return cmd
 }

@@ -14,9 +14,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
-	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 )
 
 // Member is pilot-adopted.json: all that an agent has learned of the member that it took over.
@@ -25,12 +23,6 @@ type Member struct {
 	cluster.Adopted
 	// Self has the name, the ports and the host or address that the member list knows it by.
 	Self cluster.Node `json:"self"`
-	// Hosts are the other names that clients dial it under.
-	Hosts     []string    `json:"hosts,omitempty"`
-	Localhost bool        `json:"localhost,omitempty"`
-	Flags     []etcd.Flag `json:"flags,omitempty"`
-	// TLS is nil unless a manifest named the files.
-	TLS *pki.Files `json:"tls,omitempty"`
 
 	// DataDir and Manifest are where it was found. With Manager it stays where etcd-manager had it.
 	DataDir  string `json:"dataDir"`
@@ -40,12 +32,18 @@ type Member struct {
 	Taken bool `json:"taken,omitempty"`
 	// Settled is true once every master was adopted. From then on only the record says what runs.
 	Settled bool `json:"settled,omitempty"`
+	// Issued is true once the agent has issued the certificates. From then on the old files count for nothing.
+	Issued bool `json:"issued,omitempty"`
 
 	// DataVersion is the cluster's version by its data.
 	DataVersion cluster.Version `json:"-"`
 	hasV2Keys   bool
-	// clientURLs are those that it listens on or advertises.
-	clientURLs []string
+	// Hidden says why the flags of a member that was found running could not be used.
+	Hidden error `json:"-"`
+	id     cluster.MemberID
+	// flags are all that it was run with, and nil if they are not known. Advertised is what the member list has for its clients.
+	flags      map[string]string
+	advertised []string
 }
 
 func file(home string) string { return filepath.Join(home, "pilot-adopted.json") }
@@ -62,10 +60,12 @@ func Load(home string) (*Member, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file(home), err)
 	}
+	m.Ports = m.Self.Real // which earlier releases saved only there
 	return m, nil
 }
 
-func (m *Member) save(home string) error {
+// Save writes m to the agent's data directory.
+func (m *Member) Save(home string) error {
 	raw, _ := json.MarshalIndent(m, "", " ")
 	return disk.WriteFile(file(home), raw)
 }
@@ -73,7 +73,7 @@ func (m *Member) save(home string) error {
 // Settle notes that on disk, and leaves m as it is.
 func (m Member) Settle(home string) error {
 	m.Settled = true
-	return m.save(home)
+	return m.Save(home)
 }
 
 // UseVersion settles which etcd runs the member, and refuses one that does not fit its data. Says is who wants it.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -89,20 +91,84 @@ func TestWhatAnEarlierAdoptionLeftIsNotRunAgain(t *testing.T) {
 }
 
 func TestNoClientLosesItsEndpoint(t *testing.T) {
-	for _, c := range []struct {
-		own, url        string
-		kept, localhost bool
-	}{
-		{"192.0.2.1", "https://192.0.2.1:2379", true, false}, {"192.0.2.1", "https://0.0.0.0:2379", true, true}, {"2001:db8::1", "https://[::1]:2379", true, true},
-		{"192.0.2.1", "https://$(POD_IP):2379", true, false}, {"192.0.2.1", "https://[::1]:2379", false, false}, {"192.0.2.1", "https://192.0.2.1:4001", false, false},
-		{"192.0.2.1", "http://127.0.0.1:2379", false, false}, {"192.0.2.1", "https://198.51.100.1:2379", false, false},
+	const own = "192.0.2.1"
+	for _, c := range []struct{ advertised, listen, want string }{
+		{"https://192.0.2.1:2379", "https://192.0.2.1:2379", "[]"},
+		{"https://192.0.2.1:2379", "https://$(POD_IP):2379,https://:2379", "[]"},
+		{"https://127.0.0.1:2379", "https://0.0.0.0:2379,https://localhost:2379", "[https://0.0.0.0:2379]"},
+		{"https://192.0.2.1:2379", "https://[::1]:2379,https://a-name:4001", "[https://[::1]:2379 https://192.0.2.1:4001]"},
+		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,http://127.0.0.1:2379", "[http://127.0.0.1:2379]"},
+		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,unix://etcd.sock:0", "no unix sockets"},
+		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,http://192.0.2.1:2379", "both http and https"},
+		{"http://127.0.0.1:2379", "http://127.0.0.1:2379,https://192.0.2.1:2379", "set its advertise-client-urls to https://192.0.2.1:2379"},
+		{"http://127.0.0.1:4001", "http://127.0.0.1:4001,https://192.0.2.1:2379", "set its advertise-client-urls to https://192.0.2.1:2379"},
 	} {
-		m := Member{Self: cluster.Node{Address: netip.MustParseAddr(c.own), Real: cluster.Ports{Client: 2379}}, clientURLs: []string{c.url}}
-		m.Schemes.Client = cluster.HTTPS
-		if err := m.keepClients(); (err == nil) != c.kept || m.Localhost != c.localhost {
-			t.Errorf("%+v: got %v, %t", c, err, m.Localhost)
+		main, err := parseURL(c.advertised)
+		must(t, err)
+		m := Member{Self: cluster.Node{Real: cluster.Ports{Client: main.port}}, advertised: []string{c.advertised}, flags: map[string]string{"listen-client-urls": c.listen}}
+		m.Schemes.Client = main.scheme
+		if err := m.KeepClients(netip.MustParseAddr(own)); err != nil && !strings.Contains(err.Error(), c.want) || err == nil && fmt.Sprint(m.Listen) != c.want {
+			t.Errorf("%+v: got %v, %v", c, m.Listen, err)
 		}
 	}
+}
+
+// Each case is the log's directory as a crash leaves it after one more step.
+func TestAnInterruptedMoveOfTheLogIsFinished(t *testing.T) {
+	const first, second, moved = "log/1.wal", "log/2.wal", "log/token/wal/"
+	for name, files := range map[string][]string{
+		"not begun":       {"old/member/snap/db", first, second},
+		"with an old log": {"old/member/snap/db", "old/member/wal/0.wal", first, second},
+		"data moved":      {"data/token/member/snap/db", "old", first, second},
+		"half moved":      {"data/token/member/snap/db", "old", "log/" + etcd.LogNotice, moved + "1.wal", second},
+		"not linked":      {"data/token/member/snap/db", "old", "log/" + etcd.LogNotice, moved + "1.wal", moved + "2.wal"},
+		"the disk away":   {"data/token/member/snap/db", "old"},
+	} {
+		home := t.TempDir()
+		for _, file := range files {
+			must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, file)), 0o700))
+			must(t, os.WriteFile(filepath.Join(home, file), nil, 0o600))
+		}
+		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(home, "old")}, places(t, home)
+		m.WALDir = filepath.Join(home, "log")
+		err := errors.Join(m.Take(t.Context(), at), m.Take(t.Context(), at))
+		logs, _ := fs.Glob(os.DirFS(etcd.LogPath(at.Data)), "*")
+		left, _ := fs.Glob(os.DirFS(m.WALDir), "*.wal")
+		if name == "the disk away" {
+			if err == nil || m.Taken {
+				t.Errorf("a member was taken without its log")
+			}
+		} else if err != nil || fmt.Sprint(logs, left) != "[1.wal 2.wal] ["+etcd.LogNotice+"]" {
+			t.Errorf("%s: %v; the log is %v, and %v are left", name, err, logs, left)
+		}
+	}
+}
+
+func TestANoteOfFormat1StillOpens(t *testing.T) {
+	m := Member{DataDir: "/var/lib/etcd"}
+	must(t, m.readSeen("testdata"))
+	if m.WALDir != "/mnt/log/wal" || m.TLS.ServerCert != "/etc/etcd/server.pem" || fmt.Sprint(m.Flags) != "[{snapshot-count 10000}]" {
+		t.Errorf("got %+v", m)
+	}
+	other := Member{DataDir: "/var/lib/etcd-events"}
+	if must(t, other.readSeen("testdata")); other.flags != nil {
+		t.Error("the note of another member was used")
+	}
+}
+
+func FuzzProcessFlags(f *testing.F) {
+	const args, environment = "-name a --debug --quota-backend-bytes -1 --data-dir=/a=b", "ETCD_NAME=b ETCD_WAL_DIR=/w ETCD_ROOT_PASSWORD=x HOME=/ ETCD_CORS="
+	if got := fmt.Sprint(parseFlags(strings.Fields(args), strings.Fields(environment))); got != "map[data-dir:/a=b debug:true name:a quota-backend-bytes:-1 wal-dir:/w]" {
+		f.Error(got)
+	}
+	f.Add(args, environment)
+	f.Fuzz(func(t *testing.T, args, environment string) {
+		for name, value := range parseFlags(strings.Split(args, " "), strings.Split(environment, " ")) {
+			if value == "" || strings.Contains(name, "password") {
+				t.Fatalf("kept %q=%q", name, value)
+			}
+		}
+	})
 }
 
 func TestTheMachinesOwnNameOnLoopbackIsNoAddress(t *testing.T) {
@@ -143,7 +209,7 @@ func TestFormat1StillOpens(t *testing.T) {
 	m, err := Load("testdata")
 	must(t, err)
 	home := t.TempDir()
-	must(t, m.save(home))
+	must(t, m.Save(home))
 	var before, after map[string]json.RawMessage
 	for dir, into := range map[string]*map[string]json.RawMessage{"testdata": &before, home: &after} {
 		raw, _ := os.ReadFile(file(dir))

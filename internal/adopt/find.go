@@ -15,12 +15,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/pkg/dns"
@@ -31,12 +29,14 @@ var ErrNothing = errors.New("there is nothing to adopt")
 
 // Search says where to look. With neither DataDir nor Manifest it looks for etcd-manager's files in Home.
 type Search struct {
-	// Home is the agent's data directory.
-	Home, DataDir, Manifest string
-	Hosts                   dns.HostsFile
+	// Home is the agent's data directory, and WALDir its flag.
+	Home, WALDir      string
+	DataDir, Manifest string
+	Hosts             dns.HostsFile
 }
 
 // Find reads a member, running or not. It returns nil if none was asked for, and Home is not etcd-manager's.
+// All that it writes is a note in Home of how a member without a manifest runs, for when that has been stopped.
 func (s Search) Find(ctx context.Context) (*Member, error) {
 	m := &Member{Format: cluster.Format}
 	var version cluster.Version
@@ -57,23 +57,21 @@ func (s Search) Find(ctx context.Context) (*Member, error) {
 		return nil, err
 	}
 	m.DataDir, _ = filepath.Abs(m.DataDir)
-	if has, err := etcd.HasData(m.DataDir); err != nil && !errors.Is(err, syscall.ENOTDIR) {
-		return nil, err
-	} else if !has {
-		return nil, fmt.Errorf("%w: %s has no member/wal, as an etcd's data directory does", ErrNothing, m.DataDir)
+	if m.Manifest == "" {
+		if err := m.readProcess(s.Home); err != nil {
+			return nil, err
+		}
 	}
-	if err := m.readData(ctx, s.Hosts); err != nil {
+	if err := m.findLog(s.WALDir); err != nil {
+		return nil, err
+	}
+	if err := m.readData(ctx, s); err != nil {
 		return nil, fmt.Errorf("the member in %s cannot be adopted: %w", m.DataDir, err)
 	}
 	if !version.IsZero() {
 		err = m.UseVersion(version, cmp.Or(m.Manifest, "etcd-manager's state")+" names")
 	}
 	return m, err
-}
-
-// unsupported are flags that would change what the member is, were they left out.
-var unsupported = []string{
-	"wal-dir", "config-file", "auto-tls", "peer-auto-tls", "client-cert-file", "peer-client-cert-file", "listen-client-http-urls",
 }
 
 func (m *Member) readManifest() (cluster.Version, error) {
@@ -83,19 +81,35 @@ func (m *Member) readManifest() (cluster.Version, error) {
 	} else if err != nil {
 		return pod.Version, err
 	}
-	f := pod.Flags
-	for _, name := range slices.Sorted(maps.Keys(f)) {
-		if slices.Contains(unsupported, name) && f[name] != "false" {
-			return pod.Version, fmt.Errorf("%s sets etcd's %s, which the agent cannot carry on: run the member without it first", m.Manifest, name)
-		} else if flag, err := etcd.ParseFlag(name + "=" + f[name]); err == nil {
-			m.Flags = append(m.Flags, flag)
-		}
+	if err := m.useFlags(pod.Flags); err != nil {
+		return pod.Version, fmt.Errorf("%s %w", m.Manifest, err)
 	}
-	if m.DataDir = f["data-dir"]; m.DataDir == "" {
+	if m.DataDir = pod.Flags["data-dir"]; m.DataDir == "" {
 		return pod.Version, fmt.Errorf("%s gives etcd no data directory: check that it is the right file", m.Manifest)
 	}
-	m.clientURLs = strings.Split(f["listen-client-urls"], ",")
-	m.Localhost = f["listen-client-urls"] == "" // etcd's default
+	return pod.Version, nil
+}
+
+// unsupported are flags that would change what the member is, were they left out, each with the way to do without it.
+var unsupported = map[string]string{
+	"config-file":           "write that file's settings as flags, and remove this one",
+	"auto-tls":              "give it a certificate from a CA with cert-file and key-file, and remove this flag",
+	"peer-auto-tls":         "give every member peer-cert-file and peer-key-file from one CA, and then peer-trusted-ca-file in place of this flag",
+	"client-cert-file":      "make the certificate in cert-file one for clients too, and remove this flag and client-key-file",
+	"peer-client-cert-file": "make the certificate in peer-cert-file one for clients too, and remove this flag and peer-client-key-file",
+}
+
+// useFlags takes what the agent carries on of the flags that the member ran with. Their paths are this master's.
+func (m *Member) useFlags(f map[string]string) error {
+	var kept []cluster.Flag
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		if cure, is := unsupported[name]; is && f[name] != "false" {
+			return fmt.Errorf("sets etcd's %s, which the agent cannot carry on: first %s", name, cure)
+		} else if flag, err := etcd.ParseFlag(name + "=" + f[name]); err == nil && name != etcd.HTTPFlag {
+			kept = append(kept, cluster.Flag(flag))
+		}
+	}
+	m.flags, m.Flags, m.WALDir = f, kept, f["wal-dir"]
 	checks := func(side string) bool {
 		on, _ := strconv.ParseBool(f[side+"client-cert-auth"])
 		return on || f[side+"ca-file"] != ""
@@ -106,16 +120,16 @@ func (m *Member) readManifest() (cluster.Version, error) {
 			PeerCA: cmp.Or(f["peer-trusted-ca-file"], f["peer-ca-file"]), PeerCert: f["peer-cert-file"], PeerKey: f["peer-key-file"], PeersUnchecked: !checks("peer-"),
 		}
 	}
-	return pod.Version, nil
+	return nil
 }
 
 // readData takes names and URLs from the member list, since that is what the others go by.
-func (m *Member) readData(ctx context.Context, hosts dns.HostsFile) error {
-	id, err := etcdv2.Identify(m.DataDir)
+func (m *Member) readData(ctx context.Context, s Search) error {
+	id, err := m.identify(s.Home)
 	if err != nil {
 		return err
 	}
-	m.Cluster, m.DataVersion, m.hasV2Keys = id.Cluster, id.Version, id.HasKeys
+	m.id, m.Cluster, m.DataVersion, m.hasV2Keys = id.Self, id.Cluster, id.Version, id.HasKeys
 	m.Token = cmp.Or(m.Token, cluster.Token("adopted-"+id.Cluster.String()))
 	for _, listed := range id.Members {
 		if listed.IsLearner || len(listed.PeerURLs) == 0 || len(listed.ClientURLs) == 0 {
@@ -125,13 +139,13 @@ func (m *Member) readData(ctx context.Context, hosts dns.HostsFile) error {
 			return fmt.Errorf("%w; restart that member under another name first", err)
 		}
 		peer, peerErr := parseURL(listed.PeerURLs[0])
-		client, clientErr := parseURL(listed.ClientURLs[0])
+		client, clientErr := parseURL(mainURL(listed.ClientURLs))
 		if err := cmp.Or(peerErr, clientErr); err != nil {
 			return err
 		}
 		node := cluster.Node{Name: listed.Name, Address: peer.addr, Host: string(peer.host), ByName: peer.host != "", Real: cluster.Ports{Client: client.port, Peer: peer.port}}
 		if node.ByName {
-			if node.Address, err = resolve(ctx, hosts, peer.host); err != nil && (listed.ID != id.Self || !m.Manager) {
+			if node.Address, err = resolve(ctx, s.Hosts, peer.host); err != nil && (listed.ID != id.Self || !m.Manager) {
 				return err
 			}
 		}
@@ -140,34 +154,18 @@ func (m *Member) readData(ctx context.Context, hosts dns.HostsFile) error {
 		}
 		if m.Nodes = append(m.Nodes, node); listed.ID == id.Self {
 			m.Self, m.Schemes = node, cluster.Schemes{Client: client.scheme, Peer: peer.scheme}
-			if client.host != "" && client.host != peer.host {
-				m.Hosts = append(m.Hosts, string(client.host))
-			}
-			m.clientURLs = append(m.clientURLs, listed.ClientURLs...)
+			m.Ports, m.advertised = node.Real, listed.ClientURLs
 		}
 	}
 	if m.Self.Name == "" {
 		return errors.New("it has been removed from its cluster")
 	}
-	return m.keepClients()
+	return nil
 }
 
-// keepClients refuses a member that serves clients somewhere that the agent would not.
-func (m *Member) keepClients() error {
-	own := m.Self.Address
-	for _, text := range m.clientURLs {
-		e, err := parseURL(strings.TrimSpace(text))
-		if err != nil { // it comes from a variable, as the master's own address does
-			continue
-		}
-		local := e.host == "localhost" || e.addr.IsUnspecified() || e.addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || e.addr == netip.IPv6Loopback() && own.Is6()
-		if e.scheme != m.Schemes.Client || e.port != m.Self.Real.Client || !local && e.addr.IsValid() && e.addr != own && m.HasAddress() {
-			return fmt.Errorf("it serves clients at %s, and the agent would serve only %s and that port on localhost: move those clients, and run the member without that URL first",
-				cluster.Quote(text), m.Self.URL(m.Schemes.Client, m.Self.Real.Client))
-		}
-		m.Localhost = m.Localhost || local
-	}
-	return nil
+// mainURL picks the client URL whose scheme and port the agents use. With TLS on any, that is one with TLS.
+func mainURL(urls []string) string {
+	return urls[max(0, slices.IndexFunc(urls, func(url string) bool { return strings.HasPrefix(url, "https:") }))]
 }
 
 // ownName holds the addresses that distributions' hosts files give the machine's own name.

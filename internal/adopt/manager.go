@@ -1,12 +1,14 @@
 package adopt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -74,6 +76,27 @@ func (m *Member) ManagerCAs(home string) (files pki.Files) {
 		}
 	}
 	return files
+}
+
+// ManagerCertificates is the directory in which etcd-manager kept the certificate for the client port.
+func (m *Member) ManagerCertificates(home string) string {
+	return filepath.Join(home, "pki", string(m.Token), "clients")
+}
+
+// ManagerSuffix returns that of the members' names if etcd-manager published them, since nothing else does now.
+func (m *Member) ManagerSuffix() string {
+	if suffix, named := strings.CutPrefix(m.Self.Host, strings.ToLower(string(m.Self.Name))+"."); named && m.Manager {
+		return suffix
+	}
+	return ""
+}
+
+// managerPorts has the port of etcd-manager's own gRPC, by the client port that kops gives each cluster.
+var managerPorts = map[uint16]uint16{4001: 3996, 4002: 3997, 4003: 3991, 4004: 4006}
+
+// ManagerHolds reports whether a port is one that this member's etcd-manager lets go of when it is stopped.
+func (m *Member) ManagerHolds(port uint16) bool {
+	return m.Manager && port == cmp.Or(managerPorts[m.Self.Real.Client], managerPorts[4001])
 }
 
 // ShutOutManager sets etcd-manager's state aside, once it is no longer true: with it, a manager that

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 )
@@ -29,11 +28,13 @@ const (
 type Places struct {
 	// Home is its data directory. Data is where the member's data goes, and Saved its manifest.
 	Home, Data, Saved, Scratch string
+	// AcrossDisks lets the data leave a disk of its own.
+	AcrossDisks bool
 }
 
 // Running reports whether a process has the member's log locked. etcd2 uses flock, and etcd3 a lock on the open file.
 func (m *Member) Running() (bool, error) {
-	dir := filepath.Join(m.DataDir, "member", "wal")
+	dir := m.logDir()
 	logs, _ := os.ReadDir(dir) // without a log there is nothing to hold
 	for _, log := range logs {
 		f, err := os.Open(filepath.Join(dir, log.Name()))
@@ -51,46 +52,6 @@ func (m *Member) Running() (bool, error) {
 	return false, nil
 }
 
-// Check finds what would stop Take half way.
-func (m *Member) Check(at Places) error {
-	if running, err := m.Running(); err != nil {
-		return err
-	} else if running && m.Manifest == "" {
-		return m.errHeld()
-	}
-	if m.Manager {
-		return nil
-	}
-	for _, leftover := range []string{filepath.Join(m.DataDir, asideName), filepath.Join(at.Data, "member")} {
-		if _, err := os.Lstat(leftover); err == nil { // move would take it for its own work, and run it in place of today's data
-			return fmt.Errorf("%s is left from an earlier adoption: if the data in %s is the newer, move the leftover away", leftover, filepath.Join(m.DataDir, "member"))
-		}
-	}
-	if err := disk.Writable(m.DataDir); err != nil {
-		return err
-	}
-	if err := disk.Writable(filepath.Dir(cmp.Or(m.Manifest, at.Scratch))); err != nil {
-		return err
-	}
-	// A rename of what does not exist tells whether the two are on one mount.
-	if err := os.Rename(filepath.Join(m.DataDir, "absent"), filepath.Join(at.Home, "absent")); !errors.Is(err, syscall.EXDEV) {
-		return nil
-	}
-	need := int64(cluster.DiskMargin)
-	_ = filepath.WalkDir(filepath.Join(m.DataDir, "member"), func(_ string, entry fs.DirEntry, _ error) error {
-		if entry != nil {
-			if info, err := entry.Info(); err == nil {
-				need += info.Size()
-			}
-		}
-		return nil
-	})
-	if free, err := disk.Free(at.Home); err != nil || free < need {
-		return cmp.Or(err, fmt.Errorf("%s needs %s free for a copy of %s: make room there", at.Home, cluster.Size(need), m.DataDir))
-	}
-	return nil
-}
-
 func (m *Member) errHeld() error {
 	who := "stop that etcd, and whatever restarts it"
 	if m.Manager {
@@ -101,7 +62,7 @@ func (m *Member) errHeld() error {
 
 // Take retires the member's pod, waits for its etcd to go, and moves its data. If etcd does not go, the pod is put back.
 func (m *Member) Take(ctx context.Context, at Places) error {
-	if err := m.save(at.Home); err != nil {
+	if err := m.Save(at.Home); err != nil {
 		return err
 	}
 	putBack, err := m.retire(at.Saved)
@@ -109,7 +70,7 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 		err = m.awaitStop(ctx)
 	}
 	if err != nil {
-		if has, _ := etcd.HasData(m.DataDir); !has {
+		if has, _ := etcd.HasLog(m.logDir()); !has || !isDir(filepath.Join(m.DataDir, "member")) {
 			return err
 		} else if stuck := putBack(); stuck != nil { // then only the saved file leads back to the member
 			return errors.Join(err, stuck)
@@ -121,8 +82,15 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 			return fmt.Errorf("move the data from %s: %w; start the agent again to finish that", m.DataDir, err)
 		}
 	}
+	if err := m.takeLog(at); err != nil {
+		return fmt.Errorf("move the log within %s: %w; start the agent again to finish that", m.WALDir, err)
+	}
 	m.Taken = true
-	return m.save(at.Home)
+	if err := m.Save(at.Home); err != nil {
+		return err
+	}
+	_ = os.Remove(seenFile(at.Home))
+	return nil
 }
 
 // retire takes the manifest out of kubelet's folder. Of a link, as kops has, it takes only the link.
@@ -170,17 +138,20 @@ func (m *Member) awaitStop(ctx context.Context) error {
 // both. Across mounts it copies, and the original stays beside the file that shuts its place.
 func (m *Member) move(at Places) error {
 	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, asideName)
-	has, err := etcd.HasData(at.Data)
-	if err != nil {
+	_, err := os.Lstat(filepath.Join(at.Data, "member"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if !has {
+	if err != nil {
 		if _, err := os.Stat(aside); errors.Is(err, fs.ErrNotExist) {
 			if err := disk.Rename(member, aside); err != nil {
 				return err
 			}
 		}
 		if err := shut(member); err != nil {
+			return err
+		}
+		if err := m.dropUnusedLog(aside); err != nil {
 			return err
 		}
 		if err := bring(aside, filepath.Join(at.Data, "member"), at.Scratch); err != nil {
@@ -191,10 +162,15 @@ func (m *Member) move(at Places) error {
 	if entries, err := os.ReadDir(m.DataDir); err == nil && len(entries) == 1 && entries[0].Type().IsRegular() {
 		_, _ = os.Remove(member), unix.Rmdir(m.DataDir)
 	}
-	if info, err := os.Stat(m.DataDir); err == nil && info.IsDir() {
+	if isDir(m.DataDir) {
 		return shut(member)
 	}
 	return shut(m.DataDir)
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // shut puts a plain file at a path. A directory there is an empty cluster that a returning pod has just made.

@@ -20,6 +20,7 @@ type Adopted struct {
 	Schemes Schemes `json:"schemes"`
 	// Nodes are the members that its data lists, with the addresses that their names had then.
 	Nodes []Node `json:"nodes"`
+	Inherited
 }
 
 // Unmanaged returns the members that no agent has taken over yet. A nil generation has none.

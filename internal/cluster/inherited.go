@@ -18,6 +18,10 @@ type Inherited struct {
 	// Listen has where it listened for clients. Localhost stands for 127.0.0.1 among them.
 	Listen    []Endpoint `json:"listen,omitempty"`
 	Localhost bool       `json:"localhost,omitempty"`
+	// Advertised has its client URLs, unless the agent's own for it is the only one.
+	Advertised []string `json:"advertised,omitempty"`
+	// DNSSuffix is that of the members' names, if the agents have taken over publishing them.
+	DNSSuffix string `json:"dnsSuffix,omitempty"`
 	// Unseen is true if nothing showed how it was run. Likely has the addresses that it may then have listened on too.
 	Unseen bool         `json:"unseen,omitempty"`
 	Likely []netip.Addr `json:"likely,omitempty"`
@@ -29,11 +33,20 @@ type Inherited struct {
 	TLS *TLSFiles `json:"tls,omitempty"`
 	// Hosts are the other names and addresses that clients may dial it under.
 	Hosts []string `json:"hosts,omitempty"`
-	// RSA is true if its certificate had such a key, and Issuer names the CA that its clients trust.
-	RSA    bool   `json:"rsa,omitempty"`
-	Issuer string `json:"issuer,omitempty"`
+	// RSA is true if its certificate had such a key.
+	RSA   bool  `json:"rsa,omitempty"`
+	Trust Trust `json:"trust,omitzero"`
 	// AnyClient is true if it asked its TLS clients for no certificate.
 	AnyClient bool `json:"anyClient,omitempty"`
+}
+
+// Trust describes the CAs that a member's TLS files stood on, so that it outlasts them.
+type Trust struct {
+	// Clients and Peers have a fingerprint of the key of each CA that the two ports accepted.
+	Clients []string `json:"clients,omitempty"`
+	Peers   []string `json:"peers,omitempty"`
+	// Issuer is the name of the CA at the top of the chain that it showed its clients.
+	Issuer string `json:"issuer,omitempty"`
 }
 
 // Flag is one of etcd's.
@@ -72,7 +85,7 @@ func (in Inherited) MovedTo(address netip.Addr) Inherited {
 			in.Flags[i].Value = strings.ReplaceAll(f.Value, inURL(in.Address), inURL(address))
 		}
 	}
-	in.Address = address
+	in.Address, in.Advertised = address, nil
 	return in
 }
 
@@ -90,6 +103,7 @@ func (all Inheritance) For(name Name, address netip.Addr) (in Inherited, own boo
 		return all[names[i]], true
 	}
 	in = all[names[0]]
+	in.Advertised = nil
 	elsewhere := func(a netip.Addr) bool { return a != in.Address && !IsLocal(a) && !a.IsUnspecified() }
 	in.Listen = slices.DeleteFunc(slices.Clone(in.Listen), func(e Endpoint) bool { return elsewhere(e.At.Addr()) })
 	in.Likely = slices.DeleteFunc(slices.Clone(in.Likely), elsewhere)

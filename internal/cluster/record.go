@@ -51,6 +51,8 @@ type Record struct {
 	Adopted ID            `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`
 	Nodes   map[Name]Node `json:"nodes,omitempty"`
+	// Inherited has how each adopted member served its clients.
+	Inherited Inheritance `json:"inherited,omitempty"`
 	// Departed are the latest masters to have left, whose DNS records are to go.
 	Departed []Node `json:"departed,omitempty"`
 

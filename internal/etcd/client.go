@@ -28,9 +28,11 @@ const (
 
 // Client talks to one member, in whichever API its version has. It is safe for concurrent use.
 type Client struct {
-	url     string
-	version cluster.Version
-	http    *http.Client
+	// url is where the HTTP API is looked for, and grpcAtURL says that gRPC is there too.
+	url       string
+	grpcAtURL bool
+	version   cluster.Version
+	http      *http.Client
 	// V3 is nil for etcd2.
 	V3 *clientv3.Client
 
@@ -40,14 +42,19 @@ type Client struct {
 
 // Dial returns a client of the member at url, which need not be up yet. It uses secure for https.
 func Dial(url string, version cluster.Version, secure *tls.Config) (*Client, error) {
-	if !strings.HasPrefix(url, "https:") {
-		secure = nil
-	}
-	c := &Client{url: url, version: version, http: &http.Client{Transport: &http.Transport{
+	return DialApart(url, url, version, secure)
+}
+
+// DialApart is [Dial] for a member that serves its HTTP API at another URL than gRPC.
+func DialApart(url, httpURL string, version cluster.Version, secure *tls.Config) (*Client, error) {
+	c := &Client{url: httpURL, grpcAtURL: url == httpURL, version: version, http: &http.Client{Transport: &http.Transport{
 		TLSClientConfig: secure, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 	}}}
 	if version.IsV2() {
 		return c, nil
+	}
+	if !strings.HasPrefix(url, "https:") {
+		secure = nil
 	}
 	var err error
 	c.V3, err = clientv3.New(clientv3.Config{

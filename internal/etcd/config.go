@@ -34,7 +34,9 @@ type Config struct {
 	Identity
 	DataDir                    string
 	ListenClients, ListenPeers []string
-	ClientURL                  string
+	// ListenHTTP takes the HTTP API off ListenClients. A version that cannot do that serves everything on both.
+	ListenHTTP []string
+	ClientURL  string
 	// TLS has the files for whichever of the two ports is https.
 	TLS   pki.Files
 	V2    cluster.V2Mode
@@ -56,21 +58,33 @@ const ShedEntries = 50
 
 // args returns the command line, and the operator's flags that this version does not have.
 func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err error) {
-	flags := []Flag{
+	flags, clients := []Flag{}, slices.Concat(c.ListenClients, c.ListenHTTP)
+	if apart := (Flag{HTTPFlag, strings.Join(c.ListenHTTP, ",")}); apart.Value != "" {
+		if known, err := b.knows(ctx, apart); err != nil {
+			return nil, nil, err
+		} else if known {
+			flags, clients = append(flags, apart), c.ListenClients
+		}
+	}
+	// etcd makes a log beside its place and renames it, which would replace a link.
+	if target := LinkedLog(c.DataDir); target != "" {
+		flags = append(flags, Flag{"wal-dir", target})
+	}
+	flags = append([]Flag{
 		{"name", string(c.Name)}, {"data-dir", c.DataDir},
-		{"listen-client-urls", strings.Join(c.ListenClients, ",")}, {"advertise-client-urls", c.ClientURL},
+		{"listen-client-urls", strings.Join(clients, ",")}, {"advertise-client-urls", c.ClientURL},
 		{"listen-peer-urls", strings.Join(c.ListenPeers, ",")}, {"initial-advertise-peer-urls", c.Peers[c.Name]},
 		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)}, {"initial-cluster-state", "existing"},
-	}
-	secure := func(prefix, url, ca, cert, key string, unchecked bool) {
-		if strings.HasPrefix(url, "https:") {
+	}, flags...)
+	secure := func(prefix, urls, ca, cert, key string, unchecked bool) {
+		if strings.Contains(urls, "https:") {
 			flags = append(flags, Flag{prefix + "trusted-ca-file", ca}, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
 			if ca != "" && !unchecked {
 				flags = append(flags, Flag{prefix + "client-cert-auth", "true"})
 			}
 		}
 	}
-	secure("", c.ClientURL, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
+	secure("", strings.Join(slices.Concat(c.ListenClients, c.ListenHTTP, []string{c.ClientURL}), ","), c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
 	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
 	for _, f := range c.Flags {
 		switch spelled, known, err := b.spell(ctx, f); {

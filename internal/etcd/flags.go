@@ -2,21 +2,23 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
 // Flag is one of the operator's own flags for etcd.
-type Flag struct {
-	Name  string `json:"name"`
-	Value string `json:"value"`
-}
+type Flag cluster.Flag
+
+// HTTPFlag moves etcd's HTTP API to URLs of its own, and leaves only gRPC on the client port.
+const HTTPFlag = "listen-client-http-urls"
 
 func (f Flag) String() string { return "--" + f.Name + "=" + f.Value }
 
@@ -34,10 +36,45 @@ func ParseFlag(text string) (Flag, error) {
 	switch {
 	case !ok || !flagName.MatchString(name) || strings.ContainsRune(value, 0):
 		return Flag{}, fmt.Errorf("%s is not NAME=VALUE: write an etcd flag such as quota-backend-bytes=4294967296", cluster.Quote(name))
+	case name == "wal-dir":
+		return Flag{}, errors.New("etcd's --wal-dir is set by the agent: give the agent its own --wal-dir")
+	case name == "listen-client-urls":
+		return Flag{}, errors.New("etcd's --listen-client-urls is set by the agent: give the agent --listen-client-url for each")
 	case managedFlag.MatchString(name):
 		return Flag{}, fmt.Errorf("etcd's --%s is set by the agent: leave it out", name)
 	}
-	return Flag{name, value}, nil
+	f := Flag{name, value}
+	if _, err := HTTPEndpoints([]Flag{f}); err != nil {
+		return Flag{}, err
+	}
+	return f, nil
+}
+
+// Value returns that of the last flag with a name, which is the one that counts.
+func Value(flags []Flag, name string) string {
+	for _, f := range slices.Backward(flags) {
+		if f.Name == name {
+			return f.Value
+		}
+	}
+	return ""
+}
+
+// List splits a flag's value at its commas.
+func List(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+// HTTPEndpoints returns those of [HTTPFlag].
+func HTTPEndpoints(flags []Flag) (endpoints []cluster.Endpoint, err error) {
+	for _, url := range List(Value(flags, HTTPFlag)) {
+		e, err := cluster.ParseEndpoint(url)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", HTTPFlag, err)
+		}
+		endpoints = append(endpoints, e)
+	}
+	return endpoints, nil
 }
 
 // WithoutPorts leaves out the flags that open ports of their own, which two generations cannot share.
@@ -65,6 +102,12 @@ func Limits(flags []Flag) cluster.Limits {
 func (b Binary) CheckFlags(ctx context.Context, flags []Flag) error {
 	_, _, err := Config{Flags: flags}.args(ctx, b)
 	return err
+}
+
+// Has reports whether b has a flag, under any of its names.
+func (b Binary) Has(ctx context.Context, f Flag) bool {
+	_, known, err := b.spell(ctx, f)
+	return known || err != nil
 }
 
 // spell finds the name under which b knows f: flags lose "experimental-" as they grow up.

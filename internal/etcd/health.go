@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -53,12 +54,27 @@ func (c *Client) Health(ctx context.Context) cluster.Health {
 func (c *Client) askVersions(ctx context.Context, h *cluster.Health) error {
 	var versions struct{ Etcdserver, Etcdcluster, Storage string }
 	if _, err := c.call(ctx, http.MethodGet, "/version", nil, &versions); err != nil {
+		if c.version.AtLeast(3, 4) && !errors.Is(err, syscall.ECONNREFUSED) && c.speaksOnlyGRPC(ctx, h) {
+			return nil
+		}
 		return err
 	}
 	h.Version, _ = cluster.ParseVersion(versions.Etcdserver)
 	h.ClusterVersion, _ = cluster.ParseVersion(versions.Etcdcluster)
 	h.StorageVersion, _ = cluster.ParseVersion(versions.Storage)
 	return nil
+}
+
+// speaksOnlyGRPC finds the version of a member that has [HTTPFlag] set, and is dialled without its other URL.
+func (c *Client) speaksOnlyGRPC(ctx context.Context, h *cluster.Health) bool {
+	if !c.grpcAtURL {
+		return false
+	}
+	status, err := c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
+	if err == nil {
+		h.Version, _ = cluster.ParseVersion(status.Version)
+	}
+	return err == nil || denied(rpctypes.Error(err))
 }
 
 func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {

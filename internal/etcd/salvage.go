@@ -23,8 +23,10 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 	}
 	defer os.RemoveAll(work)
 	copied := filepath.Join(work, "data")
-	if err := os.CopyFS(filepath.Join(copied, "member"), os.DirFS(filepath.Join(dataDir, "member"))); err != nil {
-		return err
+	for _, part := range []string{"member/snap", "member/wal"} { // each by itself, since a copy of a link would lead to the original
+		if err := os.CopyFS(filepath.Join(copied, part), os.DirFS(filepath.Join(dataDir, part))); err != nil {
+			return err
+		}
 	}
 	if err := disk.SyncTree(copied); err != nil { // or the copy's etcd would, all at once
 		return err

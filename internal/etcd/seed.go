@@ -30,20 +30,6 @@ type Seed struct {
 	Disposable bool
 }
 
-// HasData reports whether an etcd has a log in dataDir. An error is "unknown", never "no".
-func HasData(dataDir string) (bool, error) {
-	entries, err := os.ReadDir(filepath.Join(dataDir, "member", "wal"))
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".wal" {
-			return true, nil
-		}
-	}
-	if errors.Is(err, os.ErrNotExist) {
-		return false, nil
-	}
-	return false, err
-}
-
 // Plant makes dataDir, whole or not at all, for one member of a new cluster that holds the seed.
 // It works in scratch, which must be on the same file system.
 func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identity) (err error) {

@@ -20,18 +20,21 @@ type Forwarder struct {
 	workers   sync.WaitGroup
 }
 
-// Listen forwards from every address in from, or from none.
-func Listen(from []netip.AddrPort, to netip.AddrPort) (*Forwarder, error) {
+// Route leads from an address to listen on to one to dial.
+type Route struct{ From, To netip.AddrPort }
+
+// Listen forwards along every route, or along none.
+func Listen(routes ...Route) (*Forwarder, error) {
 	f := &Forwarder{}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
-	for _, addr := range from {
-		l, err := net.Listen("tcp", addr.String())
+	for _, route := range routes {
+		l, err := net.Listen("tcp", route.From.String())
 		if err != nil {
 			f.Close()
 			return nil, err
 		}
 		f.listeners = append(f.listeners, l)
-		f.workers.Go(func() { f.accept(l, to) })
+		f.workers.Go(func() { f.accept(l, route.To) })
 	}
 	return f, nil
 }

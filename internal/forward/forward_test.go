@@ -20,10 +20,10 @@ func TestForwardsUntilClosed(t *testing.T) {
 			_, _ = io.Copy(conn, conn)
 		}
 	}()
-	if _, err := Listen([]netip.AddrPort{from, to}, to); err == nil {
+	if _, err := Listen(Route{from, to}, Route{to, to}); err == nil {
 		t.Fatal("listened on a port that is taken")
 	}
-	f, err := Listen([]netip.AddrPort{from}, to)
+	f, err := Listen(Route{from, to})
 	testenv.Must(t, err)
 	conn, err := net.Dial("tcp", from.String())
 	testenv.Must(t, err)

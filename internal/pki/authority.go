@@ -3,12 +3,13 @@
 //
 // A pki directory holds three CAs under the names that kops uses, each as NAME.crt and NAME.key:
 // one for etcd's peer port, one for its client port, and one from which gossip's key is derived.
-// A directory that has only kubeadm's ca.crt and ca.key uses that CA for all three.
+// A directory that has only kubeadm's ca.crt and ca.key, or cfssl's ca.pem and ca-key.pem, uses that CA for all three.
 // A .crt may be a bundle: all of it is trusted, and the certificate that matches the key signs.
-// Only [Init] writes to that directory.
+// Only [Init] and [InitGossipKey] write to that directory.
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/x509"
 	"errors"
@@ -32,17 +33,36 @@ const (
 
 var allCAs = []caName{managerCA, peersCA, clientsCA}
 
-func (n caName) certPath(dir string) string { return n.stem(dir) + ".crt" }
-func (n caName) keyPath(dir string) string  { return n.stem(dir) + ".key" }
+func (n caName) certPath(dir string) string { return filepath.Join(dir, n.files(dir).cert) }
+func (n caName) keyPath(dir string) string  { return filepath.Join(dir, n.files(dir).key) }
 
-// stem falls back on kubeadm's one CA for all three, in a directory that has it and nothing of kops'.
-func (n caName) stem(dir string) string {
-	has := func(file string) bool { found, _ := exists(filepath.Join(dir, file)); return found }
-	if has("ca.key") && !slices.ContainsFunc(allCAs, func(n caName) bool { return has(string(n)+".crt") || has(string(n)+".key") }) {
-		return filepath.Join(dir, "ca")
-	}
-	return filepath.Join(dir, string(n))
+type caFiles struct{ cert, key string }
+
+// soleCAs are the names under which kubeadm and cfssl keep a CA.
+var soleCAs = []caFiles{{"ca.crt", "ca.key"}, {"ca.pem", "ca-key.pem"}}
+
+func has(dir, file string) bool {
+	found, _ := exists(filepath.Join(dir, file))
+	return found
 }
+
+func hasKopsFiles(dir string) bool {
+	return slices.ContainsFunc(allCAs, func(n caName) bool { return has(dir, string(n)+".crt") || has(dir, string(n)+".key") })
+}
+
+// files falls back on one CA for all three, in a directory that has its key and nothing of kops'.
+func (n caName) files(dir string) caFiles {
+	for _, sole := range soleCAs {
+		if has(dir, sole.key) && !hasKopsFiles(dir) {
+			return sole
+		}
+	}
+	return caFiles{string(n) + ".crt", string(n) + ".key"}
+}
+
+// Layouts says in words which files a pki directory may hold its CAs in.
+const Layouts = "ca.crt and ca.key, or ca.pem and ca-key.pem; or, if peers have a CA of their own, " +
+	"etcd-clients-ca, etcd-peers-ca and etcd-manager-ca, each as .crt and .key"
 
 // authority is a CA that was able to sign when it was loaded.
 type authority struct {
@@ -71,11 +91,11 @@ func loadAuthority(dir string, name caName, now time.Time) (authority, error) {
 	a := authority{path: name.certPath(dir)}
 	var err error
 	if a.bundle, err = readFile(a.path, parseCertificates); err != nil {
-		return authority{}, explainMissing(err)
+		return authority{}, explainMissing(dir, err)
 	}
 	keys, err := readFile(name.keyPath(dir), parseKeys)
 	if err != nil {
-		return authority{}, explainMissing(err)
+		return authority{}, explainMissing(dir, err)
 	}
 	a.key = keys[0]
 
@@ -117,11 +137,45 @@ func (a authority) vouchesFor(other authority) bool {
 	return false
 }
 
-func explainMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf(`%w: copy the cluster's CAs there, or make them for a new cluster with "etcd-pilot pki init"`, err)
+// issuers returns the signing certificate and those above it in the bundle, nearest first.
+func (a authority) issuers() []*x509.Certificate {
+	chain := []*x509.Certificate{a.cert}
+	for last := a.cert; !isRoot(last); {
+		i := slices.IndexFunc(a.bundle, func(c *x509.Certificate) bool {
+			return !slices.Contains(chain, c) && last.CheckSignatureFrom(c) == nil
+		})
+		if i < 0 {
+			break
+		}
+		last = a.bundle[i]
+		chain = append(chain, last)
 	}
-	return err
+	return chain
+}
+
+func isRoot(c *x509.Certificate) bool { return bytes.Equal(c.RawIssuer, c.RawSubject) }
+
+// noKeyError is a missing file, under the name that the directory's other files call for.
+type noKeyError struct {
+	dir string
+	caFiles
+}
+
+func (e noKeyError) Unwrap() error { return fs.ErrNotExist }
+func (e noKeyError) Error() string {
+	return fmt.Sprintf("%s has %s, but not its key: copy that there as %s", e.dir, e.cert, e.key)
+}
+
+func explainMissing(dir string, err error) error {
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, sole := range soleCAs {
+		if has(dir, sole.cert) && !hasKopsFiles(dir) {
+			return noKeyError{dir, sole}
+		}
+	}
+	return fmt.Errorf(`%w: copy the cluster's CAs there, or make them for a new cluster with "etcd-pilot pki init"`, err)
 }
 
 func poolOf(certs ...*x509.Certificate) *x509.CertPool {

@@ -23,12 +23,18 @@ type Source interface {
 // Borrowed are the certificates that an adopted member came with. They are read, and never written.
 type Borrowed struct {
 	files Files
-	agent atomic.Pointer[credentials]
+	// keeper is nil without a CA's key.
+	keeper *Keeper
+	agent  atomic.Pointer[credentials]
 }
 
-// Borrow checks that the files can be used.
-func Borrow(files Files) (*Borrowed, error) {
-	b := &Borrowed{files: files}
+// RootClient is the stem of the files in which an operator can give the agent a certificate for etcd's user root.
+func RootClient(f Files) string { return filepath.Join(filepath.Dir(f.ServerCert), "root-client") }
+
+// Borrow checks that the files can be used. The agent itself dials with a certificate from keeper,
+// which may be nil, if the member accepts that.
+func Borrow(files Files, keeper *Keeper) (*Borrowed, error) {
+	b := &Borrowed{files: files, keeper: keeper}
 	_, err := b.Refresh(time.Now())
 	return b, err
 }
@@ -40,7 +46,7 @@ func (b *Borrowed) Files() Files { return b.files }
 func (b *Borrowed) ClientTLS() *tls.Config { return clientTLS(&b.agent) }
 
 // Refresh implements [Source].
-func (b *Borrowed) Refresh(time.Time) (s State, err error) {
+func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 	read := func(paths ...string) (all []*x509.Certificate) {
 		for _, path := range paths {
 			if path != "" {
@@ -56,18 +62,23 @@ func (b *Borrowed) Refresh(time.Time) (s State, err error) {
 		return s, fmt.Errorf("the adopted certificates: %w", err)
 	}
 	s = State{LeafExpiry: firstEnd(own), CAExpiry: firstEnd(trusted), Leaf: fingerprint(own...), Trust: fingerprint(trusted...)}
-	// The agent is a client of etcd with whichever of the member's certificates may be one. kubeadm keeps a third beside them.
-	c, beside := &credentials{roots: poolOf(slices.Concat(trusted, own)...)}, filepath.Join(filepath.Dir(f.ServerCert), "healthcheck-client")
-	for _, l := range []leaf{readLeaf(f.ServerCert, f.ServerKey), readLeaf(f.PeerCert, f.PeerKey), readLeaf(beside+".crt", beside+".key")} {
-		if c.cert != nil || l.cert == nil || l.key == nil {
-			continue
-		}
-		if _, err := l.cert.Verify(x509.VerifyOptions{Roots: poolOf(clientCAs...), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: l.cert.NotBefore.Add(l.cert.NotAfter.Sub(l.cert.NotBefore) / 2)}); err == nil {
-			c.leaf = l
+	// etcd's own authentication allows the user root everything. Failing that, the agent is a client with
+	// whichever of the member's certificates may be one; kubeadm keeps a third beside them.
+	pair := func(stem string) leaf { return readLeaf(stem+".crt", stem+".key") }
+	candidates := []leaf{pair(RootClient(f))}
+	if b.keeper != nil {
+		_, _ = b.keeper.Refresh(now) // failing that, the last one serves while it lasts
+		if issued := b.keeper.agent.Load().leaf; now.Before(issued.cert.NotAfter) {
+			candidates = append(candidates, issued)
 		}
 	}
-	if c.cert == nil && len(clientCAs) > 0 && !f.ClientsUnchecked {
-		return s, fmt.Errorf("neither %s nor the peer certificate will do for a client of etcd: put one that does at %s.crt and .key", f.ServerCert, beside)
+	candidates = append(candidates, readLeaf(f.ServerCert, f.ServerKey), readLeaf(f.PeerCert, f.PeerKey),
+		pair(filepath.Join(filepath.Dir(f.ServerCert), "healthcheck-client")))
+	c := &credentials{roots: poolOf(slices.Concat(trusted, own)...)}
+	if i := slices.IndexFunc(candidates, func(l leaf) bool { return l.acceptedBy(clientCAs) }); i >= 0 {
+		c.leaf = candidates[i]
+	} else if len(clientCAs) > 0 && !f.ClientsUnchecked {
+		return s, fmt.Errorf("neither %s nor the peer certificate will do for a client of etcd: put one that does at %s.crt and .key", f.ServerCert, RootClient(f))
 	}
 	b.agent.Store(c)
 	return s, nil

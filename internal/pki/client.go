@@ -3,7 +3,6 @@ package pki
 import (
 	"crypto/x509"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 )
 
 // maxCommonName is X.509's limit, in characters.
@@ -50,11 +50,13 @@ type clientFiles struct{ ca, cert, key string }
 
 func (out clientFiles) checkReplaceable(pkiDir string, clients authority) error {
 	outDir := filepath.Dir(out.ca)
-	if sameFile(outDir, pkiDir) {
+	if disk.Same(outDir, pkiDir) {
 		return fmt.Errorf("%s is the pki directory, whose keys no client should see", outDir)
 	}
-	if found, _ := exists(filepath.Join(outDir, "ca.key")); found {
-		return fmt.Errorf("%s holds a CA, in ca.key", outDir)
+	for _, sole := range soleCAs {
+		if has(outDir, sole.key) {
+			return fmt.Errorf("%s holds a CA, in %s", outDir, sole.key)
+		}
 	}
 	earlierCA, _ := readFile(out.ca, parseCertificates)
 	ours := slices.ContainsFunc(earlierCA, func(c *x509.Certificate) bool { return slices.ContainsFunc(clients.bundle, c.Equal) })
@@ -67,7 +69,7 @@ func (out clientFiles) checkReplaceable(pkiDir string, clients authority) error 
 			return fmt.Errorf("%s exists and is not from this cluster's clients CA", path)
 		}
 		for _, name := range allCAs {
-			if sameFile(path, name.certPath(pkiDir)) || sameFile(path, name.keyPath(pkiDir)) {
+			if disk.Same(path, name.certPath(pkiDir)) || disk.Same(path, name.keyPath(pkiDir)) {
 				return fmt.Errorf("%s is linked with a file of %s", path, name)
 			}
 		}
@@ -76,10 +78,4 @@ func (out clientFiles) checkReplaceable(pkiDir string, clients authority) error 
 		return fmt.Errorf("%s is a CA's certificate", out.cert)
 	}
 	return nil
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
 }

@@ -25,11 +25,7 @@ func clientTLS(agent *atomic.Pointer[credentials]) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			c := agent.Load()
-			if c.cert == nil {
-				return &tls.Certificate{}, nil
-			}
-			return &tls.Certificate{Certificate: [][]byte{c.cert.Raw}, PrivateKey: c.key, Leaf: c.cert}, nil
+			return agent.Load().forTLS(), nil
 		},
 		// The built-in check is bound to one RootCAs for good, so VerifyConnection takes its place.
 		InsecureSkipVerify: true,

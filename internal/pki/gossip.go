@@ -1,26 +1,63 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/hkdf"
+	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math/big"
+	"path/filepath"
 	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 )
 
 // gossipLabel is part of the wire format: agents that differ in it cannot hear each other.
 const gossipLabel = "etcd-pilot gossip key v1"
 
-// GossipKeys derives a 32-byte key from each private key in dir's etcd-manager-ca.key. The first
-// is for sending, and all are for receiving. The file usually holds one; a second lets masters
-// change keys one at a time.
-func GossipKeys(dir string) ([][]byte, error) {
-	private, err := readFile(managerCA.keyPath(dir), parseKeys)
+// gossipFile takes the place of a CA's key, on masters that hold none.
+const gossipFile = "gossip.key"
+
+// InitGossipKey makes dir's gossip.key unless it is there, and returns its path.
+func InitGossipKey(dir string) (path string, created bool, err error) {
+	if path = filepath.Join(dir, gossipFile); has(dir, gossipFile) {
+		return path, false, nil
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return nil, explainMissing(err)
+		return path, false, err
+	}
+	encoded, err := encodeKey(key)
+	if err = cmp.Or(err, disk.MkdirAll(dir)); err != nil {
+		return path, false, err
+	}
+	if err := createFile(path, encoded); err != nil {
+		return path, false, err
+	}
+	return path, true, disk.Sync(dir)
+}
+
+// GossipKeys derives a 32-byte key from each private key in dir's gossip.key, or without one, in its
+// etcd-manager-ca.key. The first is for sending, and all are for receiving. The file usually holds
+// one; a second lets masters change keys one at a time.
+func GossipKeys(dir string) ([][]byte, error) {
+	path := managerCA.keyPath(dir)
+	if has(dir, gossipFile) {
+		path = filepath.Join(dir, gossipFile)
+	}
+	private, err := readFile(path, parseKeys)
+	if errors.Is(err, fs.ErrNotExist) && !hasKopsFiles(dir) {
+		return nil, fmt.Errorf(`%s has no CA's key, from which the agents would derive the key for their gossip: run "etcd-pilot pki gossip-key --pki-dir %[1]s" `+
+			"on one master, and copy %s to the same place on all the others", dir, filepath.Join(dir, gossipFile))
+	} else if err != nil {
+		return nil, explainMissing(dir, err)
 	}
 	keys := make([][]byte, len(private))
 	for i, key := range private {

@@ -2,6 +2,7 @@ package pki
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/disk"
 )
 
@@ -25,12 +27,7 @@ const (
 )
 
 // Files are the paths for etcd's TLS flags. They never change, and hold plain PEM.
-type Files struct {
-	PeerCA, PeerCert, PeerKey       string
-	ClientCA, ServerCert, ServerKey string
-	// An adopted member may name a CA, and not ask for certificates from it.
-	PeersUnchecked, ClientsUnchecked bool
-}
+type Files = cluster.TLSFiles
 
 // State describes what is in [Files]. The fingerprints depend on nothing else, so they outlast a
 // restart of the agent.
@@ -43,9 +40,9 @@ type State struct {
 
 // Keeper keeps one member's certificates current. It is safe for concurrent use.
 type Keeper struct {
-	pkiDir         string
-	files          Files
-	member, client profile
+	pkiDir               string
+	files                Files
+	server, peer, client profile
 
 	mu    sync.Mutex // held for a whole Refresh; guards state
 	state State
@@ -73,9 +70,11 @@ func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Ke
 			PeerCA: in("peer-ca.crt"), PeerCert: in("peer.crt"), PeerKey: in("peer.key"),
 			ClientCA: in("client-ca.crt"), ServerCert: in("server.crt"), ServerKey: in("server.key"),
 		},
-		member: memberProfile(id, lifetime),
-		client: clientProfile(agentUser, lifetime),
+		server: memberProfile(id, lifetime),
+		client: clientProfile(agentUser, lifetime).naming(id.AgentHosts),
 	}
+	id.Name = cmp.Or(id.PeerName, id.Name)
+	k.peer = memberProfile(id, lifetime)
 	k.agent.Store(&credentials{})
 	if _, err := k.Refresh(time.Now()); err != nil {
 		return nil, err
@@ -104,11 +103,11 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	peer, err := peers.renew(readLeaf(k.files.PeerCert, k.files.PeerKey), k.member, now)
+	peer, err := peers.renew(readLeaf(k.files.PeerCert, k.files.PeerKey), k.peer, now)
 	if err != nil {
 		return State{}, err
 	}
-	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.member, now)
+	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.server, now)
 	if err != nil {
 		return State{}, err
 	}
@@ -137,8 +136,8 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 // readLeaf returns as much of a saved leaf as is usable; the rest can be made again.
 func readLeaf(certPath, keyPath string) leaf {
 	var l leaf
-	if certs, err := readFile(certPath, parseCertificates); err == nil {
-		l.cert = certs[0]
+	if certs, err := readFile(certPath, parseChain); err == nil {
+		l.cert, l.chain = certs[0], certs[1:]
 	}
 	if keys, err := readFile(keyPath, parseKeys); err == nil {
 		l.key = keys[0]
@@ -158,7 +157,7 @@ func save(a authority, l leaf, caPath, certPath, keyPath string) error {
 	if err := update(keyPath, key); err != nil {
 		return err
 	}
-	return update(certPath, encodeCertificates(l.cert))
+	return update(certPath, append(encodeCertificates(l.cert), encodeCertificates(l.chain...)...))
 }
 
 func update(path string, data []byte) error {
@@ -178,16 +177,4 @@ func update(path string, data []byte) error {
 func fingerprint(certs ...*x509.Certificate) string {
 	sum := sha256.Sum256(encodeCertificates(certs...))
 	return hex.EncodeToString(sum[:6])
-}
-
-// TrustedBy reports whether an etcd with the CAs in these files would accept k's certificates.
-func (k *Keeper) TrustedBy(files Files) bool {
-	for issued, ca := range map[string]string{k.files.PeerCert: files.PeerCA, k.files.ServerCert: files.ClientCA} {
-		own, _ := readFile(issued, parseCertificates)
-		trusted, err := readFile(ca, parseCertificates)
-		if ca != "" && (err != nil || len(own) == 0 || !slices.ContainsFunc(trusted, func(t *x509.Certificate) bool { return own[0].CheckSignatureFrom(t) == nil })) {
-			return false
-		}
-	}
-	return true
 }

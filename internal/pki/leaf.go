@@ -6,6 +6,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
@@ -24,6 +25,13 @@ type Identity struct {
 	Name    string     // the common name
 	Hosts   []string   // DNS names or IP addresses under which it is dialled
 	Address netip.Addr // the address it listens on and dials from
+
+	// RSA gives it RSA keys in place of ECDSA, for cipher suites or clients that need them.
+	RSA bool
+	// PeerName is the peer certificate's common name, if the other members demand one.
+	PeerName string
+	// AgentHosts go in the agent's own client certificate, if etcd demands such a name of its clients.
+	AgentHosts []string
 }
 
 // profile is what a leaf certificate should hold.
@@ -33,16 +41,22 @@ type profile struct {
 	ips      []net.IP
 	usages   []x509.ExtKeyUsage
 	lifetime time.Duration
+	rsa      bool
 }
 
 // memberProfile has both usages, because etcd dials its peers, and its own client port, with the
 // certificate that it serves.
 func memberProfile(id Identity, lifetime time.Duration) profile {
-	p := profile{name: id.Name, lifetime: lifetime, usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}}
+	p := profile{name: id.Name, lifetime: lifetime, rsa: id.RSA, usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}}
 	names := append([]string{"localhost", "127.0.0.1", "::1"}, id.Hosts...)
 	if id.Address.IsValid() {
 		names = append(names, id.Address.String())
 	}
+	return p.naming(names)
+}
+
+// naming returns p with DNS names and IP addresses, in a fixed order.
+func (p profile) naming(names []string) profile {
 	var addrs []netip.Addr
 	for _, name := range names {
 		if addr, err := netip.ParseAddr(name); err == nil {
@@ -75,19 +89,57 @@ func (p profile) describes(cert *x509.Certificate) bool {
 type leaf struct {
 	cert *x509.Certificate
 	key  crypto.Signer
+	// chain has the intermediate CAs that are shown with it, for those who trust only the root.
+	chain []*x509.Certificate
+}
+
+func (l leaf) forTLS() *tls.Certificate {
+	if l.cert == nil {
+		return &tls.Certificate{}
+	}
+	raw := [][]byte{l.cert.Raw}
+	for _, c := range l.chain {
+		raw = append(raw, c.Raw)
+	}
+	return &tls.Certificate{Certificate: raw, PrivateKey: l.key, Leaf: l.cert}
+}
+
+// acceptedBy reports whether a server with these CAs would take l for a client. The dates are left to
+// the handshake, so that a certificate that has expired is called that.
+func (l leaf) acceptedBy(cas []*x509.Certificate) bool {
+	if l.cert == nil || l.key == nil || !holdsKey(l.cert, l.key.Public()) {
+		return false
+	}
+	for _, at := range []time.Time{time.Now(), l.cert.NotBefore.Add(l.cert.NotAfter.Sub(l.cert.NotBefore) / 2)} {
+		_, err := l.cert.Verify(x509.VerifyOptions{
+			Roots: poolOf(cas...), Intermediates: poolOf(l.chain...), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: at,
+		})
+		if err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (p profile) newKey() (crypto.Signer, error) {
+	if p.rsa {
+		return rsa.GenerateKey(rand.Reader, 2048)
+	}
+	return ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 }
 
 // renew returns old if it is still good, and otherwise a new certificate for the same key. The key
 // stays because etcd reads the two files one after the other on every handshake: no order of
-// replacing both would be safe.
+// replacing both would be safe. Its kind changes only with the profile, and so before etcd starts.
 func (a authority) renew(old leaf, p profile, now time.Time) (leaf, error) {
-	if old.key == nil {
-		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if _, isRSA := old.key.(*rsa.PrivateKey); old.key == nil || isRSA != p.rsa {
+		key, err := p.newKey()
 		if err != nil {
 			return leaf{}, err
 		}
 		old = leaf{key: key}
 	}
+	old.chain = slices.DeleteFunc(a.issuers(), isRoot)
 	if old.cert != nil && holdsKey(old.cert, old.key.Public()) && p.describes(old.cert) &&
 		!a.isDue(old.cert, p.lifetime, now) && a.verify(old.cert, now) == nil {
 		return old, nil
@@ -96,7 +148,7 @@ func (a authority) renew(old leaf, p profile, now time.Time) (leaf, error) {
 	if err != nil {
 		return leaf{}, fmt.Errorf("the CA in %s cannot issue a certificate for %q: %w", a.path, p.name, err)
 	}
-	return leaf{cert: cert, key: old.key}, nil
+	return leaf{cert: cert, key: old.key, chain: old.chain}, nil
 }
 
 // isDue reports whether a certificate's dates call for a new one.
@@ -125,6 +177,9 @@ func (a authority) issue(public crypto.PublicKey, p profile, now time.Time) (*x5
 		ExtKeyUsage:           p.usages,
 		BasicConstraintsValid: true,
 		SignatureAlgorithm:    x509.ECDSAWithSHA256,
+	}
+	if p.rsa {
+		template.KeyUsage |= x509.KeyUsageKeyEncipherment
 	}
 	if _, ok := a.key.(*rsa.PrivateKey); ok {
 		template.SignatureAlgorithm = x509.SHA256WithRSA

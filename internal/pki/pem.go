@@ -58,6 +58,13 @@ func parseBlocks(raw []byte) ([]*pem.Block, error) {
 // parseCertificates returns one or more certificates, sorted and without repeats, so that
 // rearranging a bundle is no change.
 func parseCertificates(raw []byte) ([]*x509.Certificate, error) {
+	certs, err := parseChain(raw)
+	slices.SortFunc(certs, func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) })
+	return slices.CompactFunc(certs, (*x509.Certificate).Equal), err
+}
+
+// parseChain returns one or more certificates, in the file's order: a leaf comes before its issuers.
+func parseChain(raw []byte) ([]*x509.Certificate, error) {
 	blocks, err := parseBlocks(raw)
 	if err != nil {
 		return nil, err
@@ -76,8 +83,7 @@ func parseCertificates(raw []byte) ([]*x509.Certificate, error) {
 	if len(certs) == 0 {
 		return nil, errors.New("no certificate found: save it as PEM, from its BEGIN CERTIFICATE line to its END line")
 	}
-	slices.SortFunc(certs, func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) })
-	return slices.CompactFunc(certs, (*x509.Certificate).Equal), nil
+	return certs, nil
 }
 
 // parseKeys returns one or more RSA or ECDSA private keys, in the file's order.

@@ -56,6 +56,7 @@ func (p *planner) adopt() *Step {
 		r.Current = &cluster.Generation{ID: r.LastGeneration, Token: a.Token, Open: true, ServesV2: a.Setup.V2 == cluster.V2Serve}
 		seatListed(r, a, u.Health.Members)
 		r.Current.Seat(by.Name).Unmanaged, r.Nodes[by.Name] = false, by.Node
+		r.Inherited = cluster.Inheritance{by.Name: a.Inherited}
 		p.concludeAdoption(r)
 	})
 }
@@ -95,6 +96,7 @@ func (p *planner) awaitAdoption() *Step {
 			return p.swapping(say(cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
 				seat := r.Current.Seat(name)
 				seat.Unmanaged, seat.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
+				r.Inherited = with(r.Inherited, name, by.Adopted.Inherited)
 				p.concludeAdoption(r)
 			})
 		} else if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {

@@ -21,8 +21,8 @@ func (o *proposal) block(problem string) {
 	}
 }
 
-const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir on etcd 3.2 or later, " +
-	`where they are the user "root", or turn authentication off`
+const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, on etcd 3.2 or later with " +
+	`client-cert-auth, where they are the user "root"; or put a certificate for that user beside an adopted one, as root-client.crt and .key; or turn authentication off`
 
 // propose works out a change of version, and checks all that can be checked before it begins.
 func (p *planner) propose(to cluster.Version, move bool) (o proposal) {

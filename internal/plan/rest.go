@@ -37,7 +37,8 @@ func (p *planner) reportDown() *Step {
 
 // down does nothing by itself: a partition looks just like members lost for good.
 func (p *planner) down() *Step {
-	absent, survivors := where(p.members(), not(p.present)), where(p.members(), p.holdsData)
+	mayHoldData := func(name cluster.Name) bool { return p.holdsData(name) || p.unit(name).Content == cluster.Unreadable }
+	absent, survivors := where(p.members(), not(p.present)), where(p.members(), mayHoldData)
 	gone := ""
 	if len(absent) >= cluster.Quorum(len(p.current.Voters())) {
 		gone = " --gone " + commas(absent)

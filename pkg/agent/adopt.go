@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -27,12 +26,18 @@ type adopter struct {
 	ownTurn *control.Turn
 
 	watchOld, giveBack routine
+	heir
+}
+
+func (a *agent) places() adopt.Places {
+	return adopt.Places{
+		Home: a.home.dir, Data: a.home.data(cluster.Dir(a.adopted.Token)), Saved: a.home.saved(), Scratch: a.home.scratch(), AcrossDisks: a.config.AdoptAcrossDisks,
+	}
 }
 
 // takeOver makes the member this agent's, after every check that can be made while it is not.
 func (a *agent) takeOver(ctx context.Context) error {
 	m := a.adopted
-	at := adopt.Places{Home: a.home.dir, Data: a.home.data(cluster.Dir(m.Token)), Saved: a.home.saved(), Scratch: a.home.scratch()}
 	if m.Manifest != "" && !m.Settled {
 		a.ownTurn = &control.Turn{Store: a.store, Name: m.Self.Name}
 	}
@@ -44,7 +49,7 @@ func (a *agent) takeOver(ctx context.Context) error {
 	defer stop()
 	a.workers.Go(func() { a.showLife(showing, reason) })
 	if a.fresh {
-		if err := errors.Join(a.checkAdopted(ctx), m.Check(at)); err != nil {
+		if err := a.checkAdopted(ctx); err != nil {
 			return err
 		}
 	}
@@ -52,7 +57,7 @@ func (a *agent) takeOver(ctx context.Context) error {
 		return err
 	}
 	a.log.Info(reason, "version", m.Setup.Version, "cluster", m.Cluster)
-	if err := m.Take(ctx, at); err != nil {
+	if err := m.Take(ctx, a.places()); err != nil {
 		if a.ownTurn != nil {
 			_ = a.ownTurn.GiveBack(context.WithoutCancel(ctx)) // failing that, it lapses
 		}
@@ -121,6 +126,8 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 // keepAdopted does what is left to do for an adopted member while the loop runs.
 func (a *agent) keepAdopted() {
 	m, r := a.adopted, a.view.Local.Record
+	a.note("log", a.home.logsAway)
+	a.keepInheritance()
 	if m == nil {
 		return
 	}

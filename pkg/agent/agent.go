@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"maps"
 	"os"
@@ -84,8 +85,19 @@ type agent struct {
 // concern names something that can go wrong on one master.
 type concern string
 
+// errStartOver ends a run whose settings have turned out to be incomplete.
+var errStartOver = errors.New("starting over")
+
 // Run runs one agent until ctx ends, and then hands over and stops its etcd.
 func Run(ctx context.Context, c Config) error {
+	for {
+		if err := run(ctx, c); !errors.Is(err, errStartOver) {
+			return err
+		}
+	}
+}
+
+func run(ctx context.Context, c Config) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
@@ -114,7 +126,9 @@ func Run(ctx context.Context, c Config) error {
 	a.log.Info("agent started", "name", a.view.Self.Name, "address", a.view.Self.Address, "store", a.store.URL(), "etcd", a.view.Self.Versions.Strings())
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
 	a.loop(ctx)
-	_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
+	if !errors.Is(a.fatal, errStartOver) { // or systemd would see to it that the agent stops
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
+	}
 	a.shutDown(cancel)
 	return a.fatal
 }

@@ -38,7 +38,7 @@ type tender struct {
 // apiServerKeeper is the loop's part of that.
 type apiServerKeeper struct {
 	tender          tender
-	tending         routine
+	tending, twins  routine
 	tendedCommitted cluster.GenerationID
 }
 
@@ -54,6 +54,14 @@ func (a *agent) keepAPIServer() {
 		a.tendedCommitted, a.tending.began = committed, time.Time{}
 	}
 	a.every(&a.tending, period, a.apiServerRound)
+	if manifest := a.config.APIServerManifest; manifest != "" {
+		a.every(&a.twins, 20*time.Second, func() work { // as often as kubelet looks
+			return func(context.Context) func() {
+				err := kube.CheckSoleAPIServer(manifest)
+				return func() { a.note("apiserver", err) }
+			}
+		})
+	}
 }
 
 func (a *agent) apiServerRound() work {

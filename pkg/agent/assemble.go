@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"regexp"
@@ -17,7 +15,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
-	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -37,11 +34,14 @@ func (a *agent) assemble(ctx context.Context) error {
 	if err := a.findAdopted(ctx, local); err != nil {
 		return err
 	}
-	if err := a.describeSelf(local); err != nil {
+	if err := a.describeSelf(local, a.findInheritance(ctx, local)); err != nil {
 		return err
 	}
-	keys, err := a.setUpTLS()
+	keys, err := a.setUpTLS(ctx)
 	if err != nil {
+		return err
+	}
+	if err := a.setUpEndpoints(); err != nil {
 		return err
 	}
 	_ = os.MkdirAll(a.home.scratch(), 0o700) // on a full disk etcd may still run, and it is tried again
@@ -50,6 +50,9 @@ func (a *agent) assemble(ctx context.Context) error {
 	if a.survey(ctx)(); a.config.APIServerManifest != "" {
 		a.tender.servedV3 = map[string]time.Time{}
 		a.apiServerRound()(ctx)() // so that no report lacks what preflight goes by
+	}
+	if err := a.checkWhileHeld(ctx); err != nil {
+		return err
 	}
 	self := a.view.Self
 	if a.gossip, err = gossip.Start(gossip.Config{Name: string(self.Name), Bind: self.At(self.Gossip), Label: a.hosts.Owner, Keys: keys, Logger: a.log}); err != nil {
@@ -79,21 +82,26 @@ func (a *agent) openOutside(ctx context.Context) error {
 }
 
 // describeSelf makes the first view.
-func (a *agent) describeSelf(local cluster.Local) error {
+func (a *agent) describeSelf(local cluster.Local, inheritance cluster.Inheritance) error {
 	m := a.adopted
-	if a.flags, _ = a.config.etcdFlags(); m != nil { // Check has seen them
-		a.config, a.flags = a.config.adopting(m), slices.Concat(m.Flags, a.flags)
-		if err := a.config.checkPorts(); err != nil {
-			return fmt.Errorf("with the ports of the adopted member, %w", err)
-		}
+	if m != nil {
+		a.config = a.config.adopting(m)
 	}
-	c := a.config
-	name, err := c.name(local.Name)
+	name, err := a.config.name(local.Name)
 	if err != nil {
 		return err
 	}
-	node, err := c.node(name)
+	if m == nil {
+		a.config = a.config.returning(inheritance[cluster.Name(name)])
+	}
+	node, err := a.config.node(name)
 	if err != nil {
+		return err
+	}
+	if err := a.inherit(node, inheritance); err != nil {
+		return err
+	}
+	if node, err = a.config.node(name); err != nil { // with the ports and the suffix that it has inherited
 		return err
 	}
 	local.Name = node.Name
@@ -106,42 +114,10 @@ func (a *agent) describeSelf(local cluster.Local) error {
 			self.Adopted = &m.Adopted
 		}
 		if node.Host == "" && m.Self.ByName { // something else keeps its name
-			self.Host, self.ByName = m.Self.Host, c.PeerBy != "address"
+			self.Host, self.ByName = m.Self.Host, a.config.PeerBy != "address"
 		}
 	}
 	return nil
-}
-
-func (a *agent) setUpTLS() (gossipKeys [][]byte, err error) {
-	self := &a.view.Self
-	if !a.config.Insecure {
-		identity := pki.Identity{Name: string(self.Name), Hosts: []string{self.Host}, Address: self.Address}
-		if a.adopted != nil {
-			identity.Hosts = append(identity.Hosts, a.adopted.Hosts...)
-		}
-		if a.keeper, err = pki.NewKeeper(a.config.PKIDir, a.home.pki(), identity, a.config.CertLifetime); err != nil {
-			return nil, err
-		}
-		if gossipKeys, err = pki.GossipKeys(a.config.PKIDir); err != nil {
-			return nil, err
-		}
-		a.certs = a.keeper
-	}
-	if m := a.adopted; m != nil && m.TLS != nil {
-		// Once the operator has taken the old certificates away, the agent issues its own, if they will be trusted.
-		if borrowed, err := pki.Borrow(*m.TLS); err == nil {
-			a.certs, a.keeper = borrowed, nil
-		} else if !errors.Is(err, fs.ErrNotExist) || a.keeper == nil || !a.keeper.TrustedBy(*m.TLS) {
-			return nil, err
-		}
-	}
-	if r := a.view.Local.Record; a.certs == nil && r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
-		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.home.dir)
-	} else if a.certs != nil {
-		a.secure, self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
-		a.renewCertificates(context.Background())()
-	}
-	return gossipKeys, nil
 }
 
 var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]`)

@@ -1,11 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -89,22 +89,6 @@ func (a *agent) plant(u *unit, c plan.Chore) task {
 	}
 }
 
-// clientAddresses are where clients find a port. The standby's is not served on localhost.
-func (a *agent) clientAddresses(standby bool) []netip.AddrPort {
-	self := a.view.Self
-	addrs := []netip.AddrPort{self.At(self.Ports(standby).Client)}
-	if !a.config.ListenLocalhost || standby {
-		return addrs
-	}
-	if localhost := netip.AddrFrom4([4]byte{127, 0, 0, 1}); self.Address != localhost {
-		addrs = append(addrs, netip.AddrPortFrom(localhost, self.Real.Client))
-	}
-	if self.Address.Is6() && !self.Address.IsLoopback() {
-		addrs = append(addrs, netip.AddrPortFrom(netip.IPv6Loopback(), self.Real.Client))
-	}
-	return addrs
-}
-
 func (a *agent) binary(version cluster.Version) (etcd.Binary, error) {
 	if b, ok := etcd.Pick(a.binaries, version); ok {
 		return b, nil
@@ -116,25 +100,19 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 	self, schemes := a.view.Self, plan.Schemes(a.view)
 	ports := self.Ports(c.Seat.Standby)
 	config := etcd.Config{
-		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Seat.V2, Flags: a.flags, Output: a.etcdOutput,
-		ListenClients: etcd.URLs(schemes.Client, a.clientAddresses(c.Seat.Standby)...), ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)),
-		ClientURL: self.URL(schemes.Client, ports.Client),
+		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Seat.V2, Output: a.etcdOutput,
+		ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)), TLS: a.tlsFiles(),
 	}
-	if a.certs != nil {
-		config.TLS = a.certs.Files()
-	}
-	if c.Seat.Standby {
-		config.Flags = etcd.WithoutPorts(a.flags)
-	}
+	httpURL, listenErr := a.listen(&config, schemes.Client, c.Seat.Standby)
 	leaveManager := a.leaveManager(c)
 	binary, err := a.binary(c.Seat.Version)
 	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()
 	u.Up, u.Setup, u.Health, u.Tip = true, c.Seat.Setup, cluster.Health{}, nil
 	return func(ctx context.Context) (func(), error) {
-		if err == nil {
-			err = leaveManager()
+		if err := cmp.Or(err, listenErr); err != nil {
+			return nil, err
 		}
-		if err != nil {
+		if err := leaveManager(); err != nil {
 			return nil, err
 		}
 		if self.ByName && a.config.DNSSuffix != "" {
@@ -143,7 +121,10 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 		for _, p := range dying {
 			p.Exit()
 		}
-		if r.client, err = etcd.Dial(self.DirectURL(schemes.Client, ports.Client), binary.Version, a.secure); err != nil {
+		if err := a.home.placeLog(c.Dir, a.config.WALDir); err != nil {
+			return nil, err
+		}
+		if r.client, err = etcd.DialApart(self.DirectURL(schemes.Client, ports.Client), httpURL, binary.Version, a.secure); err != nil {
 			return nil, err
 		}
 		a.log.Info("starting etcd "+binary.Version.String(), "dir", c.Dir, "clients", config.ClientURL)
@@ -171,10 +152,10 @@ func (a *agent) etcdOutput(line string) {
 
 // forward keeps trying while the old generation's process lets go of the port.
 func (a *agent) forward(u *unit) task {
-	from, to, r := a.clientAddresses(false), a.view.Self.At(a.view.Self.Standby.Client), u.running
+	routes, r := a.standbyRoutes(), u.running
 	return func(ctx context.Context) (func(), error) {
-		f, err := forward.Listen(from, to)
-		for deadline := time.Now().Add(5 * time.Second); err != nil && time.Now().Before(deadline) && ctx.Err() == nil; f, err = forward.Listen(from, to) {
+		f, err := forward.Listen(routes...)
+		for deadline := time.Now().Add(5 * time.Second); err != nil && time.Now().Before(deadline) && ctx.Err() == nil; f, err = forward.Listen(routes...) {
 			time.Sleep(time.Millisecond)
 		}
 		if err != nil {

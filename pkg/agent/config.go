@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ type Config struct {
 	// Address is an IP address, or "auto".
 	Address         string
 	ListenLocalhost bool
+	// ListenClientURLs are served beside Address and ClientPort.
+	ListenClientURLs []string
 
 	ClientPort, PeerPort               uint16
 	StandbyClientPort, StandbyPeerPort uint16
@@ -33,7 +36,9 @@ type Config struct {
 	PKIDir       string
 	Insecure     bool
 	CertLifetime time.Duration
-	AgeIdentity  string
+	// CertNames are DNS names or IP addresses.
+	CertNames   []string
+	AgeIdentity string
 
 	EtcdDirs []string
 	// EtcdMirror is a URL, or "off".
@@ -46,6 +51,7 @@ type Config struct {
 	PeerBy string
 
 	AdoptDataDir, AdoptManifest, APIServerManifest string
+	AdoptAcrossDisks                               bool
 
 	// OwnsProcess lets the agent relax the timers, and set the number of threads and the collector's pace by how busy it is.
 	OwnsProcess bool
@@ -85,6 +91,12 @@ func (c Config) Check() error {
 	if _, err := c.etcdFlags(); err != nil {
 		return err
 	}
+	if _, err := c.listenURLs(); err != nil {
+		return err
+	}
+	if err := cmp.Or(c.checkCertNames(), c.checkWALDir()); err != nil {
+		return err
+	}
 	if _, err := c.mirror(); err != nil {
 		return err
 	}
@@ -116,6 +128,40 @@ func (c Config) etcdFlags() (flags []etcd.Flag, err error) {
 		flags = append(flags, flag)
 	}
 	return flags, nil
+}
+
+func (c Config) listenURLs() (endpoints []cluster.Endpoint, err error) {
+	for _, url := range c.ListenClientURLs {
+		e, err := cluster.ParseEndpoint(url)
+		if err != nil {
+			return nil, fmt.Errorf("--listen-client-url: %w", err)
+		}
+		endpoints = append(endpoints, e)
+	}
+	return endpoints, nil
+}
+
+func (c Config) checkCertNames() error {
+	for _, name := range c.CertNames {
+		if _, err := netip.ParseAddr(name); err == nil {
+			continue
+		}
+		if _, err := dns.ParseHost(strings.TrimPrefix(name, "*.")); err != nil {
+			return fmt.Errorf("--cert-name: %w", err)
+		}
+	}
+	return nil
+}
+
+// checkWALDir keeps the logs out of what the agent empties, or takes for data directories.
+func (c Config) checkWALDir() error {
+	h := home{dir: c.DataDir}
+	for _, own := range []string{h.data(""), h.scratch()} {
+		if within, err := filepath.Rel(own, c.WALDir); c.WALDir != "" && err == nil && filepath.IsLocal(within) {
+			return fmt.Errorf("--wal-dir %s lies in %s, which is the agent's own: give a directory on the log's disk", c.WALDir, own)
+		}
+	}
+	return nil
 }
 
 func (c Config) mirror() (*etcd.Mirror, error) {

@@ -74,7 +74,7 @@ func (a *agent) recordReader() work {
 			}
 		}
 		return func() {
-			if errors.Is(err, store.ErrUnconditional) && (!a.view.Looked || !a.view.Local.Record.Formed()) {
+			if errors.Is(err, store.ErrUnconditional) && a.adopted == nil && (!a.view.Looked || !a.view.Local.Record.Formed()) {
 				a.fatal = err
 			}
 			a.probed, a.view.Stored.Problem = a.probed || err == nil && !newer, text(err)

@@ -33,7 +33,7 @@ func TestALeaderOnADirectoryStoreStaysUntilItFreezes(t *testing.T) {
 	w.run("wait")
 }
 
-// inOwnNetwork runs the test again in a network namespace of its own, and reports whether this is that run.
+// inOwnNetwork runs the test again in a network and a mount namespace of its own, and reports whether this is that run.
 func inOwnNetwork(t *testing.T) bool {
 	const inside = "PILOT_TEST_OWN_NETWORK"
 	unshare, ip := testenv.Program(t, "unshare"), testenv.Program(t, "ip")
@@ -42,7 +42,7 @@ func inOwnNetwork(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	cmd := exec.Command(unshare, "--map-root-user", "--net", os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
+	cmd := exec.Command(unshare, "--map-root-user", "--net", "--mount", os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), inside+"=1")
 	if program == "" { // it is built already
 		cmd.Env = append(cmd.Env, "PILOT_TEST_PROGRAM="+filepath.Join(testenv.Root(), "bin", "etcd-pilot"))

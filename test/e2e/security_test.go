@@ -73,7 +73,10 @@ func TestStandbyPortsAndSecrets(t *testing.T) {
 	w := formed(t, 1, etcd2)
 	a, held, release := w.Agents[0], make(chan bool, 10), make(chan bool)
 	w.onRecord(`"freeze"`, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
-		held <- true
+		select {
+		case held <- true:
+		default: // a request that is held long is sent again
+		}
 		<-release
 		pass(rw)
 	})
