@@ -15,12 +15,9 @@ const (
 // v3Request returns the kind and the body of the v3 request in e. The kind of any other entry is zero.
 func (e Entry) v3Request() (kind protowire.Number, body []byte) {
 	const id, header = 1, 100
-	if e.Membership || e.request().method() != "" {
-		return 0, nil
-	}
-	for b := e.Data; len(b) > 0; {
+	for b := e.Data; len(b) > 0 && !e.Membership; {
 		number, _, n := protowire.ConsumeField(b)
-		if n < 0 {
+		if n < 0 || number == fieldMethod { // which a v2 request has first, bare or wrapped
 			break
 		}
 		if number != id && number != header {

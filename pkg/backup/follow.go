@@ -54,17 +54,26 @@ func (w *journalWriter) followV3(ctx context.Context, after int64) error {
 	}
 }
 
-// watch returns nil when it has all that was sampled, and the cluster is busy.
+// watch returns nil when it has all that was sampled and the cluster is busy, or if it must start again.
 //
-// A compaction removes the deletes made at its own revision, and yet etcd lets a watch start there. So the
-// watch starts one revision early, and does not use the client's, which would resume by itself at the next.
+// A compaction removes the deletes made at its own revision, and yet etcd lets a watch start there. So a
+// watch with anything to catch up on starts one revision early. It does not use the client's, which would
+// resume by itself at the next.
 func (f *v3Follower) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	current, err := f.Member.Revision(ctx)
+	if err != nil {
+		return err
+	}
+	start := f.after
+	if current <= f.after { // a watch that starts in the past gets its first changes up to 100 ms late
+		start++
+	}
 	stream, err := etcdserverpb.NewWatchClient(f.Member.V3.ActiveConnection()).Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err == nil {
 		err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
-			CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: f.after},
+			CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: start},
 		}})
 	}
 	since, from, behind := time.Now(), f.after, false
@@ -79,6 +88,8 @@ func (f *v3Follower) watch(ctx context.Context) error {
 			return f.compacted()
 		case reply.Canceled:
 			return fmt.Errorf("etcd ended the journal's watch: %s", reply.CancelReason)
+		case reply.Created && start > f.after && reply.Header.Revision > f.after: // a change came between
+			return nil
 		case len(events) == 0:
 			continue
 		}

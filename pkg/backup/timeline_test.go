@@ -74,9 +74,9 @@ func TestTwoHistoriesAreNeverJoined(t *testing.T) {
 			abandoned := maps.Clone(kept)
 			caughtUp, stop := journal(t, r, m, first)
 			write(t, m, abandoned, "abandoned", 20)
-			time.Sleep(time.Second / 2) // for the journal to see them, on a slow machine and on etcd2
-			before := time.Now()
 			caughtUp()
+			before := time.Now()
+			time.Sleep(2 * time.Millisecond)
 			write(t, m, map[string]string{}, "late", 1)
 			caughtUp()
 			stop()
@@ -152,6 +152,7 @@ func TestADeleteAtTheCompactionRevisionIsNotLost(t *testing.T) {
 			caughtUp, stop := journal(t, r, m, take(t, r, m), func(j *Journal) { j.Fresh = true })
 			defer stop()
 			write(t, m, model, "more", 1)
+			caughtUp() // a change has the time at which the journal saw it
 			live := caughtUp()
 			wantHolds(t, model)(r.FetchAt(t.Context(), live.Through, live))
 		})
@@ -277,4 +278,21 @@ func TestALeaderOfTheFirstReleaseCarriesOnOurJournal(t *testing.T) {
 		stop()
 	}
 	wantHolds(t, model)(r.FetchFreshest(t.Context(), origin, ""))
+}
+
+func TestATimelineCarriesOnIntoTheNextLogFile(t *testing.T) {
+	t.Parallel()
+	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}, etcd.Flag{Name: "unsafe-no-fsync", Value: "true"})
+	first := take(t, r, m)
+	caughtUp, stop := journal(t, r, m, first)
+	defer stop()
+	value := strings.Repeat("x", 256<<10)
+	for files := []string(nil); len(files) < 2; files, _ = filepath.Glob(filepath.Join(m.Config.DataDir, "member", "wal", "*.wal")) {
+		_, err := m.V3.Put(t.Context(), "/big", value)
+		must(t, err)
+	}
+	reached := caughtUp()
+	if next := take(t, r, m); next.Timeline != first.Timeline || next.Revision != reached.Revision {
+		t.Fatalf("%+v was followed by %+v, with the journal at %+v", first, next, reached)
+	}
 }
