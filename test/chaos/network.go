@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -11,12 +12,22 @@ import (
 const (
 	masters = 5
 	// bridge is where the clients and the S3 server are.
-	bridge = "10.77.0.1"
+	bridge      = "10.77.0.1"
+	cloneBridge = "10.78.0.1"
 )
 
 func namespace(i int) string { return fmt.Sprint("master", i) }
 
-func address(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 77, 0, byte(10 + i)}) }
+func cloneNamespace(i int) string { return fmt.Sprint("clone", i) }
+
+func inNamespace(ns string) []string { return []string{"ip", "netns", "exec", ns} }
+
+// address is a master's after it has moved so many times.
+func address(i, moves int) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 77, 0, byte(10*(1+moves) + i)})
+}
+
+func cloneAddress(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 78, 0, byte(10 + i)}) }
 
 func commands(lines ...string) error {
 	for _, line := range lines {
@@ -32,24 +43,43 @@ func nft(i int, rule string) string {
 	return fmt.Sprintf("ip netns exec %s nft %s", namespace(i), rule)
 }
 
+// buildNetwork makes a bridge for the masters, and another for their clones. Those have a route to the S3 server,
+// and neither side has one to the other.
 func buildNetwork() error {
 	// ip keeps the names of namespaces in /run, and this one is ours alone.
 	if err := syscall.Mount("none", "/run", "tmpfs", 0, ""); err != nil {
 		return fmt.Errorf("mount /run: %w", err)
 	}
-	lines := []string{"ip link set lo up", "ip link add masters type bridge", "ip addr add " + bridge + "/24 dev masters", "ip link set masters up"}
+	lines := slices.Concat([]string{"ip link set lo up"}, addBridge("masters", bridge), addBridge("clones", cloneBridge))
 	for i := range masters {
-		ns := namespace(i)
-		lines = append(lines, "ip netns add "+ns, fmt.Sprintf("ip link add %s type veth peer name eth0 netns %[1]s", ns), "ip link set "+ns+" master masters up",
-			fmt.Sprintf("ip -n %s addr add %s/24 dev eth0", ns, address(i)), "ip -n "+ns+" link set eth0 up", "ip -n "+ns+" link set lo up",
-			nft(i, "add table ip faults"), nft(i, "add chain ip faults in { type filter hook input priority 0 ; }"))
+		lines = slices.Concat(lines, addHost(namespace(i), "masters", address(i, 0)), addHost(cloneNamespace(i), "clones", cloneAddress(i)))
+		lines = append(lines, nft(i, "add table ip faults"), nft(i, "add chain ip faults in { type filter hook input priority 0 ; }"),
+			fmt.Sprintf("ip -n %s route add %s/32 via %s", cloneNamespace(i), bridge, cloneBridge))
 	}
 	return commands(lines...)
 }
 
-// deafen drops what one master gets from another.
-func deafen(i, to int) error {
-	return commands(nft(i, fmt.Sprintf("add rule ip faults in ip saddr %s drop", address(to))))
+func addBridge(name, addr string) []string {
+	return []string{"ip link add " + name + " type bridge", "ip addr add " + addr + "/24 dev " + name, "ip link set " + name + " up"}
+}
+
+func addHost(ns, bridgeName string, addr netip.Addr) []string {
+	return []string{
+		"ip netns add " + ns, fmt.Sprintf("ip link add %s type veth peer name eth0 netns %[1]s", ns),
+		fmt.Sprintf("ip link set %s master %s up", ns, bridgeName), fmt.Sprintf("ip -n %s addr add %s/24 dev eth0", ns, addr),
+		"ip -n " + ns + " link set eth0 up", "ip -n " + ns + " link set lo up",
+	}
+}
+
+// readdress gives a master another address in place of the one that it has.
+func readdress(i int, addr netip.Addr) error {
+	ip := "ip -n " + namespace(i)
+	return commands(ip+" -4 addr flush dev eth0", fmt.Sprintf("%s addr add %s/24 dev eth0", ip, addr))
+}
+
+// deafen drops what a master gets from an address.
+func deafen(i int, from netip.Addr) error {
+	return commands(nft(i, fmt.Sprintf("add rule ip faults in ip saddr %s drop", from)))
 }
 
 func mendNetwork() error {
