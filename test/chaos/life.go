@@ -87,7 +87,7 @@ func (l *life) form(first kind) error {
 	if err := errors.Join(mendNetwork(), l.setAddresses(), l.bucket.put("control/settings.yaml", []byte(settings))); err != nil {
 		return err
 	}
-	l.version, l.size, l.promised, l.model = -1, 3, rig.Data{}, newModel(time.Now())
+	l.version, l.size, l.promised = -1, 3, rig.Data{}
 	if first == kindOperation {
 		return l.Form(l.size, "2.3.8")
 	}
@@ -110,6 +110,7 @@ func (l *life) comparesHashes() bool {
 }
 
 func (l *life) runRounds(rounds []kind) error {
+	l.model = newModel(time.Now())
 	for i, k := range rounds {
 		if k == kindValue && !l.comparesHashes() { // before 3.3 nothing can notice a changed value
 			k = kindPages
