@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
@@ -122,21 +123,27 @@ func hostPaths(c agent.Config) []manifest.Path {
 
 // adoptedPaths are what the member to adopt refers to. Once its pod is retired, the agent's own notes say that.
 func adoptedPaths(c agent.Config) ([]manifest.Path, error) {
-	paths := append(beside(true, c.AdoptManifest), manifest.Path{Path: c.AdoptDataDir, Written: true, Optional: true, Data: true})
-	if m, err := adopt.Load(c.DataDir); m != nil && m.Taken {
-		return append(paths, takenPaths(m)...), err
+	paths := beside(true, c.AdoptManifest)
+	if m, _ := adopt.Load(c.DataDir); m != nil && m.Taken { // the agent reports a file that cannot be read
+		return append(paths, takenPaths(m)...), nil
 	}
-	if c.AdoptManifest == "" {
-		return paths, nil
+	var flags map[string]string
+	var err error
+	if c.AdoptManifest != "" {
+		var pod kube.Etcd
+		pod, err = kube.ReadEtcd(c.AdoptManifest)
+		flags = pod.Flags
+	} else if c.AdoptDataDir != "" {
+		flags, err = adopt.NotedFlags(c.DataDir, filepath.Clean(c.AdoptDataDir))
 	}
-	pod, err := kube.ReadEtcd(c.AdoptManifest)
-	for name, value := range pod.Flags {
-		switch {
-		case name == "data-dir":
-			paths = append(paths, manifest.Path{Path: value, Written: true, Optional: true, Data: true})
-		case name == "wal-dir":
-			paths = append(paths, manifest.Path{Path: value, Written: true, Data: true})
-		case strings.HasSuffix(name, "-file"):
+	if dir := cmp.Or(c.AdoptDataDir, flags["data-dir"]); dir != "" {
+		log := cmp.Or(flags["wal-dir"], etcd.LinkedLog(dir))
+		paths = append(paths,
+			manifest.Path{Path: dir, Written: true, Optional: true, Data: true},
+			manifest.Path{Path: log, Written: true, Data: true})
+	}
+	for name, value := range flags {
+		if strings.HasSuffix(name, "-file") {
 			paths = append(paths, certificatePaths(value)...)
 		}
 	}
@@ -144,9 +151,10 @@ func adoptedPaths(c agent.Config) ([]manifest.Path, error) {
 }
 
 // takenPaths are what an adopted member still uses outside the agent's data directory.
-func takenPaths(m *adopt.Member) (paths []manifest.Path) {
+func takenPaths(m *adopt.Member) []manifest.Path {
+	paths := []manifest.Path{{Path: m.WALDir, Written: true, Data: true}}
 	if f := m.TLS; f != nil {
-		paths = certificatePaths(f.ClientCA, f.ServerCert, f.ServerKey, f.PeerCA, f.PeerCert, f.PeerKey)
+		paths = append(paths, certificatePaths(f.ClientCA, f.ServerCert, f.ServerKey, f.PeerCA, f.PeerCert, f.PeerKey)...)
 	}
 	for _, flag := range m.Flags {
 		if strings.HasSuffix(flag.Name, "-file") {

@@ -168,3 +168,40 @@ func TestAPodWaitsForAVolumeAtItsDataDirectory(t *testing.T) {
 		t.Errorf("got:\n%s%s", pod, warnings)
 	}
 }
+
+func TestManifestsGrantAndAwaitTheLogsDirectory(t *testing.T) {
+	const oldPod = `kind: Pod
+spec:
+  containers:
+  - {name: etcd, command: [etcd, --data-dir=/data, --wal-dir=/wal, --cert-file=/tls/a.crt], volumeMounts: [
+      {name: data, mountPath: /data}, {name: wal, mountPath: /wal}, {name: tls, mountPath: /tls}]}
+  volumes: [{name: data, hostPath: {path: /old}}, {name: wal, hostPath: {path: /ssd}}, {name: tls, hostPath: {path: /certs}}]
+`
+	for name, c := range map[string]struct {
+		file, content, flag, value string
+		certificates               bool
+	}{
+		"the flag":        {flag: "--wal-dir", value: "/ssd"},
+		"a pod to adopt":  {"etcd.yaml", oldPod, "--adopt-manifest", "etcd.yaml", true},
+		"a unit to adopt": {"pilot-seen.json", `{"format": 1, "dataDir": "/old", "flags": {"wal-dir": "/ssd", "cert-file": "/certs/a.crt"}}`, "--adopt-data-dir", "/old/", true},
+		"a retired pod":   {"pilot-adopted.json", `{"format": 1, "taken": true, "walDir": "/ssd", "tls": {"ServerCert": "/certs/a.crt"}}`, "--adopt-manifest", "etcd.yaml", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			home := t.TempDir()
+			if c.file != "" {
+				testenv.Must(t, os.WriteFile(filepath.Join(home, c.file), []byte(c.content), 0o600))
+			}
+			if !filepath.IsAbs(c.value) {
+				c.value = filepath.Join(home, c.value)
+			}
+			env := []string{"AWS_REGION=eu-west-1"}
+			unit, warnings := printed(t, env, withFlags("systemd", "--data-dir", home, c.flag, c.value)...)
+			wantLines(t, unit, "RequiresMountsFor="+home, "RequiresMountsFor=/ssd", "ReadWriteDirectories=/ssd")
+			pod, _ := printed(t, env, withFlags("static-pod", "--data-dir", home, c.flag, c.value)...)
+			_, volumes := readPod(t, pod)
+			if volumes["/ssd"] != "Directory" || (volumes["/certs"] != "") != c.certificates || warnings != "" {
+				t.Errorf("got:\n%s%s", pod, warnings)
+			}
+		})
+	}
+}
