@@ -14,7 +14,7 @@ FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST := go test -count=1 -parallel 4
 
-.PHONY: build demo test test-full race sim fuzz chaos bench lint generate image dist tools clean FORCE
+.PHONY: build demo test test-full test-vm race sim fuzz chaos bench lint generate image dist tools clean FORCE
 
 build:
 	go build -o bin/etcd-pilot ./cmd/etcd-pilot
@@ -28,6 +28,9 @@ test: build $(ETCD2)
 
 test-full: build $(FULL_TOOLS) dist image
 	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 25m ./...
+
+test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img dist image
+	go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
 
 race: $(ETCD2)
 	CGO_ENABLED=1 go build -race -o bin/etcd-pilot-race ./cmd/etcd-pilot
@@ -73,6 +76,8 @@ tools: $(FULL_TOOLS) .cache/bin/golangci-lint .cache/bin/nfpm
 clean:
 	rm -rf bin dist
 
+.cache/guest/root.img:
+	@test/vm/build-guest $(CURDIR)/.cache/guest
 .cache/etcd/%/etcd:
 	@scripts/tool etcd $*
 .cache/bin/etcdutl:
