@@ -60,6 +60,13 @@ type Anchor struct {
 	Hash  string `json:"hash"`
 }
 
+// Ancestor is the last place in a timeline that a stopped member's log was seen to hold.
+type Ancestor struct {
+	Timeline Timeline `json:"timeline"`
+	Anchor   Anchor   `json:"anchor"`
+	Position
+}
+
 // ClockSlack is how far ahead of the clock a backup may be dated, and still be believed.
 const ClockSlack = time.Minute
 
@@ -99,6 +106,8 @@ type Backup struct {
 	// Anchor is at or just after its last change.
 	Timeline Timeline `json:"timeline,omitempty"`
 	Anchor   Anchor   `json:"anchor,omitzero"`
+	// Ancestor is set only on a stopped member's data.
+	Ancestor Ancestor `json:"ancestor,omitzero"`
 	// TakenFrom is the member whose data it holds.
 	TakenFrom MemberID `json:"takenFrom,omitempty"`
 	// DataBytes is its size once unpacked.

@@ -5,6 +5,7 @@
 package etcdv3
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -162,6 +163,32 @@ func (db *DB) Revoke(ids map[int64]bool) error {
 		err = cmp.Or(err, db.tx.Bucket([]byte(leaseBucket)).Delete(binary.BigEndian.AppendUint64(nil, uint64(id))))
 	}
 	return err
+}
+
+// Change is a put or a delete.
+type Change struct {
+	KeyValue
+	Deleted bool
+}
+
+// Has reports whether a revision consists of exactly these changes. One that compaction has thinned out does not.
+func (db *DB) Has(mod int64, changes []Change) (bool, error) {
+	if err := db.begin(); err != nil {
+		return false, err
+	}
+	keys := db.tx.Bucket([]byte(keyBucket))
+	for i, c := range changes {
+		var kv mvccpb.KeyValue
+		if err := proto.Unmarshal(keys.Get(revision{mod, int64(i)}.encode(c.Deleted)), &kv); err != nil {
+			return false, fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, mod)
+		}
+		same := bytes.Equal(kv.Value, c.Value) && kv.CreateRevision == c.Create && kv.Version == c.Version && kv.Lease == c.Lease
+		if !bytes.Equal(kv.Key, c.Key) || !same && !c.Deleted {
+			return false, nil
+		}
+	}
+	next, _ := keys.Cursor().Seek(revision{mod, int64(len(changes))}.encode(false))
+	return decodeRevision(next).main != mod, nil
 }
 
 // Seal sets the revision that a server starts at, and marks everything before it compacted.

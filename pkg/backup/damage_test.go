@@ -1,9 +1,14 @@
 package backup
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +16,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
@@ -168,4 +174,63 @@ func TestBackupsOfADivergedMemberAreNotRestored(t *testing.T) {
 	must(t, r.store.Delete(ctx, key(bad.Name, divergedFile)))
 	_, err = r.Verify(ctx, bad.Name)
 	must(t, err)
+}
+
+func TestTheJournalGoesOnFromASurvivorOnlyIfItIsTheSameHistory(t *testing.T) {
+	for _, version := range []string{"3.2.21", linked} {
+		for _, forked := range []bool{false, true} {
+			t.Run(fmt.Sprint(version, " forked ", forked), func(t *testing.T) {
+				t.Parallel()
+				r, m, ctx, model := newRepo(t), etcdtest.Start(t, version, etcd.Seed{}), t.Context(), map[string]string{}
+				only := take(t, r, m)
+				caughtUp, stop := journal(t, r, m, only)
+				write(t, m, model, "journaled", 2)
+				caughtUp()
+				stop()
+
+				// The survivor's last writes fall inside a segment, or are ones that the others never had.
+				lagging, others := maps.Clone(model), filepath.Join(t.TempDir(), "others")
+				must(t, m.Snapshot(ctx, io.Discard)) // which writes the database out, so that it can be copied
+				must(t, os.CopyFS(others, os.DirFS(m.Config.DataDir)))
+				write(t, m, lagging, "last", 2)
+				if !forked {
+					model = maps.Clone(lagging)
+				}
+				survivor, order := filepath.Join(t.TempDir(), "survivor"), orderFor(t, m)
+				var snapshot bytes.Buffer
+				must(t, m.Snapshot(ctx, &snapshot))
+				m.Process.Stop(time.Minute)
+				must(t, os.CopyFS(survivor, os.DirFS(m.Config.DataDir)))
+				if forked {
+					must(t, errors.Join(os.RemoveAll(m.Config.DataDir), os.Rename(others, m.Config.DataDir)))
+				}
+				m.Run(t)
+				write(t, m, model, "beyond", 4)
+				caughtUp, stop = journal(t, r, m, only, func(j *Journal) { j.Interval = time.Second })
+				caughtUp()
+				stop()
+
+				order.Member, order.DataDir, order.Time = nil, survivor, time.Now()
+				order.V3 = func(_ context.Context, w io.Writer) error {
+					_, err := snapshot.WriteTo(w)
+					return err
+				}
+				if order.V2 != nil {
+					order.V2 = &etcdv2.Source{DataDir: survivor, Version: order.Version}
+				}
+				saved, err := r.Take(ctx, order)
+				must(t, err)
+				if saved.Ancestor.Timeline != only.Timeline {
+					t.Fatalf("the survivor's ancestor is %+v", saved.Ancestor)
+				}
+				garble(t, r, key(only.Name, dataFile))
+				if forked {
+					model = lagging
+				}
+				if says := wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name)); strings.Contains(says, "left out") != forked {
+					t.Errorf("it says %s", says)
+				}
+			})
+		}
+	}
 }

@@ -45,11 +45,18 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 			return nil, err
 		}
 		err = r.replay(ctx, s, best.links, endOfTime)
+		if errors.Is(err, errForked) {
+			s.Close()
+			all.forked[best.backup.Name] = true
+			continue
+		}
 		if bad, damaged := errors.AsType[segmentError](err); damaged && errors.Is(err, ErrUnusable) {
 			all.dropSegment(bad)
+			// Data that was being checked against the journal may have taken up some of it too early.
+			half := best.backup.Ancestor.Timeline != 0
 			best = all.reach(best.backup)
 			best.at = s.Backup.Position
-			if other, _ := all.best(); all.compare(other, best) > 0 {
+			if other, _ := all.best(); half || all.compare(other, best) > 0 {
 				s.Close() // there may be no room for two
 				continue
 			}
@@ -97,7 +104,9 @@ type sources struct {
 	}
 	// timelines gives a backup that has none the newest from before it.
 	timelines map[cluster.BackupName]cluster.Timeline
-	faults    []fault
+	// forked are stopped members' data whose last changes are not the journal's.
+	forked map[cluster.BackupName]bool
+	faults []fault
 }
 
 // fault says why something that was written at a time cannot be used.
@@ -107,7 +116,7 @@ type fault struct {
 }
 
 func newSources(of cluster.Origin, last cluster.BackupName, backups []cluster.Backup, segments []segment) *sources {
-	all := &sources{of: of, last: last, timelines: map[cluster.BackupName]cluster.Timeline{}}
+	all := &sources{of: of, last: last, timelines: map[cluster.BackupName]cluster.Timeline{}, forked: map[cluster.BackupName]bool{}}
 	var newest cluster.Timeline
 	for _, b := range backups {
 		switch {
@@ -133,7 +142,14 @@ func newSources(of cluster.Origin, last cluster.BackupName, backups []cluster.Ba
 	return all
 }
 
-func (all *sources) reach(b cluster.Backup) reach { return reachOf(b, all.usable.segments) }
+func (all *sources) reach(b cluster.Backup) reach {
+	if t := b.Ancestor.Timeline; t != 0 && t == all.timelines[b.Name] && !all.forked[b.Name] {
+		if r, beyond := reachFromAncestor(b, all.usable.segments); beyond {
+			return r
+		}
+	}
+	return reachOf(b, all.usable.segments)
+}
 
 // compare puts a later timeline first, whatever its revision: the earlier may have been abandoned.
 func (all *sources) compare(a, b reach) int {

@@ -22,6 +22,8 @@ type replayer struct {
 	at     cluster.Position
 	until  int64
 	passed [2]bool // per keyspace: a change later than until has been met
+	// checking is true for a stopped member's data that the journal goes on from.
+	checking bool
 	// ended are the leases whose last change was their end.
 	ended map[int64]bool
 }
@@ -44,7 +46,11 @@ func (e segmentError) Unwrap() error { return e.cause }
 func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
 	const ahead = 8
 	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli(), ended: map[int64]bool{}}
-	defer func() { s.Backup.Position = p.at }()
+	p.checking = len(links) > 0 && links[0].timeline != 0 && links[0].timeline == s.Backup.Ancestor.Timeline
+	if p.checking {
+		p.at.Raft = s.Backup.Ancestor.Raft
+	}
+	defer func() { s.Backup.Position = s.Backup.Max(p.at) }()
 	s.Holds = fmt.Sprintf("the data as of %s (backup %s)", cluster.FineStamp(s.Backup.Time), s.Backup.Name)
 	if s.seed.DB != "" {
 		if p.db, err = etcdv3.Edit(s.seed.DB); err != nil {
@@ -87,7 +93,9 @@ func (p *replayer) apply(c change) error {
 		return p.applyLease(c)
 	}
 	keyspace := min(len(c.Ops), 1)
-	if p.at.Covers(c.Position) {
+	if p.at.Covers(c.Position) && p.checking {
+		return p.check(c)
+	} else if p.at.Covers(c.Position) {
 		return nil
 	}
 	if p.passed[keyspace] = p.passed[keyspace] || c.Seen > p.until; p.passed[keyspace] {
@@ -140,5 +148,9 @@ func (p *replayer) applyOp(o op, revision int64) error {
 			return err
 		}
 	}
-	return p.db.Put(etcdv3.KeyValue{Key: o.Key, Value: o.Value, Create: o.Create, Mod: revision, Version: o.Version, Lease: o.Lease})
+	return p.db.Put(o.keyValue(revision))
+}
+
+func (o op) keyValue(revision int64) etcdv3.KeyValue {
+	return etcdv3.KeyValue{Key: o.Key, Value: o.Value, Create: o.Create, Mod: revision, Version: o.Version, Lease: o.Lease}
 }

@@ -31,7 +31,8 @@ type Order struct {
 	// V3 writes a snapshot; it is nil for etcd2. V2 is nil for versions that have no v2 keyspace.
 	V3 func(context.Context, io.Writer) error
 	V2 *etcdv2.Source
-	// Member and DataDir are a running member and its directory. With them the backup gets a timeline.
+	// DataDir is the member's directory, and Member nil if it has stopped. Without the first, the
+	// backup has no place in a timeline.
 	Member  *etcd.Client
 	DataDir string
 }
@@ -61,7 +62,9 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 
 func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
 	place := &placing{lost: true}
-	if o.DataDir != "" {
+	if o.DataDir != "" && o.Member == nil {
+		o.Ancestor = r.ancestor(ctx, o)
+	} else if o.DataDir != "" {
 		if place, err = r.place(ctx, o); err != nil {
 			return b, err
 		}
