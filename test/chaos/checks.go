@@ -116,17 +116,21 @@ func (l *life) awaitReady() (s cluster.Status, err error) {
 
 var recoverCommand = regexp.MustCompile(`etcd-pilot (recover( --gone [a-z,-]+)?)`)
 
+// These are how the status words a cause to recover. It names that command while members are only starting, too.
+var (
+	wipedDisks   = regexp.MustCompile(`disks are blank|it has no data`)
+	rewoundDisks = regexp.MustCompile(`disks are from an older copy`)
+)
+
 // awaitAdviceToRecover returns the command that the status spells out. A cluster that is ready instead has failed.
-func (l *life) awaitAdviceToRecover(since time.Time) (args []string, err error) {
+func (l *life) awaitAdviceToRecover(since time.Time, why *regexp.Regexp) (args []string, err error) {
 	s, err := l.awaitStatus(since, func(s cluster.Status) error {
 		if s.Phase == cluster.Ready {
 			return hopeless{fmt.Errorf("it is ready without its data: %s", s.Reason)}
 		}
-		// Members that are still starting have no quorum either, and agents that are not heard yet are named as gone.
-		advice := recoverCommand.FindString(s.Reason)
-		if s.Phase != cluster.Blocked && s.Phase != cluster.Down || advice == "" || strings.Contains(s.Reason, "is starting") ||
-			strings.Contains(s.Reason, "not heard") {
-			return fmt.Errorf("it does not ask for recover, but is %s: %s", s.Phase, s.Reason)
+		stopped, allHeard := s.Phase == cluster.Blocked || s.Phase == cluster.Down, !strings.Contains(s.Reason, "not heard")
+		if !stopped || !allHeard || !why.MatchString(s.Reason) || !recoverCommand.MatchString(s.Reason) {
+			return fmt.Errorf("it does not say %q and ask for recover, but is %s: %s", why, s.Phase, s.Reason)
 		}
 		return nil
 	})

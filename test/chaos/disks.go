@@ -88,8 +88,8 @@ func (l *life) rewindAllDisks() error {
 	if err != nil {
 		return err
 	}
-	began := time.Now()
-	if l.rng.IntN(2) == 0 {
+	began, inPlace := time.Now(), l.rng.IntN(5) < 3
+	if inPlace {
 		l.fault("all disks rewound, in place")
 	} else {
 		l.fault("all disks rewound, at new addresses")
@@ -97,13 +97,13 @@ func (l *life) rewindAllDisks() error {
 			return err
 		}
 	}
-	if l.rng.IntN(3) > 0 {
-		if _, err := l.startAndRecover(); err != nil {
+	if !inPlace || l.rng.IntN(2) == 0 { // members that cannot find each other have nothing to accept
+		if _, err := l.startAndRecover(rewoundDisks); err != nil {
 			return err
 		}
 		return steps(l.holdsPresent, l.write, l.holdsPresent)
 	}
-	if _, err := l.startWithoutData(); err != nil {
+	if _, err := l.startWithoutData(rewoundDisks); err != nil {
 		return err
 	}
 	// The store now has two histories with the same revisions, and a restore must not join them.

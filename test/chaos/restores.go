@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -221,7 +222,7 @@ func (l *life) recoverPast(whole cluster.Span, survivors int) error {
 	if err != nil {
 		return err
 	}
-	said, err := l.startAndRecover()
+	said, err := l.startAndRecover(wipedDisks)
 	if err != nil {
 		return err
 	}
@@ -235,8 +236,8 @@ func (l *life) recoverPast(whole cluster.Span, survivors int) error {
 }
 
 // startAndRecover starts the agents, runs the recover that the status then asks for, and returns what that printed.
-func (l *life) startAndRecover() (said string, err error) {
-	args, err := l.startWithoutData()
+func (l *life) startAndRecover(why *regexp.Regexp) (said string, err error) {
+	args, err := l.startWithoutData(why)
 	if err != nil {
 		return "", err
 	}
@@ -246,7 +247,7 @@ func (l *life) startAndRecover() (said string, err error) {
 }
 
 // startWithoutData starts agents whose disks lack acknowledged writes. They must ask for recover, and never be ready.
-func (l *life) startWithoutData() (recoverArgs []string, err error) {
+func (l *life) startWithoutData(why *regexp.Regexp) (recoverArgs []string, err error) {
 	since := time.Now()
 	neverReady := l.watchStatus(func(s cluster.Status) error {
 		if s.Phase == cluster.Ready {
@@ -255,7 +256,7 @@ func (l *life) startWithoutData() (recoverArgs []string, err error) {
 		return nil
 	})
 	if err = l.startAll(); err == nil {
-		recoverArgs, err = l.awaitAdviceToRecover(since)
+		recoverArgs, err = l.awaitAdviceToRecover(since, why)
 	}
 	return recoverArgs, cmp.Or(neverReady(), err)
 }

@@ -47,11 +47,11 @@ func (l *life) rewindStore() error {
 	if err := l.bucket.putBack(old, removeNewer); err != nil {
 		return err
 	}
+	l.storeRewound = true
 	if change == nil {
 		// The record of the copy may be the newest still, and then there is no sign that it came back.
 		return cmp.Or(steps(l.write, l.holdsPresent, undisturbed, l.writeAndRestore), undisturbed())
 	}
-	l.storeRewound = true
 	if err := cmp.Or(steps(l.awaitBlocked(time.Now()), l.write), undisturbed()); err != nil {
 		return err
 	}
