@@ -100,6 +100,10 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 	k := Keyspaces{Override: cluster.Override{Endpoint: name}}
 	var versions struct{ Etcdserver string }
 	if _, body, err := get(ctx, secure, name+"/version"); err != nil || json.Unmarshal(body, &versions) != nil {
+		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, context.DeadlineExceeded) && servesGRPC(ctx, secure, name) {
+			k.Needs = cluster.Etcd3
+			return k, nil
+		}
 		return k, fmt.Errorf("%s %w", name, ErrNoAnswer)
 	}
 	if !strings.HasPrefix(versions.Etcdserver, "3.") {

@@ -112,8 +112,8 @@ func (a *agent) checkWhileHeld(ctx context.Context) error {
 	if err := a.checkOwnPorts(running); err != nil || !running || a.adopted.Manifest != "" {
 		return err
 	}
-	if hidden := a.adopted.Hidden; hidden != nil {
-		a.log.Warn("cannot tell how the running etcd serves its clients: " + hidden.Error())
+	if m := a.adopted; m.Unseen || m.Hidden != nil {
+		a.log.Warn("cannot tell how the running etcd serves its clients: " + cmp.Or(text(m.Hidden), "its process cannot be seen from here; run the agent as root, on the master itself"))
 	}
 	return a.checkAdopted(ctx)
 }

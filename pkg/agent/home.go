@@ -139,7 +139,8 @@ func (h *home) contents() (map[cluster.Dir]cluster.Content, error) {
 		case entry.Type().IsRegular():
 		case errors.Is(err, etcd.ErrLogAway):
 			contents[dir] = cluster.Unreadable
-			h.logsAway = fmt.Errorf("%w: mount that disk; or, if it is lost for good, move %s away, and the member is rebuilt from the others", err, h.data(""))
+			h.logsAway = fmt.Errorf("%w: mount that disk; or, if it is lost for good, make %s on another and move %s away, and the member is rebuilt",
+				err, filepath.Dir(filepath.Dir(etcd.LinkedLog(h.data(dir)))), h.data(""))
 		case err != nil:
 			contents[dir] = cluster.Unreadable
 		case has:

@@ -57,6 +57,17 @@ func TestSetupALogOnItsOwnDisk(t *testing.T) {
 	mountAgain()
 	m.becomes(cluster.Ready)
 	m.holds(cluster.V3, data)
+
+	// With the disk lost for good, it takes the operator's word.
+	await(m.world, m.Signal(syscall.SIGTERM))
+	m.mountDisk(m.in("log-disk"))
+	m.start(m.Agent)
+	m.warns("make " + m.in("log-disk/wal") + " on another and move " + m.in("data/data") + " away")
+	must(t, errors.Join(os.Mkdir(m.in("log-disk/wal"), 0o700), os.Rename(m.in("data/data"), m.in("lost"))))
+	m.becomes(cluster.Blocked, "disks are blank")
+	m.run("recover", "--yes")
+	m.logsAreIn("log-disk/wal", 1)
+	m.holds(cluster.V3, data)
 }
 
 func TestSetupTheWayBackWithALogDisk(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
 )
 
@@ -46,6 +47,34 @@ func TestSetupAUnitWithCfsslsFiles(t *testing.T) {
 	m.run("wait")
 	m.servesItsClients()
 	equal(t, "being asked for the flag still", strings.Contains(strings.Join(m.status().Warnings, " "), "--listen-client-url"), false)
+}
+
+// With nothing beside its CAs, the agent goes by the member that still runs.
+func TestSetupAUnitWhosePeersHaveTheirOwnCA(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	w, ca := secureWorld(t)
+	w.run("init", "--members", "2", "--version", etcd35)
+	a, b, peers := w.newMaster(etcd35, nodeIP, ca, ca), w.newMaster(etcd35, secondIP, ca, ca), w.authority("peers", nil)
+	both := a.flags["initial-cluster"] + "," + b.flags["initial-cluster"]
+	for _, m := range []*master{a, b} {
+		m.flags["initial-cluster"], m.flags["peer-trusted-ca-file"] = both, m.writeFile(m.in("pki/peers.crt"), string(peers.chain))
+		m.savePair(w.leaf(peers, "member", nodeIP, secondIP, "127.0.0.1"), m.in("pki/peer.crt"), m.in("pki/peer.key"))
+	}
+	stop := a.runUnit()
+	b.runUnit()
+	a.servesItsClients()
+	stop()
+	a.savePair(ca, a.in("cas/ca.pem"), a.in("cas/ca-key.pem"))
+	a.give("--adopt-data-dir", a.in("etcd"), "--pki-dir", a.in("cas"))
+	a.refusal("etcd-b and this agent do not trust each other", "etcd-clients-ca, etcd-peers-ca and etcd-manager-ca")
+	for name, c := range map[string]*certificate{"etcd-clients-ca": ca, "etcd-peers-ca": peers, "etcd-manager-ca": peers} {
+		a.savePair(c, a.in("cas/"+name+".crt"), a.in("cas/"+name+".key"))
+	}
+	w.start(a.Agent)
+	w.becomes(cluster.Forming, "1 of 2 masters adopted")
+	a.servesItsClients()
 }
 
 // A unit that the agent has seen running is known as well as a pod.
