@@ -36,7 +36,7 @@ func TestWhatAMasterInherits(t *testing.T) {
 
 func FuzzEndpoint(f *testing.F) {
 	for url, ok := range map[string]bool{
-		" https://localhost:2379/": true, "http://[::]:1": true, "http://a-name:2379": false, "unix://a:1": false, "http://127.0.0.1": false, "http://127.0.0.1:0": false,
+		"https://localhost:2379/": true, "http://[::]:1": true, "http://a-name:2379": false, "unix://a:1": false, "http://127.0.0.1": false, "http://127.0.0.1:0": false,
 	} {
 		if _, err := ParseEndpoint(url); (err == nil) != ok {
 			f.Errorf("%q gave %v", url, err)

@@ -73,7 +73,7 @@ func keyPrints(certs []*x509.Certificate) (prints []string) {
 }
 
 func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(print string) bool { return slices.Contains(b, print) })
+	return slices.ContainsFunc(a, func(key string) bool { return slices.Contains(b, key) })
 }
 
 // SameCAs reports whether the files of in.TLS still hold one of the CAs that in has noted, if it has noted any.
@@ -98,7 +98,7 @@ func (k *Keeper) CanReplace(t cluster.Trust) error {
 		case len(side.trusted) == 0:
 		case !overlap(keyPrints(side.issuers()), side.trusted):
 			return fmt.Errorf("the CA in %s is not one that the member has trusted for %s: put that one there, with its key", side.path, side.who)
-		case slices.ContainsFunc(side.trusted, func(print string) bool { return !slices.Contains(own, print) }):
+		case slices.ContainsFunc(side.trusted, func(key string) bool { return !slices.Contains(own, key) }):
 			return fmt.Errorf("the member has trusted more CAs for %s than %s holds: append the others to that file", side.who, side.path)
 		}
 	}

@@ -87,7 +87,7 @@ func TestSetupTheWayBackWithALogDisk(t *testing.T) {
 	data := m.load(cluster.V3, 20)
 
 	await(m.world, m.Signal(syscall.SIGTERM))
-	m.follow(`run "cd ` + m.Agent.Dir + ` && rm etcd && mv data/data/adopted-* etcd && rm etcd/member/wal && cd log-disk/wal && rm adopted-by-etcd-pilot.wal && mv adopted-*/wal/*.wal ."`)
+	m.follow(`run "cd ` + m.Dir + ` && rm etcd && mv data/data/adopted-* etcd && rm etcd/member/wal && cd log-disk/wal && rm adopted-by-etcd-pilot.wal && mv adopted-*/wal/*.wal ."`)
 	m.runUnit()
 	m.servesItsClients()
 	m.holds(cluster.V3, data)

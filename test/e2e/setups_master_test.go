@@ -173,7 +173,7 @@ func (w world) newMaster(version, address string, root, issuer *certificate) *ma
 	}
 	byName := w.TLS.Clone()
 	byName.ServerName = serviceName
-	m.Agent.Flags, m.clients = []string{"--pki-dir", m.in("pki")}, []oldClient{{url: m.URL(), tls: w.TLS}, {url: m.URL(), tls: byName, overHTTP: true}}
+	m.Flags, m.clients = []string{"--pki-dir", m.in("pki")}, []oldClient{{url: m.URL(), tls: w.TLS}, {url: m.URL(), tls: byName, overHTTP: true}}
 	return m
 }
 
@@ -197,9 +197,9 @@ func solePlainMaster(t *testing.T, version string) *master {
 	return w.newMaster(version, nodeIP, nil, nil)
 }
 
-func (m *master) in(path string) string { return filepath.Join(m.Agent.Dir, path) }
+func (m *master) in(path string) string { return filepath.Join(m.Dir, path) }
 func (m *master) manifest() string      { return m.in("manifests/etcd.yaml") }
-func (m *master) give(flags ...string)  { m.Agent.Flags = append(m.Agent.Flags, flags...) }
+func (m *master) give(flags ...string)  { m.Flags = append(m.Flags, flags...) }
 
 func (m *master) etcdArgs() (args []string) {
 	for _, name := range slices.Sorted(maps.Keys(m.flags)) {
@@ -212,7 +212,7 @@ func (m *master) etcdArgs() (args []string) {
 func (m *master) runPod() {
 	m.kubelet(m.Agent, map[string]string{"etcd": testenv.Etcd(m.t, m.version)})
 	m.writeFile(m.manifest(), fmt.Sprintf("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - command:\n    - etcd\n    - %s\n    image: etcd:%s\n"+
-		"    volumeMounts: [{mountPath: %s, name: host}]\n  volumes: [{name: host, hostPath: {path: %s}}]\n", strings.Join(m.etcdArgs(), "\n    - "), m.version, inPod, m.Agent.Dir))
+		"    volumeMounts: [{mountPath: %s, name: host}]\n  volumes: [{name: host, hostPath: {path: %s}}]\n", strings.Join(m.etcdArgs(), "\n    - "), m.version, inPod, m.Dir))
 	m.give("--adopt-manifest", m.manifest())
 }
 
@@ -221,7 +221,7 @@ func (m *master) runUnit() (stop func()) {
 	cmd := exec.Command(testenv.Etcd(m.t, m.version))
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	for name, value := range m.flags {
-		if value = strings.ReplaceAll(value, inPod, m.Agent.Dir); strings.HasPrefix(name, "listen-") {
+		if value = strings.ReplaceAll(value, inPod, m.Dir); strings.HasPrefix(name, "listen-") {
 			cmd.Env = append(cmd.Env, "ETCD_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))+"="+value)
 		} else {
 			cmd.Args = append(cmd.Args, "--"+name+"="+value)
