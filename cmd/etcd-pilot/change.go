@@ -72,6 +72,7 @@ func setVersionCommand() *cobra.Command {
 			return err
 		}
 		remark(cmd, "%s is now %s", control.VersionKey, version)
+		o.Written.Version = version
 		return w.untilReady(cmd, o, version)
 	})
 	return cmd
@@ -94,6 +95,7 @@ func setMembersCommand() *cobra.Command {
 		if err := o.SetMembers(cmd.Context(), members); err != nil {
 			return err
 		}
+		o.Written.Members = members
 		return w.untilReady(cmd, o, cluster.Version{})
 	})
 	return cmd
@@ -106,7 +108,7 @@ func simpleRequests() (commands []*cobra.Command) {
 		short string
 	}{
 		{cluster.AskSwitchover, "Move the data of an etcd 3.x from the v2 keyspace to v3, at the same version"},
-		{cluster.AskRetry, "Try a failed operation again, and wait"},
+		{cluster.AskRetry, "Try a failed operation again, and wait; one that gives up data has to be asked for anew"},
 		{cluster.AskPause, "Have the leader start no operation, repairs included; backups go on"},
 		{cluster.AskResume, "Let the leader start operations again"},
 	} {

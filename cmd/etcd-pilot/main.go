@@ -91,7 +91,7 @@ func rootCommand() *cobra.Command {
 		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
 		{"Look", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
-		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand()}},
+		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand()}},
 		{"Leave the v2 API", []*cobra.Command{calicoCommand(), v2Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})

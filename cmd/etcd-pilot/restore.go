@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
@@ -29,6 +30,10 @@ func (g goingBack) ask(cmd *cobra.Command, o operator.Operator, request cluster.
 			return usagef("--gone: %w", err)
 		}
 		request.Gone = append(request.Gone, name)
+	}
+	if request.Kind != cluster.AskRollback { // the consent is to end the generation that there is now
+		record, _, _ := control.ReadRecord(cmd.Context(), o.Store)
+		request.Generation = record.Edition().Committed
 	}
 	if len(request.Gone) > 0 {
 		consequence += fmt.Sprintf("\nIf etcd still runs on %s, there will be two clusters that take writes.", cluster.List(request.Gone))
@@ -85,6 +90,28 @@ func recoverCommand() *cobra.Command {
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRecover},
 			"Recovering starts from the freshest of the surviving members' data and the backups with their journal. Any write that only the lost members had is lost.")
+	})
+	return cmd
+}
+
+func acceptCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "accept", Short: "Go on with disks or control files that have come back from an older copy", Args: cobra.NoArgs,
+		Long:    "The leader holds still when it finds the members' disks, or the store, to be from an older copy. Accept is your word that this is wanted.",
+		Example: "  etcd-pilot accept",
+	}
+	w, yes := waitFlags(cmd), yesFlag(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		status, err := o.Status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		consequence := fmt.Sprintf("The cluster is %s: %s\nAccepting follows the control files as they are now, "+
+			"and gives up any write that the store holds and the members lack.", status.Phase, status.Reason)
+		if err := confirm(cmd, *yes, consequence); err != nil {
+			return err
+		}
+		return w.ask(cmd, o, cluster.Request{Kind: cluster.AskAccept, Generation: status.Generation})
 	})
 	return cmd
 }

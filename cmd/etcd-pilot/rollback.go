@@ -35,6 +35,7 @@ func rollbackCommand() *cobra.Command {
 	g := goingBackFlags(cmd)
 	with := cmd.Flags().StringSlice("with", nil, "the store of another cluster of the same kube-apiserver, to roll back too")
 	alone := cmd.Flags().Bool("alone", false, "go ahead although kube-apiserver could then not write to one of its clusters")
+	cmd.Flags().Bool("past-upgrades", false, "go ahead although the version has been changed since the previous generation ended")
 	cmd.MarkFlagsMutuallyExclusive("with", "alone")
 	cmd.MarkFlagsMutuallyExclusive("with", "gone")
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
@@ -65,12 +66,33 @@ func prepareRollback(cmd *cobra.Command, o operator.Operator) (rollback, error) 
 	if record == nil || record.Previous == nil {
 		return rollback{}, errors.New("there is no earlier generation to roll back to: to return to an earlier version, use set-version")
 	}
+	if past, _ := cmd.Flags().GetBool("past-upgrades"); !past {
+		if err := checkNoUpgradeSince(record); err != nil {
+			return rollback{}, err
+		}
+	}
 	r := rollback{Operator: o, to: record.Previous}
 	published, err := o.Status(cmd.Context())
 	if err == nil && published.View != nil {
 		r.RollbackEffect = plan.ForeseeRollback(*published.View)
 	}
 	return r, err
+}
+
+// checkNoUpgradeSince refuses a rollback that is most likely meant to undo a rolling change of version, which made no generation.
+func checkNoUpgradeSince(r *cluster.Record) error {
+	before, p := r.Current.Began, r.Previous
+	for _, o := range r.History {
+		if o.Started.After(p.Ended) && slices.Contains(o.Stages, cluster.StageRoll) && o.Result == cluster.Done && o.From != o.To {
+			before = o.From
+		}
+	}
+	_, now := r.Current.Versions()
+	if before.IsZero() || before == now {
+		return nil
+	}
+	return fmt.Errorf(`nothing was done: the last change of version, to %s, was made in place, and the way back from it is "etcd-pilot set-version %s", which loses nothing. `+
+		"A rollback would return to generation %d, which ended at %s (%s): add --past-upgrades if that is meant", now, before, p.ID, cluster.Stamp(p.Ended), ago(p.Ended))
 }
 
 func (r rollback) request() cluster.Request {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +22,10 @@ type Generation struct {
 	InV3 bool `json:"inV3,omitempty"`
 	// Converting is true while Calico is paused for its conversion, as a reminder.
 	Converting bool `json:"converting,omitempty"`
+	// Began is the version that it was made at.
+	Began Version `json:"began,omitzero"`
+	// Rewound says how its members were found to hold less than the store does, until the operator has chosen between the two.
+	Rewound string `json:"rewound,omitempty"`
 	// Seats are in order of name.
 	Seats []Seat `json:"seats"`
 }
@@ -65,8 +70,9 @@ func (d Dir) Joined() int64 {
 // Generation returns the number of its generation, and false if it is not one that this cluster made.
 func (d Dir) Generation(uid UID) (id GenerationID, ok bool) {
 	rest, ours := strings.CutPrefix(string(d), string(uid)+"-g")
-	_, err := fmt.Sscanf(rest, "%d-t", &id)
-	return id, ours && err == nil
+	digits, _, found := strings.Cut(rest, "-t")
+	number, err := strconv.Atoi(digits)
+	return GenerationID(number), ours && found && err == nil
 }
 
 // SeatState says where a member stands in joining or leaving.
@@ -115,6 +121,10 @@ type Seat struct {
 	Unmanaged bool `json:"unmanaged,omitempty"`
 	// Moved is true from when its peer URL changes until etcd's member list has the new one.
 	Moved bool `json:"moved,omitempty"`
+	// LastAt is where its data was last seen, if an agent without that data has since taken its name to another address.
+	LastAt netip.Addr `json:"lastAt,omitzero"`
+	// Unchecked starts it without etcd's initial corruption check, so that its data can be compared with the others'.
+	Unchecked bool `json:"unchecked,omitempty"`
 	// Joined is zero for a founder.
 	Joined int64 `json:"joined,omitempty"`
 }

@@ -52,6 +52,8 @@ type Health struct {
 	DBInUse int64 `json:"dbInUse,omitempty"`
 	// NoSpace is true while any member has that alarm, and the cluster refuses writes.
 	NoSpace bool `json:"noSpace,omitempty"`
+	// Corrupt is the same for the CORRUPT alarm.
+	Corrupt bool `json:"corrupt,omitempty"`
 }
 
 // Self returns the member's own line of the member list.

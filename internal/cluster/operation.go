@@ -22,6 +22,11 @@ const (
 	Regroup    OperationKind = "regroup"
 )
 
+// operationKinds are all of the above.
+var operationKinds = []OperationKind{
+	Form, Adopt, Switchover, Upgrade, Downgrade, Restore, Rollback, Recover, Restart, Resize, Replace, Defragment, Regroup,
+}
+
 // StageKind names a step of an operation.
 type StageKind string
 
@@ -122,6 +127,8 @@ type Operation struct {
 	Source     Source       `json:"source,omitzero"`
 	Freeze     Freeze       `json:"freeze,omitempty"`
 	WriteGapMs int64        `json:"writeGapMs,omitempty"`
+	// Damaged are the members whose data it could not read, and went on without.
+	Damaged []Name `json:"damaged,omitempty"`
 }
 
 // Source says where a new generation's data comes from. With no field set it starts empty.

@@ -47,6 +47,12 @@ type Record struct {
 	Write  string `json:"write,omitempty"`
 	Leader Leader `json:"leader"`
 
+	// Store stands for the store's URL, and Replaces is the cluster that this one was restored from there after its record was lost.
+	Store    StoreLabel `json:"store,omitempty"`
+	Replaces UID        `json:"replaces,omitempty"`
+	// Absentees are the latest members that were not heard to stop when their generation ended.
+	Absentees []Absentee `json:"absentees,omitempty"`
+
 	// Adopted is the ID of the first generation, if that was taken over and not formed.
 	Adopted ID            `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`
@@ -80,6 +86,20 @@ type Record struct {
 	Answers   Answers    `json:"answers,omitempty"`
 }
 
+// StoreLabel tells one store from another.
+type StoreLabel string
+
+// Absentee is a member that may have run on after its generation ended.
+type Absentee struct {
+	Name Name `json:"name"`
+	// Generation is zero for a member of the cluster that this one replaces.
+	Generation GenerationID `json:"generation,omitempty"`
+	// Gone is true if the operator gave their word that it was off.
+	Gone bool `json:"gone,omitempty"`
+	// At is when the operation that ended its generation began.
+	At time.Time `json:"at"`
+}
+
 // Previous is the generation before the current one: what a rollback returns to.
 type Previous struct {
 	ID      GenerationID `json:"id"`
@@ -102,6 +122,8 @@ type Salvage struct {
 	Version    Version      `json:"version"`
 	Backup     BackupName   `json:"backup"`
 	At         time.Time    `json:"at"`
+	// Apart keeps the backup out of its generation's history, from which this data has forked.
+	Apart bool `json:"apart,omitempty"`
 }
 
 // Failure is an operation that is not tried again by itself.
@@ -178,4 +200,25 @@ func (r *Record) Sound() bool {
 		return r.Standby == nil
 	}
 	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested && op.Stage().Kind != StageDrain || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
+}
+
+// NotUnderstood names a value in r that only a later release knows, and that would be misread, or returns "".
+func (r *Record) NotUnderstood() string {
+	for _, g := range []*Generation{r.Current, r.Standby} {
+		for i := 0; g != nil && i < len(g.Seats); i++ {
+			if s := g.Seats[i]; !slices.Contains([]SeatState{Voter, Preparing, Joining, Leaving}, s.State) {
+				return "the member state " + Quote(string(s.State))
+			}
+		}
+	}
+	switch op := r.Operation; {
+	case op == nil:
+	case !slices.Contains(operationKinds, op.Kind) && !slices.Contains(requestKinds, RequestKind(op.Kind)):
+		return "the operation " + Quote(string(op.Kind))
+	case !slices.Contains([]Freeze{FreezeNone, FreezeBare, FreezeAll}, op.Freeze):
+		return "the freeze " + Quote(string(op.Freeze))
+	case !slices.Contains([]Move{MoveNone, MoveIfInV2, MoveAll}, op.Source.Move):
+		return "the move " + Quote(string(op.Source.Move))
+	}
+	return ""
 }

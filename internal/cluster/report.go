@@ -12,6 +12,8 @@ type Exit struct {
 	Graceful bool `json:"graceful,omitempty"`
 	// Damaged is true if it says that its own data is unusable.
 	Damaged bool `json:"damaged,omitempty"`
+	// Differs is true if it says that its data is not the same as another member's. Either may be the wrong one.
+	Differs bool `json:"differs,omitempty"`
 }
 
 // Tip is the end of a member's log.
@@ -56,6 +58,8 @@ type Unit struct {
 	// Failures counts the tries in a row to plant or run it that came to nothing. Exit is the latest.
 	Failures int  `json:"failures,omitempty"`
 	Exit     Exit `json:"exit,omitzero"`
+	// Crashes counts the exits over damaged data, also with good runs in between.
+	Crashes int `json:"crashes,omitempty"`
 	// Tip is read only when asked for, and is zero if the log cannot be.
 	Tip *Tip `json:"tip,omitempty"`
 }
@@ -80,6 +84,9 @@ type Report struct {
 	SalvageProblem string     `json:"salvageProblem,omitempty"`
 	// SalvagePassing is true for a problem that may pass by itself, such as a store that is away.
 	SalvagePassing bool `json:"salvagePassing,omitempty"`
+	// SalvageDamaged is true if the data itself cannot be read, and SalvageRewound if it is older than what the store holds.
+	SalvageDamaged bool `json:"salvageDamaged,omitempty"`
+	SalvageRewound bool `json:"salvageRewound,omitempty"`
 
 	Versions Versions `json:"versions,omitempty"`
 	// Downloads is true if it fetches the versions that it lacks, and Unfetched says why it could not.
@@ -108,4 +115,9 @@ type Local struct {
 	Abandoned OperationID `json:"abandoned,omitempty"`
 	// Void is a cluster that it prepared for, and that never formed.
 	Void UID `json:"void,omitempty"`
+	// Contested is true once it has refused a record that gives its place to another master.
+	Contested bool `json:"contested,omitempty"`
+	// Rescue is its own order to save data that ran on after its generation had ended, and Rescued when that was done.
+	Rescue  *Salvage  `json:"rescue,omitempty"`
+	Rescued time.Time `json:"rescued,omitzero"`
 }

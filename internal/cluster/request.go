@@ -28,6 +28,8 @@ const (
 	AskRestore    RequestKind = "restore"
 	AskRollback   RequestKind = "rollback"
 	AskRecover    RequestKind = "recover"
+	// AskAccept is the operator's word to go on with what has come back from an older copy.
+	AskAccept RequestKind = "accept"
 	// AskCalicoPlan changes nothing, and is answered in a file of its own.
 	AskCalicoPlan     RequestKind = "calico-plan"
 	AskCalicoConvert  RequestKind = "calico-convert"
@@ -39,7 +41,7 @@ const (
 
 // requestKinds are all of the above.
 var requestKinds = []RequestKind{
-	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover,
+	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover, AskAccept,
 	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2,
 }
 
@@ -55,7 +57,7 @@ type Request struct {
 	// A restore has Backup or ToTime.
 	Backup BackupName `json:"backup,omitempty"`
 	ToTime time.Time  `json:"toTime,omitzero"`
-	// Generation is the one that a rollback was confirmed to return to.
+	// Generation is the one that a rollback was confirmed to return to, or that a restore or a recovery was confirmed to end.
 	Generation GenerationID `json:"generation,omitempty"`
 	// Gone is the operator's word that these masters' etcd will not run again.
 	Gone []Name `json:"gone,omitempty"`
@@ -100,6 +102,11 @@ func (r Request) NotUnderstood() string {
 	default:
 		return ""
 	}
+}
+
+// GivesUpData reports whether a request takes the operator's consent, which is good for one try.
+func (r Request) GivesUpData() bool {
+	return slices.Contains([]RequestKind{AskRestore, AskRollback, AskRecover, AskDropV2}, r.Kind) || r.Calico.Replace
 }
 
 // Answerable reports whether a request is one that the leader takes into the record.

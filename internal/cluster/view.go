@@ -9,16 +9,19 @@ type View struct {
 	Peers []Report  `json:"peers,omitempty"`
 	Local Local     `json:"local"`
 	// Looked is true once a starting agent has had its chance to hear of a newer record.
-	Looked bool   `json:"looked"`
-	Stored Stored `json:"stored"`
-	Wish   Wish   `json:"wish"`
-	Shelf  Shelf  `json:"shelf"`
-	Work   Work   `json:"work"`
-	Timers Timers `json:"timers"`
+	Looked bool `json:"looked"`
+	// LeaderGone is the leader whose gossip port has been found not to take a connection, after it was no longer heard.
+	LeaderGone Boot   `json:"leaderGone,omitempty"`
+	Stored     Stored `json:"stored"`
+	Wish       Wish   `json:"wish"`
+	Shelf      Shelf  `json:"shelf"`
+	Work       Work   `json:"work"`
+	Timers     Timers `json:"timers"`
 }
 
 // Stored is what the store last said of the record.
 type Stored struct {
+	Label StoreLabel `json:"label,omitempty"`
 	// Read is false until it has answered once, with a record or with "there is none".
 	Read    bool    `json:"read"`
 	Edition Edition `json:"edition"`
@@ -45,6 +48,8 @@ type Timers struct {
 	// Heard is when each member's agent last had a report, and Served when its etcd last served.
 	Heard  map[Name]time.Time `json:"heard,omitempty"`
 	Served map[Name]time.Time `json:"served,omitempty"`
+	// Led is when the leader was last heard.
+	Led time.Time `json:"led,omitzero"`
 	// Moved is when the operation last began, ended or took a step, and Place where it is.
 	Moved time.Time `json:"moved"`
 	Place Place     `json:"place"`

@@ -62,10 +62,15 @@ type Goal struct {
 	// Overruled is what the version key said when a rollback was committed. It is ignored until rewritten.
 	Overruled Version  `json:"overruled,omitzero"`
 	Settings  Settings `json:"settings"`
+	// Doubted is when an older copy of the record was found in the store. The control files may have come back with it, and are not followed.
+	Doubted time.Time `json:"doubted,omitzero"`
 }
 
 // With returns the goal that follows from g and today's wish.
 func (g Goal) With(w Wish) Goal {
+	if !g.Doubted.IsZero() {
+		return g
+	}
 	if w.Key != g.Overruled {
 		g.Overruled = Version{}
 	}

@@ -32,6 +32,8 @@ const (
 	JobPrune         JobKind = "prune"
 	JobSurvey        JobKind = "survey"
 	JobCompare       JobKind = "compare"
+	JobClearCorrupt  JobKind = "clear-corrupt"
+	JobFloor         JobKind = "floor"
 	JobMarker        JobKind = "marker"
 	JobWriteKey      JobKind = "write-key"
 	JobDropCommand   JobKind = "drop-command"
@@ -60,8 +62,14 @@ type Yield struct {
 	Says string `json:"says,omitempty"`
 	// Agreed is true if a comparison found the same data on every member.
 	Agreed bool `json:"agreed,omitempty"`
-	// Dissenter is the one member whose data differs from all the others'.
+	// Dissenter is a member whose data differs from the majority's.
 	Dissenter MemberID `json:"dissenter,omitempty"`
+	// Damaged is true for a backup that failed because the member's data cannot be read.
+	Damaged bool `json:"damaged,omitempty"`
+	// Split is true if the members differ, and no majority of them holds the same data.
+	Split bool `json:"split,omitempty"`
+	// Rewound says how the members hold less than the store does.
+	Rewound string `json:"rewound,omitempty"`
 }
 
 // Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
@@ -88,6 +96,8 @@ type Work struct {
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
 	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
+	// FloorNoted is true once what it found of rewound disks is in the record, where the operator answers it.
+	FloorNoted bool `json:"floorNoted,omitempty"`
 	// Asked is when it first saw each open request for a backup.
 	Asked map[RequestID]time.Time `json:"asked,omitempty"`
 

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"os/exec"
 	"regexp"
@@ -19,12 +21,34 @@ var (
 	// damagedData matches what the versions say when they cannot read their own files.
 	damagedData = regexp.MustCompile(`(?i)crc mismatch|invalid database|checksum error|(wal|walpb): |read wal error|` +
 		`failed to (read|open) wal|is the raft log corrupted|was the raft log corrupted|freepages: failed|snapshot file doesn't exist|` +
-		`failed to recover v3 backend|recovering backend from snapshot|data inconsistency|already been bootstrapped|permanently removed`)
+		`failed to recover v3 backend|recovering backend from snapshot|already been bootstrapped|permanently removed|` +
+		`failed to unmarshal|cannot unmarshal|` + inBolt)
+	// boltFrame matches a line of a stack trace in the database's library, which panics over a damaged page in many ways.
+	boltFrame = regexp.MustCompile(`^\S*(/bbolt|boltdb/bolt)\S*\.\S*\(`)
 )
+
+// inBolt is added to the words of such a panic.
+const inBolt = "while reading its database"
+
+// ErrDamaged means that a member's files cannot be read.
+var ErrDamaged = errors.New("its data is damaged")
+
+// exitError is an etcd that ended when it should have served.
+type exitError struct {
+	version cluster.Version
+	exit    cluster.Exit
+}
+
+func (e exitError) Error() string {
+	return fmt.Sprintf("etcd %s cannot read the data: %s", e.version, e.exit.Reason)
+}
+
+func (e exitError) Is(target error) bool { return target == ErrDamaged && e.exit.Damaged }
 
 // lastWords passes lines on, and returns the one most likely to say why etcd ended.
 func lastWords(r io.Reader, output func(string)) string {
 	var fatal, last string
+	goroutines := 0 // the first in a stack trace is the one that panicked
 	lines := bufio.NewReaderSize(r, 64<<10)
 	for {
 		raw, _, err := lines.ReadLine() // an overlong line comes in pieces
@@ -35,6 +59,12 @@ func lastWords(r io.Reader, output func(string)) string {
 		if output != nil {
 			output(line)
 		}
+		if fatal != "" && strings.HasPrefix(line, "goroutine ") {
+			goroutines++
+		}
+		if goroutines == 1 && boltFrame.MatchString(line) {
+			fatal, goroutines = inBolt+": "+plainWords(fatal), 2
+		}
 		if fatal == "" && (fatalLine.MatchString(line) || strings.Contains(line, "permanently removed")) {
 			fatal = line
 		} else if strings.TrimSpace(line) != "" {
@@ -43,17 +73,26 @@ func lastWords(r io.Reader, output func(string)) string {
 	}
 }
 
-func explainExit(cmd *exec.Cmd, words string) cluster.Exit {
+// plainWords takes the message out of a line of etcd's log.
+func plainWords(words string) string {
 	var structured struct{ Msg, Error string }
 	if json.Unmarshal([]byte(words), &structured) == nil {
 		words = strings.TrimSuffix(structured.Msg+": "+structured.Error, ": ")
 	}
-	words = logPrefix.ReplaceAllString(words, "")
+	return logPrefix.ReplaceAllString(words, "")
+}
+
+// notTheData matches causes that another copy of the data would not cure.
+var notTheData = regexp.MustCompile(`no space left|permission denied|cannot allocate memory|out of memory|read-only file system|too many open files`)
+
+func explainExit(cmd *exec.Cmd, words string) cluster.Exit {
+	words = plainWords(words)
 	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
 	exit := cluster.Exit{Reason: cmd.ProcessState.String(), Graceful: cmd.ProcessState.Success() || status.Signal() == syscall.SIGTERM}
 	if words != "" && !status.Signaled() {
 		exit.Reason += ": " + strings.ToValidUTF8(words[:min(len(words), 300)], "")
-		exit.Damaged = damagedData.MatchString(words) && !strings.Contains(words, "no space left") && !strings.Contains(words, "permission denied")
+		exit.Damaged = damagedData.MatchString(words) && !notTheData.MatchString(words)
+		exit.Differs = strings.Contains(words, "data inconsistency")
 	}
 	return exit
 }

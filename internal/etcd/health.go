@@ -104,7 +104,7 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 	// Asking for alarms is a write to the log, so it is done only with cause: from 3.4 the status gives
 	// one, and before that it is asked now and then, or again while there is one.
 	if status != nil && len(status.Errors) > 0 || !c.version.AtLeast(3, 4) && c.untilAlarms.Add(-1) < 0 {
-		if c.askAlarms(ctx, h); !h.NoSpace {
+		if c.askAlarms(ctx, h); !h.NoSpace && !h.Corrupt {
 			c.untilAlarms.Store(10)
 		}
 	}
@@ -125,6 +125,7 @@ func (c *Client) askAlarms(ctx context.Context, h *cluster.Health) {
 	}
 	for _, alarm := range alarms.Alarms {
 		h.NoSpace = h.NoSpace || alarm.Alarm == etcdserverpb.AlarmType_NOSPACE
+		h.Corrupt = h.Corrupt || alarm.Alarm == etcdserverpb.AlarmType_CORRUPT
 	}
 }
 

@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -56,7 +55,7 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-p.Done():
-			return fmt.Errorf("etcd %s cannot read the data: %s", b.Version, p.Exit().Reason)
+			return exitError{b.Version, p.Exit()}
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
@@ -66,8 +65,10 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 	}
 	db := filepath.Join(copied, "member", "snap", "db")
 	// A signal that comes before etcd has begun to catch it ends etcd with its last batch unwritten.
-	if contents, err := etcdv3.Read(db, nil); err != nil || contents.Revision < revision {
-		return cmp.Or(err, fmt.Errorf("etcd %s applied revision %d, and wrote only %d", b.Version, revision, contents.Revision))
+	if contents, err := etcdv3.Read(db, nil); err != nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	} else if contents.Revision < revision {
+		return fmt.Errorf("etcd %s applied revision %d, and wrote only %d", b.Version, revision, contents.Revision)
 	}
 	return use(db)
 }

@@ -62,16 +62,25 @@ func (c *Client) Compact(ctx context.Context, revision int64) error {
 
 // Disarm clears every NOSPACE alarm.
 func (c *Client) Disarm(ctx context.Context) error {
+	return c.disarm(ctx, etcdserverpb.AlarmType_NOSPACE)
+}
+
+// ClearCorrupt clears every CORRUPT alarm.
+func (c *Client) ClearCorrupt(ctx context.Context) error {
+	return c.disarm(ctx, etcdserverpb.AlarmType_CORRUPT)
+}
+
+func (c *Client) disarm(ctx context.Context, kind etcdserverpb.AlarmType) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	alarms, err := c.V3.AlarmList(ctx)
 	for i := 0; err == nil && i < len(alarms.Alarms); i++ {
-		if alarm := alarms.Alarms[i]; alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+		if alarm := alarms.Alarms[i]; alarm.Alarm == kind {
 			_, err = c.V3.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("clear the NOSPACE alarm: %w", err)
+		return fmt.Errorf("clear the %s alarm: %w", kind, err)
 	}
 	return nil
 }

@@ -26,6 +26,8 @@ type Operator struct {
 	Store store.Store
 	// Progress is shown each status while a call waits.
 	Progress func(cluster.Status)
+	// Written has the size or the version that this operator has just asked for. A wait fails once somebody asks for another.
+	Written cluster.Spec
 }
 
 // Status returns the last published status, or one that says that there is none yet.
@@ -112,6 +114,9 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 	var blockedSince time.Time
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		status = p.Status
+		if p.View != nil && o.overtakenBy(p.View.Wish) != nil && o.current(ctx, p) {
+			return false, o.overtakenBy(p.View.Wish)
+		}
 		there := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
 		if p.UpdatedAt.Equal(first.UpdatedAt) || !there && p.Phase != cluster.Blocked || !o.current(ctx, p) {
 			blockedSince = time.Time{}
@@ -123,10 +128,20 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		}
 		return there, nil
 	})
-	if err != nil && Unwished(status, version) {
+	if err != nil && ctx.Err() != nil && Unwished(status, version) {
 		err = fmt.Errorf(`gave up waiting: the wish is %s, so run "etcd-pilot set-version %s"`, status.DesiredVersion, version)
 	}
 	return status, err
+}
+
+func (o Operator) overtakenBy(now cluster.Wish) error {
+	switch {
+	case o.Written.Members != 0 && now.Spec.Members != 0 && now.Spec.Members != o.Written.Members:
+		return fmt.Errorf("overtaken: the spec has since been changed to %s", cluster.Members(now.Spec.Members))
+	case !o.Written.Version.IsZero() && !now.Key.IsZero() && now.Key != o.Written.Version:
+		return fmt.Errorf("overtaken: the version key has since been changed to %s", now.Key)
+	}
+	return nil
 }
 
 // Unwished reports whether a cluster has come to rest at another version than the one awaited.

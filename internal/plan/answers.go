@@ -13,7 +13,21 @@ func (p *planner) answered(request cluster.Request) bool {
 }
 
 func (p *planner) expired(request cluster.Request) bool {
-	return p.since(request.At) > cluster.RequestLife
+	return p.since(request.At).Abs() > cluster.RequestLife
+}
+
+// lapsed says why a request must not be acted on, or returns "". Consent belongs to one moment and one generation.
+func (p *planner) lapsed(request cluster.Request) string {
+	ofCurrent := request.Kind == cluster.AskRestore || request.Kind == cluster.AskRecover || request.Kind == cluster.AskAccept
+	switch committed := p.record.Edition().Committed; {
+	case request.NotUnderstood() != "":
+		return request.NotUnderstood()
+	case p.expired(request):
+		return fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
+	case ofCurrent && request.Generation != 0 && committed != 0 && request.Generation != committed:
+		return fmt.Sprintf("it was asked of generation %d, and the cluster has gone on to generation %d: ask again if it is still wanted", request.Generation, committed)
+	}
+	return ""
 }
 
 // takeRequest moves a request into the record, which frees the slot for the next.
@@ -37,10 +51,8 @@ func (p *planner) takeRequest() *Step {
 }
 
 func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
-	if request.Format > cluster.Format {
-		return cluster.Failed, "it is in a newer format than the leader knows: upgrade the agents"
-	} else if p.expired(request) {
-		return cluster.Failed, fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
+	if why := p.lapsed(request); why != "" {
+		return cluster.Failed, why
 	}
 	switch request.Kind {
 	case cluster.AskBackup:
@@ -51,6 +63,8 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 	case cluster.AskResume:
 		r.Paused = false
 		return cluster.Done, "resumed"
+	case cluster.AskAccept:
+		return cluster.Done, p.acceptThePast(r)
 	case cluster.AskRetry:
 		if r.Failed == nil {
 			return cluster.Done, "nothing has failed"
@@ -59,6 +73,10 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 			return cluster.Done, "trying again"
 		}
 		again := *r.Failed.Request
+		if again.GivesUpData() {
+			return cluster.Failed, fmt.Sprintf("what failed was a %s, asked for at %s. It gives up data, so a retry does not repeat it: "+
+				"run that command again if it is still wanted", again.Kind, cluster.Stamp(again.At))
+		}
 		again.ID, again.At = request.ID, request.At
 		result, text := p.accept(r, again)
 		if result == "" {
@@ -111,6 +129,8 @@ func (p *planner) answerBackups() *Step {
 			answer.Result, answer.Text = answerTo(run.Backup)
 		case !run.Ended.IsZero() && !run.Started.Before(asked):
 			answer.Text = run.Problem
+		case p.current != nil && p.current.Rewound != "":
+			answer.Text = p.rewoundProblem()
 		case p.op == nil && !p.hasQuorum() && p.since(asked) > patience:
 			answer.Text = "no member is serving, so there is nothing to back up"
 		default:
@@ -137,7 +157,10 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 	case before.Final || before.Backup == op.Backup:
 		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
 	default:
-		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s", before.Backup)
+		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s; its files stay in data/%s", before.Backup, before.Token)
+	}
+	if len(op.Damaged) > 0 {
+		text += fmt.Sprintf("; the data on %s is damaged, and was left out", cluster.List(op.Damaged))
 	}
 	if op.Source.Freshest {
 		text += "; any write that only the lost members had is gone"

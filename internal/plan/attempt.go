@@ -44,11 +44,22 @@ func (p *planner) stageBackup() *Step {
 			p.end(r, cluster.Done, "the wish changed on the way")
 		})
 	}
+	switch {
+	case p.current != nil && p.current.Rewound != "" && optional:
+		return p.advance(nil) // it is saved after the commit, apart from the history that the store holds
+	case p.current != nil && p.current.Rewound != "":
+		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
+	case p.checkingFloor() && p.serves(p.Self.Name):
+		return p.working()
+	}
 	if _, begun := p.Work.Stage[cluster.JobBackup]; !begun && !p.serves(p.Self.Name) {
 		if optional {
 			return p.advance(nil) // the present cannot be read now; its data directories stay
 		}
 		return p.awaitHealth()
+	}
+	if run := p.Work.Stage[cluster.JobBackup]; optional && !run.Ended.IsZero() && (run.Damaged || run.Problem != "" && !p.serves(p.Self.Name)) {
+		return p.advance(nil) // damage is a reason to restore; the files stay
 	}
 	if step := p.once(cluster.JobBackup, p.working()); step != nil {
 		return step
@@ -102,12 +113,15 @@ func (p *planner) stageBase() *Step {
 // seatStandby assigns the new generation. Without a base it is a first one, which is only planted
 // until it is committed, and then starts on the real ports.
 func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
-	g := &cluster.Generation{ID: r.Operation.Generation, Token: NewToken(r), Base: base, ServesV2: base != nil && base.ServesV2}
+	g := &cluster.Generation{ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2}
 	if r.Nodes == nil {
 		r.Nodes = map[cluster.Name]cluster.Node{}
 	}
 	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
 	for _, name := range r.Operation.Members {
+		if old := r.Current.Seat(name); old != nil && !p.accountedFor(name) {
+			old.LastAt = cmp.Or(old.LastAt, r.Nodes[name].Address)
+		}
 		r.Nodes[name] = p.report(name).Node
 		seat := cluster.Seat{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
 		seat.V2 = steadyV2(g, seat.Setup)
@@ -163,6 +177,23 @@ func (p *planner) awaitStandby() *Step {
 
 func (p *planner) stageCatchUp() *Step {
 	return cmp.Or(p.once(cluster.JobCatchUp, p.working()), p.advance(nil))
+}
+
+// startOnceMarked lets a first generation start only when the store has its marker. Were the record lost
+// before that, nothing would keep other masters from forming a second cluster beside one that has taken writes.
+func (p *planner) startOnceMarked() *Step {
+	waiting := p.current.Names(func(s cluster.Seat) bool { return s.Stopped })
+	switch {
+	case len(waiting) == 0 || p.record.Attempt() != nil:
+		return nil
+	case !p.Shelf.Marker:
+		return say(cluster.Forming, "noting in the store that a cluster was created here")
+	}
+	return p.swapping(say(cluster.Forming, "starting the members"), func(r *cluster.Record) {
+		for _, name := range waiting {
+			r.Current.Seat(name).Stopped = false
+		}
+	})
 }
 
 // stageOpen cannot be skipped or given up: the commit stands, and only the members can act on it.

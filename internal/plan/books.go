@@ -1,17 +1,23 @@
 package plan
 
 import (
+	"net/netip"
 	"reflect"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
+
+var bookkeeping = []rule{
+	(*planner).noteWish, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).noteRewound,
+	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof, (*planner).noteKeyspace,
+}
 
 // keepBooks writes down what has changed. In a freeze it waits: members report a stop against one exact record.
 func (p *planner) keepBooks() *Step {
 	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
 		return nil
 	}
-	for _, rule := range []rule{(*planner).noteWish, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof, (*planner).noteKeyspace} {
+	for _, rule := range bookkeeping {
 		if step := rule(p); step != nil {
 			return step
 		}
@@ -48,12 +54,13 @@ func (p *planner) noteWish() *Step {
 // noteAddresses follows a member that has moved with its data.
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
-		if node := p.report(name).Node; p.holdsData(name) && !p.current.Seat(name).Unmanaged && node != p.record.Nodes[name] {
+		if node := p.report(name).Node; p.holdsData(name) && !p.current.Seat(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
 			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
 				}
 				seat := r.Current.Seat(name)
+				seat.LastAt = netip.Addr{}
 				seat.Moved = seat.Moved || p.peerURL(node, *seat) != p.peerURL(r.Nodes[name], *seat)
 				r.Nodes[name] = node
 			})

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -22,12 +23,18 @@ func (p *planner) elect() *Step {
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:
 		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
-	case foreign(stored.Edition, mine), alien(p.Self, stored.Edition):
-		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir", p.Self.Name)
+	case p.Local.Contested && (stored.Edition.After(mine) || foreign(stored.Edition, mine)):
+		return p.contested()
+	case StoreIsForeign(p.View), alien(p.Self, stored.Edition):
+		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
+			"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
 	case !stored.Read && stored.Problem == "":
 		return say(p.phase(), "reading the store")
 	case stored.Problem != "" && p.record == nil:
 		return say(p.phase(), "waiting for the store: %s", stored.Problem)
+	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderHeard():
+		return say(cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
+			"can tell whether it did: bring back either (%s)", p.record.Leader.Name, p.op.Generation, stored.Problem)
 	case stored.Problem != "":
 		return say(p.phase(), "running from local state: %s", stored.Problem)
 	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0, stored.Edition.UID == mine.UID && stored.Edition.After(mine):
@@ -37,10 +44,12 @@ func (p *planner) elect() *Step {
 	case p.record == nil:
 		step := say(cluster.Forming, "%s leads, and begins the record", p.Self.Name)
 		step.Swap = &cluster.Record{
-			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1,
+			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1, Store: stored.Label,
 			Leader: cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}, Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
 		}
 		return step
+	case p.displaced() && !p.leaderHeard():
+		return p.awaitSilence()
 	case stored.Edition != mine:
 		return p.rebuild()
 	case p.mayClaim():
@@ -60,6 +69,7 @@ func (p *planner) follow() *Step {
 func (p *planner) claim(step *Step, leap int64) *Step {
 	return p.swapping(step, func(r *cluster.Record) {
 		r.Term, r.Seq, r.Leader = r.Term+leap, r.Seq+leap-1, cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}
+		r.Store = p.Stored.Label
 		if r.Attempt() != nil {
 			p.end(r, cluster.Aborted, "its leader was replaced")
 		}
@@ -77,9 +87,26 @@ func (p *planner) leaderHeard() bool {
 	return false
 }
 
+// leaderMayBeSlow gives a leader that has fallen silent a little longer while its process is still there: on an
+// overloaded master, gossip takes it for dead. With the members frozen there is no time for that.
+func (p *planner) leaderMayBeSlow() bool {
+	leader := p.record.Leader
+	return leader.Boot != "" && p.LeaderGone != leader.Boot && !p.present(leader.Name) && !p.record.Frozen() && p.since(p.Timers.Led) < patience
+}
+
+// SilentLeader returns where to see whether the leader's process is still there, if an election hangs on that.
+func SilentLeader(v cluster.View) (gossip netip.AddrPort, ok bool) {
+	p := newPlanner(&v)
+	if p.record == nil || p.leaderHeard() || !p.leaderMayBeSlow() {
+		return gossip, false
+	}
+	node := p.record.Nodes[p.record.Leader.Name]
+	return node.At(node.Gossip), true
+}
+
 func (p *planner) seesMajority() bool {
 	if p.current != nil {
-		return len(where(p.managed(), p.present)) >= cluster.Quorum(len(p.managed()))
+		return len(where(p.managed(), p.accountedFor)) >= cluster.Quorum(len(p.managed()))
 	}
 	return p.record != nil && len(p.reports) >= cluster.Quorum(p.record.Goal.Members)
 }
@@ -103,7 +130,7 @@ func (p *planner) mayClaim() bool {
 	case silent > cluster.SilentAfter:
 		anyCandidate := slices.ContainsFunc(p.names(), func(name cluster.Name) bool { return candidate(p.report(name)) })
 		return p.first(func(r *cluster.Report) bool { return candidate(r) || !anyCandidate && r.Boot != leader.Boot })
-	case p.leaderHeard():
+	case p.leaderHeard(), p.leaderMayBeSlow():
 		return false
 	case leader.Name == p.Self.Name && (p.current == nil || p.holdsData(p.Self.Name)):
 		return true // it has restarted
@@ -119,14 +146,14 @@ func (p *planner) rebuild() *Step {
 	if p.leaderHeard() && p.record.Leader.Boot != p.Self.Boot && p.Stored.Silent <= cluster.SilentAfter {
 		return p.follow()
 	}
-	gone := p.Wish.Request.Gone
-	if _, old := p.record.Answers.To(p.Wish.Request.ID); old || p.since(p.Wish.Request.At) > cluster.RequestLife {
+	request, gone := p.Wish.Request, p.Wish.Request.Gone
+	if p.answered(request) || p.lapsed(request) != "" {
 		gone = nil
 	}
 	// A generation opens only once a majority holds its commit, so one of any majority of copies has it.
 	// In a freeze, the commit may be on its way to any single one.
 	seats := where(cmp.Or(p.current, p.standby).Names(nil), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
-	silent := where(seats, not(p.present))
+	silent := where(seats, not(p.accountedFor))
 	copies := where(seats, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
 	newer := where(p.names(), func(name cluster.Name) bool {
 		return p.report(name).Saved.UID == mine.UID && p.report(name).Saved.After(mine)
@@ -135,11 +162,16 @@ func (p *planner) rebuild() *Step {
 	case len(newer) > 0:
 		return say(p.phase(), "saving the record")
 	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(seats))):
-		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store", verb(silent, "is", "are"))
+		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
+			`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
 	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
 	}
-	return p.claim(say(p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	step := p.claim(say(p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	if p.current != nil && (p.Stored.Edition.UID == mine.UID || p.Stored.Edition.Committed > 0) {
+		step.Swap.Goal.Doubted = p.Now
+	}
+	return step
 }
 
 // resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.

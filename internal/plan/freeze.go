@@ -81,7 +81,7 @@ func (p *planner) stopped(name cluster.Name) bool {
 			return false
 		}
 	}
-	return r.Saved == p.record.Edition() && r.Abandoned != p.op.ID
+	return p.accountedFor(name) && r.Saved == p.record.Edition() && r.Abandoned != p.op.ID
 }
 
 func (p *planner) awaitStop(running []cluster.Name) *Step {
@@ -121,14 +121,14 @@ func (p *planner) awaitAllStopped() *Step {
 		return step
 	}
 	running := where(p.members(), func(name cluster.Name) bool { return !p.stopped(name) && !p.declaredGone(name) })
-	if len(running) >= cluster.Quorum(len(p.current.Voters())) || p.op.Source.Freshest && slices.ContainsFunc(running, p.present) {
+	if len(running) >= cluster.Quorum(len(p.current.Voters())) || p.op.Source.Freshest && slices.ContainsFunc(running, p.accountedFor) {
 		return p.awaitStop(running)
 	}
 	return nil
 }
 
 func (p *planner) declaredGone(name cluster.Name) bool {
-	return p.record.Pending != nil && slices.Contains(p.record.Pending.Gone, name) && !p.present(name)
+	return p.record.Pending != nil && slices.Contains(p.record.Pending.Gone, name) && !p.accountedFor(name)
 }
 
 // commit is the one quorum change.
@@ -144,12 +144,15 @@ func (p *planner) commit() *Step {
 // sendCommit notes on disk, before it sends it, that the commit may be on its way.
 func (p *planner) sendCommit() *Step {
 	step := p.advance(func(r *cluster.Record) {
+		p.noteAbsentees(r)
 		if r.Current != nil {
 			p.retire(r)
+		} else if newest := p.Shelf.Newest; newest != nil && newest.UID != r.UID {
+			r.Replaces = newest.UID
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
 		for _, name := range r.Current.Names(nil) {
-			r.Current.Seat(name).Stopped = false
+			r.Current.Seat(name).Stopped = p.op.Kind == cluster.Form // until the marker is stored
 		}
 		if r.Operation.Kind == cluster.Rollback {
 			r.Goal.Overruled, r.Goal.Version = r.Goal.Version, r.Operation.To
@@ -171,13 +174,14 @@ func (p *planner) sendCommit() *Step {
 func (p *planner) retire(r *cluster.Record) {
 	version, _ := p.current.Versions()
 	saved := p.op.Source.Final || p.op.Source.Freshest
+	donors := where(where(append([]cluster.Name{p.Self.Name}, p.members()...), p.holdsData), p.readable)
 	r.Previous = &cluster.Previous{ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved}
 	r.Previous.RolledBack = p.op.Kind == cluster.Rollback
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}
 	r.Salvage = nil
-	if donors := where(append([]cluster.Name{p.Self.Name}, p.members()...), p.holdsData); !saved && len(donors) > 0 {
+	if !saved && len(donors) > 0 {
 		r.Salvage = p.salvageBy(donors[0])
 	}
 }

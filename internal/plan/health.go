@@ -77,15 +77,14 @@ func (p *planner) canRemove(name cluster.Name) bool {
 func (p *planner) broken(name cluster.Name) bool { return p.breakage(name) != "" }
 
 func (p *planner) breakage(name cluster.Name) string {
-	u, dissenter := p.unit(name), p.Work.Upkeep[cluster.JobCompare].Dissenter
-	switch {
+	switch u := p.unit(name); {
 	case !p.present(name) || p.current.Seat(name).State != cluster.Voter:
 		return ""
 	case u.Content == cluster.Absent || u.Content == cluster.Empty:
 		return "has lost its data"
-	case u.Exit.Damaged && u.Failures >= mostFailures:
+	case u.Exit.Damaged && u.Failures >= mostFailures, u.Crashes >= mostFailures:
 		return "has damaged data"
-	case dissenter != 0 && u.Health.ID == dissenter:
+	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures:
 		return "has data that differs from all the others'"
 	}
 	return ""

@@ -17,7 +17,8 @@ func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 // Began notes that a job has been started.
 func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
-	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: (*all)[j.Kind].Failures, Yield: cluster.Yield{Problem: (*all)[j.Kind].Problem}})
+	last := (*all)[j.Kind]
+	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, Yield: cluster.Yield{Problem: last.Problem, Split: last.Split}})
 }
 
 // Wanted reports whether a job that began at a place is still of use.
@@ -29,6 +30,7 @@ func Wanted(v cluster.View, j Job, began cluster.Place) bool {
 func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 	all := runs(v, j)
 	run := (*all)[j.Kind]
+	y.Split = y.Split || run.Split && !y.Agreed && y.Dissenter == 0 // a comparison that was cut short clears nothing
 	if run.Ended, run.Yield, run.Failures = v.Now, y, run.Failures+1; y.Problem == "" {
 		run.Failures = 0
 	}

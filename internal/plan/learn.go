@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
@@ -19,14 +20,11 @@ func Wake(saved cluster.Local) cluster.Local {
 // may be nil, and from what the peers have abandoned. It returns nil if nothing changes.
 func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	next := v.Local
-	if mine := next.Record.Edition(); offered != nil && supersedes(offered.Edition(), mine, v.Stored) && !alien(v.Self, offered.Edition()) {
-		if mine.UID != "" && mine.UID != offered.UID {
-			next.Void, next.Attempt, next.Abandoned = mine.UID, 0, 0
-		}
-		// Whatever this record says, the one that a commit would have replaced is gone.
-		if next.Record, next.MayCommit = offered, false; offered.Attempt() == nil {
-			next.Attempt = 0 // or a restart would report as abandoned what may have been committed
-		}
+	if offered != nil && offered.Edition() != next.Record.Edition() {
+		next = newPlanner(&v).consider(offered)
+	}
+	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Salvaged == s.Backup && v.Self.SalvageProblem == "" {
+		next.Rescued = v.Now
 	}
 	if attempt := next.Record.Attempt(); attempt != nil {
 		if next.Record.Leader.Boot == v.Self.Boot {
@@ -40,6 +38,33 @@ func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 		return nil
 	}
 	return &next
+}
+
+// consider returns the local state with a record taken, refused or passed over.
+func (p *planner) consider(offered *cluster.Record) cluster.Local {
+	next, mine := p.Local, p.record.Edition()
+	switch {
+	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || alien(p.Self, offered.Edition())):
+		return next
+	case p.givesPlaceAway(offered):
+		next.Contested = true
+		return next
+	}
+	if rescue := p.rescueFor(offered); rescue != nil {
+		next.Rescue, next.Rescued = rescue, time.Time{}
+	}
+	if mine.UID != offered.UID {
+		next.Attempt, next.Abandoned = 0, 0
+	}
+	if mine.UID != offered.UID && mine.UID != "" && mine.Committed == 0 {
+		next.Void = mine.UID
+	}
+	// Whatever this record says, the one that a commit would have replaced is gone.
+	next.Record, next.MayCommit, next.Contested = offered, false, false
+	if offered.Attempt() == nil {
+		next.Attempt = 0 // or a restart would report as abandoned what may have been committed
+	}
+	return next
 }
 
 func supersedes(offered, mine cluster.Edition, stored cluster.Stored) bool {

@@ -36,6 +36,8 @@ type Chore struct {
 	// Generation and Seat are set where the directory has them.
 	Generation *cluster.Generation
 	Seat       cluster.Seat
+	// Salvage is the order for a chore of that kind.
+	Salvage *cluster.Salvage
 	// Peers has the peer URLs to plant, start or announce with.
 	Peers map[cluster.Name]string
 }
@@ -59,7 +61,9 @@ func Converge(v cluster.View) (chores []Chore) {
 	for _, g := range []*cluster.Generation{p.current, p.standby} {
 		if seat := g.Seat(v.Self.Name); seat != nil && !seat.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
 			c := Chore{Dir: g.Dir(*seat), Generation: g, Seat: *seat}
-			if c.Kind = p.seatChore(&c, others[c.Dir]); c.Kind != "" {
+			c.Salvage = p.salvageDue(c.Dir)
+			c.Kind = p.seatChore(&c, others[c.Dir])
+			if c.Kind != "" {
 				chores = append(chores, c)
 			}
 			delete(others, c.Dir)
@@ -67,10 +71,12 @@ func Converge(v cluster.View) (chores []Chore) {
 	}
 	for _, dir := range slices.Sorted(maps.Keys(others)) {
 		switch {
+		case others[dir].Up && len(others[dir].Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
+			chores = append(chores, Chore{Kind: Quiesce, Dir: dir}) // a sole voter can answer before it has logged
 		case others[dir].Up:
 			chores = append(chores, Chore{Kind: Halt, Dir: dir})
-		case p.salvageDue(dir) && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
-			chores = append(chores, Chore{Kind: Salvage, Dir: dir})
+		case p.salvageDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
+			chores = append(chores, Chore{Kind: Salvage, Dir: dir, Salvage: p.salvageDue(dir)})
 		case p.spent(dir) && others[dir].Content != cluster.Absent:
 			chores = append(chores, Chore{Kind: Discard, Dir: dir})
 		}
@@ -84,7 +90,7 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
 	switch {
-	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil && p.op.Stage().Kind == cluster.StageStandby:
+	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil && p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
 		// Only before anything is written to it: a member that has lost its data must never found the cluster again.
 		for _, s := range g.Seats {
 			c.Peers[s.Name] = s.PeerURL
@@ -114,6 +120,12 @@ func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
 	return ""
 }
 
+// attemptIsLive reports whether its leader is heard to be still at it. The record alone may be an older copy.
+func (p *planner) attemptIsLive() bool {
+	leader := p.report(p.record.Leader.Name)
+	return leader.Boot == p.record.Leader.Boot && leader.Saved.Term == p.record.Term && leader.Saved.Committed < p.op.Generation
+}
+
 func (p *planner) planting(name cluster.Name) bool {
 	return p.present(name) && p.unitIn(p.standby, name).Content == cluster.Absent
 }
@@ -135,7 +147,7 @@ func (p *planner) stoppedChore(c *Chore, u cluster.Unit) ChoreKind {
 		return Halt
 	case u.Content != cluster.Data || c.Generation != p.current:
 		return ""
-	case p.salvageDue(c.Dir):
+	case c.Salvage != nil:
 		return Salvage
 	case p.op != nil && p.op.Source.Freshest && u.Tip == nil:
 		return ReadTip
@@ -190,13 +202,27 @@ func (p *planner) opened() bool {
 	return p.current.Open || len(holders) >= cluster.Quorum(len(p.current.Seats))
 }
 
-func (p *planner) salvageDue(dir cluster.Dir) bool {
-	s := p.record.Salvage
-	return s != nil && s.Donor == p.Self.Name && s.Dir == dir && (p.Self.Salvaged != s.Backup || p.Self.SalvageProblem != "")
+// salvageDue returns the order to save a directory that is still to be carried out, or nil.
+func (p *planner) salvageDue(dir cluster.Dir) *cluster.Salvage {
+	due := func(s *cluster.Salvage) bool {
+		again := p.Self.SalvageProblem != "" && !p.Self.SalvageDamaged && !p.Self.SalvageRewound
+		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Units[dir].Content == cluster.Data && (p.Self.Salvaged != s.Backup || again)
+	}
+	switch ordered := p.record.Salvage; {
+	case due(ordered):
+		return ordered
+	case ordered != nil && ordered.Donor == p.Self.Name: // a report has room for one
+	case p.Local.Rescued.IsZero() && due(p.Local.Rescue):
+		return p.Local.Rescue
+	}
+	return nil
 }
 
 // spent reports whether a directory without a seat may be deleted: safety rule 6.
 func (p *planner) spent(dir cluster.Dir) bool {
+	if rescue := p.Local.Rescue; rescue != nil && rescue.Dir == dir && p.Local.Rescued.IsZero() {
+		return false
+	}
 	if _, void := dir.Generation(p.Local.Void); void && p.Local.Void != p.record.UID {
 		return true
 	}

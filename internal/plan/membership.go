@@ -14,6 +14,9 @@ func (p *planner) removal(name cluster.Name) cluster.Stage {
 
 // repair finishes what an earlier leader intended, and then replaces what is broken or long gone.
 func (p *planner) repair() *Step {
+	if broken := where(p.members(), p.broken); len(broken) > 0 && p.denied() {
+		return say(cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
+	}
 	if len(p.list()) == 0 {
 		return nil
 	}
@@ -38,17 +41,26 @@ func (p *planner) repair() *Step {
 		}
 	}
 	spares := where(p.spares(), p.canJoin)
-	for _, name := range p.current.Voters() {
+	voters := p.current.Voters()
+	// One that differs goes first, or another could be rebuilt from it.
+	for _, name := range append(where(voters, p.diverged), voters...) {
 		away := p.since(p.Timers.Heard[name])
 		switch {
 		case !p.canRemove(name):
 		case p.broken(name):
-			return start(cluster.Replace, append([]cluster.Stage{p.removal(name)}, joining(name)...), "rebuilding %s, which %s", name, p.breakage(name))
+			return p.replace(name, name, fmt.Sprintf("rebuilding %s, which %s", name, p.breakage(name)))
 		case !p.present(name) && away >= p.record.Goal.Settings.ReplaceAfter && len(spares) > 0:
-			return start(cluster.Replace, append([]cluster.Stage{p.removal(name)}, joining(spares[0])...), "giving the seat of %s, which is gone, to %s", name, spares[0])
+			return p.replace(name, spares[0], fmt.Sprintf("giving the seat of %s, which is gone, to %s", name, spares[0]))
 		}
 	}
 	return nil
+}
+
+func (p *planner) replace(old, by cluster.Name, why string) *Step {
+	if step := p.awaitComparison(why); step != nil {
+		return step
+	}
+	return p.begin(cluster.Operation{Kind: cluster.Replace, Why: why, Stages: append([]cluster.Stage{p.removal(old)}, joining(by)...)})
 }
 
 // resize takes the cluster one member nearer to the size that is wished.
@@ -60,6 +72,9 @@ func (p *planner) resize() *Step {
 		// After a failed join, the next spare gets its turn.
 		name := spares[p.aborts(cluster.Resize)%len(spares)]
 		op.Why, op.Stages = fmt.Sprintf("growing to %d members", want), joining(name)
+		if step := p.awaitComparison(op.Why); step != nil {
+			return step
+		}
 	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have:
 		// The unhealthy go first, then the highest names; raft's leader last, and this agent never.
 		others := without(p.members(), p.Self.Name)

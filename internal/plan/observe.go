@@ -16,7 +16,7 @@ func Observe(v *cluster.View) {
 	for _, name := range p.names() {
 		v.Self.Hears = append(v.Self.Hears, p.report(name).Boot)
 	}
-	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !foreign(v.Stored.Edition, v.Self.Saved) && p.seesMajority()
+	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
 
 	heard, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
 	for _, name := range slices.Concat(p.members(), p.standby.Names(nil), []cluster.Name{v.Self.Name}) {
@@ -28,6 +28,9 @@ func Observe(v *cluster.View) {
 		}
 	}
 	v.Timers.Heard, v.Timers.Served = heard, served
+	if p.record != nil && p.leaderHeard() {
+		v.Timers.Led = v.Now
+	}
 	move(v, p)
 	noteRequests(v, p)
 }
@@ -49,6 +52,7 @@ func move(v *cluster.View, p *planner) {
 	if v.Work.SurveyOf.Generation != v.Self.Saved.Committed {
 		v.Work.Survey = nil
 	}
+	v.Work.FloorNoted = v.Work.FloorNoted || p.current != nil && p.current.Rewound != ""
 	if v.Work.LastBackup == nil {
 		v.Work.LastBackup = v.Shelf.Newest
 	}

@@ -55,10 +55,21 @@ func (p *planner) busyPhase() cluster.Phase {
 	return cluster.Working
 }
 
+// holdIfUnknown is safety rule 10 for a record that a later release has written.
+func (p *planner) holdIfUnknown() *Step {
+	if unknown := p.record.NotUnderstood(); unknown != "" {
+		return say(cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
+	}
+	return nil
+}
+
 // carryOn takes the operation under way one step further.
 func (p *planner) carryOn() *Step {
 	if p.op == nil {
 		return nil
+	}
+	if p.op.Requested && p.record.Attempt() != nil && !p.Local.MayCommit && p.record.Pending.NotUnderstood() != "" {
+		return p.giveUp(cluster.Failed, "%s", p.record.Pending.NotUnderstood())
 	}
 	if step := p.guardAttempt(); step != nil {
 		return step
@@ -186,6 +197,9 @@ func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Ste
 // end closes r's operation. What an attempt had ordered is undone; intents to add or remove a member stay.
 func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	op := r.Operation
+	if s := r.Salvage; s != nil && p.report(s.Donor).Salvaged == s.Backup && p.report(s.Donor).SalvageRewound {
+		r.Current.Rewound = p.report(s.Donor).SalvageProblem
+	}
 	if r.Attempt() != nil {
 		if r.Standby = nil; r.Salvage != nil && r.Salvage.Generation == r.Edition().Committed {
 			r.Salvage = nil

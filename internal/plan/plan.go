@@ -47,6 +47,8 @@ type rule func(*planner) *Step
 // vote that a failure has already taken.
 var rules = []rule{
 	(*planner).elect,
+	(*planner).holdIfUnknown,
+	(*planner).startOnceMarked,
 	(*planner).keepBooks,
 	(*planner).startRequested,
 	(*planner).carryOn,
@@ -57,10 +59,13 @@ var rules = []rule{
 	(*planner).reportDown,
 	(*planner).resign,
 	(*planner).holdIfPaused,
+	(*planner).holdIfRewound,
+	(*planner).settleDoubtfulData,
 	(*planner).repair,
 	(*planner).reclaimSpace,
 	(*planner).restartUnsettled,
 	(*planner).resize,
+	(*planner).holdIfDoubted,
 	(*planner).changeVersion,
 	(*planner).tidy,
 	(*planner).blockOnSplitBackends,
@@ -84,7 +89,7 @@ const (
 	// longPatience is for a member that is there and working, perhaps on gigabytes.
 	longPatience = 15 * time.Minute
 	// apiServerPatience is how long a restart waits for kube-apiserver's.
-	apiServerPatience = 2 * time.Minute
+	apiServerPatience = 3 * time.Minute
 	// mostFailures is how many tries in a row show that an etcd will not run.
 	mostFailures = 3
 )

@@ -41,7 +41,7 @@ func TestPaths(t *testing.T) {
 	for change, want := range map[string]string{
 		"2.3.8 3.6.17":  "switchover: backup base standby catch-up switch open settle finish",
 		"3.3.15 3.3.27": "upgrade: backup 3.3.27",
-		"3.1.12 3.4.16": "upgrade: backup 3.2.21 backup 3.3.15 backup 3.4.16",
+		"3.1.12 3.4.16": "upgrade: backup 3.2.24 backup 3.3.17 backup 3.4.16",
 		"3.5.19 3.7.4":  "upgrade: backup 3.5.36 backup serve-v2 clear-v2 shed-v2 3.6.17 backup 3.7.4",
 		"3.7.4 3.5.36":  "downgrade: backup lower 3.6.17 backup lower 3.5.36",
 		"3.6.17 3.4.16": "downgrade: backup stop salvage base standby commit open settle finish",

@@ -19,17 +19,23 @@ func (p *planner) startRequested() *Step {
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
 	case p.op != nil, isMigration(request.Kind) && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
 		return nil
-	case !p.Wish.Read || !p.Shelf.Read:
+	case !p.Wish.Read || !p.Shelf.Read || p.checkingFloor() && p.serves(p.Self.Name):
 		return say(cluster.Working, "reading the store")
+	case p.lapsed(*request) != "":
+		return p.refusePending(p.lapsed(*request))
 	}
 	o := p.proposeRequest(*request)
 	// Agents that are only starting get a moment to be heard, and what will not pass does not hold up repairs for ever.
 	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || p.stuck() > patience) {
-		reason := slices.Concat(o.Blockers, o.Waits)[0]
-		return p.swapping(p.noting("refusing the request to %s: %s", request.Kind, reason), func(r *cluster.Record) { p.answerPending(r, cluster.Failed, reason) })
+		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0])
 	}
 	o.Blockers = nil
 	return p.pursue(o, cluster.Working)
+}
+
+func (p *planner) refusePending(reason string) *Step {
+	step := p.noting("refusing the request to %s: %s", p.record.Pending.Kind, reason)
+	return p.swapping(step, func(r *cluster.Record) { p.answerPending(r, cluster.Failed, reason) })
 }
 
 func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
@@ -59,10 +65,10 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		}
 	case cluster.AskRecover:
 		op.Kind, op.Why, op.Source.Freshest, op.Source.Move = cluster.Recover, "recovering from the loss of quorum", true, cluster.MoveNone
-		if p.hasQuorum() {
+		if p.hasQuorum() && p.current.Rewound == "" {
 			o.block("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
 		}
-	default:
+	case cluster.AskRestore:
 		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime
 		if op.Why = "restoring " + string(request.Backup); request.Backup == "" {
 			op.Why = "restoring to " + cluster.FineStamp(request.ToTime)
@@ -72,6 +78,9 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 				o.Waits = append(o.Waits, "waiting for the journal to get that far")
 			}
 		}
+	default:
+		o.block(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
+		return o
 	}
 	op.From, _ = p.current.Versions()
 	op.Requested, op.Stages = true, p.replacingScript(op)
@@ -101,23 +110,27 @@ func (p *planner) replacingScript(op cluster.Operation) []cluster.Stage {
 // checkPresence is safety rule 1: members that cannot be told to stop must be too few for a quorum, or declared gone.
 func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	for _, name := range gone {
-		if p.present(name) {
+		if p.accountedFor(name) {
 			o.block(fmt.Sprintf("%s is not gone: its agent is heard, so leave it out of --gone", name))
 		} else if p.current != nil && p.current.Seat(name) == nil {
 			o.block(fmt.Sprintf("%s is no member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
 		}
 	}
-	absent := where(p.members(), not(p.present))
+	absent := where(p.members(), not(p.accountedFor))
 	unaccounted := where(absent, func(name cluster.Name) bool { return !slices.Contains(gone, name) })
 	size := cmp.Or(len(p.current.Voters()), p.record.Goal.Members)
 	switch here := len(o.Operation.Members); {
 	case p.current != nil && len(unaccounted) >= cluster.Quorum(size):
-		o.block(fmt.Sprintf("%s not heard, and may still be serving: start the agents, or make sure that they are off and add --gone %s",
-			verb(unaccounted, "is", "are"), commas(absent)))
+		how := ""
+		if slices.ContainsFunc(unaccounted, p.present) {
+			how = " at the old address or with the old data"
+		}
+		o.block(fmt.Sprintf("%s not heard%s, and may still be serving: start the agents, or make sure that they are off and add --gone %s",
+			verb(unaccounted, "is", "are"), how, commas(absent)))
 	case p.current == nil && here+len(gone) < cluster.Quorum(size):
 		o.block(fmt.Sprintf("only %d of %d agents are here: start the others, or make sure that they are off and name them with --gone", here, size))
 	}
-	if len(o.Operation.Members)+len(gone) < size && p.stuck() <= patience {
+	if len(o.Operation.Members)+len(where(gone, not(p.present))) < size && p.stuck() <= patience {
 		o.Waits = append(o.Waits, "waiting a moment for the other agents")
 	}
 }

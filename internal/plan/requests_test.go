@@ -43,12 +43,12 @@ func TestAConversionThatIsOvertakenHasFailed(t *testing.T) {
 func TestARetryIsANewRequestThatARefusalDoesNotForget(t *testing.T) {
 	v := steady("3.5.36")
 	r, retry := v.Local.Record, cluster.Request{ID: "retry", Kind: cluster.AskRetry, At: v.Now}
-	r.Paused, r.Failed = true, &cluster.Failure{Request: &cluster.Request{Kind: cluster.AskRestore, At: v.Now.Add(-24 * time.Hour)}}
+	r.Paused, r.Failed = true, &cluster.Failure{Request: &cluster.Request{Kind: cluster.AskSwitchover, At: v.Now.Add(-24 * time.Hour)}}
 	if result, _ := newPlanner(v).accept(r, retry); result != cluster.Failed || r.Failed == nil {
 		t.Fatalf("while paused: %q, %+v", result, r.Failed)
 	}
 	r.Paused = false
-	if newPlanner(v).accept(r, retry); r.Failed != nil || r.Pending.Kind != cluster.AskRestore || !r.Pending.At.Equal(v.Now) {
+	if newPlanner(v).accept(r, retry); r.Failed != nil || r.Pending.Kind != cluster.AskSwitchover || !r.Pending.At.Equal(v.Now) {
 		t.Errorf("%+v is pending, and %+v has failed", r.Pending, r.Failed)
 	}
 }
@@ -85,5 +85,36 @@ func TestASwitchoverStopsNothingOnceItsBackupShowsNothingToMove(t *testing.T) {
 	v.Work.Stage = map[cluster.JobKind]cluster.Run{cluster.JobBackup: {Ended: v.Now, Yield: cluster.Yield{Backup: &cluster.Backup{}}}}
 	if answer, _ := newPlanner(v).stageBackup().Swap.Answers.To("asked"); answer.Text != nothingToMove {
 		t.Errorf("the answer is %+v", answer)
+	}
+}
+
+func TestConsentBelongsToOneMomentAndOneGeneration(t *testing.T) {
+	now := steady("3.5.36").Now
+	for want, request := range map[string]cluster.Request{
+		"too long ago":              {Kind: cluster.AskRestore, At: now.Add(-2 * time.Hour)},
+		"check the clocks":          {Kind: cluster.AskRestore, At: now.Add(2 * time.Hour)},
+		"was asked of generation 7": {Kind: cluster.AskRecover, At: now, Generation: 7, Gone: []cluster.Name{"b"}},
+		"is no operation":           {Kind: cluster.AskPause, At: now},
+	} {
+		v := steady("3.5.36")
+		v.Local.Record.Pending = &request
+		if step := Next(*v); !strings.Contains(step.Reason, want) || step.Swap == nil || step.Swap.Pending != nil || step.Swap.Operation != nil {
+			t.Errorf("%+v: got %s", request, step.Reason)
+		}
+	}
+}
+
+func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
+	for want, change := range map[string]func(*cluster.Record){
+		`the operation "rehearse"`: func(r *cluster.Record) {
+			r.Operation = &cluster.Operation{Kind: "rehearse", Stages: stages(cluster.StageSwitch)}
+		},
+		`the member state "witness"`: func(r *cluster.Record) { r.Current.Seats[1].State = "witness" },
+	} {
+		v := steady("3.5.36")
+		change(v.Local.Record)
+		if step := Next(*v); step.Phase != cluster.Blocked || !strings.Contains(step.Reason, want) || step.Swap != nil {
+			t.Errorf("got %s: %s", step.Phase, step.Reason)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
@@ -17,9 +18,9 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Forming
 	case !p.hasQuorum():
 		return cluster.Down
-	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members:
+	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members || p.dataInDoubt() || p.denied():
 		return cluster.Degraded
-	case !p.Wish.Read || p.listing() || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
+	case !p.Wish.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
 		return cluster.Working
 	}
 	return cluster.Ready
@@ -32,16 +33,19 @@ func (p *planner) reportDown() *Step {
 	if p.hasQuorum() {
 		return nil
 	}
-	return p.down()
+	return cmp.Or(p.hearTheOthers(), p.down())
 }
 
 // down does nothing by itself: a partition looks just like members lost for good.
 func (p *planner) down() *Step {
 	mayHoldData := func(name cluster.Name) bool { return p.holdsData(name) || p.unit(name).Content == cluster.Unreadable }
-	absent, survivors := where(p.members(), not(p.present)), where(p.members(), mayHoldData)
+	absent, survivors := where(p.members(), not(p.accountedFor)), where(p.members(), mayHoldData)
 	gone := ""
 	if len(absent) >= cluster.Quorum(len(p.current.Voters())) {
 		gone = " --gone " + commas(absent)
+	}
+	if p.current.Rewound != "" {
+		return say(cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
 	}
 	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
 		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
@@ -67,6 +71,9 @@ func (p *planner) tally() string {
 	if troubles := p.troubles(p.current); troubles != "" {
 		text += ", without " + troubles
 	}
+	if p.corruptAlarm() {
+		text += ", but " + corruptAlarm
+	}
 	return text
 }
 
@@ -91,6 +98,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
 	case p.troubles(p.current) != "":
 		return say(cluster.Degraded, "%s", p.tally())
+	case p.denied():
+		return say(cluster.Degraded, "%s; no backups are taken, since %s", p.tally(), deniedProblem)
 	case short > 0 && len(spares) > 0:
 		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
@@ -99,6 +108,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
 	case p.listing():
 		return say(cluster.Working, "looking for the newest backup")
+	case p.checkingFloor():
+		return say(cluster.Working, "checking that the members hold all that the store does")
 	}
 	return say(p.phase(), "%s", p.tally())
 }

@@ -65,14 +65,18 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 func (p *planner) awaitRestarted(name cluster.Name) *Step {
 	seat, u := *p.current.Seat(name), p.unit(name)
 	started := u.Setup == seat.Setup
+	lacksData := func(name cluster.Name) bool { return !p.holdsData(name) || p.broken(name) }
 	switch {
+	case started && u.Exit.Differs && !seat.Unchecked:
+		return p.hearTheOthers() // it served until now, and the members are compared once the operation has ended
+	case started && u.Exit.Differs && p.stuck() < longPatience:
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
 		return p.takeBack(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
 	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
 		if p.since(p.Timers.Heard[name]) > patience || p.present(name) {
 			return p.leaveOff("it waited in vain for " + p.troubles(p.current))
 		}
-	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Seats) > 2 || len(where(p.members(), p.holdsData)) < len(p.current.Seats)):
+	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Seats) > 2 || slices.ContainsFunc(p.members(), lacksData)):
 		return p.leaveOff("quorum was lost")
 	}
 	return p.restarting(name, seat.Setup)

@@ -8,9 +8,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
 
-// waypoints are the patches to pass through when no master has one of a minor: those that the tests run.
+// waypoints are the patches to pass through when no master has one of a minor: each can be downloaded and checked.
 var waypoints = map[int]cluster.Version{
-	2: cluster.MustVersion("3.2.21"), 3: cluster.MustVersion("3.3.15"), 4: cluster.MustVersion("3.4.16"),
+	2: cluster.MustVersion("3.2.24"), 3: cluster.MustVersion("3.3.17"), 4: cluster.MustVersion("3.4.16"),
 	5: cluster.MustVersion("3.5.36"), 6: cluster.MustVersion("3.6.17"),
 }
 

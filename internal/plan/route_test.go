@@ -19,7 +19,7 @@ func TestRoutesKeepToEtcdsUpgradeGuides(t *testing.T) {
 		{"3.6.11", "3.7.4", false, "3.7.4"},
 		{"3.2.21", "3.3.15", false, "3.3.15"},
 		{"3.2.21", "3.3.15", true, "3.2.31 3.3.15"},
-		{"3.2.32", "3.4.16", true, "3.3.15 3.4.16"},
+		{"3.2.32", "3.4.16", true, "3.3.17 3.4.16"},
 		{"3.4.16", "3.5.36", false, "3.5.36"},
 		{"3.4.16", "3.5.36", true, "a new generation"},
 		{"3.3.15", "3.7.4", true, "a new generation"},
@@ -30,10 +30,12 @@ func TestRoutesKeepToEtcdsUpgradeGuides(t *testing.T) {
 		v.Peers[0].Units["u-g1-t1"] = u
 		var got []string
 		for _, step := range Foresee(*v, version(c.to)).Steps {
-			if step.Stage == cluster.StageRoll {
+			switch step.Stage {
+			case cluster.StageRoll:
 				got = append(got, step.Version.String())
-			} else if step.Stage == cluster.StageCommit {
+			case cluster.StageCommit:
 				got = append(got, "a new generation")
+			default:
 			}
 		}
 		if strings.Join(got, " ") != c.want {

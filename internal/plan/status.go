@@ -83,6 +83,8 @@ func (p *planner) wishWarnings(goal cluster.Goal) (w warnings) {
 	w.add(wish.Read && wish.Spec.Members == 0 && wish.SpecProblem == "" && goal.Members > 0,
 		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)
 	w.add(p.backupsStopped() != "", "%s", p.backupsStopped())
+	w.add(wish.SpecWarning != "", "%s", wish.SpecWarning)
+	w.add(!goal.Doubted.IsZero(), `an older copy of the store came back at %s: for now, a change of the control files needs "etcd-pilot accept"`, cluster.Stamp(goal.Doubted))
 	w.add(wish.SettingsProblem != "" && p.backupsStopped() == "", "%s; the last good settings stay in force", wish.SettingsProblem)
 	w.add(wish.Read && wish.Settings == nil && wish.SettingsProblem == "" && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()),
 		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
@@ -102,6 +104,7 @@ func (p *planner) dataWarnings() (w warnings) {
 	}{
 		{cluster.JobRoutineBackup, "the last backup failed"}, {cluster.JobVerify, "the newest backup failed its proof"}, {cluster.JobPrune, "old backups are not being removed"},
 		{cluster.JobCompare, "the members' data could not be shown to be equal"}, {cluster.JobMarker, "the marker is missing"},
+		{cluster.JobFloor, "no backups are taken until the members have been checked against the store"}, {cluster.JobClearCorrupt, "the CORRUPT alarm was not cleared"},
 	} {
 		run := p.Work.Upkeep[job.kind]
 		superseded := p.Work.Proved.After(run.Ended) && (job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup) && !run.Ended.IsZero()
@@ -144,6 +147,6 @@ func (p *planner) memberWarnings() (w warnings) {
 	w.add(!caExpiry.IsZero() && caExpiry.Sub(p.Now) < caWarning, "a CA expires at %s, and every certificate with it: renew it on every master", cluster.Stamp(caExpiry))
 	w.add(slices.Contains([]cluster.Scheme{p.record.Schemes.Client, p.record.Schemes.Peer}, cluster.HTTP) && (p.Self.Schemes.Client == cluster.HTTPS || p.record.Adopted != 0),
 		"etcd serves plain HTTP, as it did before these agents ran it: whoever reaches its ports can read and change everything")
-	w.add(slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).Denied }), "%s", deniedProblem)
+	w.add(p.denied(), "%s", deniedProblem)
 	return w
 }

@@ -26,6 +26,7 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
 	soon(cluster.JobMarker, !v.Shelf.Marker)
 	soon(cluster.JobWriteKey, p.keyNeedsWriting())
+	soon(cluster.JobFloor, serving && p.floorUnchecked())
 	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
 	if run := v.Work.Upkeep[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
 		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(), min(time.Minute, settings.BackupInterval), settings.BackupInterval)
@@ -34,10 +35,10 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	}
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
-	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
+	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.NotUnderstood() == "" && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
-	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == ""
+	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
 	consider(Job{Kind: cluster.JobPrune}, mayPrune && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
 	for _, command := range v.Shelf.Commands {
@@ -109,6 +110,9 @@ const AfterBreak = "after a break in the journal"
 
 func (p *planner) backupDue() bool {
 	settings, known := p.record.Goal.Settings, p.settingsUnknown() == ""
+	if p.belowFloor() {
+		return false
+	}
 	// An operation takes its own backups, and restarts the member that this one would read.
 	if p.op != nil && p.op.Kind != cluster.Resize && p.op.Kind != cluster.Replace && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
 		return known && p.firstBackupDue()
@@ -124,7 +128,8 @@ func (p *planner) backupDue() bool {
 	last, verify := p.Work.LastBackup, p.Work.Upkeep[cluster.JobVerify]
 	// A verification that comes back with the backup has nothing against it: it lacked room or a key, as the next would.
 	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
-	return p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed || p.journalNeedsBackup() ||
+	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Upkeep[cluster.JobFloor].Started)
+	return accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed || p.journalNeedsBackup() ||
 		last.Encrypted != (len(settings.AgeRecipients) > 0)
 }
 
@@ -222,6 +227,10 @@ func (p *planner) pruneDue(every time.Duration) bool {
 func (p *planner) compareDue() bool {
 	lowest, highest := p.current.Versions()
 	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Upkeep[cluster.JobCompare].Started
+	// A member that has crashed over its data is made to read all of it.
+	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.unit(name).Crashes > 0 }) && !p.comparison().Agreed {
+		every = patience / 2
+	}
 	return every > 0 && lowest.AtLeast(3, 3) && lowest == highest && len(p.members()) >= 3 && p.troubles(p.current) == "" &&
 		p.since(last) >= every && p.stuck() >= min(every, time.Minute)
 }
@@ -259,7 +268,7 @@ type Journaling struct {
 // Journal returns how the leader should be journaling, and false if it should not.
 func Journal(v cluster.View) (Journaling, bool) {
 	p := newPlanner(&v)
-	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" {
+	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" || p.belowFloor() {
 		return Journaling{}, false
 	}
 	own, settings := p.unit(v.Self.Name), p.record.Goal.Settings

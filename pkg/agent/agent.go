@@ -184,6 +184,9 @@ func (a *agent) observe() {
 	for _, about := range slices.Sorted(maps.Keys(a.trouble)) {
 		a.view.Self.Warnings = append(a.view.Self.Warnings, a.trouble[about])
 	}
+	if warning := plan.RescueWarning(a.view); warning != "" {
+		a.view.Self.Warnings = append(a.view.Self.Warnings, warning)
+	}
 	plan.Observe(&a.view)
 }
 

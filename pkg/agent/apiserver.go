@@ -16,7 +16,7 @@ const (
 	// kubeletNotices is longer than kubelet's rescan. Until then an apiserver that answers may be the old one.
 	kubeletNotices = 25 * time.Second
 	// apiServerStartsWithin also leaves room for the old pod's grace period, and for the start itself.
-	apiServerStartsWithin = 90 * time.Second
+	apiServerStartsWithin = 3 * time.Minute
 	// overrideGrace covers the restart of another cluster's member.
 	overrideGrace = 10 * time.Second
 )

@@ -105,7 +105,7 @@ func (a *agent) describeSelf(local cluster.Local, inheritance cluster.Inheritanc
 		return err
 	}
 	local.Name = node.Name
-	a.view = cluster.View{Local: plan.Wake(local), Self: cluster.Report{
+	a.view = cluster.View{Local: plan.Wake(local), Stored: cluster.Stored{Label: cluster.StoreLabel(a.hosts.Owner)}, Self: cluster.Report{
 		Node: node, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil,
 		Limits: etcd.Limits(a.flags), Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
 	}}

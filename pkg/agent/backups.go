@@ -5,16 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
@@ -168,44 +164,17 @@ func (a *agent) pruneJob() job {
 	})
 }
 
-// salvage turns a stopped generation's data into a backup, and proves it.
-func (a *agent) salvage() task {
-	record := a.view.Local.Record
-	s, dying := *record.Salvage, slices.Clone(a.dying)
-	order := a.order(s.Backup, s.Version, fmt.Sprintf("the last state of generation %d", s.Generation))
-	order.Generation, order.Time = s.Generation, s.At.UTC()
-	path := a.home.data(s.Dir)
-	if s.Version.HasV2() {
-		order.V2 = &etcdv2.Source{DataDir: path, Version: s.Version}
-	}
-	binary, err := a.binary(s.Version)
-	passing := false
-	take := func(ctx context.Context) error {
-		if y := a.takeBackup(ctx, order, record.Goal.Settings, nil); y.Problem != "" {
-			passing = !y.Lasting
-			return errors.New(y.Problem)
+func (a *agent) floorJob() job {
+	r := a.view.Local.Record
+	own, source, err := a.ownSource()
+	return func(ctx context.Context) cluster.Yield {
+		if err == nil {
+			err = a.repo.CheckServing(ctx, cluster.Origin{UID: r.UID, Generation: r.Current.ID}, own, source.DataDir)
 		}
-		return nil
-	}
-	return func(ctx context.Context) (func(), error) {
-		for _, p := range dying {
-			p.Exit()
+		if errors.Is(err, backup.ErrRewound) {
+			return cluster.Yield{Rewound: err.Error()}
 		}
-		if s.Version.IsV2() {
-			err = take(ctx)
-		} else if err == nil {
-			err = etcd.Salvage(ctx, binary, path, a.home.scratch(), func(db string) error {
-				contents, err := etcdv3.Read(db, nil)
-				order.Revision, order.V3 = contents.Revision, func(_ context.Context, w io.Writer) error { return etcdv3.WriteSnapshot(w, db) }
-				if err != nil {
-					return err
-				}
-				return take(ctx)
-			})
-		}
-		return func() {
-			a.view.Self.Salvaged, a.view.Self.SalvageProblem, a.view.Self.SalvagePassing = s.Backup, text(err), passing
-		}, err
+		return yield(err)
 	}
 }
 

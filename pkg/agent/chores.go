@@ -59,7 +59,7 @@ func (a *agent) prepare(u *unit, c plan.Chore) task {
 			return func() { u.Tip = &tip }, nil
 		}
 	case plan.Salvage:
-		return a.salvage()
+		return a.salvage(*c.Salvage)
 	case plan.Discard:
 		a.log.Info("deleting a data directory that is no longer needed", "dir", c.Dir)
 		return func(context.Context) (func(), error) { return nil, a.home.discard(c.Dir) }
@@ -104,6 +104,9 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 		ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)), TLS: a.tlsFiles(),
 	}
 	httpURL, listenErr := a.listen(&config, schemes.Client, c.Seat.Standby)
+	if c.Seat.Unchecked {
+		config.Flags = etcd.WithoutCorruptCheck(config.Flags)
+	}
 	leaveManager := a.leaveManager(c)
 	binary, err := a.binary(c.Seat.Version)
 	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()

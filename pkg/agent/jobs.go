@@ -18,7 +18,10 @@ import (
 type job func(ctx context.Context) cluster.Yield
 
 func yield(err error) cluster.Yield {
-	return cluster.Yield{Problem: text(err), Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch) || errors.Is(err, migrate.ErrRefused)}
+	return cluster.Yield{
+		Problem: text(err), Damaged: errors.Is(err, backup.ErrUnusable) || errors.Is(err, etcdv2.ErrDamaged),
+		Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch) || errors.Is(err, migrate.ErrRefused),
+	}
 }
 
 func plain(do func(context.Context) error) job {
@@ -48,6 +51,8 @@ func (a *agent) prepareJob(j plan.Job) job {
 		return a.clearV2Job()
 	case cluster.JobCompare:
 		return a.recordComparison(a.compareJob())
+	case cluster.JobFloor:
+		return a.floorJob()
 	case cluster.JobMigrate:
 		return a.migrateJob(j.Stage.Kind)
 	case cluster.JobCalicoPlan:
@@ -76,6 +81,12 @@ func (a *agent) etcdJob(j plan.Job) job {
 	if j.Kind == cluster.JobRemove && r.Current.Seat(stage.Member) != nil && plan.LeadsRaft(a.view, stage.Member) {
 		leaving = append(leaving, a.neighbour(stage.Member))
 	}
+	var staying []neighbour
+	for _, name := range r.Current.Electorate() {
+		if name != stage.Member {
+			staying = append(staying, a.neighbour(name))
+		}
+	}
 	return plain(func(ctx context.Context) error {
 		c, err := etcd.Dial(member.url, member.version, a.secure)
 		if err != nil {
@@ -88,6 +99,10 @@ func (a *agent) etcdJob(j plan.Job) job {
 		case cluster.JobPromote:
 			return c.Promote(ctx, id)
 		case cluster.JobRemove:
+			// Safety rule 4, at the last moment: the order rests on reports that are seconds old.
+			if len(a.serving(ctx, staying)) < cluster.Quorum(len(staying)) {
+				return errors.New("too few of the other members are serving")
+			}
 			for _, m := range leaving {
 				a.handOver(ctx, m, []cluster.MemberID{c.Health(ctx).ID})
 			}
@@ -104,42 +119,10 @@ func (a *agent) etcdJob(j plan.Job) job {
 			return c.Defragment(ctx)
 		case cluster.JobDisarm:
 			return c.Disarm(ctx)
+		case cluster.JobClearCorrupt:
+			return c.ClearCorrupt(ctx)
 		default:
 			return errors.ErrUnsupported
 		}
 	})
-}
-
-// compareJob finds a lone dissenter. Any other disagreement is for a person to judge.
-func (a *agent) compareJob() job {
-	var members []neighbour
-	for _, name := range a.view.Local.Record.Current.Voters() {
-		members = append(members, a.neighbour(name))
-	}
-	revision := a.currentUnit().Health.Revision
-	return func(ctx context.Context) cluster.Yield {
-		byHash, compacted := map[uint32][]cluster.MemberID{}, map[int64]bool{}
-		for _, m := range members {
-			c, err := etcd.Dial(m.url, m.version, a.secure)
-			if err != nil {
-				return yield(err)
-			}
-			h := c.Health(ctx)
-			hash, err := c.HashAt(ctx, revision)
-			c.Close()
-			if err != nil || !h.Serving {
-				return cluster.Yield{} // a compaction or a restart came between, and there is a next time
-			}
-			byHash[hash.Sum], compacted[hash.Compacted] = append(byHash[hash.Sum], h.ID), true
-		}
-		if len(byHash) == 1 || len(compacted) > 1 {
-			return cluster.Yield{Agreed: len(byHash) == 1}
-		}
-		for _, ids := range byHash {
-			if len(byHash) == 2 && len(ids) == 1 {
-				return cluster.Yield{Dissenter: ids[0]}
-			}
-		}
-		return yield(errors.New(`their hashes differ, and no one member stands out: compare "etcdctl endpoint hashkv" on each`))
-	}
 }

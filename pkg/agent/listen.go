@@ -78,7 +78,7 @@ func (a *agent) learn() {
 	a.save(plan.Learn(a.view, a.stored))
 	for _, peer := range a.peers {
 		mine := a.view.Local.Record.Edition()
-		if theirs := peer.Report.Saved; theirs.UID == mine.UID && !theirs.After(mine) || theirs.UID == "" || theirs.UID != mine.UID && mine.Committed > 0 {
+		if theirs := peer.Report.Saved; theirs.UID == mine.UID && !theirs.After(mine) || theirs.UID == "" {
 			continue
 		}
 		r, err := control.DecodeRecord(peer.Record)
@@ -121,7 +121,8 @@ func (a *agent) leaderHeard() bool {
 // an agent whose name is taken, once that is clearly more than its own former self.
 func (a *agent) seek() (missing bool) {
 	v := a.view
-	if rival, taken := plan.Namesake(v); !taken {
+	rescuing := v.Local.Rescue != nil && v.Local.Rescued.IsZero() && !v.Self.SalvageDamaged
+	if rival, taken := plan.Namesake(v); !taken || rescuing {
 		a.rivalSince = v.Now
 	} else if v.Now.Sub(a.rivalSince) > 8*time.Second {
 		a.fatal = fmt.Errorf("the name %s is taken by the agent at %s: give this one another --name, or stop that one", rival.Name, rival.Address)

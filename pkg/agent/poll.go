@@ -37,7 +37,7 @@ func (a *agent) poll() {
 	if !a.swapping {
 		a.every(&a.readRecord, pick(!led || lost || v.Stored.Problem != "", 1, 8), a.recordReader)
 	}
-	if v.Stored.Newer || v.Self.Saved.Committed > 0 && v.Stored.Edition.Committed > 0 && v.Stored.Edition.UID != v.Self.Saved.UID {
+	if v.Stored.Newer || plan.StoreIsForeign(v) {
 		a.seek()
 		return // nothing more is read from, or written to, a store that is not this agent's
 	}

@@ -24,7 +24,7 @@ const (
 
 // portChecker tries the other masters' ports.
 type portChecker struct {
-	tryingPorts routine
+	tryingPorts, dialingLeader routine
 	// ports are those that were last tried, or are being.
 	ports []cluster.Port
 }
@@ -62,7 +62,11 @@ func (a *agent) unreachable(ctx context.Context, ports []cluster.Port) []cluster
 	for i, port := range ports {
 		all.Go(func() {
 			results[i] = a.tryPort(ctx, port)
-			for tries := 1; tries < portTries && results[i] != nil && ctx.Err() == nil; tries++ {
+			most := portTries
+			if port.Use == cluster.GossipUDPPort { // which a busy master answers late
+				most *= 4
+			}
+			for tries := 1; tries < most && results[i] != nil && ctx.Err() == nil; tries++ {
 				pause.For(ctx, time.Second)
 				results[i] = a.tryPort(ctx, port)
 			}
@@ -90,4 +94,26 @@ func (a *agent) tryPort(ctx context.Context, port cluster.Port) error {
 		return nil
 	}
 	return err
+}
+
+// lookForLeader finds out whether a silent leader's process is still there. Its kernel takes a connection however busy it is.
+func (a *agent) lookForLeader() {
+	at, silent := plan.SilentLeader(a.view)
+	if a.leaderHeard() {
+		a.view.LeaderGone = ""
+	}
+	if !silent {
+		return
+	}
+	leader := a.view.Local.Record.Leader.Boot
+	a.every(&a.dialingLeader, 250*time.Millisecond, func() work {
+		return func(ctx context.Context) func() {
+			conn, err := (&net.Dialer{Timeout: 500 * time.Millisecond}).DialContext(ctx, "tcp", at.String())
+			if err == nil {
+				_ = conn.Close()
+				return func() {}
+			}
+			return func() { a.view.LeaderGone = leader }
+		}
+	})
 }

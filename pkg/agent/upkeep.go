@@ -45,6 +45,7 @@ func (a *agent) keepUp() {
 	a.keepAdopted()
 	a.keepAPIServer()
 	a.tryPorts()
+	a.lookForLeader()
 }
 
 func (a *agent) survey(ctx context.Context) func() {

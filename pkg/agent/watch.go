@@ -100,5 +100,8 @@ func (a *agent) exited(u *unit, r *running) {
 	a.log.Warn("etcd ended: "+exit.Reason, "version", r.Version)
 	u.down(exit)
 	u.Failures++
+	if exit.Damaged {
+		u.Crashes++
+	}
 	u.backOff(plan.Start)
 }

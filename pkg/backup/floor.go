@@ -1,0 +1,108 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+)
+
+// ErrRewound means that a member holds less of its generation than the store does, as when its disk is from an older copy.
+var ErrRewound = errors.New("rewound")
+
+type rewound struct{ error }
+
+func (rewound) Is(target error) bool { return target == ErrRewound }
+
+// floor is how far a generation is known to have got.
+type floor struct {
+	cluster.Position
+	anchor cluster.Anchor
+	at     time.Time
+}
+
+// floorOf goes by the generation's newest backup of a serving member, and the journal after it.
+// The last state of a stopped member does not count: it may hold writes that were never committed.
+func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (f floor, err error) {
+	const mostRead = 10
+	folders, err := r.folders(ctx, time.Time{})
+	if err != nil {
+		return f, err
+	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool {
+		return !f.published() || !f.has(pilotFile) || f.flaw(time.Now()) != "" || strings.HasSuffix(string(f.name), "-000000")
+	})
+	for _, folder := range slices.Backward(folders[max(0, len(folders)-mostRead):]) {
+		m, err := r.describe(ctx, folder)
+		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+			return f, err
+		}
+		if m.Origin != of {
+			continue
+		}
+		f = floor{m.Position, m.Anchor, m.Time}
+		segments, err := r.segments(ctx, m.Time)
+		for _, s := range segments {
+			if s.Origin == of && s.timeline == m.Timeline && s.end.After(f.at) {
+				f = floor{f.Max(s.to), s.anchor, s.end}
+			}
+		}
+		return f, err
+	}
+	return f, nil
+}
+
+func (f floor) check(revision int64, dataDir string) error {
+	if revision > 0 && revision < f.Revision {
+		return rewound{fmt.Errorf("they end at revision %d, and the store holds revision %d, of %s", revision, f.Revision, cluster.Stamp(f.at))}
+	}
+	if f.Raft == 0 {
+		return nil
+	}
+	tip, err := etcdv2.ReadTip(dataDir)
+	if err == nil && tip.Index < f.Raft {
+		return rewound{fmt.Errorf("their log ends at index %d, and the store holds index %d, of %s", tip.Index, f.Raft, cluster.Stamp(f.at))}
+	}
+	return nil // a log that cannot be read shows nothing
+}
+
+// CheckStopped fails with [ErrRewound] if a stopped member, whose whole log leads to a revision, holds less than the store.
+func (r *Repo) CheckStopped(ctx context.Context, of cluster.Origin, revision int64, dataDir string) error {
+	f, err := r.floorOf(ctx, of)
+	if err != nil {
+		return err
+	}
+	return f.check(revision, dataDir)
+}
+
+// CheckServing fails with [ErrRewound] if a serving member holds less than the store, or has gone another way since.
+func (r *Repo) CheckServing(ctx context.Context, of cluster.Origin, member *etcd.Client, dataDir string) error {
+	f, err := r.floorOf(ctx, of)
+	if err != nil {
+		return err
+	}
+	h := member.Health(ctx) // only now, so that it has caught up with all that was stored
+	if !h.Serving {
+		return errNotServing
+	}
+	if err := f.check(h.Revision, dataDir); err != nil || f.anchor.Index == 0 {
+		return err
+	}
+	tail, err := tailFrom(ctx, member, dataDir, f.anchor)
+	switch {
+	case err == nil:
+		tail.close()
+	case errors.Is(err, errOtherHistory):
+		return rewound{fmt.Errorf("they lack changes that the store holds, up to %s", cluster.Stamp(f.at))}
+	case errors.Is(err, errNotServing):
+		return err
+	}
+	return ctx.Err()
+}
