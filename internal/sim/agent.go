@@ -10,6 +10,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 )
 
+// mostMasters has room for five members, two spares, and a copy of each.
+const mostMasters = 14
+
 // master is a machine: what outlives an agent.
 type master struct {
 	node  cluster.Node
@@ -22,6 +25,8 @@ type master struct {
 	outages, storeCuts, diskFaults int
 	pausedUntil                    time.Time
 	cannotRun                      cluster.Version
+	// isCopy is true for one that was booted from another's disks. No client reaches it.
+	isCopy bool
 }
 
 type namedDirectory struct {
@@ -49,7 +54,7 @@ type agent struct {
 	awake bool
 	// told is what it last gossiped, and heard what it has from each master.
 	told  rumour
-	heard []rumour
+	heard [mostMasters]rumour
 
 	stored                   *cluster.Record
 	tag, epoch, statuses     int
@@ -75,17 +80,20 @@ var versions = cluster.Versions{
 	cluster.MustVersion("3.5.19"), cluster.MustVersion("3.5.36"), cluster.MustVersion("3.6.17"), cluster.MustVersion("3.7.4"),
 }
 
+// installed also has the patch that the way up from 3.2 passes through with authentication on.
+var installed = slices.Insert(slices.Clone(versions), 3, cluster.MustVersion("3.2.32"))
+
 func (w *world) startAgent(m *master) {
 	if m.agent != nil || m.outages > 0 {
 		return
 	}
 	w.boots++
 	a := &agent{
-		world: w, master: m, started: w.now, statusSeen: w.now, heard: make([]rumour, len(w.masters)),
+		world: w, master: m, started: w.now, statusSeen: w.now,
 		busy: map[cluster.Dir]bool{}, notBefore: map[cluster.Dir]time.Time{}, jobs: map[cluster.JobKind]bool{},
 	}
-	a.view = cluster.View{Local: plan.Wake(m.local), Self: cluster.Report{
-		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Versions: versions, FreeBytes: 1 << 40, Limits: cluster.DefaultLimits,
+	a.view = cluster.View{Local: plan.Wake(m.local), Stored: cluster.Stored{Label: "bucket"}, Self: cluster.Report{
+		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Versions: installed, FreeBytes: 1 << 40, Limits: cluster.DefaultLimits,
 		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
 	}}
 	for _, d := range m.disk {
@@ -160,6 +168,7 @@ func (a *agent) turn() {
 	a.misreport()
 	a.learn()
 	plan.Observe(v)
+	a.lookForLeader()
 	for _, c := range plan.Converge(*v) {
 		if !a.busy[c.Dir] && !v.Now.Before(a.notBefore[c.Dir]) {
 			a.doChore(c)
@@ -190,6 +199,15 @@ func (a *agent) hear() {
 		if w.now.Sub(a.heard[i].at) < deadAfter {
 			a.view.Peers = append(a.view.Peers, a.heard[i].report)
 		}
+	}
+}
+
+func (a *agent) lookForLeader() {
+	r := a.view.Local.Record
+	if r == nil || slices.Contains(a.view.Self.Hears, r.Leader.Boot) {
+		a.view.LeaderGone = ""
+	} else if leader := a.world.agentOf(r.Leader.Boot); leader == nil || !a.world.gossipReaches(a.master, leader.master) {
+		a.view.LeaderGone = r.Leader.Boot
 	}
 }
 
@@ -224,8 +242,10 @@ func (a *agent) probe() {
 		if u := a.view.Self.Units[d.name]; d.up && u.Up && !a.busy[d.name] {
 			if d.generation.member(d.id) == nil {
 				a.exited(d.name, cluster.Exit{Reason: "permanently removed", Damaged: true})
+			} else if d.unreadable {
+				a.exited(d.name, unreadable)
 			} else if h := a.world.health(a.master, d.directory); !sameHealth(h, u.Health) || h.Revision != u.Health.Revision {
-				a.change(d.name, func(u *cluster.Unit) { u.Health, u.Content = h, cluster.Data })
+				a.change(d.name, func(u *cluster.Unit) { u.Health, u.Content, u.Auth = h, cluster.Data, a.world.auth })
 			}
 		}
 	}
@@ -233,7 +253,7 @@ func (a *agent) probe() {
 
 func (a *agent) learn() {
 	a.save(plan.Learn(a.view, a.stored))
-	for i := range a.heard {
+	for i := range a.world.masters {
 		peer := &a.heard[i]
 		if peer.record == a.view.Local.Record || a.world.now.Sub(peer.at) > time.Second || !a.save(plan.Learn(a.view, peer.record)) || a.view.Local.Record != peer.record {
 			continue

@@ -38,7 +38,7 @@ func (a *agent) doChore(c plan.Chore) {
 			u.Up, u.Setup, u.Tip = true, c.Seat.Setup, nil
 		})
 		then(time.Second, func() {
-			exit := w.boot(m, d, c.Seat.Setup, c.Peers[c.Seat.Name])
+			exit := w.boot(m, d, c.Seat, c.Peers[c.Seat.Name])
 			a.change(c.Dir, func(u *cluster.Unit) { u.Exit, u.Content = exit, content(d) })
 			if exit.Reason != "" {
 				a.exited(c.Dir, exit)
@@ -57,8 +57,9 @@ func (a *agent) doChore(c plan.Chore) {
 			again()
 			return
 		}
+		asked := w.now
 		then(300*time.Millisecond, func() {
-			w.mustKeepQuorum(m, d, "restarting", func() { a.down(c.Dir, cluster.Exit{}) })
+			w.mustKeepQuorum(m, d, "restarting", asked, func() { a.down(c.Dir, cluster.Exit{}) })
 		})
 	case plan.Forward:
 		then(50*time.Millisecond, func() {
@@ -77,13 +78,7 @@ func (a *agent) doChore(c plan.Chore) {
 		})
 	case plan.Salvage:
 		then(time.Second, func() {
-			s, y := record.Salvage, noStore
-			if w.storeAnswers(m) {
-				y = w.takeBackup(s.Backup, s.At, record.UID, d)
-			}
-			self := &a.view.Self
-			self.Salvaged, self.SalvageProblem, self.SalvagePassing = s.Backup, y.Problem, y.Problem != "" && !y.Lasting
-			if y.Problem != "" {
+			if !a.salvage(*c.Salvage, d, record) {
 				again()
 			}
 		})
@@ -92,6 +87,27 @@ func (a *agent) doChore(c plan.Chore) {
 		m.disk = slices.DeleteFunc(m.disk, func(other namedDirectory) bool { return other.directory == d })
 		a.change(c.Dir, func(u *cluster.Unit) { u.Content = cluster.Absent })
 	}
+}
+
+func (a *agent) salvage(s cluster.Salvage, d *directory, record *cluster.Record) (done bool) {
+	w, self, y := a.world, &a.view.Self, noStore
+	origin, rewound := cluster.Origin{UID: record.UID, Generation: s.Generation}, ""
+	if s.Apart {
+		origin = cluster.Origin{}
+	} else if record.Attempt() != nil && record.Operation.Kind == cluster.Regroup && w.storeAnswers(a.master) && !d.unreadable {
+		rewound = w.belowFloor(d.generation, w.logged(d, d.held))
+	}
+	switch {
+	case d.unreadable:
+		y = cluster.Yield{Problem: unreadable.Reason, Lasting: true}
+	case rewound != "":
+		y = cluster.Yield{Problem: rewound, Lasting: true}
+	case w.storeAnswers(a.master):
+		y = w.takeBackup(s.Backup, s.At, origin, d)
+	}
+	self.Salvaged, self.SalvageProblem, self.SalvagePassing = s.Backup, y.Problem, y.Problem != "" && !y.Lasting
+	self.SalvageDamaged, self.SalvageRewound = d.unreadable, rewound != ""
+	return y.Problem == ""
 }
 
 func (a *agent) addDirectory(name cluster.Dir, d *directory) {
@@ -141,10 +157,10 @@ func (a *agent) stop(c plan.Chore, d *directory, record *cluster.Record) {
 	if !exit.Graceful && d.generation.voters() == 1 {
 		w.unlogged = d
 	}
-	if ending := record.Frozen() || d.generation.id != record.Edition().Committed; ending {
+	if ending := record.Frozen() || !record.Formed() || d.generation != w.generations[record.Current.Token]; ending {
 		a.down(c.Dir, exit)
 	} else {
-		w.mustKeepQuorum(a.master, d, "stopping", func() { a.down(c.Dir, exit) })
+		w.mustKeepQuorum(a.master, d, "stopping", w.now, func() { a.down(c.Dir, exit) })
 	}
 }
 

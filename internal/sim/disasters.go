@@ -84,14 +84,52 @@ func (w *world) loseMajority(version cluster.Version) {
 		w.fail("it did not recover without %s, and is %s: %s", cluster.List(w.gone), w.store.phase, w.store.reason)
 	}
 	w.gone = nil
+	w.bringBack(gone)
+}
+
+// bringBack switches on masters that were declared gone. Some cannot learn of that at first, and serve the old
+// generation: the operator's word was untrue, and what they acknowledge must end up in a backup.
+func (w *world) bringBack(gone []*master) {
+	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
+	isolated, before := w.oneIn(3), map[*generation]int{}
+	if isolated {
+		w.partitions = append(w.partitions, &partition{apart: gone, etcd: true})
+	}
 	for _, m := range gone {
-		// A recovery with no copy of the record left makes another cluster, whose record cannot stop the old one's members.
-		if w.oneIn(3) && !w.storeHarmed || m.local.Record.Edition().UID != w.store.record.Edition().UID {
+		switch {
+		case isolated:
+			m.storeCuts++
+			for _, d := range m.disk {
+				d.generation.outlived, before[d.generation] = d.generation != w.open, len(d.generation.data)
+			}
+		case w.oneIn(3):
 			w.wipe(m)
 		}
 		w.tell(m.node.Name, "returns")
 		w.switchOn(m)
 	}
-	// --gone is the operator's word that they do not run on their own, so they get a moment to learn of the new generation.
-	w.runUntil(2*time.Second, never)
+	if !isolated {
+		w.runUntil(2*time.Second, never)
+		return
+	}
+	w.runUntil(15*time.Second, never)
+	w.partitions = nil
+	for _, m := range gone {
+		m.storeCuts--
+	}
+	w.runUntil(20*time.Second, never)
+	for _, m := range gone {
+		for _, d := range m.disk {
+			g := d.generation
+			if length, ran := before[g]; ran && g.outlived && len(g.data) > length {
+				w.tally["gone masters that took writes"]++
+				if killed := w.unlogged == d.directory; d.up || !killed && !slices.ContainsFunc(w.store.soundBackups(), func(b *savedBackup) bool { return holds(b.data, g.data) }) {
+					w.fail("rule 2: %s took writes after it was declared gone, and still runs, or they are in no backup", m.node.Name)
+				}
+			}
+		}
+	}
+	for _, g := range w.generations {
+		g.outlived = false
+	}
 }

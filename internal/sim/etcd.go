@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
@@ -30,7 +31,11 @@ type generation struct {
 	v2Leftovers bool
 	// scattered is true once all its members have moved at once, and cannot find each other.
 	scattered bool
-	lastID    cluster.MemberID
+	// outlived is true if members that the operator declared gone run on with it.
+	outlived bool
+	// compared is when its members' data was last compared to the end.
+	compared time.Time
+	lastID   cluster.MemberID
 }
 
 // directory is one member's data, and its process.
@@ -45,9 +50,15 @@ type directory struct {
 	forwarding bool
 	// v2Logged is true while its log may have a v2 entry after its last snapshot.
 	v2Logged bool
-	// diverged is true if its hash differs from the others'.
-	diverged bool
+	// diverged is when its data was changed in a way that only comparing shows, and stands for its hash.
+	diverged time.Time
+	// copied is true if that was passed on in a join, and demoted once it has had to hand over raft's leadership.
+	copied, demoted bool
+	// unreadable is true if etcd crashes over it.
+	unreadable bool
 }
+
+var unreadable = cluster.Exit{Reason: "panic while reading its database", Damaged: true}
 
 // founderID is that of the founder with an index among the seats. As in etcd, no two generations share one.
 func (g *generation) founderID(index int) cluster.MemberID {
@@ -79,6 +90,14 @@ func (g *generation) voters() (n int) {
 	return n
 }
 
+// rank makes the highest among the running voters raft's leader.
+func (d *directory) rank() int {
+	if d.demoted {
+		return -1
+	}
+	return int(d.id * 7 % 5)
+}
+
 func (d *directory) votes() bool {
 	m := d.generation.member(d.id)
 	return m != nil && !m.Learner
@@ -98,7 +117,7 @@ func (w *world) each(g *generation, visit func(*master, *directory)) {
 // dissenters are the voters whose data has diverged.
 func (w *world) dissenters(g *generation) (ids []cluster.MemberID) {
 	w.each(g, func(_ *master, d *directory) {
-		if d.diverged && d.votes() {
+		if !d.diverged.IsZero() && d.votes() {
 			ids = append(ids, d.id)
 		}
 	})
@@ -176,7 +195,7 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 	if h.Version.AtLeast(3, 6) {
 		h.StorageVersion = g.version
 	}
-	w.reachable(m, g, func(other *directory) { h.RaftLeader = h.RaftLeader && other.id*7%5 <= d.id*7%5 })
+	w.reachable(m, g, func(other *directory) { h.RaftLeader = h.RaftLeader && other.rank() <= d.rank() })
 	if h.Version.IsV2() || h.Version.HasV2() && (d.setup.V2 == cluster.V2Serve || d.setup.V2 == cluster.V2Default && !h.Version.AtLeast(3, 4)) {
 		h.V2Index = g.revision
 	}
@@ -184,8 +203,14 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 }
 
 // boot starts a process, and returns why it ends at once, if it does.
-func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL string) (exit cluster.Exit) {
-	g, v := d.generation, setup.Version
+func (w *world) boot(m *master, d *directory, seat cluster.Seat, peerURL string) (exit cluster.Exit) {
+	g, setup, v := d.generation, seat.Setup, seat.Version
+	if d.unreadable {
+		return unreadable
+	}
+	if d.id != 0 && w.initialCheck && !seat.Unchecked && v.AtLeast(3, 3) && w.differsFromAPeer(m, d) {
+		return cluster.Exit{Reason: "data inconsistency", Differs: true}
+	}
 	if v == m.cannotRun {
 		return cluster.Exit{Reason: "this binary is broken"}
 	}
@@ -198,6 +223,7 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 			return cluster.Exit{Reason: "incompatible with current running cluster"}
 		}
 		g.edit(func() { g.members[i].Name, d.id = m.node.Name, g.members[i].ID })
+		w.sendSnapshot(m, d)
 	}
 	switch {
 	case g.member(d.id) == nil:
@@ -206,6 +232,8 @@ func (w *world) boot(m *master, d *directory, setup cluster.Setup, peerURL strin
 		w.fail("%s skipped from %s to %s", m.node.Name, g.version, v)
 	case v.Minor < g.version.Minor:
 		return cluster.Exit{Reason: "cannot be downgraded"}
+	case w.auth && v.AtLeast(3, 5) && !g.version.AtLeast(3, 5):
+		w.fail("%s started %s beside %s with authentication on", m.node.Name, v, g.version)
 	case !v.HasV2() && (d.v2Logged || g.v2Leftovers):
 		w.fail("%s started %s on v2 leftovers", m.node.Name, v)
 	}

@@ -52,7 +52,7 @@ func (w *world) strike(m *master) {
 	if w.oneIn(12) {
 		length = time.Minute
 	}
-	switch w.rng.IntN(15) {
+	switch w.rng.IntN(16) {
 	case 0, 1, 2:
 		w.switchOff(m)
 		w.fault(m, "crash", length, func() { w.switchOn(m) })
@@ -68,7 +68,7 @@ func (w *world) strike(m *master) {
 		m.storeCuts++
 		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
 	case 9:
-		if w.open != nil && len(w.store.soundBackups()) > 0 && !w.storeHarmed {
+		if w.open != nil && len(w.store.soundBackups()) > 0 {
 			w.switchOff(m)
 			w.wipe(m)
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
@@ -79,6 +79,8 @@ func (w *world) strike(m *master) {
 		w.diverge(m)
 	case 12:
 		w.blackOut(m)
+	case 13:
+		w.damage(m)
 	default:
 		w.harmStore(m)
 	}
@@ -130,16 +132,6 @@ func (w *world) failSaves(m *master, length time.Duration) {
 	w.fault(m, "state cannot be saved", length, func() { m.diskFaults-- })
 }
 
-// diverge spoils one member's data in a way that only comparing shows.
-func (w *world) diverge(m *master) {
-	for _, d := range m.disk {
-		if d.generation == w.open && len(w.dissenters(w.open)) == 0 {
-			d.diverged = true
-			w.fault(m, "diverged data", 0, func() {})
-		}
-	}
-}
-
 // blackOut restarts every agent while the store is away, for long enough to hold them to rule 5.
 func (w *world) blackOut(m *master) {
 	w.store.outages++
@@ -147,6 +139,13 @@ func (w *world) blackOut(m *master) {
 	for _, m := range w.masters {
 		w.switchOff(m)
 		w.after(w.within(time.Second), func() { w.switchOn(m) })
+	}
+	switch w.rng.IntN(4) {
+	case 0:
+		w.divide(m, ample+5*time.Second)
+	case 1:
+		w.switchOff(m)
+		w.fault(m, "crash", ample+5*time.Second, func() { w.switchOn(m) })
 	}
 }
 
@@ -160,36 +159,25 @@ func (w *world) wipe(m *master) {
 
 func (w *world) harmStore(m *master) {
 	s := &w.store
-	if len(w.lost) > 0 || len(s.past) == 0 {
-		return // with disks and store both harmed there may be no trace left of a commit
-	}
-	onlyTrace := w.onlyTheStoreCanStopSpares()
-	if onlyTrace && !s.marker {
+	if len(s.past) == 0 {
 		return
 	}
 	w.storeHarmed = true
-	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(3); {
+	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(4); {
 	case choice == 0:
 		s.put(s.past[old], old+1)
 		w.fault(m, "old record put back", 0, func() {})
-	case choice == 1 || onlyTrace || len(w.gone) > 0: // the marker or the backups may be all that is left
+	case choice == 1 && s.past[old].Formed():
+		s.put(s.past[old], old+1)
+		s.wish, s.wish.Edition = s.wishes[old], w.newID()
+		w.fault(m, "old record and control files put back", 0, func() {})
+	case choice <= 2 || len(w.gone) > 0 || len(w.lost) > 0: // with the disks lost too, there would be no data left to check
 		s.put(nil, 0)
 		w.fault(m, "record lost", 0, func() {})
 	default:
 		s.put(nil, 0)
 		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
+		s.wish.Spec, s.wish.Key, s.wish.Edition = cluster.Spec{}, cluster.Version{}, w.newID()
 		w.fault(m, "bucket emptied", 0, func() {})
 	}
-}
-
-// onlyTheStoreCanStopSpares reports whether there are enough blank masters to form a cluster that have not heard
-// of the one that there is. With its members out of earshot and no trace in the store, they are a new installation.
-func (w *world) onlyTheStoreCanStopSpares() bool {
-	unaware := 0
-	for _, m := range w.masters {
-		if len(m.disk) == 0 && !m.local.Record.Formed() {
-			unaware++
-		}
-	}
-	return (w.open != nil || w.store.record.Formed()) && unaware >= w.store.wish.Spec.Members
 }

@@ -20,7 +20,8 @@ func (w *world) play(seed uint64) {
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
 	w.store = store{bases: map[cluster.Token][]write{}, wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
 	w.store.wish.Settings.ReplaceAfter, w.store.wish.Settings.CompareInterval = replaceAfter, 5*time.Second
-	w.intent = intent{wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
+	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)
+	w.intent = intent{size: size, spec: from, wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{
 			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),
@@ -42,13 +43,19 @@ func (w *world) play(seed uint64) {
 	if w.broken != "" {
 		return
 	}
-	switch w.rng.IntN(14) {
+	switch w.rng.IntN(20) {
 	case 0:
 		w.moveAll()
 	case 1:
 		w.loseEveryDisk()
 	case 2:
 		w.loseMajority(to)
+	case 3:
+		w.rewindDisks()
+	case 4:
+		w.bootCopies()
+	case 5:
+		w.startNamesakes()
 	default:
 		w.ask(to)
 	}

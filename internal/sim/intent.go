@@ -12,6 +12,9 @@ type intent struct {
 	// wished are the versions ever asked for, and wanted those that the cluster may end at: one,
 	// unless a rollback and a wish for a version have crossed.
 	wished, wanted cluster.Versions
+	// size is the number of members, and spec the version in the spec.
+	size int
+	spec cluster.Version
 	// gone are the masters that the operator knows to be off.
 	gone []cluster.Name
 	// permits are the requests that may go back in time, each once.
@@ -45,12 +48,6 @@ func (w *world) request(r cluster.Request) {
 		w.permits[r.ID] = permit{}
 	case cluster.AskRollback:
 		w.permits[r.ID] = permit{record.Previous.Version, len(w.wished)}
-	case cluster.AskRetry:
-		if failed := record.Failed; failed != nil && failed.Request != nil {
-			if p, ok := w.permits[failed.Request.ID]; ok {
-				w.permits[r.ID] = p
-			}
-		}
 	default:
 	}
 }

@@ -41,7 +41,7 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 	w, r := a.world, then.Local.Record
 	own := a.own(r.Current)
 	switch j.Kind {
-	case cluster.JobBackup, cluster.JobRoutineBackup, cluster.JobVerify, cluster.JobBase, cluster.JobMarker, cluster.JobWriteKey, cluster.JobPrune:
+	case cluster.JobBackup, cluster.JobRoutineBackup, cluster.JobVerify, cluster.JobBase, cluster.JobMarker, cluster.JobWriteKey, cluster.JobPrune, cluster.JobFloor:
 		if !w.storeAnswers(a.master) {
 			return noStore
 		}
@@ -54,7 +54,7 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 	case cluster.JobCatchUp, cluster.JobDrain, cluster.JobTail:
 		return a.copyJob(j.Kind, r, own)
 	case cluster.JobCompare:
-		return w.compare(w.generations[r.Current.Token])
+		return a.compare(then)
 	case cluster.JobDropCommand:
 		return cluster.Yield{}
 	default:
@@ -66,18 +66,6 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 		}
 		return noEtcd
 	}
-}
-
-func (w *world) compare(g *generation) cluster.Yield {
-	if w.oneIn(8) {
-		w.tally["comparisons that failed"]++
-		return noEtcd
-	}
-	if ids := w.dissenters(g); len(ids) == 1 {
-		w.tally["dissenters found"]++
-		return cluster.Yield{Dissenter: ids[0]}
-	}
-	return cluster.Yield{}
 }
 
 func (d *directory) survey() *cluster.Survey {
@@ -95,13 +83,18 @@ func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.
 			return noEtcd
 		}
 		own.held = len(own.generation.data)
-		y := w.takeBackup(cluster.NewBackupName(w.now, len(w.story)), w.now, r.UID, own)
+		y := w.takeBackup(cluster.NewBackupName(w.now, len(w.story)), w.now, cluster.Origin{UID: r.UID, Generation: own.generation.id}, own)
 		if y.Problem == "" {
 			y.Survey = own.survey()
 		}
 		return y
 	case cluster.JobVerify:
 		return w.prove(*then.Work.LastBackup)
+	case cluster.JobFloor:
+		if !w.serves(a.master, own) {
+			return noEtcd
+		}
+		return cluster.Yield{Rewound: w.belowFloor(own.generation, own.generation.data)}
 	case cluster.JobMarker:
 		s.marker = true
 	case cluster.JobWriteKey:
@@ -187,8 +180,17 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 		}
 		g.edit(func() { g.member(id).Learner = false })
 	case cluster.JobRemove:
+		staying, serving := slices.DeleteFunc(r.Current.Electorate(), func(name cluster.Name) bool { return name == j.Stage.Member }), 0
+		w.each(g, func(other *master, peer *directory) {
+			if slices.Contains(staying, other.node.Name) && w.etcdReaches(m, other) && w.serves(other, peer) {
+				serving++
+			}
+		})
+		if serving < cluster.Quorum(len(staying)) && w.sabotage != noWait {
+			return cluster.Yield{Problem: "too few of the other members are serving"}
+		}
 		w.reachable(m, g, func(other *directory) { other.held = len(g.data) }) // the change goes through the log
-		w.mustKeepQuorum(m, d, "removing a member", func() {
+		w.mustKeepQuorum(m, d, "removing a member", w.now, func() {
 			g.edit(func() {
 				g.members = slices.DeleteFunc(g.members, func(m cluster.Member) bool { return m.ID == j.Stage.ID })
 			})

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,8 +22,9 @@ func (w *world) ask(version cluster.Version) {
 	case choice == 9 && w.oneIn(3):
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
-		s.wish.Spec.Members, s.wish.Edition = 1+w.rng.IntN(len(w.masters)), w.newID()
-		w.tell("operator", fmt.Sprintf("wishes for %d members", s.wish.Spec.Members))
+		w.size = 1 + w.rng.IntN(len(w.masters))
+		s.wish.Spec, s.wish.Edition = cluster.Spec{Members: w.size, Version: w.spec}, w.newID()
+		w.tell("operator", fmt.Sprintf("wishes for %d members", w.size))
 		if w.oneIn(2) {
 			return
 		}
@@ -44,7 +46,7 @@ func (w *world) quorumIsLost() bool {
 	}
 	g, voters, whole := w.generations[w.store.record.Current.Token], 0, false
 	w.each(g, func(m *master, d *directory) {
-		if d.votes() && !slices.Contains(w.gone, m.node.Name) {
+		if d.votes() && !d.unreadable && !slices.Contains(w.gone, m.node.Name) {
 			voters, whole = voters+1, whole || d.held == len(g.data)
 		}
 	})
@@ -64,7 +66,11 @@ func (w *world) attend(done func() bool) bool {
 			}
 		}
 		switch idle := w.now.Sub(acted); {
-		case idle >= 2*time.Second && len(w.gone) > 0 && w.cannotRebuild() && w.now.Sub(w.store.wish.Request.At) > 10*time.Second:
+		case idle >= 2*time.Second && w.someAgentSays("if that cluster is no more") && w.store.record.Formed() && w.store.record.UID != w.uid:
+			acted = w.now
+			w.tell("operator", "deletes the record")
+			w.store.put(nil, 0)
+		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.wish.Request.At) > 10*time.Second:
 			acted = w.now
 			w.askToRecover()
 		case idle >= 2*time.Second && !w.awaitsAnswer():
@@ -75,10 +81,10 @@ func (w *world) attend(done func() bool) bool {
 	})
 }
 
-// cannotRebuild reports whether an agent logs that the record waits for absent members. With no leader there is no status to say so.
-func (w *world) cannotRebuild() bool {
+// someAgentSays looks in the agents' logs. With no leader there is no status to go by.
+func (w *world) someAgentSays(text string) bool {
 	return slices.ContainsFunc(w.masters, func(m *master) bool {
-		return m.agent != nil && strings.Contains(m.agent.step.Reason, "is rebuilt once")
+		return m.agent != nil && strings.Contains(m.agent.step.Reason, text)
 	})
 }
 
@@ -96,9 +102,14 @@ func (w *world) followStatus() {
 	s := &w.store
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
-	case says("etcd-pilot recover") && w.quorumIsLost():
+	case w.mendControlFiles():
+	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
 		w.askToRecover()
 	case s.phase != cluster.Blocked:
+	case says("its control files are not followed"):
+		w.request(cluster.Request{Kind: cluster.AskAccept})
+	case says("no majority shows which is right") && len(s.soundBackups()) > 0:
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case says("delete control/etcd-cluster-created") && s.marker:
@@ -113,12 +124,42 @@ func (w *world) followStatus() {
 	}
 }
 
+// mendControlFiles writes again what the store has lost, or holds from an older copy, once a leader has said so.
+func (w *world) mendControlFiles() bool {
+	s := &w.store
+	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
+	told := s.record.Formed() || strings.Contains(s.reason, "no cluster spec") && w.open == nil || strings.Contains(s.reason, "earlier cluster")
+	if s.wish.Spec == spec && w.wanted.Has(cmp.Or(s.wish.Key, spec.Version)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.wish.Spec == spec {
+		return false
+	}
+	w.tell("operator", "writes the control files again")
+	s.wish.Spec = spec
+	w.setKey(key)
+	return true
+}
+
+// lostForGood are the masters that are off, and those that the operator has replaced by blank ones at new addresses.
+func (w *world) lostForGood() []cluster.Name {
+	names := slices.Clone(w.gone)
+	for _, m := range w.masters {
+		r := m.local.Record
+		if !r.Formed() || r.Current.Seat(m.node.Name) == nil || slices.Contains(names, m.node.Name) {
+			continue
+		}
+		seat := r.Current.Seat(m.node.Name)
+		if m.dir(r.Current.Dir(*seat)) == nil && m.node.Address != cmp.Or(seat.LastAt, r.Nodes[m.node.Name].Address) {
+			names = append(names, m.node.Name)
+		}
+	}
+	return names
+}
+
 // askToRecover falls back on the oldest backup after a recovery that failed: the freshest data may not be for etcd2.
 func (w *world) askToRecover() {
 	r := w.store.past[len(w.store.past)-1]
 	request := cluster.Request{Kind: cluster.AskRecover}
-	for _, name := range w.gone {
-		if r.Current.Seat(name) != nil {
+	for _, name := range w.lostForGood() {
+		if r.Current == nil || r.Current.Seat(name) != nil {
 			request.Gone = append(request.Gone, name)
 			w.tally["masters declared gone"]++
 		}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 )
@@ -26,11 +27,21 @@ func (w *world) isAsWished(r *cluster.Record) bool {
 			right++
 		}
 	})
-	if right >= 3 && version.AtLeast(3, 3) && len(w.dissenters(g)) > 0 {
+	if right >= 3 && version.AtLeast(3, 3) && w.dissentShows(g) {
 		return false // comparing can find it
 	}
 	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
-		right == w.store.wish.Spec.Members && len(g.members) == right && slices.Equal(g.data, w.promised)
+		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised)
+}
+
+func (w *world) dissentShows(g *generation) bool {
+	hashes := map[time.Time]bool{}
+	w.each(g, func(_ *master, d *directory) {
+		if d.votes() {
+			hashes[d.diverged] = true
+		}
+	})
+	return len(hashes) > 1
 }
 
 // staysAtRest is rule 7: at rest, nothing more happens. It outwaits the planner's patience and replaceAfter together.

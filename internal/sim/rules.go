@@ -21,6 +21,8 @@ type ledger struct {
 	lost         []lostVote
 	unlogged     *directory
 	lastWritable time.Time
+	// uid is that of the cluster that committed last.
+	uid cluster.UID
 }
 
 // lostVote is a member whose disk was wiped.
@@ -37,7 +39,7 @@ func (w *world) checkRules() {
 	var writable *generation
 	for _, m := range w.masters {
 		for _, d := range m.disk {
-			if !d.up || d.generation == writable || !w.takesWrites(m, d.directory) {
+			if !d.up || d.generation == writable || d.generation.outlived || m.isCopy || !w.takesWrites(m, d.directory) {
 				continue
 			}
 			if writable != nil {
@@ -55,7 +57,7 @@ func (w *world) checkRules() {
 	case writable != w.open && writable.opened:
 		w.fail("rule 1: generation %d takes writes again, after generation %d", writable.id, w.open.id)
 	case writable != w.open:
-		if writable.keeps && (len(writable.data) < len(w.promised) || !slices.Equal(writable.data[:len(w.promised)], w.promised)) {
+		if writable.keeps && !holds(writable.data, w.promised) {
 			w.fail("rule 2: generation %d opened with %d of %d acknowledged writes", writable.id, len(writable.data), len(w.promised))
 		}
 		if w.open != nil && writable.baseRevision <= w.open.revision {
@@ -70,17 +72,41 @@ func (w *world) checkRules() {
 // ample is more time than members need to serve again by themselves.
 const ample = 40 * time.Second
 
-// checkRunsWithoutTheStore is rule 5, with its one exception: a commit that may be on its way.
+// checkRunsWithoutTheStore is rule 5: a quorum of sound members that can reach each other serves. The one exception
+// is a freeze whose leader may have sent the commit, or is not there to say that it has not.
 func (w *world) checkRunsWithoutTheStore() {
-	if w.store.outages == 0 || len(w.partitions) > 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.open == nil || w.open.scattered || len(w.gone) > 0 || len(w.lost) > 0 {
+	g := w.open
+	if w.store.outages == 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || g == nil {
 		return
 	}
+	if last := w.store.past[len(w.store.past)-1]; last.Formed() {
+		g = w.generations[last.Current.Token]
+	}
 	for _, m := range w.masters {
-		if m.agent == nil || m.diskFaults > 0 || m.local.MayCommit || w.now.Sub(m.pausedUntil) < ample || !m.cannotRun.IsZero() {
-			return
+		able, whole := 0, false
+		w.each(g, func(other *master, d *directory) {
+			if w.etcdReaches(m, other) && w.gossipReaches(m, other) && w.couldServe(other, d) {
+				able, whole = able+1, whole || d.held == len(g.data)
+			}
+		})
+		if able >= cluster.Quorum(g.voters()) && whole && !g.scattered {
+			w.fail("rule 5: with a quorum of sound members together and only the store away, no generation takes writes")
 		}
 	}
-	w.fail("rule 5: with every master up and only the store away, no generation takes writes")
+}
+
+func (w *world) couldServe(m *master, d *directory) bool {
+	refusedByEtcd := d.unreadable || w.initialCheck && len(w.dissenters(d.generation)) > 0 || !m.cannotRun.IsZero()
+	if m.agent == nil || m.diskFaults > 0 || w.now.Sub(m.pausedUntil) < ample || !d.votes() || refusedByEtcd {
+		return false
+	}
+	r := m.local.Record
+	if !r.Frozen() || m.local.Abandoned == r.Operation.ID {
+		return true
+	}
+	leader := w.master(r.Leader.Name)
+	canRelease := leader.agent != nil && leader.diskFaults == 0 && w.now.Sub(leader.pausedUntil) >= ample && w.gossipReaches(leader, m)
+	return canRelease && !leader.local.MayCommit && leader.local.Record != nil && leader.local.Attempt+leader.local.Abandoned > 0
 }
 
 // accepted checks a record that the store has just taken.
@@ -94,6 +120,9 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.wished.Has(op.To) {
 		w.fail("rule 7: nobody asked for %s", op.To)
 	}
+	if leader := w.agentOf(r.Leader.Boot); leader != nil && leader.master.isCopy {
+		w.fail("rule 12: a copy of %s took the lead from a leader that was publishing", r.Leader.Name)
+	}
 	if r.Current == nil {
 		return
 	}
@@ -102,7 +131,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
 	}
 	if !g.committed {
-		g.committed = true
+		g.committed, w.uid = true, r.UID
 		if r.Current.Base == nil && w.open != nil {
 			w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
 		}
@@ -118,16 +147,25 @@ func (w *world) accepted(r, was *cluster.Record) {
 	}
 }
 
-// mustKeepQuorum is rule 4. A fault of a moment ago is one that nobody could have known of.
-func (w *world) mustKeepQuorum(m *master, d *directory, doing string, do func()) {
+// mustKeepQuorum is rule 4. Only a fault that began or healed after the others were asked is an excuse.
+func (w *world) mustKeepQuorum(m *master, d *directory, doing string, asked time.Time, do func()) {
 	g, served := d.generation, w.serves(m, d)
 	voters := g.voters()
 	do()
 	still := false
 	w.each(g, func(other *master, peer *directory) { still = still || w.serves(other, peer) })
-	if served && !still && voters >= 3 && w.now.Sub(w.lastFault) > 5*time.Second && w.now.Sub(m.pausedUntil) > 5*time.Second {
+	if served && !still && voters >= 3 && !w.lastFault.After(asked) {
 		w.fail("rule 4: %s on %s left generation %d without a quorum", doing, m.node.Name, g.id)
 	}
+}
+
+func (w *world) agentOf(boot cluster.Boot) *agent {
+	for _, m := range w.masters {
+		if m.agent != nil && m.agent.view.Self.Boot == boot {
+			return m.agent
+		}
+	}
+	return nil
 }
 
 func (w *world) noteProof(b *savedBackup) {
@@ -150,9 +188,12 @@ func (w *world) mayDiscard(m *master, d *directory) {
 func (w *world) client() {
 	m := pick(w, w.masters...)
 	for _, d := range m.disk {
-		if d.up && w.takesWrites(m, d.directory) {
-			w.writes++
-			w.commit(m, d.directory, w.writes)
+		if !d.up || m.isCopy || !w.takesWrites(m, d.directory) {
+			continue
+		}
+		w.writes++
+		w.commit(m, d.directory, w.writes)
+		if !d.generation.outlived {
 			w.promised = append(w.promised, w.writes)
 		}
 	}

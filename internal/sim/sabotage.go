@@ -30,6 +30,12 @@ const (
 	restless sabotage = "restless"
 	// staleMark builds a base on the record's mark, whatever has been served since.
 	staleMark sabotage = "mark"
+	// noComparison has every comparison find that the members agree.
+	noComparison sabotage = "comparison"
+	// noFloor takes any disks to hold all that the store does.
+	noFloor sabotage = "floor"
+	// noPatience has an agent think at once that the leader has stopped publishing.
+	noPatience sabotage = "patience"
 )
 
 // misread spoils what the leader has just read from the store.

@@ -41,8 +41,10 @@ type world struct {
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
 	storeHarmed     bool
-	boots           int
-	ids             int
+	// auth is etcd's own authentication, and initialCheck its corruption check at every start.
+	auth, initialCheck bool
+	boots              int
+	ids                int
 	intent
 	ledger
 }

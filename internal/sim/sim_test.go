@@ -25,7 +25,7 @@ func TestHistories(t *testing.T) {
 	for i := range tallies {
 		tallies[i] = tally{}
 		all.Go(func() {
-			for n := next.Add(1) - 1; n < *histories && failures.Load() < 20; n = next.Add(1) - 1 {
+			for n := next.Add(1) - 1; n < *histories && failures.Load() < 40; n = next.Add(1) - 1 {
 				switch o := run(*first+n, intact, tallies[i]); {
 				case o.broken == "":
 				case failures.Add(1) == 1:
@@ -50,6 +50,8 @@ func TestHistories(t *testing.T) {
 		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done", "downgrade done", "record lost", "regroup done",
 		"backups that failed their proof", "backups that could not be read back", "every disk lost, with the record and the marker",
 		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "dissenters found",
+		"comparisons without a majority", "unreadable data", "every disk rewound", "copies of every master", "blank masters with the same names",
+		"old record and control files put back", "gone masters that took writes",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
@@ -61,6 +63,7 @@ func TestTheChecksCanFail(t *testing.T) {
 	for sabotage, want := range map[sabotage]string{
 		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noShelf: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noProof: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
+		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
 	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()

@@ -13,11 +13,13 @@ type store struct {
 	outages int
 	// flaky makes some writes of the record get lost, land late, or land with no answer,
 	// and some backups get damaged, or go unread.
-	flaky   bool
-	record  *cluster.Record
-	tag     int
-	past    []*cluster.Record
-	wish    cluster.Wish
+	flaky  bool
+	record *cluster.Record
+	tag    int
+	past   []*cluster.Record
+	wish   cluster.Wish
+	// wishes has the control files as they were with each past record.
+	wishes  []cluster.Wish
 	marker  bool
 	backups []*savedBackup
 	bases   map[cluster.Token][]write
@@ -39,7 +41,7 @@ func (w *world) land(r *cluster.Record, old int) int {
 		w.fail("a leader wrote a record that does not hang together")
 	}
 	was := s.record
-	s.past = append(s.past, r)
+	s.past, s.wishes = append(s.past, r), append(s.wishes, s.wish)
 	s.put(r, len(s.past))
 	w.accepted(r, was)
 	return s.tag
@@ -111,6 +113,9 @@ func (a *agent) poll(leading bool) {
 		a.statuses, a.statusSeen = s.statuses, w.now
 	}
 	v.Stored.Silent = w.now.Sub(a.statusSeen)
+	if w.sabotage == noPatience && a.master.isCopy {
+		v.Stored.Silent = time.Minute
+	}
 	if !w.storeAnswers(a.master) {
 		return
 	}

@@ -161,21 +161,22 @@ func TestEtcd2Mode(t *testing.T) {
 	})
 }
 
+func (w world) enableAuthentication() {
+	client, ctx := w.v3()
+	_, err1 := client.UserAdd(ctx, "root", "a password")
+	_, err2 := client.RoleAdd(ctx, "root")
+	_, err3 := client.UserGrantRole(ctx, "root", "root")
+	_, err4 := client.AuthEnable(ctx)
+	must(w.t, errors.Join(err1, err2, err3, err4))
+}
+
 func TestAuthentication(t *testing.T) {
 	t.Parallel()
-	enable := func(w world) {
-		client, ctx := w.v3()
-		_, err1 := client.UserAdd(ctx, "root", "a password")
-		_, err2 := client.RoleAdd(ctx, "root")
-		_, err3 := client.UserGrantRole(ctx, "root", "root")
-		_, err4 := client.AuthEnable(ctx)
-		must(w.t, errors.Join(err1, err2, err3, err4))
-	}
 	t.Run("works through the agent's certificate", func(t *testing.T) {
 		needs(t, "3.5.36", "3.6.17")
 		w := formed(t, 3, "3.4.16")
 		data := w.load(cluster.V3, 20)
-		enable(w)
+		w.enableAuthentication()
 		name := w.run("backup", "now")
 		w.run("set-version", "3.6.17")
 		equal(t, "the generation, since 3.4 cannot run beside 3.5", w.status().Generation, 2)
@@ -191,7 +192,7 @@ func TestAuthentication(t *testing.T) {
 		needs(t, "3.6.17")
 		w := empty(t, rig.Options{Insecure: true})
 		must(t, w.Form(1, "3.6.17"))
-		enable(w)
+		w.enableAuthentication()
 		w.refused("run them with --pki-dir", "set-version", linked)
 	})
 }
