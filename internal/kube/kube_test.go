@@ -119,7 +119,9 @@ func TestAnEtcd3InEtcd2ModeDoesNotServeV3(t *testing.T) {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_ = json.NewEncoder(w).Encode(map[string]any{"etcdserver": "3.2.21", "node": map[string]bool{"dir": dir}})
 		}))
-		if err := (&APIServer{}).ServesV3(t.Context(), server.URL); (err == nil) != want {
+		keyspaces, err := (&APIServer{}).AskOverride(t.Context(), server.URL)
+		testenv.Must(t, err)
+		if err := keyspaces.NotInV3(); (err == nil) != want {
 			t.Errorf("with /registry a directory (%v): %v", dir, err)
 		}
 		server.Close()

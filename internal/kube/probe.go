@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -122,10 +121,4 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 		k.Needs = cluster.Etcd3
 	}
 	return k, nil
-}
-
-// ServesV3 returns nil if one of the overrides keeps Kubernetes' objects in a v3 keyspace.
-func (s *APIServer) ServesV3(ctx context.Context, endpoint string) error {
-	k, err := s.AskOverride(ctx, endpoint)
-	return cmp.Or(err, k.NotInV3())
 }

@@ -118,3 +118,27 @@ func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
 		}
 	}
 }
+
+func TestAClusterWhoseBackupsHaveStoppedIsNotReady(t *testing.T) {
+	for age, want := range map[time.Duration]cluster.Phase{20 * time.Minute: cluster.Ready, time.Hour: cluster.Degraded} {
+		v := steady("3.5.36")
+		v.Work.LastBackup = &cluster.Backup{Time: v.Now.Add(-age)}
+		v.Work.Upkeep = map[cluster.JobKind]cluster.Run{cluster.JobRoutineBackup: {Ended: v.Now, Yield: cluster.Yield{Problem: "access denied"}}}
+		if step := Next(*v); step.Phase != want {
+			t.Errorf("after %s: got %s: %s", age, step.Phase, step.Reason)
+		}
+	}
+}
+
+func TestALeaderThatIsOnlySlowKeepsTheLead(t *testing.T) {
+	v := steady("3.5.36")
+	v.Self, v.Peers = v.Peers[0], v.Peers[1:]
+	Observe(v)
+	if step := Next(*v); step.Swap != nil {
+		t.Errorf("with the leader's process there: %s", step.Reason)
+	}
+	v.LeaderGone = "a"
+	if step := Next(*v); step.Swap == nil || step.Swap.Leader.Name != "b" {
+		t.Errorf("with it gone: %s", step.Reason)
+	}
+}

@@ -18,7 +18,7 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Forming
 	case !p.hasQuorum():
 		return cluster.Down
-	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members || p.dataInDoubt() || p.denied():
+	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members || p.dataInDoubt() || p.denied() || p.backupsFailing() != "":
 		return cluster.Degraded
 	case !p.Wish.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
 		return cluster.Working
@@ -28,6 +28,15 @@ func (p *planner) phase() cluster.Phase {
 
 // listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
 func (p *planner) listing() bool { return !p.Shelf.Read && p.stuck() < patience }
+
+// backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
+func (p *planner) backupsFailing() string {
+	problem := cmp.Or(p.Work.Upkeep[cluster.JobFloor].Problem, p.Work.Upkeep[cluster.JobRoutineBackup].Problem)
+	if last := p.Work.LastBackup; last != nil && p.since(last.Time) > 2*p.record.Goal.Settings.BackupInterval {
+		return problem
+	}
+	return ""
+}
 
 func (p *planner) reportDown() *Step {
 	if p.hasQuorum() {
@@ -106,6 +115,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
 	case p.backupsStopped() != "":
 		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
+	case p.backupsFailing() != "":
+		return say(cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
 	case p.listing():
 		return say(cluster.Working, "looking for the newest backup")
 	case p.checkingFloor():

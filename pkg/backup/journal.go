@@ -19,6 +19,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/pause"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
 // ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
@@ -153,6 +154,10 @@ func (w *journalWriter) followLeases(ctx context.Context) error {
 }
 
 type journalWriter struct {
+	// lastStored is the last segment that it has stored, at storedAt.
+	lastStored store.Key
+	storedAt   time.Time
+
 	Journal
 	repo *Repo
 	full chan struct{}
@@ -222,6 +227,9 @@ func (w *journalWriter) sendRegularly(ctx context.Context) error {
 		case <-w.full:
 		case <-time.After(wait):
 		}
+		if err := w.checkLastStored(ctx); err != nil {
+			return err
+		}
 		through, err := w.caughtUp(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -232,6 +240,18 @@ func (w *journalWriter) sendRegularly(ctx context.Context) error {
 			w.Progress(cluster.Journal{Origin: w.From.Origin, Timeline: w.timeline, Position: w.sealed, Through: through}, err)
 		}
 	}
+}
+
+// checkLastStored notices an older copy of the store that has been put back: what followed would continue nothing.
+// After an hour, pruning may have taken the segment.
+func (w *journalWriter) checkLastStored(ctx context.Context) error {
+	if time.Since(w.storedAt) > time.Hour {
+		return nil
+	}
+	if _, _, err := w.repo.store.Get(ctx, w.lastStored, 0); errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("%w: the store has lost its last segment", ErrBroken)
+	}
+	return nil
 }
 
 // caughtUp returns a time up to which every change has been added. A quiet watch alone cannot
@@ -276,6 +296,7 @@ func (w *journalWriter) send(ctx context.Context, through time.Time) error {
 		if err := w.repo.store.Put(ctx, w.unsent[0].key(), w.unsent[0].body); err != nil {
 			return cmp.Or(w.spent, w.backlog(err))
 		}
+		w.lastStored, w.storedAt = w.unsent[0].key(), time.Now()
 		w.unsent[0], w.unsent = unsent{}, w.unsent[1:]
 	}
 	return w.spent

@@ -74,6 +74,8 @@ func TestADiskThatIsPutBackStartsANewTimeline(t *testing.T) {
 	await(w, a.Signal(syscall.SIGTERM))
 	must(t, errors.Join(os.RemoveAll(etcdDirs), os.Rename(copied, etcdDirs)))
 	w.start(a)
+	w.becomes(cluster.Blocked, "from an older copy")
+	w.run("accept", "--yes")
 	w.warns("put back from an older copy")
 	maps.Copy(data, more("kept", 30))
 	w.run("restore", "--to-time", cluster.FineStamp(w.journalPasses().Add(time.Millisecond)), "--yes")

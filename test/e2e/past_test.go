@@ -183,3 +183,18 @@ func TestAPendingRequestThatIsNotUnderstoodIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestAJournalWhoseSegmentsAreLostStartsOver(t *testing.T) {
+	slow(t)
+	w := formed(t, 1, linked)
+	data := w.load(cluster.V3, 10)
+	w.journaled()
+	w.remove("pilot/journal/")
+	w.warns("the store has lost its last segment")
+	later := w.loadUnder(cluster.V3, "later", 10)
+	w.journaled()
+	must(t, w.Agents[0].Wipe())
+	w.start(w.Agents...)
+	w.run("recover", "--yes")
+	w.holds(cluster.V3, data, later)
+}
