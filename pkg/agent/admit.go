@@ -80,7 +80,7 @@ func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Reco
 		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`, cmp.Or(wish.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
 	case !m.Setup.Version.IsZero():
 		return nil
-	case wish.Key.SameMinor(m.DataVersion):
+	case !wish.Key.IsZero() && wish.Key.SameMinor(m.DataVersion):
 		return m.UseVersion(wish.Key, "the version key says")
 	}
 	return m.UseVersion(cmp.Or(wish.Spec.Version, wish.Key), "the store wishes for")
