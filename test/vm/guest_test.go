@@ -147,7 +147,7 @@ func (g guest) try(t *testing.T, script string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "ssh", "-F", g.file("ssh_config"), "guest", `bash -euo pipefail -c "$(cat)"`)
+	cmd := exec.CommandContext(ctx, "ssh", "-F", g.file("ssh_config"), "guest", `bash --norc -euo pipefail -c "$(cat)"`)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(script), &stdout, &stderr, time.Second
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return "", fmt.Errorf("%s\n%w\n%s%s", script, err, &stdout, &stderr)

@@ -12,7 +12,9 @@ const (
 	adoptFlags = agentFlags + " --adopt-manifest /etc/kubernetes/manifests/etcd.yaml"
 	ourImage   = "--image $(ctr --namespace k8s.io images list --quiet | grep etcd-pilot:)"
 	ourPod     = "/etc/kubernetes/manifests/etcd-pilot-main.yaml"
-	upgrade    = "kubeadm upgrade apply $(kubeadm version -o short) --yes --etcd-upgrade=false --ignore-preflight-errors CreateJob"
+	// The guest has no CoreDNS, and no network for a Job's pod.
+	upgrade = "kubeadm upgrade apply $(kubeadm version -o short) --yes --etcd-upgrade=false " +
+		"--ignore-preflight-errors CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration"
 )
 
 // The steps follow docs/kubeadm.md, on a cluster that "kubeadm init" made.
@@ -157,9 +159,8 @@ func join(t *testing.T, g guest) {
 		/opt/guest/on-master-b true
 		systemd-run --unit agent-b /opt/guest/on-master-b etcd-pilot agent `+agentFlags+` --address 10.77.0.4 --listen-localhost`)
 	g.awaitReady(t, mainAgent, etcd3, 2)
-	g.run(t, `
-		key=$(kubeadm init phase upload-certs --upload-certs --config <(`+kubectl+`get configmap kubeadm-config \
-			-o jsonpath={.data.ClusterConfiguration}) | tail -n 1)
+	g.run(t, kubectl+`get configmap kubeadm-config -o jsonpath={.data.ClusterConfiguration} > cluster.yaml
+		key=$(kubeadm init phase upload-certs --upload-certs --config cluster.yaml | tail -n 1)
 		/opt/guest/on-master-b $(kubeadm token create --print-join-command) --control-plane --certificate-key "$key" \
 			--apiserver-advertise-address 10.77.0.4 --ignore-preflight-errors ImagePull,NumCPU \
 			--skip-phases kubelet-start,kubelet-wait-bootstrap,control-plane-join/mark-control-plane,wait-control-plane

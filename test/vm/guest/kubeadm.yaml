@@ -1,5 +1,5 @@
 # The node's IP is not the member's, so that a probe of the wrong one fails.
-# Emulation is slow, so the control plane does only what kubeadm needs of it.
+# Emulation is slow, so the keys are quick to make, and the control plane does only what kubeadm needs of it.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 10.77.0.1}
@@ -15,6 +15,7 @@ kind: ClusterConfiguration
 kubernetesVersion: v1.34.0
 imageRepository: guest.invalid
 controlPlaneEndpoint: 10.77.0.1:6443
+encryptionAlgorithm: ECDSA-P256
 etcd: {local: {imageTag: 3.6.17-0}}
 apiServer:
   extraArgs: [{name: enable-priority-and-fairness, value: "false"}]
