@@ -30,6 +30,9 @@ func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db
 	if err := disk.SyncTree(copied); err != nil { // or the copy's etcd would, all at once
 		return err
 	}
+	if err := CheckDatabase(b.Version, copied); err != nil {
+		return err
+	}
 	if err := etcdv2.CommitAll(copied); err != nil {
 		return err
 	}

@@ -127,6 +127,11 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 		if err := a.home.placeLog(c.Dir, a.config.WALDir); err != nil {
 			return nil, err
 		}
+		if !c.Seat.Standby { // which has just been verified
+			if err := etcd.CheckDatabase(binary.Version, config.DataDir); err != nil {
+				return nil, err
+			}
+		}
 		if r.client, err = etcd.DialApart(self.DirectURL(schemes.Client, ports.Client), httpURL, binary.Version, a.secure); err != nil {
 			return nil, err
 		}

@@ -178,7 +178,7 @@ func (a *agent) choreFailed(u *unit, c plan.Chore, err error) {
 		a.log.Warn("cannot "+string(c.Kind)+" yet: "+err.Error(), "dir", c.Dir)
 	}
 	if c.Kind == plan.Plant || c.Kind == plan.MakeEmpty || c.Kind == plan.Start {
-		u.Up, u.Exit = false, cluster.Exit{Reason: err.Error()}
+		u.Up, u.Exit = false, cluster.Exit{Reason: err.Error(), Damaged: errors.Is(err, etcd.ErrDamaged)}
 		if _, passing := errors.AsType[storeFault](err); !passing {
 			u.Failures++
 		}

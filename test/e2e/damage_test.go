@@ -91,7 +91,7 @@ func TestAMemberIsNotRebuiltFromTwoThatDiffer(t *testing.T) {
 
 func TestAMemberWithDamagedPagesIsRebuilt(t *testing.T) {
 	t.Parallel()
-	for _, version := range []string{"3.3.15", linked} {
+	for _, version := range []string{"3.2.21", linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)
 			w := formed(t, 3, version)

@@ -123,9 +123,8 @@ func (k kubelet) keepRunning(ctx context.Context, manifest []byte) {
 	}
 }
 
-// starts counts how often it has started a program.
-func (k kubelet) starts(name string) int {
-	log, _ := os.ReadFile(filepath.Join(k.master.Dir, name+".log"))
+func (k kubelet) apiServerStarts() int {
+	log, _ := os.ReadFile(filepath.Join(k.master.Dir, "kube-apiserver.log"))
 	return strings.Count(string(log), "kubelet: starting")
 }
 

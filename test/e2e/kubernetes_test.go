@@ -191,8 +191,9 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	w.kubectl(first, "patch", "-n", "shop", "configmap", "prices", "-p", `{"data":{"tea":"4"}}`)
 	equal(t, "the patched price", await(w, seen), "4")
 
-	w.run("rollback", "--yes", "--with", events.Store)
+	w.run("rollback", "--yes", "--with", events.Store, "--no-wait") // this apiserver cannot start on etcd2, and would be waited for
 	for i, manifest := range manifests {
+		w.logs(w.Agents[i], "set kube-apiserver's storage backend to etcd2")
 		equal(t, "the manifest after a rollback", w.readFile(manifest), originals[i])
 	}
 }
@@ -237,7 +238,7 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 	manifest := w.writeFile(filepath.Join(kubelets[0].folder, "kube-apiserver.yaml"), original)
 	first.Flags = append(first.Flags, "--apiserver-manifest", manifest)
 	w.kubectl(first, "get", "--raw", "/readyz") // until then, a hook that loses its connection to etcd ends the apiserver
-	starts := kubelets[0].starts("kube-apiserver")
+	starts := kubelets[0].apiServerStarts()
 	w.kubectl(first, "create", "namespace", "shop")
 
 	var created []string
@@ -281,7 +282,7 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "the apiserver's starts", kubelets[0].starts("kube-apiserver"), starts)
+	equal(t, "the apiserver's starts", kubelets[0].apiServerStarts(), starts)
 	equal(t, "its manifest", w.readFile(manifest), original)
 
 	// A master that loses its disk joins again with the flag left on, and a certificate from kubeadm's CA.

@@ -222,7 +222,7 @@ type restartWatch struct {
 }
 
 func (c kops) watchRestarts() *restartWatch {
-	watch, first, starts := &restartWatch{kops: c}, c.main.Agents[0], c.kubelets[0].starts("kube-apiserver")
+	watch, first, starts := &restartWatch{kops: c}, c.main.Agents[0], c.kubelets[0].apiServerStarts()
 	k := kubeAPI{c.main, fmt.Sprintf("http://%s:8080", first.Address)}
 	c.main.OnLine.Store(new(func(_ *rig.Agent, line string) {
 		if !strings.Contains(line, "restarting "+string(first.Name)+" in its final place") {
@@ -232,7 +232,7 @@ func (c kops) watchRestarts() *restartWatch {
 		watch.mu.Lock()
 		defer watch.mu.Unlock()
 		watch.seen++
-		if err != nil || c.kubelets[0].starts("kube-apiserver") == starts {
+		if err != nil || c.kubelets[0].apiServerStarts() == starts {
 			watch.unsafe++
 		}
 	}))
