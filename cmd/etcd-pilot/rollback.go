@@ -15,7 +15,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
-const restartControllers = "Restart kube-controller-manager and kube-scheduler on every master afterwards: " +
+const stopControllers = "Stop kube-controller-manager and kube-scheduler on every master first, and start them afterwards: " +
 	"one that is left running acts on what it had cached before."
 
 // rollback is one cluster's, worked out and not yet asked for.
@@ -53,7 +53,7 @@ func rollbackCommand() *cobra.Command {
 		if own.Backend != "" {
 			consequence += fmt.Sprintf("\nkube-apiserver then needs --storage-backend=%s, and so does every other etcd cluster that it uses.", own.Backend)
 		}
-		return g.ask(cmd, o, own.request(), consequence+"\n"+restartControllers)
+		return g.ask(cmd, o, own.request(), consequence+"\n"+stopControllers)
 	})
 	return cmd
 }
@@ -134,7 +134,7 @@ func rollBackTogether(cmd *cobra.Command, g goingBack, own rollback, stores []st
 	for _, r := range all {
 		lines = append(lines, r.Store.URL()+": "+r.consequence())
 	}
-	if err := confirm(cmd, *g.yes, strings.Join(append(lines, restartControllers), "\n")); err != nil {
+	if err := confirm(cmd, *g.yes, strings.Join(append(lines, stopControllers), "\n")); err != nil {
 		return err
 	}
 	for i, r := range all {

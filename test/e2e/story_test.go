@@ -3,12 +3,15 @@ package e2e
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -42,12 +45,12 @@ func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 	w, events, first := c.main, c.events, c.main.Agents[0]
 	k := kubeAPI{w, fmt.Sprintf("http://%s:8080", first.Address)}
 	k.do(http.MethodGet, "/healthz", "")
-	startControllers := func(run int) {
-		w.writeFile(filepath.Join(c.kubelets[0].folder, "kube-controller-manager.manifest"), fmt.Sprintf(
-			"metadata: {annotations: {run: '%d'}}\nspec:\n  containers:\n  - image: kube-controller-manager:v1.9.8\n"+
-				"    command: [kube-controller-manager, '--master=%s', '--address=%s', '--leader-elect=false']\n", run, k.url, first.Address))
+	controllers := filepath.Join(c.kubelets[0].folder, "kube-controller-manager.manifest")
+	startControllers := func() {
+		w.writeFile(controllers, fmt.Sprintf("spec:\n  containers:\n  - image: kube-controller-manager:v1.9.8\n"+
+			"    command: [kube-controller-manager, '--master=%s', '--address=%s', '--leader-elect=false']\n", k.url, first.Address))
 	}
-	startControllers(1)
+	startControllers()
 	k.openShop()
 	k.scale(3)
 	original := k.settledObjects()
@@ -92,8 +95,19 @@ func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 	events.refused("its main cluster", "rollback", "--yes")
 	equal(t, "the last operation", events.status().LastOperation.Kind, cluster.Switchover)
 	watch, stopWriting, restarts = k.watch(pods+"?watch=true"), k.keepWriting("rollback"), c.watchRestarts()
+	must(t, os.Remove(controllers)) // as the command says
+	w.eventually(func() error {
+		conn, err := net.Dial("tcp", first.Address.String()+":10252")
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			return nil
+		}
+		if err == nil {
+			_ = conn.Close()
+		}
+		return errors.New("the controller manager is still running")
+	})
 	w.run("rollback", "--yes", "--with", events.Store)
-	startControllers(2) // as the command says
+	startControllers()
 	_, gap = stopWriting()
 	t.Logf("in the rollback, Kubernetes could not write for %s", gap.Round(100*time.Millisecond))
 	restarts.followedTheAPIServer()
