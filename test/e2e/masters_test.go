@@ -70,6 +70,7 @@ func TestAFirewallIsNamedBeforeItMatters(t *testing.T) {
 	w := another(t, rig.Options{})
 	a, b, c := w.add(), w.add(), w.add()
 	w.run("init", "--members", "3", "--version", etcd2)
+	healed := w.LeaderMayChange() // the other two may hear each other first
 	firewall("tcp dport 3996 drop", "udp dport 3996 drop")
 	w.start(a)
 	w.becomes(cluster.Forming, "1 of 3 agents are here")
@@ -78,6 +79,7 @@ func TestAFirewallIsNamedBeforeItMatters(t *testing.T) {
 
 	firewall(fmt.Sprintf("ip daddr %s tcp dport 3984 drop", b.Address), fmt.Sprintf("ip daddr %s tcp dport 3994 reject with icmp type host-prohibited", c.Address))
 	w.run("wait")
+	healed()
 	data := w.load(cluster.V2, 20)
 	w.warns(fmt.Sprintf("etcd-c cannot reach etcd-b's standby peer port, %s:3984", b.Address))
 	w.warns("etcd-a cannot reach etcd-c's standby client port")
