@@ -29,7 +29,9 @@ test: build $(ETCD2)
 test-full: build $(FULL_TOOLS) dist image
 	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 25m ./...
 
-test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img dist image
+test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img .cache/bin/nfpm image
+	rm -f dist/*_amd64.deb
+	ARCH=amd64 VERSION=$(VERSION) .cache/bin/nfpm package --config images/nfpm.yaml --packager deb --target dist
 	go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
 
 race: $(ETCD2)

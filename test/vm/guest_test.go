@@ -186,21 +186,20 @@ func eventually(t *testing.T, check func() error) {
 }
 
 // awaitReady waits until the agent at an address and port says that all of so many members are healthy and run a version.
-func (g guest) awaitReady(t *testing.T, address, version string, members int) (status cluster.Status) {
+func (g guest) awaitReady(t *testing.T, address, version string, members int) {
 	t.Helper()
 	eventually(t, func() error {
 		out, err := g.try(t, "curl -sSf http://"+address+"/status")
 		if err != nil {
 			return err
 		}
-		status = cluster.Status{}
+		var status cluster.Status
 		must(t, json.Unmarshal([]byte(out), &status))
 		if status.Stale || status.Phase != cluster.Ready || status.Version.String() != version || len(status.Members) != members {
 			return fmt.Errorf("want %d ready members of etcd %s: %s", members, version, out)
 		}
 		return nil
 	})
-	return status
 }
 
 func (g guest) reboot(t *testing.T) {
