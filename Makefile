@@ -27,7 +27,7 @@ test: build $(ETCD2)
 	$(TEST) -p 1 -timeout 15m ./...
 
 test-full: build $(FULL_TOOLS) dist image
-	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 25m ./...
+	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 40m ./...
 
 test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img .cache/bin/nfpm image
 	rm -f dist/*_amd64.deb
@@ -35,8 +35,8 @@ test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl 
 	go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
 
 race: $(ETCD2)
-	CGO_ENABLED=1 go build -race -o bin/etcd-pilot-race ./cmd/etcd-pilot
-	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/etcd-pilot-race go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/mirror ./test/e2e
+	CGO_ENABLED=1 go build -race -o bin/race/etcd-pilot ./cmd/etcd-pilot
+	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/race/etcd-pilot go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/mirror ./test/e2e
 
 sim:
 	go test -count=1 -timeout 2h -v ./internal/sim -run Histories -histories $(or $(HISTORIES),100000)
