@@ -28,8 +28,8 @@ func (p *planner) floor(minor int) cluster.Version {
 	return floors[minor]
 }
 
-// RouteDependsOnAuth reports whether authentication changes the way up from a version.
-func RouteDependsOnAuth(v cluster.Version) bool { return v.AtLeast(3, 1) && !v.AtLeast(3, 5) }
+// RouteDependsOnAuth reports whether authentication changes the way up from a version. On 3.1 it shuts the agents out.
+func RouteDependsOnAuth(v cluster.Version) bool { return v.AtLeast(3, 2) && !v.AtLeast(3, 5) }
 
 func (p *planner) authOn() bool {
 	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
