@@ -100,8 +100,9 @@ func SilentLeader(v cluster.View) (gossip netip.AddrPort, ok bool) {
 	if p.record == nil || p.leaderHeard() || !p.leaderMayBeSlow() {
 		return gossip, false
 	}
-	node := p.record.Nodes[p.record.Leader.Name]
-	return node.At(node.Gossip), true
+	// A record that has only been begun has no addresses, and its leader was there a moment ago.
+	node, known := p.record.Nodes[p.record.Leader.Name]
+	return node.At(node.Gossip), known || p.record.Formed()
 }
 
 func (p *planner) seesMajority() bool {

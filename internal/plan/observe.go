@@ -28,7 +28,8 @@ func Observe(v *cluster.View) {
 		}
 	}
 	v.Timers.Heard, v.Timers.Served = heard, served
-	if p.record != nil && p.leaderHeard() {
+	// An agent that has just started has had no time to hear the leader.
+	if v.Timers.Led.IsZero() || p.record != nil && p.leaderHeard() {
 		v.Timers.Led = v.Now
 	}
 	move(v, p)

@@ -142,3 +142,16 @@ func TestALeaderThatIsOnlySlowKeepsTheLead(t *testing.T) {
 		t.Errorf("with it gone: %s", step.Reason)
 	}
 }
+
+func TestAnAgentThatHasJustStartedWaitsToHearTheLeader(t *testing.T) {
+	v := steady("3.5.36")
+	v.Self, v.Peers, v.Timers = v.Peers[0], v.Peers[1:], cluster.Timers{}
+	Observe(v)
+	if step := Next(*v); step.Swap != nil {
+		t.Errorf("in a formed cluster: %s", step.Reason)
+	}
+	v.Local.Record.Current, v.Local.Record.Nodes = nil, nil
+	if at, dials := SilentLeader(*v); dials {
+		t.Errorf("with no address in the record, it looks for the leader at %s", at)
+	}
+}
