@@ -11,8 +11,8 @@ etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
 FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl kubernetes-1.9.8)
-# The end-to-end tests mostly wait, so more of them run at once than there are cores.
-TEST := go test -count=1 -parallel 4
+# The end-to-end tests mostly wait, so more of them run at once than there are cores. "make lint" runs go vet.
+TEST := go test -count=1 -parallel 4 -vet=off
 
 .PHONY: build demo test test-full test-vm race sim fuzz chaos bench lint generate image dist tools clean FORCE
 

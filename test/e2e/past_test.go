@@ -79,6 +79,10 @@ func TestOldDisksInPlaceTakeTheOperatorsWord(t *testing.T) {
 			w.putDisksBack(copies)
 			w.start(w.Agents...)
 			w.becomes(cluster.Blocked, "from an older copy")
+			w.eventually(func() error { // two members are enough to say so, and the v2 client knows only the first
+				_, err := w.Read(t.Context(), api)
+				return err
+			})
 			since := w.loadUnder(api, "since", 40) // which takes the revision past the store's
 			w.refused("from an older copy", "backup", "now")
 			w.run(c.word, "--yes")
