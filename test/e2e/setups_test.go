@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"archive/tar"
-	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -21,7 +17,6 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/rig"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
 )
 
 // Each set-up is one that people have. Its old clients are served after adoption as before it, or
@@ -175,20 +170,13 @@ func TestSetupAPinnedDownload(t *testing.T) {
 		return
 	}
 	m := solePlainMaster(t, etcd2)
-	binary, err := os.ReadFile(testenv.Etcd(t, etcd2))
-	must(t, err)
-	var archive bytes.Buffer
-	zipped, _ := gzip.NewWriterLevel(&archive, gzip.NoCompression)
-	files := tar.NewWriter(zipped)
-	must(t, files.WriteHeader(&tar.Header{Name: "etcd-v2.3.8-linux/etcd", Size: int64(len(binary))}))
-	_, err = files.Write(binary)
-	must(t, errors.Join(err, files.Close(), zipped.Close()))
+	archive := releaseArchive(t, etcd2)
 	mirror := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/v2.3.8/etcd-v2.3.8-linux-"+runtime.GOARCH+".tar.gz" {
 			http.NotFound(rw, r)
 			return
 		}
-		_, _ = rw.Write(archive.Bytes())
+		_, _ = rw.Write(archive)
 	}))
 	t.Cleanup(mirror.Close)
 	m.EtcdDirs = []string{t.TempDir()}
@@ -200,6 +188,6 @@ func TestSetupAPinnedDownload(t *testing.T) {
 	}
 	pin([]byte("another archive"))
 	m.refusal("download etcd 2.3.8")
-	pin(archive.Bytes())
+	pin(archive)
 	m.adopt()
 }

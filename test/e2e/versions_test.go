@@ -197,16 +197,22 @@ func TestAuthentication(t *testing.T) {
 	})
 }
 
-func TestMissingVersionsAreDownloaded(t *testing.T) {
-	binary, err := os.ReadFile(testenv.Etcd(t, "3.6.17"))
+// releaseArchive packs an etcd as its releases do.
+func releaseArchive(t *testing.T, version string) []byte {
+	t.Helper()
+	binary, err := os.ReadFile(testenv.Etcd(t, version))
 	must(t, err)
 	var b bytes.Buffer
 	zipped, _ := gzip.NewWriterLevel(&b, gzip.NoCompression)
 	files := tar.NewWriter(zipped)
-	must(t, files.WriteHeader(&tar.Header{Name: "etcd-v3.6.17-linux/etcd", Size: int64(len(binary))}))
+	must(t, files.WriteHeader(&tar.Header{Name: "etcd-v" + version + "-linux/etcd", Size: int64(len(binary))}))
 	_, err = files.Write(binary)
 	must(t, errors.Join(err, files.Close(), zipped.Close()))
-	archive, name := b.Bytes(), "etcd-v3.6.17-linux-"+runtime.GOARCH+".tar.gz"
+	return b.Bytes()
+}
+
+func TestMissingVersionsAreDownloaded(t *testing.T) {
+	archive, name := releaseArchive(t, "3.6.17"), "etcd-v3.6.17-linux-"+runtime.GOARCH+".tar.gz"
 	var whole atomic.Bool
 	mirror := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		switch {
