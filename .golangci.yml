@@ -12,15 +12,15 @@ linters:
     depguard:
       rules:
         vocabulary:
-          files: ["**/internal/cluster/*.go", "!$test"]
+          files: ["**/internal/core/cluster/*.go", "!$test"]
           list-mode: strict
           allow: [$gostd]
         planner:
-          files: ["**/internal/plan/*.go", "!$test"]
+          files: ["**/internal/core/plan/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/etcd-pilot/etcd-pilot/internal/cluster]
+          allow: [$gostd, github.com/etcd-pilot/etcd-pilot/internal/core/cluster]
         pure:
-          files: ["**/internal/cluster/*.go", "**/internal/plan/*.go", "!$test"]
+          files: ["**/internal/core/cluster/*.go", "**/internal/core/plan/*.go", "!$test"]
           deny:
             - {pkg: os, desc: the vocabulary and the planner do no I/O}
             - {pkg: context, desc: the vocabulary and the planner do no I/O}

@@ -36,10 +36,10 @@ test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl 
 
 race: $(ETCD2)
 	CGO_ENABLED=1 go build -race -o bin/race/etcd-pilot ./cmd/etcd-pilot
-	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/race/etcd-pilot go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/mirror ./test/e2e
+	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/race/etcd-pilot go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/etcd/livecopy ./test/e2e
 
 sim:
-	go test -count=1 -timeout 2h -v ./internal/sim -run Histories -histories $(or $(HISTORIES),100000)
+	go test -count=1 -timeout 2h -v ./test/sim -run Histories -histories $(or $(HISTORIES),100000)
 
 fuzz:
 	@scripts/fuzz $(or $(FUZZ_TIME),20s)

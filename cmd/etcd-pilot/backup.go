@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 )

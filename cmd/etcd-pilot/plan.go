@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 )
 
 func planCommand() *cobra.Command {

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 func TestAuthenticationIsSeenOnlyWhenItIsOn(t *testing.T) {

@@ -20,9 +20,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/text"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
 // DefaultMirror is where etcd publishes its releases.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // Flag is one of the operator's own flags for etcd.

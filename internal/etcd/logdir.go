@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // A member whose write-ahead log has a disk of its own has a link at member/wal, so that whatever reads a

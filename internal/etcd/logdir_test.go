@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 // Each case is what a crash leaves after one more step.

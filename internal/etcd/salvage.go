@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // Salvage lends use the database of a stopped 3.x member, with everything in its log applied. The

@@ -15,10 +15,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // Seed is the state that a new generation starts from. The zero Seed is an empty cluster.

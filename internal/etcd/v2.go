@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // APIServer is kube-apiserver's manifest as it was at one moment.

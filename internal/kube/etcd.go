@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // Etcd is what a static pod says of the etcd that it runs.

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 const head = "# was --storage-backend=etcd2, and --address\nkind: Pod\nmetadata: {annotations: {a: --storage-backend=etcd2}}\nspec:\n  containers:\n"

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // Beside returns the other files that kubelet runs from a manifest's folder: all whose names do not begin with a dot.

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/calico"
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/calico"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // CalicoPlan has the leader convert in memory, with the options of a request to convert.

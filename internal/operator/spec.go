@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // Init writes the spec into a store that has none, and reports whether it had to.

@@ -19,7 +19,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // caName is the stem of a CA's two file names.

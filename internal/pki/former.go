@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // This file is about the certificates that a member had before it was adopted: what clients

@@ -16,7 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // gossipLabel is part of the wire format: agents that differ in it cannot hear each other.

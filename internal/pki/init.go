@@ -12,7 +12,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 const caYears = 10

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/text"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
 // readFile parses a certificate or key file, and names it in any error.

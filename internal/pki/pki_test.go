@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 var must = testenv.Must

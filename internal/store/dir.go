@@ -16,7 +16,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // dirStore keeps each key as a file. Names that begin with a dot are its own.

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/amazon"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/amazon"
 )
 
 func (s *s3Store) explain(verb string, key Key, err error) error {

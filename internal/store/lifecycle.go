@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/amazon"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/amazon"
 )
 
 // ruleOwner begins the ID of every lifecycle rule of ours.

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 const probePrefix = "pilot/probe/"

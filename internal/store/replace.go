@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
-	"github.com/etcd-pilot/etcd-pilot/internal/pause"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
 var (

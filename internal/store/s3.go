@@ -17,7 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/amazon"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/amazon"
 )
 
 const (

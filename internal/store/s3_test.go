@@ -21,7 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 func TestAServerThatRefusesChecksumHeaders(t *testing.T) {

@@ -3,10 +3,10 @@ package agent
 import (
 	"testing"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 // etcd writes the cluster's version to its log some moments after it first serves.

@@ -9,12 +9,12 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
-	"github.com/etcd-pilot/etcd-pilot/internal/pause"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
 // adopter is the agent's part in taking over a member.

@@ -18,12 +18,12 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/footprint"
-	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 	"github.com/etcd-pilot/etcd-pilot/pkg/dns"

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/livecopy"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
@@ -119,7 +119,7 @@ func (a *agent) liveBaseJob(target backup.Target, put func(context.Context, *bac
 			return y
 		}
 		servesV2 := y.Base.ServesV2 || !target.Version.AtLeast(3, 4)
-		copying := mirror.New(replica, source.Probe, mirror.Target{Version: target.Version, Limits: target.Limits, Keep: target.Keep, ServesV2: servesV2})
+		copying := livecopy.New(replica, source.Probe, livecopy.Target{Version: target.Version, Limits: target.Limits, Keep: target.Keep, ServesV2: servesV2})
 		a.post(func() {
 			a.dropMirror()
 			a.copying, a.copyingFor = copying, attempt

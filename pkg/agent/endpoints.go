@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/forward"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // This file says where clients are served: on the real ports by etcd, and while a generation is on the standby ports, by the forwarder.

@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/adopt"
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // heir is how this master serves the clients that its cluster had before it was adopted.

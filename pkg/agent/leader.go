@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/mirror"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/livecopy"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // leader is the agent's part in leading, or in trying to.
@@ -18,7 +18,7 @@ type leader struct {
 	swapping bool
 	jobs     map[cluster.JobKind]*runningJob
 	// copying follows the old generation for the attempt copyingFor.
-	copying    *mirror.Mirror
+	copying    *livecopy.Copy
 	copyingFor cluster.OperationID
 	backups    int
 

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/migrate"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/migrate"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // conversion returns the one that a request describes, on this agent's own member.

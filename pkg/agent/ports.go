@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/pause"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
 const (

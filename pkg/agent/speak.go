@@ -10,10 +10,10 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
-	"github.com/etcd-pilot/etcd-pilot/internal/monitor"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // speaker is what goes out: the log, gossip, the status in the store, and the monitor.

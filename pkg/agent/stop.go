@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/forward"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 )
 
 // stopGrace lets requests in flight finish. etcd would otherwise linger for seconds over an open watch.

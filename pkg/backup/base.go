@@ -8,9 +8,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 

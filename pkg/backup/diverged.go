@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 

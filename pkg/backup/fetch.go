@@ -13,11 +13,11 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/readahead"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/disk"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // State is a cluster's data, checked and unpacked on this machine.

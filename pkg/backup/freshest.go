@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // FetchFreshest returns the furthest state of a generation that a backup and the journal after it really

@@ -15,10 +15,10 @@ import (
 	"github.com/klauspost/pgzip"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv3"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 )
 
 // Order says what to back up, and how.

@@ -13,11 +13,11 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/pause"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
 // A revision number does not say which history it belongs to: disks that are put back from an older copy

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // Host is a DNS name in lower case, without a final dot.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 func TestAMountOfAReplacedHostsFileIsAWarning(t *testing.T) {

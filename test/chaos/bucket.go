@@ -16,10 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 const largestObject = 64 << 20

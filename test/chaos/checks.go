@@ -12,11 +12,11 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 // patience bounds every wait. It guards against hanging, and is no measure of speed.

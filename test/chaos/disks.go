@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 // snapshotDisk copies a running master's disk as a volume snapshot would: as a crash at that moment would leave it.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 // settings keep the rounds short.

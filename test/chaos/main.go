@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 const (

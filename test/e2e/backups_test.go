@@ -14,8 +14,8 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 // journalPasses waits until the present can be restored to, and returns it.

@@ -19,10 +19,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/calico"
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/migrate"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/calico"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/migrate"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 var calico2 = rig.Data{

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 // kubeAPI is a client of an old apiserver's insecure port.

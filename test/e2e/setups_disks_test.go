@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // logsAreIn waits until a master has so many data directories, and each has its log, and nothing else does, in dir.

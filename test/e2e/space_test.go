@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 func TestNoSpace(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 // storyEtcd2 returns the directory and version of the etcd2 to start from. PILOT_TEST_ETCD2 may name a binary at DIR/VERSION/etcd.

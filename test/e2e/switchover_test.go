@@ -17,12 +17,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdtest"
-	"github.com/etcd-pilot/etcd-pilot/internal/plan"
-	"github.com/etcd-pilot/etcd-pilot/internal/rig"
-	"github.com/etcd-pilot/etcd-pilot/internal/testenv"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
 var names = []string{"--dns-suffix", ".internal.example.test", "--peer-by", "address"}

@@ -1,0 +1,133 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// A cluster is adopted one master at a time. The first agent puts all of etcd's members on record,
+// the others as unmanaged; until each has its agent, nothing is changed.
+
+// adopting returns a generation of this agent's adopted member alone, while the record has no seat for it to run by.
+func (p *planner) adopting() *cluster.Generation {
+	a, seat := p.Self.Adopted, p.current.Seat(p.Self.Name)
+	if a == nil || p.current != nil && (p.current.Token != a.Token || seat != nil && !seat.Unmanaged || len(p.current.Unmanaged()) == 0) {
+		return nil
+	}
+	return &cluster.Generation{Token: a.Token, Seats: []cluster.Seat{{Name: p.Self.Name, Setup: a.Setup}}}
+}
+
+// Schemes returns those that this agent's etcd serves.
+func Schemes(v cluster.View) cluster.Schemes {
+	if r := v.Local.Record; v.Self.Adopted == nil || r.Formed() {
+		return r.Schemes
+	}
+	return v.Self.Adopted.Schemes
+}
+
+// alien reports whether a record is of another cluster than the member that this agent has adopted.
+func alien(self cluster.Report, e cluster.Edition) bool {
+	return self.Adopted != nil && e.Committed > 0 && e.Adopted != self.Adopted.Cluster
+}
+
+// adopt makes the first generation of a cluster that is there already.
+func (p *planner) adopt() *Step {
+	i := slices.IndexFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil })
+	if p.current != nil || i < 0 {
+		return nil
+	}
+	by := p.reports[i]
+	a := by.Adopted
+	u := by.Units[cluster.Dir(a.Token)]
+	switch {
+	case !p.Wish.Read:
+		return say(cluster.Forming, "reading the wish")
+	case u.Failures >= mostFailures:
+		return say(cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
+	case !u.Health.Serving || !slices.ContainsFunc(u.Health.Members, func(m cluster.Member) bool { return m.Name == by.Name }):
+		return say(cluster.Forming, "adopting the cluster of %s: waiting until its etcd has a quorum", by.Name)
+	}
+	return p.swapping(say(cluster.Forming, "adopting the cluster of %s", by.Name), func(r *cluster.Record) {
+		r.LastGeneration++
+		r.Operation, r.Standby, r.Adopted, r.Schemes, r.Nodes = nil, nil, a.Cluster, a.Schemes, map[cluster.Name]cluster.Node{}
+		r.Current = &cluster.Generation{ID: r.LastGeneration, Token: a.Token, Open: true, ServesV2: a.Setup.V2 == cluster.V2Serve}
+		seatListed(r, a, u.Health.Members)
+		r.Current.Seat(by.Name).Unmanaged, r.Nodes[by.Name] = false, by.Node
+		r.Inherited = cluster.Inheritance{by.Name: a.Inherited}
+		p.concludeAdoption(r)
+	})
+}
+
+// seatListed gives an unmanaged seat to each of etcd's members that has none.
+func seatListed(r *cluster.Record, a *cluster.Adopted, list []cluster.Member) {
+	for _, m := range list {
+		if m.Name == "" || r.Current.Seat(m.Name) != nil {
+			continue
+		}
+		r.Current.Seats = append(r.Current.Seats, cluster.Seat{Name: m.Name, Setup: a.Setup, PeerURL: m.PeerURL, Unmanaged: true})
+		r.Nodes[m.Name] = cluster.Node{Name: m.Name}
+		if i := slices.IndexFunc(a.Nodes, func(n cluster.Node) bool { return n.Name == m.Name }); i >= 0 {
+			r.Nodes[m.Name] = a.Nodes[i]
+		}
+	}
+	slices.SortFunc(r.Current.Seats, func(a, b cluster.Seat) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (p *planner) concludeAdoption(r *cluster.Record) {
+	if version, _ := r.Current.Versions(); len(r.Current.Unmanaged()) == 0 {
+		r.History = append(r.History, cluster.Outcome{
+			Kind: cluster.Adopt, Result: cluster.Done, Why: "adopting " + cluster.List(r.Current.Names(nil)), From: version, To: version, Started: p.Now, Ended: p.Now,
+		})
+	}
+}
+
+// awaitAdoption keeps the seats in step with agents that arrive, and with what a person does to etcd's member list.
+func (p *planner) awaitAdoption() *Step {
+	todo := p.current.Unmanaged()
+	if len(todo) == 0 {
+		return nil
+	}
+	for _, name := range todo {
+		by := p.report(name)
+		if _, listed := p.listed(name); by.Adopted != nil && by.Adopted.Token == p.current.Token && p.holdsData(name) {
+			return p.swapping(say(cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
+				seat := r.Current.Seat(name)
+				seat.Unmanaged, seat.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
+				r.Inherited = with(r.Inherited, name, by.Adopted.Inherited)
+				p.concludeAdoption(r)
+			})
+		} else if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {
+			return p.swapping(say(cluster.Forming, "%s has left etcd's member list", name), func(r *cluster.Record) {
+				unseat(r, name)
+				p.concludeAdoption(r)
+			})
+		}
+	}
+	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" }) {
+		return p.swapping(say(cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { seatListed(r, a, p.list()) })
+	}
+	if step := p.resign(); step != nil {
+		return step
+	}
+	done := p.managed()
+	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.mixedProblem())
+	if sick := where(done, not(p.serves)); len(sick) > 0 {
+		return say(cluster.Forming, "%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
+	}
+	return say(cluster.Forming, "%s", text)
+}
+
+func (p *planner) managed() []cluster.Name {
+	return p.current.Names(func(s cluster.Seat) bool { return !s.Unmanaged })
+}
+
+// mixedProblem says why nothing can be changed yet, or returns "".
+func (p *planner) mixedProblem() string {
+	if todo := p.current.Unmanaged(); len(todo) > 0 {
+		return fmt.Sprintf("nothing changes until %s adopted too: start the agent on %s with its member to adopt", verb(todo, "is", "are"), todo[0])
+	}
+	return ""
+}

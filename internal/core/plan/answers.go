@@ -1,0 +1,169 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func (p *planner) answered(request cluster.Request) bool {
+	_, ok := p.record.Answers.To(request.ID)
+	return ok
+}
+
+func (p *planner) expired(request cluster.Request) bool {
+	return p.since(request.At).Abs() > cluster.RequestLife
+}
+
+// lapsed says why a request must not be acted on, or returns "". Consent belongs to one moment and one generation.
+func (p *planner) lapsed(request cluster.Request) string {
+	ofCurrent := request.Kind == cluster.AskRestore || request.Kind == cluster.AskRecover || request.Kind == cluster.AskAccept
+	switch committed := p.record.Edition().Committed; {
+	case request.NotUnderstood() != "":
+		return request.NotUnderstood()
+	case p.expired(request):
+		return fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
+	case ofCurrent && request.Generation != 0 && committed != 0 && request.Generation != committed:
+		return fmt.Sprintf("it was asked of generation %d, and the cluster has gone on to generation %d: ask again if it is still wanted", request.Generation, committed)
+	}
+	return ""
+}
+
+// takeRequest moves a request into the record, which frees the slot for the next.
+func (p *planner) takeRequest() *Step {
+	// An old command of etcd-manager's waits for the operator to confirm it.
+	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Shelf.Commands), p.expired), p.Wish.Request) {
+		if !request.Answerable() || p.answered(request) {
+			continue
+		}
+		answer := cluster.Answer{ID: request.ID, Kind: request.Kind}
+		step := p.swapping(p.noting("taking the request to %s", request.Kind), func(r *cluster.Record) {
+			answer.Result, answer.Text = p.accept(r, request)
+			r.Answers = r.Answers.With(answer)
+		})
+		if answer.Result == cluster.Failed {
+			step.Reason = fmt.Sprintf("refusing the request to %s: %s", request.Kind, answer.Text)
+		}
+		return step
+	}
+	return nil
+}
+
+func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
+	if why := p.lapsed(request); why != "" {
+		return cluster.Failed, why
+	}
+	switch request.Kind {
+	case cluster.AskBackup:
+		return "", ""
+	case cluster.AskPause:
+		r.Paused = true
+		return cluster.Done, "paused: no operation starts, and backups go on"
+	case cluster.AskResume:
+		r.Paused = false
+		return cluster.Done, "resumed"
+	case cluster.AskAccept:
+		return cluster.Done, p.acceptThePast(r)
+	case cluster.AskRetry:
+		if r.Failed == nil {
+			return cluster.Done, "nothing has failed"
+		} else if r.Failed.Request == nil {
+			r.Failed = nil
+			return cluster.Done, "trying again"
+		}
+		again := *r.Failed.Request
+		if again.GivesUpData() {
+			return cluster.Failed, fmt.Sprintf("what failed was a %s, asked for at %s. It gives up data, so a retry does not repeat it: "+
+				"run that command again if it is still wanted", again.Kind, cluster.Stamp(again.At))
+		}
+		again.ID, again.At = request.ID, request.At
+		result, text := p.accept(r, again)
+		if result == "" {
+			r.Failed = nil
+		}
+		return result, text
+	case cluster.AskSwitchover, cluster.AskRestore, cluster.AskRollback, cluster.AskRecover:
+	default:
+		if !isMigration(request.Kind) {
+			return cluster.Failed, "the leader does not know that request: upgrade the agents"
+		}
+	}
+	switch {
+	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
+		return cluster.Failed, p.mixedProblem()
+	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
+		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, or start the agents on an empty --data-dir with nothing to adopt, and restore"
+	case r.Paused:
+		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
+	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
+		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`, r.Pending.Kind)
+	case r.Pending != nil && p.op.Generation == 0:
+		p.end(r, cluster.Failed, "it lost its quorum half way, and another request took over")
+	case r.Pending != nil: // it has committed, and cannot get on
+		p.end(r, cluster.Done, "another request took over")
+	}
+	r.Pending = &request
+	return "", ""
+}
+
+func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text string) {
+	request := r.Pending
+	r.Pending, r.Answers = nil, r.Answers.With(cluster.Answer{ID: request.ID, Kind: request.Kind, Result: result, Text: text})
+	if result == cluster.Failed && (r.Failed == nil || r.Failed.Request != nil) {
+		r.Failed = &cluster.Failure{Reason: text, Request: request}
+	}
+	for _, command := range p.Shelf.Commands {
+		if result == cluster.Done && request.Kind == cluster.AskRestore && command.Backup == request.Backup && !p.answered(command) {
+			r.Answers = r.Answers.With(cluster.Answer{ID: command.ID, Kind: command.Kind, Result: result, Text: text})
+		}
+	}
+}
+
+func (p *planner) answerBackups() *Step {
+	run := p.Work.Upkeep[cluster.JobRoutineBackup]
+	for _, id := range sortedKeys(p.Work.Asked) {
+		answer := cluster.Answer{ID: id, Kind: cluster.AskBackup, Result: cluster.Failed}
+		switch asked := p.Work.Asked[id]; {
+		case !run.Ended.IsZero() && !run.Started.Before(asked) && run.Problem == "":
+			answer.Result, answer.Text = answerTo(run.Backup)
+		case !run.Ended.IsZero() && !run.Started.Before(asked):
+			answer.Text = run.Problem
+		case p.current != nil && p.current.Rewound != "":
+			answer.Text = p.rewoundProblem()
+		case p.op == nil && !p.hasQuorum() && p.since(asked) > patience:
+			answer.Text = "no member is serving, so there is nothing to back up"
+		default:
+			continue
+		}
+		return p.swapping(say(p.phase(), "the backup that was asked for: %s", answer.Text), func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
+	}
+	return nil
+}
+
+// conclusion is what the asker of an operation is told.
+func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
+	switch {
+	case result != cluster.Done:
+		return reason
+	case op.Generation == 0 && op.Backup == "":
+		return op.Says
+	case op.Generation == 0:
+		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
+	}
+	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
+	switch before := r.Previous; {
+	case before == nil || before.Backup == "" || op.Source.Lossless():
+	case before.Final || before.Backup == op.Backup:
+		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
+	default:
+		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s; its files stay in data/%s", before.Backup, before.Token)
+	}
+	if len(op.Damaged) > 0 {
+		text += fmt.Sprintf("; the data on %s is damaged, and was left out", cluster.List(op.Damaged))
+	}
+	if op.Source.Freshest {
+		text += "; any write that only the lost members had is gone"
+	}
+	return text
+}

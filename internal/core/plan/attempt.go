@@ -1,0 +1,238 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// The stages in this file and in freeze.go make a new generation: prepare it beside the old, prove it, commit once.
+
+// guardAttempt has the last word on an attempt, whatever its stage.
+func (p *planner) guardAttempt() *Step {
+	if p.record.Attempt() == nil {
+		return nil
+	}
+	frozen := p.record.Frozen()
+	gone := where(p.op.Members, func(name cluster.Name) bool {
+		return !p.present(name) && p.since(cmp.Or(p.Timers.Heard[name], p.Timers.Moved)) > patience/2
+	})
+	switch {
+	case p.Local.MayCommit:
+		// An unchanged record is no answer, since that write may still land. Only a write that is accepted is.
+		return p.sendCommit()
+	case p.Local.Abandoned == p.op.ID:
+		return p.giveUp(cmp.Or(p.Work.Verdict.Result, cluster.Aborted), "%s", cmp.Or(p.Work.Verdict.Reason, "its leader gave it up"))
+	case frozen && cmp.Or(p.Work.SwapProblem, p.Stored.Problem) != "":
+		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
+	case len(gone) > 0:
+		return p.giveUp(cluster.Aborted, "%s not heard", verb(gone, "is", "are"))
+	case !frozen && !p.op.Requested && p.op.Kind != cluster.Regroup && p.record.Goal.Version != p.op.To:
+		return p.giveUp(cluster.Aborted, "the wish changed to %s", p.record.Goal.Version)
+	case p.stuck() > 2*longPatience:
+		return p.giveUp(cluster.Aborted, "it stood still for %s", 2*longPatience)
+	}
+	return nil
+}
+
+func (p *planner) stageBackup() *Step {
+	optional := p.op.Requested && !p.op.Source.Lossless()
+	if p.op.Generation == 0 && p.record.Goal.Version != p.op.To { // between two hops is a safe place to turn
+		return p.swapping(p.doing("stopping here, since the wish changed to %s", p.record.Goal.Version), func(r *cluster.Record) {
+			r.Operation.To, _ = r.Current.Versions()
+			p.end(r, cluster.Done, "the wish changed on the way")
+		})
+	}
+	switch {
+	case p.current != nil && p.current.Rewound != "" && optional:
+		return p.advance(nil) // it is saved after the commit, apart from the history that the store holds
+	case p.current != nil && p.current.Rewound != "":
+		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
+	case p.checkingFloor() && p.serves(p.Self.Name):
+		return p.working()
+	}
+	if _, begun := p.Work.Stage[cluster.JobBackup]; !begun && !p.serves(p.Self.Name) {
+		if optional {
+			return p.advance(nil) // the present cannot be read now; its data directories stay
+		}
+		return p.awaitHealth()
+	}
+	if run := p.Work.Stage[cluster.JobBackup]; optional && !run.Ended.IsZero() && (run.Damaged || run.Problem != "" && !p.serves(p.Self.Name)) {
+		return p.advance(nil) // damage is a reason to restore; the files stay
+	}
+	if step := p.once(cluster.JobBackup, p.working()); step != nil {
+		return step
+	}
+	// The backup has shown exactly what the v2 keyspace holds, where preflight went by a survey that may be older.
+	if !optional {
+		fresh := p.propose(p.op.To, p.op.Requested)
+		if len(fresh.Blockers) > 0 {
+			return p.giveUp(cluster.Aborted, "%s", fresh.Blockers[0])
+		}
+		if p.op.Kind == cluster.Switchover && p.op.Requested && p.survey().Keys == 0 {
+			return p.giveUp(cluster.Failed, nothingToMove)
+		}
+		if p.op.At == 0 && (fresh.Operation.Kind != p.op.Kind || fresh.Operation.Source != p.op.Source) {
+			return p.giveUp(cluster.Aborted, "the backup shows that the data needs another way")
+		}
+		if p.op.Generation == 0 && p.authOn() && (fresh.Operation.Source.Final || !sameNextHop(fresh.Operation.Stages, p.op.Stages[p.op.At:])) {
+			return p.giveUp(cluster.Aborted, "authentication is on, which needs another way")
+		}
+	}
+	run := p.Work.Stage[cluster.JobBackup]
+	return p.advance(func(r *cluster.Record) {
+		r.Operation.Backup = run.Backup.Name
+		if s := run.Survey; s != nil && r.Attempt() == nil {
+			r.Current.ServesV2 = s.Keys > 0 || len(s.Kept) > 0
+		}
+	})
+}
+
+func sameNextHop(a, b []cluster.Stage) bool { return a[0].Version.SameMinor(b[0].Version) }
+
+func (p *planner) stageBase() *Step {
+	if step := p.once(cluster.JobBase, p.working()); step != nil {
+		return step
+	}
+	base := p.Work.Stage[cluster.JobBase].Base
+	for _, name := range p.op.Members {
+		if !p.present(name) { // its seat is made from its report
+			return p.doing("waiting for %s", name)
+		}
+		if problem := p.roomProblem(name, 2*base.Bytes); problem != "" {
+			return p.giveUp(cluster.Failed, "%s", problem)
+		}
+	}
+	return p.advance(func(r *cluster.Record) {
+		r.Mark = base.Revision
+		p.seatStandby(r, base)
+	})
+}
+
+// seatStandby assigns the new generation. Without a base it is a first one, which is only planted
+// until it is committed, and then starts on the real ports.
+func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
+	g := &cluster.Generation{ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2}
+	if r.Nodes == nil {
+		r.Nodes = map[cluster.Name]cluster.Node{}
+	}
+	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
+	for _, name := range r.Operation.Members {
+		if old := r.Current.Seat(name); old != nil && !p.accountedFor(name) {
+			old.LastAt = cmp.Or(old.LastAt, r.Nodes[name].Address)
+		}
+		r.Nodes[name] = p.report(name).Node
+		seat := cluster.Seat{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
+		seat.V2 = steadyV2(g, seat.Setup)
+		seat.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
+		seat.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(seat.Standby).Peer)
+		g.Seats = append(g.Seats, seat)
+	}
+	r.Standby = g
+}
+
+// onStandbyPorts reports whether the current generation has not yet settled, and so is in a new one's way.
+func (p *planner) onStandbyPorts() bool {
+	return len(p.current.Names(func(s cluster.Seat) bool { return s.Standby || p.unit(s.Name).Up && p.unit(s.Name).Setup.Standby })) > 0
+}
+
+// stageStandby is the rehearsal: a version that cannot start fails here, unseen.
+func (p *planner) stageStandby() *Step {
+	for _, name := range p.op.Members {
+		switch u := p.unitIn(p.standby, name); {
+		case u.Failures >= mostFailures:
+			return p.giveUp(cluster.Failed, "etcd %s does not start on %s: %s", p.op.To, name, u.Exit.Reason)
+		case u.Health.Denied:
+			return p.giveUp(cluster.Failed, "%s", deniedProblem)
+		}
+	}
+	if step := p.awaitStandby(); step != nil {
+		return step
+	}
+	return p.advance(nil)
+}
+
+// awaitStandby returns nil when the new generation is proven on every member.
+func (p *planner) awaitStandby() *Step {
+	unproven := where(p.op.Members, func(name cluster.Name) bool {
+		u := p.unitIn(p.standby, name)
+		if p.standby.Base == nil {
+			return u.Content != cluster.Data
+		}
+		return p.troubleIn(p.standby, name) != "" || max(u.Health.Revision, u.Health.V2Index) < p.standby.Base.Revision
+	})
+	switch {
+	case len(unproven) == 0:
+		return nil
+	case p.op.Stage().Kind == cluster.StageStandby && p.stuck() > patience && p.standby.Base != nil:
+		return p.doing("waiting for the new generation on %s", cmp.Or(p.troubles(p.standby), cluster.List(unproven)))
+	case p.op.Stage().Kind == cluster.StageStandby:
+		return p.working()
+	case p.stuck() > patience || p.record.Frozen():
+		return p.giveUp(cluster.Aborted, "the new generation is no longer healthy on %s", cluster.List(unproven))
+	}
+	return p.doing("waiting for the new generation on %s", cluster.List(unproven))
+}
+
+func (p *planner) stageCatchUp() *Step {
+	return cmp.Or(p.once(cluster.JobCatchUp, p.working()), p.advance(nil))
+}
+
+// startOnceMarked lets a first generation start only when the store has its marker. Were the record lost
+// before that, nothing would keep other masters from forming a second cluster beside one that has taken writes.
+func (p *planner) startOnceMarked() *Step {
+	waiting := p.current.Names(func(s cluster.Seat) bool { return s.Stopped })
+	switch {
+	case len(waiting) == 0 || p.record.Attempt() != nil:
+		return nil
+	case !p.Shelf.Marker:
+		return say(cluster.Forming, "noting in the store that a cluster was created here")
+	}
+	return p.swapping(say(cluster.Forming, "starting the members"), func(r *cluster.Record) {
+		for _, name := range waiting {
+			r.Current.Seat(name).Stopped = false
+		}
+	})
+}
+
+// stageOpen cannot be skipped or given up: the commit stands, and only the members can act on it.
+func (p *planner) stageOpen() *Step {
+	open := where(p.members(), func(name cluster.Name) bool {
+		u := p.unit(name)
+		return p.serves(name) && (u.Forwarding || !u.Setup.Standby)
+	})
+	switch {
+	case len(open) >= cluster.Quorum(len(p.members())):
+		return p.advance(func(r *cluster.Record) {
+			if r.Current.Open = true; !p.Work.Held.IsZero() {
+				r.Operation.WriteGapMs = max(1, p.since(p.Work.Held).Milliseconds())
+			}
+		})
+	case p.stuck() > patience && !p.hasQuorum():
+		return p.down()
+	case p.stuck() > patience && p.opened():
+		return p.advance(func(r *cluster.Record) { r.Current.Open = true })
+	}
+	return p.working()
+}
+
+// stageFinish does what it can. The new generation serves whether or not it has a backup yet.
+func (p *planner) stageFinish() *Step {
+	_, begun := p.Work.Stage[cluster.JobBackup]
+	if !begun && !p.serves(p.Self.Name) {
+		if p.stuck() < patience {
+			return p.working()
+		}
+	} else if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
+		return step
+	}
+	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup && p.stuck() < longPatience {
+		return p.doing("saving the old generation's last state")
+	}
+	return p.advance(func(r *cluster.Record) {
+		if b := p.Work.Stage[cluster.JobBackup].Backup; b != nil && b.Verified {
+			r.Proven = r.Current.ID
+		}
+	})
+}

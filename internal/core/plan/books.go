@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"net/netip"
+	"reflect"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+var bookkeeping = []rule{
+	(*planner).noteWish, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).noteRewound,
+	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof, (*planner).noteKeyspace,
+}
+
+// keepBooks writes down what has changed. In a freeze it waits: members report a stop against one exact record.
+func (p *planner) keepBooks() *Step {
+	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
+		return nil
+	}
+	for _, rule := range bookkeeping {
+		if step := rule(p); step != nil {
+			return step
+		}
+	}
+	return nil
+}
+
+// noting is for steps that are over in a moment, and must not show as "ready" while there is more to come.
+func (p *planner) noting(format string, args ...any) *Step {
+	phase := p.phase()
+	if phase == cluster.Ready {
+		phase = cluster.Working
+	}
+	return say(phase, format, args...)
+}
+
+func (p *planner) noteWish() *Step {
+	goal := p.record.Goal.With(p.Wish)
+	if !p.Wish.Read || reflect.DeepEqual(goal, p.record.Goal) {
+		return nil
+	}
+	step := p.noting("the wish is %s at %s", cluster.Members(goal.Members), goal.Version)
+	if goal.Members == p.record.Goal.Members && goal.Version == p.record.Goal.Version {
+		step = p.noting("taking up the changed control files")
+	}
+	return p.swapping(step, func(r *cluster.Record) {
+		if goal.Version != r.Goal.Version {
+			r.Failed, r.Wanted = nil, nil
+		}
+		r.Goal = goal
+	})
+}
+
+// noteAddresses follows a member that has moved with its data.
+func (p *planner) noteAddresses() *Step {
+	for _, name := range p.members() {
+		if node := p.report(name).Node; p.holdsData(name) && !p.current.Seat(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
+			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
+				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
+					r.Departed = append(r.Departed, old)
+				}
+				seat := r.Current.Seat(name)
+				seat.LastAt = netip.Addr{}
+				seat.Moved = seat.Moved || p.peerURL(node, *seat) != p.peerURL(r.Nodes[name], *seat)
+				r.Nodes[name] = node
+			})
+		}
+		if p.current.Seat(name).Moved && p.healthy(name) {
+			return p.swapping(p.noting("etcd knows where %s is", name), func(r *cluster.Record) { r.Current.Seat(name).Moved = false })
+		}
+	}
+	return nil
+}
+
+func (p *planner) noteProof() *Step {
+	if p.op != nil || !p.hasOwnBackup() || !p.Work.LastBackup.Verified || p.record.Proven == p.current.ID {
+		return nil
+	}
+	return p.swapping(p.noting("generation %d has a proven backup", p.current.ID), func(r *cluster.Record) { r.Proven = r.Current.ID })
+}

@@ -1,0 +1,205 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// rebuildLeap puts a rebuilt record past any that was written and reached no copy.
+const rebuildLeap = 1000
+
+// elect decides who leads. Gossip only says when to try: the swap decides.
+func (p *planner) elect() *Step {
+	mine, stored := p.record.Edition(), p.Stored
+	switch {
+	case Leading(*p.View):
+		return nil
+	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
+		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
+	case stored.Newer:
+		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
+	case p.Local.Contested && (stored.Edition.After(mine) || foreign(stored.Edition, mine)):
+		return p.contested()
+	case StoreIsForeign(p.View), alien(p.Self, stored.Edition):
+		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
+			"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
+	case !stored.Read && stored.Problem == "":
+		return say(p.phase(), "reading the store")
+	case stored.Problem != "" && p.record == nil:
+		return say(p.phase(), "waiting for the store: %s", stored.Problem)
+	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderHeard():
+		return say(cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
+			"can tell whether it did: bring back either (%s)", p.record.Leader.Name, p.op.Generation, stored.Problem)
+	case stored.Problem != "":
+		return say(p.phase(), "running from local state: %s", stored.Problem)
+	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0, stored.Edition.UID == mine.UID && stored.Edition.After(mine):
+		return say(p.phase(), "saving the record")
+	case p.record == nil && slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Saved.Committed > 0 }):
+		return say(p.phase(), "waiting for the members' record")
+	case p.record == nil:
+		step := say(cluster.Forming, "%s leads, and begins the record", p.Self.Name)
+		step.Swap = &cluster.Record{
+			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1, Store: stored.Label,
+			Leader: cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}, Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
+		}
+		return step
+	case p.displaced() && !p.leaderHeard():
+		return p.awaitSilence()
+	case stored.Edition != mine:
+		return p.rebuild()
+	case p.mayClaim():
+		return p.claim(say(p.phase(), "%s takes the lead", p.Self.Name), 1)
+	}
+	return p.follow()
+}
+
+func (p *planner) follow() *Step {
+	if p.leaderHeard() {
+		return say(p.phase(), "following %s", p.record.Leader.Name)
+	}
+	return say(p.phase(), "waiting for a leader")
+}
+
+// claim begins a new term. An attempt cannot outlive the leader that began it, so the same swap aborts it.
+func (p *planner) claim(step *Step, leap int64) *Step {
+	return p.swapping(step, func(r *cluster.Record) {
+		r.Term, r.Seq, r.Leader = r.Term+leap, r.Seq+leap-1, cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}
+		r.Store = p.Stored.Label
+		if r.Attempt() != nil {
+			p.end(r, cluster.Aborted, "its leader was replaced")
+		}
+	})
+}
+
+// leaderHeard takes a peer's word too, or two agents that cannot hear each other would depose each other in turn.
+func (p *planner) leaderHeard() bool {
+	leader := p.record.Leader.Boot
+	for _, r := range p.reports {
+		if leader != "" && (r.Boot == leader || r.Boot != p.Self.Boot && slices.Contains(r.Hears, leader)) {
+			return true
+		}
+	}
+	return false
+}
+
+// leaderMayBeSlow gives a leader that has fallen silent a little longer while its process is still there: on an
+// overloaded master, gossip takes it for dead. With the members frozen there is no time for that.
+func (p *planner) leaderMayBeSlow() bool {
+	leader := p.record.Leader
+	return leader.Boot != "" && p.LeaderGone != leader.Boot && !p.present(leader.Name) && !p.record.Frozen() && p.since(p.Timers.Led) < patience
+}
+
+// SilentLeader returns where to see whether the leader's process is still there, if an election hangs on that.
+func SilentLeader(v cluster.View) (gossip netip.AddrPort, ok bool) {
+	p := newPlanner(&v)
+	if p.record == nil || p.leaderHeard() || !p.leaderMayBeSlow() {
+		return gossip, false
+	}
+	// A record that has only been begun has no addresses, and its leader was there a moment ago.
+	node, known := p.record.Nodes[p.record.Leader.Name]
+	return node.At(node.Gossip), known || p.record.Formed()
+}
+
+func (p *planner) seesMajority() bool {
+	if p.current != nil {
+		return len(where(p.managed(), p.accountedFor)) >= cluster.Quorum(len(p.managed()))
+	}
+	return p.record != nil && len(p.reports) >= cluster.Quorum(p.record.Goal.Members)
+}
+
+// first reports whether this agent comes first among those that pass a test: the lowest name,
+// among those whose member serves if any does, since a leader works through its own member.
+func (p *planner) first(test func(*cluster.Report) bool) bool {
+	names := where(p.names(), func(name cluster.Name) bool { return test(p.report(name)) })
+	names = slices.Concat(where(names, p.serves), where(names, p.holdsData), names)
+	return len(names) > 0 && p.report(names[0]).Boot == p.Self.Boot
+}
+
+func (p *planner) mayClaim() bool {
+	leader := p.record.Leader
+	candidate := func(r *cluster.Report) bool { return r.Candidate && r.Boot != leader.Boot }
+	switch silent := p.Stored.Silent; {
+	case p.report(p.Self.Name).Boot != p.Self.Boot:
+		return false
+	case silent > cluster.SilentAfter+patience:
+		return true
+	case silent > cluster.SilentAfter:
+		anyCandidate := slices.ContainsFunc(p.names(), func(name cluster.Name) bool { return candidate(p.report(name)) })
+		return p.first(func(r *cluster.Report) bool { return candidate(r) || !anyCandidate && r.Boot != leader.Boot })
+	case p.leaderHeard(), p.leaderMayBeSlow():
+		return false
+	case leader.Name == p.Self.Name && (p.current == nil || p.holdsData(p.Self.Name)):
+		return true // it has restarted
+	case leader.Name == "" && !p.seesMajority():
+		return p.first(func(*cluster.Report) bool { return true })
+	}
+	return p.first(candidate)
+}
+
+// rebuild replaces a record that is missing, garbled or older than the members' own.
+func (p *planner) rebuild() *Step {
+	mine := p.record.Edition()
+	if p.leaderHeard() && p.record.Leader.Boot != p.Self.Boot && p.Stored.Silent <= cluster.SilentAfter {
+		return p.follow()
+	}
+	request, gone := p.Wish.Request, p.Wish.Request.Gone
+	if p.answered(request) || p.lapsed(request) != "" {
+		gone = nil
+	}
+	// A generation opens only once a majority holds its commit, so one of any majority of copies has it.
+	// In a freeze, the commit may be on its way to any single one.
+	seats := where(cmp.Or(p.current, p.standby).Names(nil), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
+	silent := where(seats, not(p.accountedFor))
+	copies := where(seats, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
+	newer := where(p.names(), func(name cluster.Name) bool {
+		return p.report(name).Saved.UID == mine.UID && p.report(name).Saved.After(mine)
+	})
+	switch {
+	case len(newer) > 0:
+		return say(p.phase(), "saving the record")
+	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(seats))):
+		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
+			`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
+	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
+		return p.follow()
+	}
+	step := p.claim(say(p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	if p.current != nil && (p.Stored.Edition.UID == mine.UID || p.Stored.Edition.Committed > 0) {
+		step.Swap.Goal.Doubted = p.Now
+	}
+	return step
+}
+
+// resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.
+func (p *planner) resign() *Step {
+	able := slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Candidate })
+	if !able || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served[p.Self.Name]) < patience {
+		return nil
+	}
+	return p.vacate(fmt.Sprintf("%s gives up the lead, because its own etcd is not serving", p.Self.Name))
+}
+
+func (p *planner) vacate(reason string) *Step {
+	step := p.claim(say(p.phase(), "%s", reason), 1)
+	step.Swap.Leader = cluster.Leader{}
+	return step
+}
+
+// Leave returns the step with which a leader that is shutting down frees its place at once.
+func Leave(v cluster.View) Step {
+	return *newPlanner(&v).vacate(fmt.Sprintf("%s gives up the lead, because it is shutting down", v.Self.Name))
+}
+
+// SwapPause is how long to wait before another write of the record, after one with no known outcome.
+const SwapPause = 300 * time.Millisecond
+
+// Leading reports whether this agent is the leader of the record that the store has.
+func Leading(v cluster.View) bool {
+	r := v.Local.Record
+	return r != nil && r.Leader.Boot == v.Self.Boot && v.Stored.Edition == r.Edition()
+}

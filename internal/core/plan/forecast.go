@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// Forecast is what a change would take: the very script that the leader would pin, and its preflight.
+type Forecast struct {
+	Kind      cluster.OperationKind `json:"kind,omitempty"`
+	From      cluster.Version       `json:"from"`
+	To        cluster.Version       `json:"to"`
+	Summary   string                `json:"summary"`
+	Steps     []ForecastStep        `json:"steps"`
+	WriteGap  string                `json:"writeGap,omitempty"`
+	Blockers  []string              `json:"blockers"`
+	Notes     []string              `json:"notes"`
+	Manifests []ManifestEdit        `json:"manifests,omitempty"`
+}
+
+// ForecastStep is one stage.
+type ForecastStep struct {
+	Stage   cluster.StageKind `json:"stage"`
+	Version cluster.Version   `json:"version,omitzero"`
+	Does    string            `json:"does"`
+}
+
+// Foresee runs the planner on a leader's view as if a version were wished. Zero is today's wish.
+func Foresee(v cluster.View, to cluster.Version) Forecast {
+	p := newPlanner(&v)
+	f := Forecast{To: to, Steps: []ForecastStep{}, Blockers: []string{}, Notes: []string{}}
+	if to.IsZero() {
+		if f.To = p.record.Goal.With(v.Wish).Version; p.wishProblem() != "" {
+			f.Blockers = append(f.Blockers, p.wishProblem())
+		}
+	}
+	f.From, _ = p.current.Versions()
+	var o proposal
+	switch {
+	case p.current == nil:
+		o = p.proposeForming(f.To)
+		o.block(p.obstacleToForming())
+	case p.atVersion(f.To):
+		f.Summary = fmt.Sprintf("nothing to do: the cluster is at %s", f.To)
+		return f
+	default:
+		o = p.propose(f.To, false)
+	}
+	op := o.Operation
+	if failed := p.record.Failed; failed != nil && failed.Version == f.To {
+		o.block(failed.Reason + `; mend that and run "etcd-pilot retry"`)
+	}
+	f.Kind, f.Summary, f.Blockers, f.Notes = op.Kind, op.Why, append(f.Blockers, o.Blockers...), append(f.Notes, o.Waits...)
+	if op.Kind == "" {
+		f.Summary = fmt.Sprintf("no way from %s to %s", f.From, f.To)
+		return f
+	}
+	for _, s := range op.Stages {
+		f.Steps = append(f.Steps, ForecastStep{Stage: s.Kind, Version: s.Version, Does: describe(op, s)})
+	}
+	f.WriteGap, f.Notes = p.writeGap(op), append(f.Notes, p.notes(op)...)
+	p.foreseeAPIServers(&f, op)
+	return f
+}
+
+func (p *planner) writeGap(op cluster.Operation) string {
+	restarts := ""
+	if len(p.members()) < 3 {
+		restarts = "; with fewer than three members, also one for each restart"
+	}
+	switch {
+	case op.Kind == cluster.Form:
+		return ""
+	case op.Source.Live:
+		return "a fraction of a second at the commit, whatever the size of the data" + restarts
+	case op.Source.Final:
+		return fmt.Sprintf("from the stop to the commit, while %s is saved, restored and started: seconds to minutes, growing with the data%s",
+			cluster.Size(p.health(p.Self.Name).DBBytes+p.survey().V3Bytes()), restarts)
+	case op.To.IsV2():
+		return "one election, when raft's leader restarts" + restarts
+	}
+	return "none but the handover of raft's leadership, for clients that know every member" + restarts
+}
+
+func (p *planner) notes(op cluster.Operation) (w warnings) {
+	survey := p.survey()
+	w.add(p.record.Paused, `the cluster is paused: nothing starts until "etcd-pilot resume"`)
+	w.add(p.op != nil, "an operation is under way, and this is planned from where it has got to")
+	w.add(op.Kind == cluster.Upgrade && op.Source.Final, "with authentication on, etcd cannot go from 3.4 or earlier to 3.5 one member at a time: "+
+		"turn it off for the upgrade to avoid the write gap")
+	if op.Kind != cluster.Switchover {
+		return w
+	}
+	others := slices.DeleteFunc(sortedKeys(survey.Others), func(prefix string) bool { return prefix == cluster.GuardKey })
+	w.add(p.Work.Survey != nil, "%d keys (%s) move to v3", survey.Keys, cluster.Size(survey.Bytes))
+	w.add(len(survey.Kept) > 0, "keys under %s stay on the v2 API", cluster.List(sortedKeys(survey.Kept)))
+	w.add(len(others) > 0, "keys under %s move too: if their owner speaks only v2, list them under keepV2 in control/settings.yaml", cluster.List(others))
+	return w
+}

@@ -1,0 +1,87 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// form founds the first generation.
+func (p *planner) form() *Step {
+	if p.current != nil {
+		return nil
+	}
+	goal := p.record.Goal
+	switch {
+	case !p.Wish.Read || !p.Shelf.Read:
+		return say(cluster.Forming, "checking that the store holds no earlier cluster")
+	case p.wishProblem() != "":
+		return say(cluster.Blocked, "%s", p.wishProblem())
+	case p.obstacleToForming() != "":
+		return say(cluster.Blocked, "%s", p.obstacleToForming())
+	case goal.Members == 0 || goal.Version.IsZero():
+		return say(cluster.Blocked, `the store has no cluster spec: run "etcd-pilot init", or check --store`)
+	case p.record.Paused:
+		return say(cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)
+	case p.record.Failed != nil && p.record.Failed.Version == goal.Version:
+		return say(cluster.Blocked, `%s; mend that and run "etcd-pilot retry"`, p.record.Failed.Reason)
+	}
+	return p.pursue(p.proposeForming(goal.Version), cluster.Forming).and(func(r *cluster.Record) {
+		if r.Operation != nil {
+			p.seatStandby(r, nil)
+		}
+	})
+}
+
+func (p *planner) proposeForming(version cluster.Version) (o proposal) {
+	size, names := p.record.Goal.Members, p.founders(p.record.Goal.Members)
+	o.Operation = cluster.Operation{
+		Kind: cluster.Form, Why: fmt.Sprintf("forming a cluster of %d at %s", size, version), To: version, Members: names,
+		Stages: stages(cluster.StageStandby, cluster.StageCommit, cluster.StageOpen, cluster.StageFinish),
+	}
+	if o.block(version.Unsupported()); len(o.Blockers) == 0 {
+		p.checkAgents(&o, names)
+	}
+	if len(names) < size {
+		o.Waits = append([]string{fmt.Sprintf("%d of %d agents are here (%s)%s", len(names), size, cluster.List(names), p.missingAgents())}, o.Waits...)
+	}
+	return o
+}
+
+// founders picks up to size agents for a new generation: this one, then those with a seat, then spares.
+func (p *planner) founders(size int) []cluster.Name {
+	chosen := map[cluster.Name]bool{}
+	for _, name := range append(append([]cluster.Name{p.Self.Name}, where(p.members(), p.present)...), p.spares()...) {
+		if len(chosen) < size {
+			chosen[name] = true
+		}
+	}
+	return sortedKeys(chosen)
+}
+
+// obstacleToForming is safety rule 3: it returns "" only if nothing suggests that there has been a cluster here.
+func (p *planner) obstacleToForming() string {
+	var used []cluster.Name
+	for _, r := range append([]cluster.Report{p.Self}, p.Peers...) {
+		blank := r.Saved.Committed == 0
+		for dir, u := range r.Units {
+			_, ours := dir.Generation(p.record.UID)
+			blank = blank && (ours || u.Content == cluster.Absent)
+		}
+		if !blank {
+			used = append(used, r.Name)
+		}
+	}
+	switch newest := p.Shelf.Newest; {
+	case !p.Shelf.Read:
+		return "the store has not been searched for an earlier cluster"
+	case newest != nil:
+		return fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: run "etcd-pilot restore %s", or use another --store`, newest.Name)
+	case len(used) > 0:
+		return fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: check --store and --data-dir", verb(used, "has", "have"))
+	case p.Shelf.Marker:
+		return "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
+			"or delete control/etcd-cluster-created to form an empty one"
+	}
+	return ""
+}

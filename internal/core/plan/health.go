@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func (p *planner) serves(name cluster.Name) bool {
+	u := p.unit(name)
+	return u.Up && u.Health.Serving
+}
+
+// hasQuorum needs only one witness: a linearizable read takes a quorum.
+func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.serves) }
+
+// troubleIn says why a member is not just as its seat has it, or returns "".
+func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
+	seat, u := g.Seat(name), p.unitIn(g, name)
+	listed, _ := u.Health.Self()
+	switch {
+	case seat != nil && seat.Unmanaged:
+		return "it is not adopted yet"
+	case !p.present(name):
+		return "its agent is not heard"
+	case u.Content == cluster.Unreadable:
+		return "its data directory cannot be read"
+	case !u.Health.Serving && u.Exit.Reason != "" && !u.Exit.Graceful:
+		return "its etcd is not running: " + u.Exit.Reason
+	case u.Content == cluster.Absent && g == p.standby:
+		return "it is restoring the data"
+	case u.Content == cluster.Absent:
+		return "it has no data"
+	case !u.Up || u.Setup != seat.Setup:
+		return "its etcd is starting"
+	case !u.Health.Serving:
+		return cmp.Or(u.Health.Problem, "its etcd is starting")
+	case !u.Health.Version.SameMinor(seat.Version) || u.Health.Version.Patch < seat.Version.Patch:
+		return fmt.Sprintf("its etcd says that it is %s", u.Health.Version)
+	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.report(name).Node, *seat):
+		return "it is telling the others its new address"
+	case seat.State != cluster.Voter:
+		return "it is " + string(seat.State)
+	}
+	return ""
+}
+
+func (p *planner) healthy(name cluster.Name) bool { return p.troubleIn(p.current, name) == "" }
+
+// troubles describes the members of g that are not healthy, or returns "".
+func (p *planner) troubles(g *cluster.Generation) string {
+	var lines []string
+	for _, name := range g.Names(nil) {
+		if trouble := p.troubleIn(g, name); trouble != "" {
+			lines = append(lines, fmt.Sprintf("%s (%s)", name, trouble))
+		}
+	}
+	return cluster.List(lines)
+}
+
+// canStop is safety rule 4.
+func (p *planner) canStop(name cluster.Name) bool {
+	voters := p.current.Electorate()
+	others := where(without(voters, name), p.serves)
+	return cluster.CanStop(len(voters), len(others))
+}
+
+// canRemove is safety rule 4 for a removal: those who stay must be a quorum of the smaller cluster.
+func (p *planner) canRemove(name cluster.Name) bool {
+	staying := without(p.current.Electorate(), name)
+	return len(where(staying, p.serves)) >= cluster.Quorum(len(staying))
+}
+
+// broken reports whether a member's data is gone or of no use, so that it must join afresh.
+func (p *planner) broken(name cluster.Name) bool { return p.breakage(name) != "" }
+
+func (p *planner) breakage(name cluster.Name) string {
+	switch u := p.unit(name); {
+	case !p.present(name) || p.current.Seat(name).State != cluster.Voter:
+		return ""
+	case u.Content == cluster.Absent || u.Content == cluster.Empty:
+		return "has lost its data"
+	case u.Exit.Damaged && u.Failures >= mostFailures, u.Crashes >= mostFailures:
+		return "has damaged data"
+	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures:
+		return "has data that differs from all the others'"
+	}
+	return ""
+}

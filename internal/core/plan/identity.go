@@ -1,0 +1,146 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// This file is safety rule 12: a name is not an identity.
+
+// atHome reports whether a member's agent is heard at the address where the record last saw that member's data.
+func (p *planner) atHome(name cluster.Name) bool {
+	seat := p.current.Seat(name)
+	return seat != nil && p.present(name) && p.report(name).Address == cmp.Or(seat.LastAt, p.record.Nodes[name].Address)
+}
+
+// accountedFor reports whether an agent can speak for a member's etcd: it has that member's data, or its address.
+// A blank agent somewhere else has only the name, and the member may be serving all the while.
+func (p *planner) accountedFor(name cluster.Name) bool {
+	return p.atHome(name) || p.unit(name).Content != cluster.Absent || p.current == nil && p.present(name)
+}
+
+// displaced reports whether no member is heard at its own address. Masters that have all moved look
+// just like copies of them, so these agents lead only once the leader has stopped publishing.
+func (p *planner) displaced() bool {
+	return len(p.managed()) > 0 && !slices.ContainsFunc(p.members(), p.atHome) && p.Stored.Silent <= cluster.SilentAfter
+}
+
+func (p *planner) awaitSilence() *Step {
+	return say(p.phase(), "no member is at the address that the record has: these masters have moved, or are copies, "+
+		"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+}
+
+// succeeds reports whether a record is of a cluster that was restored in place of this agent's, after its record was lost.
+// A cluster that was restored from a copy of the backups in another store, as for a drill, is not.
+func (p *planner) succeeds(offered *cluster.Record) bool {
+	mine := p.record
+	return mine.Formed() && offered.Formed() && offered.Replaces == mine.UID &&
+		(mine.Store != "" && mine.Store == offered.Store || p.absenteeIn(offered).Gone)
+}
+
+// StoreIsForeign reports whether the store holds another cluster's record. That of the cluster which this one
+// replaced there is only an older copy.
+func StoreIsForeign(v *cluster.View) bool {
+	r := v.Local.Record
+	return foreign(v.Stored.Edition, r.Edition()) && (v.Stored.Edition.UID != r.Replaces || v.Stored.Label != r.Store)
+}
+
+// absenteeIn returns what a record says of this member having missed the end of its generation.
+func (p *planner) absenteeIn(offered *cluster.Record) cluster.Absentee {
+	for _, a := range offered.Absentees {
+		sameCluster := offered.UID == p.record.UID
+		if a.Name == p.Self.Name && (sameCluster && a.Generation >= p.record.Edition().Committed || !sameCluster && a.Generation == 0) {
+			return a
+		}
+	}
+	return cluster.Absentee{}
+}
+
+// givesPlaceAway reports whether a record ends this member's generation in favour of masters that it cannot
+// hear, while it serves with a quorum, and without the operator's word that it is gone.
+func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
+	own := p.ownUnit()
+	switch {
+	case own.Content != cluster.Data || !p.Local.Contested && (!own.Up || !own.Health.Serving):
+		return false
+	case offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID && !offered.Frozen():
+		return false
+	case p.absenteeIn(offered).Gone, offered.Pending != nil && slices.Contains(offered.Pending.Gone, p.Self.Name):
+		return false
+	}
+	hearsItsLeader := slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == offered.Leader.Boot })
+	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !hearsItsLeader && offered.Leader.Boot != p.Self.Boot
+}
+
+func (p *planner) ownUnit() cluster.Unit {
+	if seat := p.current.Seat(p.Self.Name); seat != nil {
+		return p.Self.Units[p.current.Dir(*seat)]
+	}
+	return cluster.Unit{}
+}
+
+func (p *planner) contested() *Step {
+	return say(cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while it serves here with a quorum, so it takes no orders "+
+		"and no backups: switch off the masters that are not wanted and, if these are to stay, delete pilot/record.json from the store", p.Self.Name)
+}
+
+// noteAbsentees records, with a commit, who was not heard to stop.
+func (p *planner) noteAbsentees(r *cluster.Record) {
+	const most = 2 * cluster.MaxMembers
+	var absent, gone []cluster.Name
+	if p.op.Requested {
+		gone = p.record.Pending.Gone
+	}
+	switch {
+	case p.current == nil:
+		absent = gone
+	case p.op.Freeze == cluster.FreezeAll:
+		absent = where(p.members(), not(p.stopped))
+	}
+	r.Absentees = slices.Clone(r.Absentees)
+	for _, name := range absent {
+		a := cluster.Absentee{Name: name, Generation: p.record.Edition().Committed, Gone: slices.Contains(gone, name), At: p.op.Started}
+		r.Absentees = append(r.Absentees, a)
+	}
+	r.Absentees = r.Absentees[max(0, len(r.Absentees)-most):]
+}
+
+// rescueFor returns the order to save this member's data, if a record shows that its generation ended without it.
+// It may hold writes that it acknowledged, and that the new generation lacks.
+func (p *planner) rescueFor(offered *cluster.Record) *cluster.Salvage {
+	if p.ownUnit().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
+		return nil
+	}
+	absentee := p.absenteeIn(offered)
+	if absentee.Name == "" && offered.UID == p.record.UID {
+		return nil
+	}
+	// It is dated before the new generation, so that it is never the latest; the number keeps it apart from the other members'.
+	at := absentee.At
+	if at.IsZero() && len(offered.History) > 0 {
+		at = offered.History[0].Started
+	}
+	const firstRescue = 900_000
+	rescue := p.salvageBy(p.Self.Name)
+	rescue.At, rescue.Apart = cmp.Or(at, p.Now), true
+	rescue.Backup = cluster.NewBackupName(rescue.At, firstRescue+slices.Index(p.members(), p.Self.Name))
+	return rescue
+}
+
+// RescueWarning says what has become of such data, for a day after it was saved, or returns "".
+func RescueWarning(v cluster.View) string {
+	s := v.Local.Rescue
+	switch {
+	case s == nil || !v.Local.Rescued.IsZero() && v.Now.Sub(v.Local.Rescued) > 24*time.Hour:
+		return ""
+	case v.Local.Rescued.IsZero():
+		return fmt.Sprintf("its member missed the end of generation %d, and may hold writes that the cluster lacks: they are in data/%s, and not in a backup yet (%s)",
+			s.Generation, s.Dir, cmp.Or(v.Self.SalvageProblem, "it is being taken"))
+	}
+	return fmt.Sprintf(`its member missed the end of generation %d, and may have acknowledged writes that the cluster lacks: see them with "etcd-pilot backup serve %s"`,
+		s.Generation, s.Backup)
+}

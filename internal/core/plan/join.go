@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func joining(name cluster.Name) []cluster.Stage {
+	return []cluster.Stage{{Kind: cluster.StagePrepare, Member: name}, {Kind: cluster.StageJoin, Member: name}}
+}
+
+// canJoin reports whether an agent has what it takes to run a member.
+func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) == "" }
+
+func (p *planner) cannotJoin(name cluster.Name) string {
+	version, _ := p.current.Versions()
+	r := p.report(name)
+	var size int64
+	for _, member := range p.members() {
+		size = max(size, p.health(member).DBBytes)
+	}
+	if _, ok := r.Versions.StandIn(version); !ok {
+		return cmp.Or(r.Unfetched[version], fmt.Sprintf("%s has no etcd %s", name, version))
+	}
+	if r.Unready != "" && p.current.Seat(name) == nil {
+		return fmt.Sprintf("on %s, %s", name, r.Unready)
+	}
+	return p.roomProblem(name, size)
+}
+
+// stagePrepare has the newcomer make its directory before etcd hears of it, so that one that loses
+// its disk afterwards finds none, and cannot start again under an ID that has already voted.
+func (p *planner) stagePrepare() *Step {
+	name := p.op.Stage().Member
+	others := without(p.members(), name)
+	problem := p.cannotJoin(name)
+	switch {
+	case !p.present(name):
+		problem = fmt.Sprintf("%s is not heard", name)
+	case len(where(others, p.healthy)) < len(others) || len(p.strangers()) > 0:
+		problem = "the other members are not all healthy"
+	case problem != "":
+	case p.current.Seat(name) == nil:
+		return cmp.Or(p.cancelDowngrade(), p.swapping(p.working(), func(r *cluster.Record) { p.seatNewcomer(r, name) }))
+	case p.unit(name).Content == cluster.Empty:
+		return p.advance(func(r *cluster.Record) { r.Current.Seat(name).State = cluster.Joining })
+	default:
+		problem = cmp.Or(p.unit(name).Exit.Reason, fmt.Sprintf("%s did not make its data directory", name))
+	}
+	if p.stuck() > patience {
+		return p.giveUp(cluster.Aborted, "%s", problem)
+	}
+	return p.working()
+}
+
+// cancelDowngrade returns nil once none can be enabled: until then etcd turns away a newcomer of any
+// version. The downgrade begins again after the repair.
+func (p *planner) cancelDowngrade() *Step {
+	_, highest := p.current.Versions()
+	if !highest.AtLeast(3, 6) || !slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).ClusterVersion.Minor < highest.Minor }) {
+		return nil
+	}
+	return p.insist(cluster.JobRaise, patience)
+}
+
+func (p *planner) seatNewcomer(r *cluster.Record, name cluster.Name) {
+	seat := cluster.Seat{Name: name, State: cluster.Preparing, Joined: r.Seq}
+	seat.Version, _ = r.Current.Versions()
+	seat.V2 = steadyV2(r.Current, seat.Setup)
+	r.Nodes[name] = p.report(name).Node
+	seat.PeerURL = p.peerURL(r.Nodes[name], seat)
+	r.Current.Seats = append(r.Current.Seats, seat)
+	slices.SortFunc(r.Current.Seats, func(a, b cluster.Seat) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// joinProblem says why a newcomer will not make it, or returns "".
+func (p *planner) joinProblem(name cluster.Name) string {
+	switch u := p.unit(name); {
+	case !p.present(name) && p.since(p.Timers.Heard[name]) > patience:
+		return fmt.Sprintf("%s is not heard", name)
+	case !p.present(name):
+		return ""
+	case u.Content == cluster.Absent:
+		return fmt.Sprintf("%s lost its data directory while it joined", name)
+	case u.Failures > mostFailures:
+		return fmt.Sprintf("etcd does not start on %s: %s", name, u.Exit.Reason)
+	case p.op != nil && p.stuck() > longPatience:
+		return fmt.Sprintf("%s did not catch up in %s", name, longPatience)
+	}
+	return ""
+}
+
+// AsLearner reports whether a generation can take a newcomer without a vote.
+func AsLearner(g *cluster.Generation) bool {
+	lowest, _ := g.Versions()
+	return lowest.AtLeast(3, 4)
+}
+
+func (p *planner) stageJoin() *Step {
+	name := p.op.Stage().Member
+	m, added := p.listed(name)
+	problem := p.joinProblem(name)
+	add, tried := p.Work.Stage[cluster.JobAdd]
+	switch {
+	case !p.hasQuorum() && p.stuck() > 3*patience:
+		return p.giveUp(cluster.Aborted, "quorum was lost")
+	case problem != "" && added:
+		return p.swapping(p.doing("undoing the join, since %s", problem), func(r *cluster.Record) {
+			r.Operation.Stages, r.Operation.Undoing = append(r.Operation.Stages[:p.op.At+1], p.removal(name)), problem
+			r.Operation.At++
+		})
+	case problem != "" && p.hasQuorum() && (!tried || !add.Ended.IsZero() && p.since(add.Ended) > patience/2):
+		// Should an earlier leader's add still land, it is removed as a member that never started.
+		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) { unseat(r, name) })
+	case !added && (problem != "" || !p.present(name)):
+		return p.working()
+	case !added:
+		return cmp.Or(p.insist(cluster.JobAdd, 3*patience), p.awaitList())
+	case m.Learner && m.Name != "":
+		return cmp.Or(p.insist(cluster.JobPromote, longPatience+time.Minute), p.working())
+	case !m.Learner && p.serves(name):
+		return p.advance(func(r *cluster.Record) { r.Current.Seat(name).State = cluster.Voter })
+	}
+	return p.working()
+}
+
+func (p *planner) awaitList() *Step {
+	if p.since(p.Work.Stage[cluster.JobAdd].Ended) > patience {
+		return p.giveUp(cluster.Aborted, "etcd's member list does not show the new member")
+	}
+	return p.working()
+}

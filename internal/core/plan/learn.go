@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// Wake returns the local state that a starting agent works from. A restart ends its attempt for
+// good, unless the commit may be on its way.
+func Wake(saved cluster.Local) cluster.Local {
+	if !saved.MayCommit {
+		saved.Abandoned = max(saved.Abandoned, saved.Attempt)
+	}
+	return saved
+}
+
+// Learn returns the local state that follows from a record that the store has accepted, which
+// may be nil, and from what the peers have abandoned. It returns nil if nothing changes.
+func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
+	next := v.Local
+	if offered != nil && offered.Edition() != next.Record.Edition() {
+		next = newPlanner(&v).consider(offered)
+	}
+	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Salvaged == s.Backup && v.Self.SalvageProblem == "" {
+		next.Rescued = v.Now
+	}
+	if attempt := next.Record.Attempt(); attempt != nil {
+		if next.Record.Leader.Boot == v.Self.Boot {
+			next.Attempt = attempt.ID
+		}
+		if slices.ContainsFunc(v.Peers, func(r cluster.Report) bool { return r.Saved.UID == next.Record.UID && r.Abandoned == attempt.ID }) {
+			next.Abandoned = attempt.ID
+		}
+	}
+	if next == v.Local {
+		return nil
+	}
+	return &next
+}
+
+// consider returns the local state with a record taken, refused or passed over.
+func (p *planner) consider(offered *cluster.Record) cluster.Local {
+	next, mine := p.Local, p.record.Edition()
+	switch {
+	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || alien(p.Self, offered.Edition())):
+		return next
+	case p.givesPlaceAway(offered):
+		next.Contested = true
+		return next
+	}
+	if rescue := p.rescueFor(offered); rescue != nil {
+		next.Rescue, next.Rescued = rescue, time.Time{}
+	}
+	if mine.UID != offered.UID {
+		next.Attempt, next.Abandoned = 0, 0
+	}
+	if mine.UID != offered.UID && mine.UID != "" && mine.Committed == 0 {
+		next.Void = mine.UID
+	}
+	// Whatever this record says, the one that a commit would have replaced is gone.
+	next.Record, next.MayCommit, next.Contested = offered, false, false
+	if offered.Attempt() == nil {
+		next.Attempt = 0 // or a restart would report as abandoned what may have been committed
+	}
+	return next
+}
+
+func supersedes(offered, mine cluster.Edition, stored cluster.Stored) bool {
+	switch {
+	case offered.UID == mine.UID:
+		return offered.After(mine)
+	case mine.Committed > 0:
+		return false
+	default:
+		// An agent without a cluster takes the store's; failing that, that of members who have lost their record.
+		return offered.UID == stored.Edition.UID || offered.Committed > 0 && stored.Read && stored.Edition.Committed == 0
+	}
+}

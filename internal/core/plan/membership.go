@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func (p *planner) removal(name cluster.Name) cluster.Stage {
+	m, _ := p.listed(name)
+	return cluster.Stage{Kind: cluster.StageRemove, Member: name, ID: m.ID}
+}
+
+// repair finishes what an earlier leader intended, and then replaces what is broken or long gone.
+func (p *planner) repair() *Step {
+	if broken := where(p.members(), p.broken); len(broken) > 0 && p.denied() {
+		return say(cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
+	}
+	if len(p.list()) == 0 {
+		return nil
+	}
+	start := func(kind cluster.OperationKind, script []cluster.Stage, format string, args ...any) *Step {
+		return p.begin(cluster.Operation{Kind: kind, Stages: script, Why: fmt.Sprintf(format, args...)})
+	}
+	for _, seat := range p.current.Seats {
+		others := without(p.members(), seat.Name)
+		_, added := p.listed(seat.Name)
+		switch {
+		case seat.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
+			return p.swapping(p.noting("%s stays, as the only member", seat.Name), func(r *cluster.Record) { r.Current.Seats[0].State = cluster.Voter })
+		case seat.State == cluster.Leaving && p.canRemove(seat.Name):
+			return start(cluster.Resize, []cluster.Stage{p.removal(seat.Name)}, "removing %s", seat.Name)
+		case seat.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(seat.Name) != ""):
+			return start(cluster.Resize, joining(seat.Name)[1:], "adding %s", seat.Name)
+		}
+	}
+	for _, m := range p.strangers() {
+		if m.Name == "" && p.stuck() > patience/2 { // an add that landed after its join was undone
+			return start(cluster.Resize, []cluster.Stage{{Kind: cluster.StageRemove, ID: m.ID}}, "removing a member that never started")
+		}
+	}
+	spares := where(p.spares(), p.canJoin)
+	voters := p.current.Voters()
+	// One that differs goes first, or another could be rebuilt from it.
+	for _, name := range append(where(voters, p.diverged), voters...) {
+		away := p.since(p.Timers.Heard[name])
+		switch {
+		case !p.canRemove(name):
+		case p.broken(name):
+			return p.replace(name, name, fmt.Sprintf("rebuilding %s, which %s", name, p.breakage(name)))
+		case !p.present(name) && away >= p.record.Goal.Settings.ReplaceAfter && len(spares) > 0:
+			return p.replace(name, spares[0], fmt.Sprintf("giving the seat of %s, which is gone, to %s", name, spares[0]))
+		}
+	}
+	return nil
+}
+
+func (p *planner) replace(old, by cluster.Name, why string) *Step {
+	if step := p.awaitComparison(why); step != nil {
+		return step
+	}
+	return p.begin(cluster.Operation{Kind: cluster.Replace, Why: why, Stages: append([]cluster.Stage{p.removal(old)}, joining(by)...)})
+}
+
+// resize takes the cluster one member nearer to the size that is wished.
+func (p *planner) resize() *Step {
+	have, want := len(p.current.Seats), p.record.Goal.Members
+	op := cluster.Operation{Kind: cluster.Resize}
+	switch spares := where(p.spares(), p.canJoin); {
+	case have < want && len(spares) > 0 && p.troubles(p.current) == "":
+		// After a failed join, the next spare gets its turn.
+		name := spares[p.aborts(cluster.Resize)%len(spares)]
+		op.Why, op.Stages = fmt.Sprintf("growing to %d members", want), joining(name)
+		if step := p.awaitComparison(op.Why); step != nil {
+			return step
+		}
+	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have:
+		// The unhealthy go first, then the highest names; raft's leader last, and this agent never.
+		others := without(p.members(), p.Self.Name)
+		slices.Reverse(others)
+		victims := append(where(others, not(p.healthy)), p.followersFirst(others)...)
+		if len(victims) == 0 || !p.canRemove(victims[0]) || !p.healthy(victims[0]) && p.since(p.Timers.Served[victims[0]]) < patience/2 {
+			return nil
+		}
+		op.Why, op.Stages = fmt.Sprintf("shrinking to %d", want), []cluster.Stage{p.removal(victims[0])}
+	default:
+		return nil
+	}
+	return p.begin(op)
+}
+
+func (p *planner) stageRemove() *Step {
+	stage := p.op.Stage()
+	seat := p.current.Seat(stage.Member)
+	run, begun := p.Work.Stage[cluster.JobRemove]
+	removed := stage.ID == 0 || begun && !run.Ended.IsZero() && run.Problem == ""
+	switch {
+	case removed:
+	case seat != nil && !p.canRemove(stage.Member) && (!begun || !run.Ended.IsZero()):
+		if p.stuck() > patience {
+			return p.giveUp(cluster.Aborted, "too few of the others are healthy to do without %s", stage.Member)
+		}
+		return p.doing("waiting for %s", p.troubles(p.current))
+	case seat != nil && seat.State != cluster.Leaving:
+		return p.swapping(p.working(), func(r *cluster.Record) { r.Current.Seat(stage.Member).State = cluster.Leaving })
+	default:
+		return p.insist(cluster.JobRemove, 3*patience)
+	}
+	leave := func(r *cluster.Record) { unseat(r, stage.Member) }
+	if p.op.Undoing != "" {
+		return p.giveUp(cluster.Aborted, "%s", p.op.Undoing).and(leave)
+	}
+	return p.advance(leave)
+}
+
+func unseat(r *cluster.Record, name cluster.Name) {
+	r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.Name == name })
+	forgetUnseated(r)
+}
+
+// forgetUnseated keeps the names of those who have left, so that their DNS records go too.
+func forgetUnseated(r *cluster.Record) {
+	const mostDeparted = 10
+	for _, name := range sortedKeys(r.Nodes) {
+		if node := r.Nodes[name]; r.Current.Seat(name) == nil && r.Standby.Seat(name) == nil {
+			delete(r.Nodes, name)
+			if node.Host != "" {
+				r.Departed = slices.DeleteFunc(r.Departed, func(n cluster.Node) bool { return n.Host == node.Host })
+				r.Departed = append(r.Departed[max(0, len(r.Departed)+1-mostDeparted):], node)
+			}
+		}
+	}
+}

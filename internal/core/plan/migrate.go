@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// migration is an operation on what was left on the v2 API. Each begins with a check and a backup.
+type migration struct {
+	why    string
+	stages []cluster.StageKind
+}
+
+var migrations = map[cluster.RequestKind]migration{
+	cluster.AskCalicoConvert:  {"converting Calico's data", []cluster.StageKind{cluster.StagePause, cluster.StageDrain, cluster.StageConvert}},
+	cluster.AskCalicoComplete: {"completing Calico's conversion", []cluster.StageKind{cluster.StageComplete}},
+	cluster.AskCalicoAbort:    {"aborting Calico's conversion", []cluster.StageKind{cluster.StageResume}},
+	cluster.AskMoveV2:         {"moving a prefix from v2 to v3", []cluster.StageKind{cluster.StageRelease}},
+	cluster.AskDropV2:         {"dropping a prefix from v2", []cluster.StageKind{cluster.StageRelease}},
+}
+
+func isMigration(kind cluster.RequestKind) bool { _, ok := migrations[kind]; return ok }
+
+func (p *planner) proposeMigration(request cluster.Request) (o proposal) {
+	m, survey := migrations[request.Kind], p.survey()
+	version, _ := p.current.Versions()
+	_, guarded := cluster.Prefixes{cluster.GuardKey}.Match(request.Prefix)
+	switch kept, isKept := p.record.Goal.Settings.KeepV2.Match(request.Prefix); {
+	case p.current == nil || !p.serves(p.Self.Name):
+		o.block(`the leader's etcd is not serving: see "etcd-pilot status"`)
+	case version.IsV2():
+		o.block(`etcd2 has no v3 keyspace: switch over first, with "etcd-pilot set-version" and 3.5 or earlier`)
+	case guarded, slices.Contains(m.stages, cluster.StageRelease) && len(request.Prefix) < 2:
+		o.block(`Kubernetes' own objects move only with "etcd-pilot switchover"`)
+	case isKept:
+		o.block(fmt.Sprintf("%s is in keepV2: take it out in control/settings.yaml first, once nothing reads it through v2", kept))
+	case p.Work.Survey == nil:
+		o.Waits = append(o.Waits, "reading the v2 keyspace")
+	}
+	script, inUse := []cluster.StageKind{cluster.StageCheck, cluster.StageSave}, survey.Keys > 0 || len(survey.Kept) > 0
+	if inUse && p.health(p.Self.Name).V2Index == 0 {
+		script = append(script, cluster.StageServeV2)
+	}
+	script = slices.DeleteFunc(append(script, m.stages...), func(s cluster.StageKind) bool {
+		return s == cluster.StageDrain && !inUse && request.Backup != "" // there is no Calico 2 to wait for
+	})
+	o.Operation = cluster.Operation{Kind: cluster.OperationKind(request.Kind), Why: m.why, Requested: true, Stages: stages(script...)}
+	return o
+}
+
+// throughOwn is once, for a job that needs the leader's own member.
+func (p *planner) throughOwn(kind cluster.JobKind) *Step {
+	if _, begun := p.Work.Stage[kind]; !begun && !p.serves(p.Self.Name) {
+		return p.awaitHealth()
+	}
+	return p.once(kind, p.working())
+}
+
+func (p *planner) stageSave() *Step {
+	if step := p.throughOwn(cluster.JobBackup); step != nil {
+		return step
+	}
+	return p.advance(func(r *cluster.Record) { r.Operation.Backup = p.Work.Stage[cluster.JobBackup].Backup.Name })
+}
+
+func (p *planner) stageDrain() *Step {
+	if p.stuck() < p.record.Pending.Calico.Drain {
+		return p.working()
+	}
+	return p.advance(nil)
+}
+
+// stageMigrate is every stage that is one job. A conversion that is refused after the pause is undone, so that Calico 2 carries on.
+func (p *planner) stageMigrate() *Step {
+	kind, run := p.op.Stage().Kind, p.Work.Stage[cluster.JobMigrate]
+	if kind == cluster.StageConvert && run.Lasting {
+		return p.swapping(p.doing("undoing it, since %s", run.Problem), func(r *cluster.Record) {
+			r.Operation.Stages, r.Operation.Undoing = append(r.Operation.Stages, cluster.Stage{Kind: cluster.StageResume}), run.Problem
+			r.Operation.At++
+		})
+	}
+	if step := p.throughOwn(cluster.JobMigrate); step != nil {
+		return step
+	}
+	remind := func(r *cluster.Record) {
+		r.Current.Converting = kind == cluster.StagePause || r.Current.Converting && kind != cluster.StageResume && kind != cluster.StageComplete
+	}
+	if p.op.Undoing != "" {
+		return p.giveUp(cluster.Failed, "%s; Calico 2 is resumed", p.op.Undoing).and(remind)
+	}
+	return p.advance(func(r *cluster.Record) {
+		remind(r)
+		if r.Operation.Says = cmp.Or(run.Says, r.Operation.Says); kind == cluster.StageCheck && run.Says != "" { // there is nothing left to do
+			r.Operation.Stages = r.Operation.Stages[:1]
+		}
+	})
+}
+
+func (p *planner) migrationWarnings() (w warnings) {
+	version, _ := p.current.Versions()
+	others := sortedKeys(p.survey().Others)
+	w.add(p.current != nil && p.current.Converting && p.op == nil,
+		`Calico is paused for its conversion, so new pods get no network: upgrade it and run "etcd-pilot calico complete", or run "etcd-pilot calico abort"`)
+	w.add(version.Major == 3 && p.api() == cluster.V3 && len(others) > 0, "%s", strayKeys(others, "are outside keepV2"))
+	return w
+}
+
+func strayKeys(prefixes []string, problem string) string {
+	return fmt.Sprintf(`the v2 keyspace holds keys under %s, which %s: run "etcd-pilot v2 move" or "etcd-pilot v2 drop" with the prefix, or "etcd-pilot switchover" to move them all`,
+		cluster.Some(prefixes), problem)
+}

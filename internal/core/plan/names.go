@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func where(names []cluster.Name, test func(cluster.Name) bool) []cluster.Name {
+	return slices.DeleteFunc(slices.Clone(names), func(name cluster.Name) bool { return !test(name) })
+}
+
+func without(names []cluster.Name, name cluster.Name) []cluster.Name {
+	return where(names, func(other cluster.Name) bool { return other != name })
+}
+
+func not(test func(cluster.Name) bool) func(cluster.Name) bool {
+	return func(name cluster.Name) bool { return !test(name) }
+}
+
+// verb picks the form that goes with so many names.
+func verb(names []cluster.Name, one, several string) string {
+	if len(names) == 1 {
+		return cluster.List(names) + " " + one
+	}
+	return cluster.List(names) + " " + several
+}
+
+func commas(names []cluster.Name) string {
+	var b strings.Builder
+	for _, name := range names {
+		b.WriteString("," + string(name))
+	}
+	return strings.TrimPrefix(b.String(), ",")
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,83 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// Observe brings the derived parts of a view up to date: its own report, its timers, and what the
+// leader may still remember.
+func Observe(v *cluster.View) {
+	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
+	p := newPlanner(v)
+	v.Self.Hears = nil
+	for _, name := range p.names() {
+		v.Self.Hears = append(v.Self.Hears, p.report(name).Boot)
+	}
+	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
+
+	heard, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
+	for _, name := range slices.Concat(p.members(), p.standby.Names(nil), []cluster.Name{v.Self.Name}) {
+		if heard[name] = v.Timers.Heard[name]; p.present(name) || heard[name].IsZero() {
+			heard[name] = v.Now
+		}
+		if served[name] = v.Timers.Served[name]; p.serves(name) || served[name].IsZero() {
+			served[name] = v.Now
+		}
+	}
+	v.Timers.Heard, v.Timers.Served = heard, served
+	// An agent that has just started has had no time to hear the leader.
+	if v.Timers.Led.IsZero() || p.record != nil && p.leaderHeard() {
+		v.Timers.Led = v.Now
+	}
+	move(v, p)
+	noteRequests(v, p)
+}
+
+func move(v *cluster.View, p *planner) {
+	was, now := v.Timers.Place, cluster.Place{Term: v.Self.Saved.Term}
+	if p.op != nil {
+		now = cluster.Place{Term: now.Term, Operation: p.op.ID, At: p.op.At, Rolling: p.op.Rolling, Freeze: p.op.Freeze}
+	}
+	if now.Term != was.Term {
+		v.Work, v.Shelf, v.Stored.Silent = cluster.Work{}, cluster.Shelf{}, 0
+	}
+	if now.Operation != was.Operation {
+		v.Work.Held, v.Work.Verdict = time.Time{}, cluster.Outcome{}
+	}
+	if now != was || v.Timers.Moved.IsZero() {
+		v.Work.Stage, v.Timers.Place, v.Timers.Moved = nil, now, v.Now
+	}
+	if v.Work.SurveyOf.Generation != v.Self.Saved.Committed {
+		v.Work.Survey = nil
+	}
+	v.Work.FloorNoted = v.Work.FloorNoted || p.current != nil && p.current.Rewound != ""
+	if v.Work.LastBackup == nil {
+		v.Work.LastBackup = v.Shelf.Newest
+	}
+}
+
+func noteRequests(v *cluster.View, p *planner) {
+	var asked map[cluster.RequestID]time.Time
+	for i := 0; p.record != nil && i < len(p.record.Answers); i++ {
+		if a := p.record.Answers[i]; a.Kind == cluster.AskBackup && a.Result == "" {
+			asked = with(asked, a.ID, v.Now)
+			if first, ok := v.Work.Asked[a.ID]; ok {
+				asked[a.ID] = first
+			}
+		}
+	}
+	v.Work.Asked = asked
+}
+
+// Took notes the parts of a step that live only in the leader's memory.
+func Took(v *cluster.View, s Step) {
+	if s.Hold {
+		v.Work.Held = v.Now
+	}
+	if s.Verdict.Result != "" {
+		v.Work.Verdict = s.Verdict
+	}
+}

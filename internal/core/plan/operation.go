@@ -1,0 +1,233 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+const (
+	mostHistory = 40
+	// mostAborts is how often a requested operation is tried before its asker is told that it failed.
+	mostAborts = 5
+)
+
+func stages(kinds ...cluster.StageKind) []cluster.Stage {
+	script := make([]cluster.Stage, len(kinds))
+	for i, kind := range kinds {
+		script[i].Kind = kind
+	}
+	return script
+}
+
+// aborts counts how often in a row an operation of a kind has just been aborted.
+func (p *planner) aborts(kind cluster.OperationKind) (n int) {
+	for _, outcome := range slices.Backward(p.record.History) {
+		if outcome.Kind != kind || outcome.Result != cluster.Aborted {
+			break
+		}
+		n++
+	}
+	return n
+}
+
+// begin records an operation, after a pause if the last one like it was aborted.
+func (p *planner) begin(op cluster.Operation) *Step {
+	if n := p.aborts(op.Kind); p.stuck() < Backoff(n, 500*time.Millisecond, time.Minute) {
+		return say(p.busyPhase(), "%s: trying again shortly, since %s", op.Why, p.record.History[len(p.record.History)-1].Reason)
+	}
+	return p.swapping(say(p.busyPhase(), "%s: starting", op.Why), func(r *cluster.Record) {
+		op.ID, op.Started = cluster.OperationID(r.Seq), p.Now
+		if len(op.Members) > 0 {
+			r.LastGeneration++
+			op.Generation = r.LastGeneration
+		}
+		r.Operation = &op
+	})
+}
+
+func (p *planner) busyPhase() cluster.Phase {
+	if p.current == nil && p.record.Pending == nil || p.op != nil && p.op.Kind == cluster.Form {
+		return cluster.Forming
+	}
+	return cluster.Working
+}
+
+// holdIfUnknown is safety rule 10 for a record that a later release has written.
+func (p *planner) holdIfUnknown() *Step {
+	if unknown := p.record.NotUnderstood(); unknown != "" {
+		return say(cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
+	}
+	return nil
+}
+
+// carryOn takes the operation under way one step further.
+func (p *planner) carryOn() *Step {
+	if p.op == nil {
+		return nil
+	}
+	if p.op.Requested && p.record.Attempt() != nil && !p.Local.MayCommit && p.record.Pending.NotUnderstood() != "" {
+		return p.giveUp(cluster.Failed, "%s", p.record.Pending.NotUnderstood())
+	}
+	if step := p.guardAttempt(); step != nil {
+		return step
+	}
+	if run, ok := stageRules[p.op.Stage().Kind]; ok {
+		return run(p)
+	}
+	return say(cluster.Blocked, "%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
+}
+
+var stageRules = map[cluster.StageKind]rule{
+	cluster.StageBackup:     (*planner).stageBackup,
+	cluster.StageBase:       (*planner).stageBase,
+	cluster.StageStandby:    (*planner).stageStandby,
+	cluster.StageCatchUp:    (*planner).stageCatchUp,
+	cluster.StageSwitch:     (*planner).stageSwitch,
+	cluster.StageStop:       (*planner).stageStop,
+	cluster.StageSalvage:    (*planner).stageSalvage,
+	cluster.StageCommit:     (*planner).commit,
+	cluster.StageOpen:       (*planner).stageOpen,
+	cluster.StageSettle:     (*planner).stageSettle,
+	cluster.StageFinish:     (*planner).stageFinish,
+	cluster.StageRoll:       (*planner).stageRoll,
+	cluster.StageAgree:      (*planner).stageAgree,
+	cluster.StageLower:      (*planner).stageLower,
+	cluster.StageServeV2:    (*planner).stageServeV2,
+	cluster.StageClearV2:    (*planner).stageClearV2,
+	cluster.StageShedV2:     (*planner).stageShedV2,
+	cluster.StageRemove:     (*planner).stageRemove,
+	cluster.StagePrepare:    (*planner).stagePrepare,
+	cluster.StageJoin:       (*planner).stageJoin,
+	cluster.StageCompact:    (*planner).stageCompact,
+	cluster.StageDefragment: (*planner).stageDefragment,
+	cluster.StageDisarm:     (*planner).stageDisarm,
+	cluster.StageCheck:      (*planner).stageMigrate,
+	cluster.StageSave:       (*planner).stageSave,
+	cluster.StagePause:      (*planner).stageMigrate,
+	cluster.StageDrain:      (*planner).stageDrain,
+	cluster.StageConvert:    (*planner).stageMigrate,
+	cluster.StageComplete:   (*planner).stageMigrate,
+	cluster.StageResume:     (*planner).stageMigrate,
+	cluster.StageRelease:    (*planner).stageMigrate,
+}
+
+// doing says what the operation is about at the moment.
+func (p *planner) doing(format string, args ...any) *Step {
+	return say(p.busyPhase(), "%s: %s", p.op.Why, fmt.Sprintf(format, args...))
+}
+
+func (p *planner) working() *Step { return p.doing("%s", describe(*p.op, p.op.Stage())) }
+
+// advance moves on to the next stage, or ends the operation after its last. Change may be nil.
+func (p *planner) advance(change func(*cluster.Record)) *Step {
+	step := p.doing("done")
+	if next := p.op.At + 1; next < len(p.op.Stages) {
+		step = p.doing("%s", describe(*p.op, p.op.Stages[next]))
+	}
+	return p.swapping(step, func(r *cluster.Record) {
+		if change != nil {
+			change(r)
+		}
+		if r.Operation.Rolling, r.Operation.Before = "", (cluster.Setup{}); r.Operation.At+1 < len(r.Operation.Stages) {
+			r.Operation.At++
+		} else {
+			p.end(r, cluster.Done, "")
+		}
+	})
+}
+
+// job runs one of the stage's jobs. The step is nil once it has ended, well or badly.
+func (p *planner) job(kind cluster.JobKind, step *Step) (cluster.Run, *Step) {
+	run, begun := p.Work.Stage[kind]
+	if !begun {
+		step.Job = &Job{Kind: kind, Stage: p.op.Stage()}
+	}
+	if run.Ended.IsZero() {
+		return run, step
+	}
+	return run, nil
+}
+
+// once runs a job, and gives the operation up if it fails. It returns nil when the job is done.
+func (p *planner) once(kind cluster.JobKind, step *Step) *Step {
+	switch run, step := p.job(kind, step); {
+	case step != nil:
+		return step
+	case run.Lasting:
+		return p.giveUp(cluster.Failed, "%s", run.Problem)
+	case run.Problem != "":
+		return p.giveUp(cluster.Aborted, "%s", run.Problem)
+	}
+	return nil
+}
+
+// insist runs a job that etcd may refuse for a while, again and again up to a limit. It returns nil when the job is done.
+func (p *planner) insist(kind cluster.JobKind, limit time.Duration) *Step {
+	const every = 250 * time.Millisecond
+	run, step := p.job(kind, p.working())
+	switch {
+	case step != nil || run.Problem == "":
+		return step
+	case p.stuck() > limit:
+		return p.giveUp(cluster.Aborted, "%s", run.Problem)
+	}
+	if step = p.working(); p.since(run.Ended) >= every {
+		step.Job = &Job{Kind: kind, Stage: p.op.Stage()}
+	}
+	return step
+}
+
+// giveUp ends the operation short. A leader that has frozen the cluster first says on its own
+// disk that it will never commit, which releases the members whether or not the store answers.
+func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Step {
+	reason := fmt.Sprintf(format, args...)
+	step := p.doing("%s, since %s", result, reason)
+	if p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.Local.MayCommit {
+		abandoned := p.Local
+		abandoned.Abandoned = p.op.ID
+		step.Save, step.Verdict = &abandoned, cluster.Outcome{Result: result, Reason: reason}
+		return step
+	}
+	return p.swapping(step, func(r *cluster.Record) { p.end(r, result, reason) })
+}
+
+// end closes r's operation. What an attempt had ordered is undone; intents to add or remove a member stay.
+func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
+	op := r.Operation
+	if s := r.Salvage; s != nil && p.report(s.Donor).Salvaged == s.Backup && p.report(s.Donor).SalvageRewound {
+		r.Current.Rewound = p.report(s.Donor).SalvageProblem
+	}
+	if r.Attempt() != nil {
+		if r.Standby = nil; r.Salvage != nil && r.Salvage.Generation == r.Edition().Committed {
+			r.Salvage = nil
+		}
+		for _, name := range r.Current.Names(nil) {
+			r.Current.Seat(name).Stopped = false
+		}
+	}
+	p.callOffDowngrade(r)
+	if r.Current != nil {
+		r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.State == cluster.Preparing })
+	}
+	forgetUnseated(r)
+	if result == cluster.Aborted && op.Requested && p.aborts(op.Kind)+1 >= mostAborts {
+		result = cluster.Failed
+	}
+	outcome := cluster.Outcome{
+		Kind: op.Kind, Result: result, Reason: reason, WriteGapMs: op.WriteGapMs, Why: op.Why,
+		From: op.From, To: op.To, Started: op.Started, Ended: p.Now,
+	}
+	for _, stage := range op.Stages[:op.At+1] {
+		outcome.Stages = append(outcome.Stages, stage.Kind)
+	}
+	r.Operation, r.History = nil, append(r.History[max(0, len(r.History)+1-mostHistory):], outcome)
+	switch {
+	case op.Requested && result != cluster.Aborted:
+		p.answerPending(r, result, conclusion(r, op, result, reason))
+	case result == cluster.Failed && !op.To.IsZero() && op.Kind != cluster.Regroup:
+		r.Failed = &cluster.Failure{Reason: fmt.Sprintf("%s failed: %s", op.Why, reason), Version: op.To}
+	}
+}

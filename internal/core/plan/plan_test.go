@@ -1,0 +1,302 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+var version = cluster.MustVersion
+
+// steady is the leader's view of three healthy members, a to c, that are as wished. The simulator covers what takes more than a step.
+func steady(at string) *cluster.View {
+	now, setup := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), cluster.Setup{Version: version(at)}
+	r := &cluster.Record{
+		UID: "u", Term: 1, Seq: 1, Leader: cluster.Leader{Name: "a", Boot: "a"}, Nodes: map[cluster.Name]cluster.Node{},
+		Current: &cluster.Generation{ID: 1, Token: "u-g1-t1", Open: true}, LastGeneration: 1,
+		Goal: cluster.Goal{Members: 3, Version: setup.Version, SpecVersion: setup.Version, Settings: cluster.DefaultSettings()},
+	}
+	var reports []cluster.Report
+	for _, name := range []cluster.Name{"a", "b", "c"} {
+		r.Current.Seats, r.Nodes[name] = append(r.Current.Seats, cluster.Seat{Name: name, Setup: setup}), cluster.Node{Name: name}
+		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
+		reports = append(reports, cluster.Report{
+			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(), FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
+			Units: map[cluster.Dir]cluster.Unit{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
+		})
+	}
+	v := &cluster.View{
+		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
+		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
+	}
+	Observe(v)
+	v.Work.Survey, v.Shelf = &cluster.Survey{}, cluster.Shelf{Read: true, Marker: true}
+	return v
+}
+
+func TestPaths(t *testing.T) {
+	for change, want := range map[string]string{
+		"2.3.8 3.6.17":  "switchover: backup base standby catch-up switch open settle finish",
+		"3.3.15 3.3.27": "upgrade: backup 3.3.27",
+		"3.1.12 3.4.16": "upgrade: backup 3.2.24 backup 3.3.17 backup 3.4.16",
+		"3.5.19 3.7.4":  "upgrade: backup 3.5.36 backup serve-v2 clear-v2 shed-v2 3.6.17 backup 3.7.4",
+		"3.7.4 3.5.36":  "downgrade: backup lower 3.6.17 backup lower 3.5.36",
+		"3.6.17 3.4.16": "downgrade: backup stop salvage base standby commit open settle finish",
+		"3.6.17 2.3.8":  ":",
+	} {
+		from, to, _ := strings.Cut(change, " ")
+		f := Foresee(*steady(from), version(to))
+		got := string(f.Kind) + ":"
+		for _, step := range f.Steps {
+			if step.Stage == cluster.StageRoll {
+				got += " " + step.Version.String()
+			} else if step.Stage != cluster.StageAgree {
+				got += " " + string(step.Stage)
+			}
+		}
+		if got != want || (len(f.Blockers) > 0) != (want == ":") {
+			t.Errorf("%s: got %q, blocked by %q; want %q", change, got, f.Blockers, want)
+		}
+	}
+}
+
+func TestEveryBlockerComesAtOnce(t *testing.T) {
+	v := steady("2.3.8")
+	v.Peers[0].Downloads, v.Peers[1].FreeBytes, v.Self.Unready = false, 0, "a port is taken"
+	v.Work.Survey = &cluster.Survey{Keys: 1, LargestKey: "/big", LargestBytes: 2 << 20, Kept: map[string]int{"/calico": 1}}
+	got := strings.Join(Foresee(*v, version("3.6.17")).Blockers, "\n")
+	for _, want := range []string{"b has no etcd 3.6.17", "c needs 320 MiB free", "on a, a port is taken", `"/big" takes 2 MiB`, "keys under /calico"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
+func TestSentences(t *testing.T) {
+	for want, change := range map[string]func(*cluster.View){
+		"ready: 3 of 3 members healthy at 3.5.36":                                        func(*cluster.View) {},
+		"degraded: 2 of 3 members healthy at 3.5.36, without c (its agent is not heard)": func(v *cluster.View) { v.Peers = v.Peers[:1] },
+		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Wish.Key = version("3.6.17") },
+		"blocked: junk":                          func(v *cluster.View) { v.Wish.KeyProblem = "junk" },
+		"working: looking for the newest backup": func(v *cluster.View) { v.Shelf = cluster.Shelf{} },
+		"degraded: upgrading from 3.5.36 to 3.5.37: waiting for c (its agent is not heard)": func(v *cluster.View) {
+			v.Peers, v.Local.Record.Goal.Version = v.Peers[:1], version("3.5.37")
+			v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.37")}, cluster.Versions{version("3.5.37")}
+		},
+		`down: no quorum, for want of a (its etcd is starting), b (its agent is not heard) and c (its agent is not heard): ` +
+			`bring them back or, if they are lost for good, run "etcd-pilot recover --gone b,c"`: func(v *cluster.View) {
+			v.Peers, v.Self.Units["u-g1-t1"] = nil, cluster.Unit{Content: cluster.Data}
+		},
+	} {
+		v := steady("3.5.36")
+		change(v)
+		if step := Next(*v); fmt.Sprintf("%s: %s", step.Phase, step.Reason) != want {
+			t.Errorf("got %s: %s\nwant %s", step.Phase, step.Reason, want)
+		}
+	}
+}
+
+func TestAStoreThatCannotBeListedDoesNotKeepAClusterFromReady(t *testing.T) {
+	v := steady("3.5.36")
+	v.Shelf, v.Now = cluster.Shelf{}, v.Now.Add(patience)
+	if step := Next(*v); step.Phase != cluster.Ready {
+		t.Errorf("got %s: %s", step.Phase, step.Reason)
+	}
+}
+
+func TestWhichVersionRules(t *testing.T) {
+	goal := cluster.Goal{}
+	for _, c := range []struct{ key, spec, want string }{
+		{"", "3.4.1", "3.4.1"}, {"3.5.1", "3.4.1", "3.5.1"}, {"3.5.1", "3.4.2", "3.5.1"},
+		{"", "3.4.2", "3.5.1"}, // deleting the key changes nothing by itself
+		{"", "", "3.5.1"}, {"", "3.4.2", "3.5.1"}, {"", "3.6.1", "3.6.1"},
+	} {
+		var wish cluster.Wish
+		_, _ = wish.Key.UnmarshalText([]byte(c.key)), wish.Spec.Version.UnmarshalText([]byte(c.spec))
+		wish.Spec.Members = min(len(c.spec), 3)
+		if goal = goal.With(wish); goal.Version.String() != c.want {
+			t.Fatalf("after %+v the goal is %s", c, goal.Version)
+		}
+	}
+}
+
+func TestACANearItsEndIsAWarning(t *testing.T) {
+	v := steady("3.5.36")
+	for days, want := range map[int]int{365: 0, 20: 1} {
+		v.Peers[0].CAExpiry = v.Now.AddDate(0, 0, days)
+		if got := Status(*v, Next(*v)).Warnings; len(got) != want || want > 0 && !strings.Contains(got[0], "a CA expires at 2030-01-21") {
+			t.Errorf("%d days before: %q", days, got)
+		}
+	}
+}
+
+func TestDeniedPruningBacksOff(t *testing.T) {
+	v := steady("3.6.17")
+	v.Work.LastBackup = &cluster.Backup{Origin: cluster.Origin{UID: "u", Generation: 1}, Verified: true}
+	tries, prune := 0, Job{Kind: cluster.JobPrune}
+	for range 24 * 60 {
+		if v.Now = v.Now.Add(time.Minute); strings.Contains(fmt.Sprint(Upkeep(*v)), string(prune.Kind)) {
+			tries++
+			Began(v, prune)
+			Ended(v, prune, *v, cluster.Yield{Problem: "access denied"})
+		}
+	}
+	if warnings := Status(*v, Next(*v)).Warnings; tries != 5 || !strings.Contains(fmt.Sprint(warnings), "old backups are not being removed: access denied") {
+		t.Fatalf("%d tries in a day; %q", tries, warnings)
+	}
+}
+
+func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
+	v := steady("3.6.17")
+	for _, r := range append(v.Peers, v.Self) {
+		u := r.Units["u-g1-t1"]
+		u.Health.DBBytes, u.Health.DBInUse, u.Health.RaftLeader = 1<<30, 100<<20, r.Name == "b"
+		r.Units["u-g1-t1"] = u
+	}
+	var order string
+	for _, stage := range Next(*v).Swap.Operation.Stages {
+		order += string(stage.Member)
+	}
+	if order != "acb" {
+		t.Fatalf("the order is %s", order)
+	}
+}
+
+func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
+	v := steady("2.3.8")
+	frozen := v.Local.Record.Clone()
+	frozen.Seq, frozen.Operation = 2, &cluster.Operation{ID: 2, Generation: 2, Freeze: cluster.FreezeBare}
+	v.Local = *Learn(*v, frozen)
+	if Wake(v.Local).Abandoned != 2 {
+		t.Error("a restart must end the attempt")
+	}
+	if v.Local.MayCommit = true; Wake(v.Local).Abandoned != 0 {
+		t.Error("it was abandoned with its commit on the way")
+	}
+	committed := frozen.Clone()
+	committed.Seq, committed.Current.ID = 3, 2
+	if Wake(*Learn(*v, committed)).Abandoned != 0 {
+		t.Error("it was abandoned after its commit")
+	}
+}
+
+func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
+	const none = cluster.Backend("")
+	from2, from3 := &cluster.Previous{Version: version("2.3.8")}, &cluster.Previous{Version: version("3.3.15"), API: cluster.V3}
+	rolledBack := &cluster.Previous{Version: version("3.3.15"), API: cluster.V3, RolledBack: true}
+	inV2, inV3 := &cluster.Base{API: cluster.V2}, &cluster.Base{API: cluster.V3}
+	for name, c := range map[string]struct {
+		at, release string
+		base        *cluster.Base
+		previous    *cluster.Previous
+		now, want   cluster.Backend
+	}{
+		"after a switchover":                {"3.3.15", "1.11.0", inV3, from2, cluster.Etcd2, cluster.Etcd3},
+		"the same, with no flag":            {"3.3.15", "1.11.0", inV3, from2, none, cluster.Etcd3},
+		"after a rollback":                  {"2.3.8", "1.11.0", inV2, rolledBack, cluster.Etcd3, cluster.Etcd2},
+		"after a rollback to etcd2 mode":    {"3.3.15", "1.11.0", inV2, rolledBack, cluster.Etcd3, cluster.Etcd2},
+		"recovered, with a stale v2":        {"3.3.15", "1.11.0", inV2, from3, cluster.Etcd3, none},
+		"after a restore, with no flag":     {"3.6.17", "1.34.0", inV3, from3, none, none},
+		"with a default of etcd2":           {"3.6.17", "1.5.0", inV3, from3, none, cluster.Etcd3},
+		"adopted, perhaps in etcd2 mode":    {"3.3.15", "1.11.0", nil, nil, cluster.Etcd2, none},
+		"restored, with a stale v2 as well": {"3.3.15", "1.11.0", inV2, &cluster.Previous{Version: version("3.3.15"), API: cluster.V2}, cluster.Etcd3, none},
+	} {
+		v := steady(c.at)
+		v.Local.Record.Current.Base, v.Local.Record.Previous = c.base, c.previous
+		if got := Backend(*v, cluster.APIServer{Backend: c.now, Release: version(c.release)}); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
+	for keys, want := range map[int]bool{0: true, 1: false} {
+		v := steady("3.3.15")
+		v.Self.APIServer, v.Work.Survey = &cluster.APIServer{}, &cluster.Survey{Keys: keys, HasV3: true, Others: map[string]int{"/kubernetes.io": keys}}
+		if swap := Next(*v).Swap; (swap != nil && swap.Current.InV3) != want {
+			t.Errorf("with %d keys in v2, the record becomes %+v", keys, swap)
+		}
+	}
+}
+
+func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
+	v := steady("2.3.8")
+	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
+	v.Self.Units["old"] = cluster.Unit{Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}}}
+	if step := newPlanner(v).adopt(); step.Swap != nil {
+		t.Errorf("the record becomes %+v", step.Swap.Current)
+	}
+}
+
+func TestAPIServersInThePlan(t *testing.T) {
+	v := steady("2.3.8")
+	v.Self.APIServer, v.Peers[0].APIServer = &cluster.APIServer{Release: version("1.5.8")}, &cluster.APIServer{Problem: "it is not a pod"}
+	f := Foresee(*v, version("3.5.36"))
+	for _, want := range []string{"on b, kube-apiserver's manifest could not be patched: it is not a pod", "Kubernetes 1.5.8 on a cannot work with etcd3", "c has no --apiserver-manifest"} {
+		if got := fmt.Sprint(f.Blockers, f.Notes); !strings.Contains(got, want) {
+			t.Errorf("no %q in %s", want, got)
+		}
+	}
+}
+
+func TestRollbackIsOfferedOnlyWhereItLeadsToEtcd2(t *testing.T) {
+	for before, want := range map[string]bool{"2.3.8": true, "3.5.36": false} {
+		v := steady("3.6.17")
+		v.Local.Record.Previous = &cluster.Previous{Version: version(before)}
+		if got := Foresee(*v, version("2.3.8")).Blockers[0]; strings.Contains(got, "rollback") != want {
+			t.Errorf("after %s: %s", before, got)
+		}
+	}
+}
+
+func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
+	for _, c := range []struct {
+		stage        cluster.StageKind
+		own, another cluster.Content
+		want         string
+	}{
+		{cluster.StageStandby, cluster.Absent, cluster.Absent, "plant"},
+		{cluster.StageStandby, cluster.Data, cluster.Absent, ""},
+		{cluster.StageStandby, cluster.Data, cluster.Data, "start"},
+		{cluster.StageSwitch, cluster.Absent, cluster.Data, ""}, // its disk was wiped after the copy
+	} {
+		v := steady("2.3.8")
+		r, setup := v.Local.Record, cluster.Setup{Version: version("3.6.17"), Standby: true}
+		r.Operation = &cluster.Operation{ID: 2, Generation: 2, Stages: stages(c.stage)}
+		r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Seats: []cluster.Seat{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}}}
+		v.Self.Units["u-g2-t1"], v.Peers[0].Units["u-g2-t1"] = cluster.Unit{Content: c.own}, cluster.Unit{Content: c.another}
+		got := ""
+		for _, chore := range Converge(*v) {
+			got += string(chore.Kind)
+		}
+		if got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestAnAbortedDowngradeLeavesNoOrderBehind(t *testing.T) {
+	v := steady("3.7.4")
+	r := v.Local.Record
+	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Seat("b").Setup}
+	r.Current.Seat("b").Version = version("3.6.17")
+	if got := newPlanner(v).giveUp(cluster.Aborted, "a member left").Swap.Current.Seat("b").Version; got != version("3.7.4") {
+		t.Errorf("b is still to run %s", got)
+	}
+}
+
+func TestASalvageThatTheStoreFailedIsTriedAgain(t *testing.T) {
+	for passing, want := range map[bool]cluster.Result{true: cluster.Aborted, false: cluster.Failed} {
+		v := steady("3.2.21")
+		r := v.Local.Record
+		r.Operation = &cluster.Operation{Generation: 2, Stages: stages(cluster.StageSalvage), Source: cluster.Source{Final: true}}
+		r.Salvage = &cluster.Salvage{Donor: "a", Generation: 1, Backup: "last"}
+		v.Self.Salvaged, v.Self.SalvageProblem, v.Self.SalvagePassing = "last", "HTTP 503", passing
+		if got := newPlanner(v).stageSalvage().Swap.History[0].Result; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

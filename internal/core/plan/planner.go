@@ -1,0 +1,189 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// planner is a view, with the questions that rules ask of it.
+type planner struct {
+	*cluster.View
+	// record is the one that this agent holds. The next three are parts of it, and may be nil.
+	record           *cluster.Record
+	current, standby *cluster.Generation
+	op               *cluster.Operation
+	// reports has one for each name in this cluster that is heard, this agent's own included, in order of name.
+	reports []*cluster.Report
+}
+
+func newPlanner(v *cluster.View) *planner {
+	p := &planner{View: v, record: v.Local.Record, reports: append(make([]*cluster.Report, 0, 1+len(v.Peers)), &v.Self)}
+	if p.record != nil {
+		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
+	}
+	for i := range v.Peers {
+		peer := &v.Peers[i]
+		switch at, taken := slices.BinarySearchFunc(p.reports, peer.Name, func(r *cluster.Report, name cluster.Name) int { return cmp.Compare(r.Name, name) }); {
+		case foreign(peer.Saved, p.record.Edition()):
+		case !taken:
+			p.reports = slices.Insert(p.reports, at, peer)
+		case p.outranks(peer, p.reports[at]):
+			p.reports[at] = peer
+		}
+	}
+	return p
+}
+
+// unheard is the report of an agent that has none.
+var unheard cluster.Report
+
+func (p *planner) report(name cluster.Name) *cluster.Report {
+	for _, r := range p.reports {
+		if r.Name == name {
+			return r
+		}
+	}
+	return &unheard
+}
+
+// foreign reports whether two records are of different clusters that have both formed.
+func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed > 0 && a.UID != b.UID }
+
+// outranks settles which of two agents with one name is the member: the one with the data, then
+// the one at the address on record.
+func (p *planner) outranks(a, b *cluster.Report) bool {
+	claim := func(r *cluster.Report) (points int) {
+		if seat := p.current.Seat(r.Name); seat != nil && r.Units[p.current.Dir(*seat)].Content != cluster.Absent {
+			points += 2
+		}
+		if p.record != nil && p.record.Nodes[r.Name].At(p.record.Nodes[r.Name].Gossip) == r.At(r.Gossip) {
+			points++
+		}
+		return points
+	}
+	return cmp.Or(cmp.Compare(claim(a), claim(b)), cmp.Compare(b.Boot, a.Boot)) > 0
+}
+
+// Namesake returns the agent that has a better claim to this one's name, if there is one.
+func Namesake(v cluster.View) (cluster.Report, bool) {
+	r := newPlanner(&v).report(v.Self.Name)
+	return *r, r.Boot != v.Self.Boot
+}
+
+func (p *planner) names() []cluster.Name {
+	names := make([]cluster.Name, len(p.reports))
+	for i, r := range p.reports {
+		names[i] = r.Name
+	}
+	return names
+}
+
+func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unheard }
+
+func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
+
+// spares are the agents without a seat.
+func (p *planner) spares() []cluster.Name {
+	return where(p.names(), func(name cluster.Name) bool { return p.current.Seat(name) == nil })
+}
+
+// unitIn returns what a member reports of its part in a generation.
+func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Unit {
+	if seat := g.Seat(name); seat != nil {
+		return p.report(name).Units[g.Dir(*seat)]
+	}
+	return cluster.Unit{}
+}
+
+func (p *planner) unit(name cluster.Name) cluster.Unit     { return p.unitIn(p.current, name) }
+func (p *planner) health(name cluster.Name) cluster.Health { return p.unit(name).Health }
+func (p *planner) holdsData(name cluster.Name) bool        { return p.unit(name).Content == cluster.Data }
+
+// peerURL is where a seat's member should be listed.
+func (p *planner) peerURL(node cluster.Node, seat cluster.Seat) string {
+	return node.URL(p.record.Schemes.Peer, node.Ports(seat.Standby).Peer)
+}
+
+// list is etcd's own member list, from the leader's member if that serves.
+func (p *planner) list() []cluster.Member {
+	for _, name := range append([]cluster.Name{p.Self.Name}, p.members()...) {
+		if p.serves(name) && len(p.health(name).Members) > 0 {
+			return p.health(name).Members
+		}
+	}
+	return p.health(p.Self.Name).Members
+}
+
+func seatedAs(m cluster.Member, seat cluster.Seat) bool {
+	return m.Name == seat.Name || m.Name == "" && m.PeerURL == seat.PeerURL
+}
+
+// listed returns a member's line in etcd's list.
+func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
+	for _, m := range p.list() {
+		if seat := p.current.Seat(name); seat != nil && seatedAs(m, *seat) {
+			return m, true
+		}
+	}
+	return cluster.Member{}, false
+}
+
+// strangers are in etcd's list and have no seat.
+func (p *planner) strangers() []cluster.Member {
+	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
+		return slices.ContainsFunc(p.current.Seats, func(seat cluster.Seat) bool { return seatedAs(m, seat) })
+	})
+}
+
+// followersFirst orders names for restarts. Raft's leader comes last, so that it hands over only once.
+func (p *planner) followersFirst(names []cluster.Name) []cluster.Name {
+	leads := func(name cluster.Name) bool { return p.health(name).RaftLeader }
+	return append(where(names, not(leads)), where(names, leads)...)
+}
+
+func (p *planner) since(t time.Time) time.Duration { return p.Now.Sub(t) }
+
+// stuck is how long the operation has stood where it is.
+func (p *planner) stuck() time.Duration { return p.since(p.Timers.Moved) }
+
+// limits are those that every one of the named members has.
+func (p *planner) limits(names []cluster.Name) cluster.Limits {
+	least := p.Self.Limits
+	for _, name := range where(names, p.present) {
+		l := p.report(name).Limits
+		least = cluster.Limits{RequestBytes: min(least.RequestBytes, l.RequestBytes), QuotaBytes: min(least.QuotaBytes, l.QuotaBytes)}
+	}
+	return least
+}
+
+func (p *planner) survey() cluster.Survey {
+	if p.Work.Survey == nil {
+		return cluster.Survey{}
+	}
+	return *p.Work.Survey
+}
+
+// knownAPI says which keyspace the data is in, or returns "". A survey knows better than the record,
+// but there is none without a quorum.
+func (p *planner) knownAPI() cluster.API {
+	switch version, _ := p.current.Versions(); {
+	case p.current == nil:
+		return ""
+	case p.Work.Survey == nil || version.IsV2() || !version.HasV2():
+		return p.current.API()
+	case p.survey().InV2():
+		return cluster.V2
+	}
+	return cluster.V3
+}
+
+// api takes a 3.x cluster's data to be in v3 until it is known not to be.
+func (p *planner) api() cluster.API {
+	if p.current == nil {
+		return ""
+	}
+	return cmp.Or(p.knownAPI(), cluster.V3)
+}

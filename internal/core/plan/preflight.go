@@ -1,0 +1,157 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// proposal is an operation that has not begun, and all that stands in its way.
+type proposal struct {
+	Operation cluster.Operation
+	// Blockers need a person. Waits pass by themselves.
+	Blockers, Waits []string
+}
+
+func (o *proposal) block(problem string) {
+	if problem != "" && !slices.Contains(o.Blockers, problem) {
+		o.Blockers = append(o.Blockers, problem)
+	}
+}
+
+const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, on etcd 3.2 or later with " +
+	`client-cert-auth, where they are the user "root"; or put a certificate for that user beside an adopted one, as root-client.crt and .key; or turn authentication off`
+
+// propose works out a change of version, and checks all that can be checked before it begins.
+func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
+	if o.block(to.Unsupported()); len(o.Blockers) > 0 {
+		return o
+	}
+	var blocker string
+	if o.Operation, blocker = p.route(to, move); blocker != "" {
+		o.block(blocker)
+		return o
+	}
+	op, survey := o.Operation, p.survey()
+	o.block(p.mixedProblem())
+	p.checkAgents(&o, p.members())
+	p.checkAPIServers(&o)
+	if op.Kind == cluster.Switchover {
+		o.block(survey.Unfit(p.limits(p.members()).On(to)))
+	} else if !to.HasV2() && survey.Keys > 0 {
+		o.block(strayKeys(sortedKeys(survey.Others), fmt.Sprintf("etcd %s cannot keep", to)))
+	}
+	if len(survey.Kept) > 0 && !to.HasV2() {
+		o.block(cluster.KeptKeys(sortedKeys(survey.Kept), to))
+	}
+	// A backup is unpacked to be checked; a new generation lies there twice while it is planted.
+	size := p.health(p.Self.Name).DBBytes + survey.V3Bytes()
+	for _, name := range where(p.members(), p.present) {
+		if p.health(name).Denied {
+			o.block(deniedProblem)
+		}
+		if len(op.Members) > 0 {
+			o.block(p.roomProblem(name, 2*size))
+		} else {
+			o.block(p.roomProblem(name, size))
+		}
+	}
+	if troubles := p.troubles(p.current); troubles != "" {
+		o.Waits = append(o.Waits, "waiting for "+troubles)
+	}
+	if len(p.strangers()) > 0 {
+		o.Waits = append(o.Waits, "waiting for etcd's member list to match the record")
+	}
+	if own := p.current.Seat(p.Self.Name); p.Work.Survey == nil && (own == nil || own.Version.HasV2()) {
+		o.Waits = append(o.Waits, cmp.Or(p.Work.Upkeep[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
+	}
+	return o
+}
+
+// checkAgents sees that each has the binaries, ports and keys for an operation.
+func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
+	names = where(names, p.present)
+	for _, v := range versions(o.Operation) {
+		lacking := where(names, func(name cluster.Name) bool { return !p.report(name).Versions.Has(v) })
+		if unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads }); len(unable) > 0 {
+			o.block(fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
+		} else if failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" }); len(failed) > 0 {
+			o.block(fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
+				verb(failed, "has", "have"), v, p.report(failed[0]).Unfetched[v], v))
+		} else if len(lacking) > 0 {
+			o.Waits = append(o.Waits, fmt.Sprintf("%s etcd %s", verb(lacking, "downloads", "download"), v))
+		}
+	}
+	for _, name := range names {
+		if problem := p.report(name).Unready; problem != "" && len(o.Operation.Members) > 0 && p.op == nil {
+			o.block(fmt.Sprintf("on %s, %s", name, problem))
+		}
+	}
+	p.checkPorts(o)
+	if o.Operation.Kind != cluster.Form {
+		o.block(p.backupsStopped())
+	}
+	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 && o.Operation.Kind != cluster.Form {
+		o.block(fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
+	}
+}
+
+func (p *planner) canDecrypt(name cluster.Name) bool {
+	to := p.record.Goal.Settings.AgeRecipients
+	return len(to) == 0 || slices.ContainsFunc(p.report(name).Recipients, func(r cluster.Recipient) bool { return slices.Contains(to, r) })
+}
+
+func (p *planner) roomProblem(name cluster.Name, bytes int64) string {
+	const coarse = 64 << 20 // so that the sentence does not change with every write
+	need := (bytes + cluster.DiskMargin + coarse - 1) / coarse * coarse
+	if !p.present(name) || p.report(name).FreeBytes >= need {
+		return ""
+	}
+	return fmt.Sprintf("%s needs %s free in its data directory: make room there", name, cluster.Size(need))
+}
+
+// want has every agent fetch what an operation needs. It returns nil once that is on record.
+func (p *planner) want(op cluster.Operation, phase cluster.Phase) *Step {
+	needed := versions(op)
+	for _, r := range p.reports {
+		for _, v := range needed {
+			if r.Downloads && !r.Versions.Has(v) && !p.record.Wanted.Has(v) {
+				return p.swapping(say(phase, "%s: fetching etcd %s", op.Why, cluster.List(needed.Strings())), func(r *cluster.Record) { r.Wanted = needed })
+			}
+		}
+	}
+	return nil
+}
+
+// pursue begins a proposal, or says what holds it up.
+func (p *planner) pursue(o proposal, waiting cluster.Phase) *Step {
+	switch {
+	case len(o.Blockers) > 0:
+		return say(cluster.Blocked, "%s", o.Blockers[0])
+	case len(o.Waits) > 0:
+		return cmp.Or(p.want(o.Operation, waiting), say(waiting, "%s: %s", o.Operation.Why, o.Waits[0]))
+	}
+	return p.begin(o.Operation)
+}
+
+// wishProblem says what is wrong with the operator's files, if that keeps the wish from being known.
+func (p *planner) wishProblem() string { return cmp.Or(p.Wish.KeyProblem, p.Wish.SpecProblem) }
+
+func (p *planner) changeVersion() *Step {
+	to := p.record.Goal.Version
+	switch failed := p.record.Failed; {
+	case p.wishProblem() != "":
+		return say(cluster.Blocked, "%s", p.wishProblem())
+	case !p.Wish.Read:
+		return say(p.phase(), "reading the wish")
+	case to.IsZero() || p.atVersion(to):
+		return nil
+	case failed != nil && failed.Version == to:
+		return say(cluster.Blocked, `%s; mend that and run "etcd-pilot retry", or choose another version`, failed.Reason)
+	case p.troubles(p.current) != "":
+		return p.pursue(p.propose(to, false), cluster.Degraded)
+	}
+	return p.pursue(p.propose(to, false), cluster.Working)
+}

@@ -1,0 +1,103 @@
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// These are what the agent needs to know in carrying out a step.
+
+// Through returns the member to send a job's call to, or "", and the ID of the member that its stage names.
+func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
+	p := newPlanner(&v)
+	m, _ := p.listed(j.Stage.Member)
+	if j.Kind == cluster.JobDefragment {
+		return j.Stage.Member, m.ID
+	}
+	// Raft's leader comes first: only it can tell whether a learner has caught up.
+	able := p.followersFirst(where(p.members(), func(name cluster.Name) bool { return name != j.Stage.Member && p.serves(name) }))
+	if j.Kind == cluster.JobRaise { // 3.5 mishandles the downgrade API
+		able = where(able, func(name cluster.Name) bool { return p.health(name).Version.AtLeast(3, 6) })
+	}
+	if len(able) == 0 {
+		return "", m.ID
+	}
+	return able[len(able)-1], m.ID
+}
+
+// LeadsRaft reports whether a member says that it is raft's leader.
+func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(&v).health(name).RaftLeader }
+
+// Nodes returns where the members are. One that is heard with its data is where it says, even if
+// the record cannot be told yet.
+func Nodes(v cluster.View) (nodes []cluster.Node) {
+	p := newPlanner(&v)
+	if a := v.Self.Adopted; a != nil && p.current == nil {
+		for _, node := range a.Nodes {
+			if nodes = append(nodes, node); p.report(node.Name).Adopted != nil {
+				nodes[len(nodes)-1] = p.report(node.Name).Node
+			}
+		}
+		return nodes
+	} else if p.record == nil {
+		return nil
+	}
+	for _, name := range sortedKeys(p.record.Nodes) {
+		if nodes = append(nodes, p.record.Nodes[name]); p.holdsData(name) {
+			nodes[len(nodes)-1] = p.report(name).Node
+		}
+	}
+	return nodes
+}
+
+// News changes whenever the leader should publish its status again at once: with all that a
+// command goes by, and not with the clock or with clients' writes.
+func News(v cluster.View, s cluster.Status) []byte {
+	p := newPlanner(&v)
+	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
+	survey := p.survey()
+	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
+	facts = append(facts, fmt.Sprint(v.Work.Journal.Origin, v.Work.Journal.Timeline)) // so that a journal that has begun shows at once
+	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
+	for _, name := range p.names() {
+		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready, strconv.FormatBool(p.unit(name).Auth)})
+		if s := p.report(name).APIServer; s != nil {
+			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind, s.Overrides))
+		}
+	}
+	news, _ := json.Marshal(struct {
+		Status  cluster.Status
+		Edition cluster.Edition
+		Facts   []string
+	}{s, v.Self.Saved, facts})
+	return news
+}
+
+// NewToken returns the token of the generation that a record's attempt makes.
+func NewToken(r *cluster.Record) cluster.Token {
+	return cluster.NewToken(r.UID, r.Operation.Generation, r.Term)
+}
+
+// Floor returns the highest revision or v2 index that the cluster is known to have served.
+func Floor(v cluster.View) int64 {
+	p := newPlanner(&v)
+	floor := p.record.Mark
+	for _, name := range p.members() {
+		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
+	}
+	if b := v.Work.LastBackup; b != nil {
+		floor = max(floor, b.Revision, b.V2Index, v.Work.Journal.Revision)
+	}
+	return floor
+}
+
+// Limits returns what every member of the attempt's generation will accept.
+func Limits(v cluster.View) cluster.Limits {
+	p := newPlanner(&v)
+	return p.limits(p.op.Members).On(p.op.To)
+}

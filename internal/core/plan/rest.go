@@ -1,0 +1,126 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// phase is the cluster's state as far as health and the operation tell it.
+func (p *planner) phase() cluster.Phase {
+	switch {
+	case p.current == nil && (p.record == nil || p.record.Pending == nil):
+		return cluster.Forming
+	case p.op != nil || p.record.Pending != nil:
+		return p.busyPhase()
+	case len(p.current.Unmanaged()) > 0:
+		return cluster.Forming
+	case !p.hasQuorum():
+		return cluster.Down
+	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members || p.dataInDoubt() || p.denied() || p.backupsFailing() != "":
+		return cluster.Degraded
+	case !p.Wish.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
+		return cluster.Working
+	}
+	return cluster.Ready
+}
+
+// listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
+func (p *planner) listing() bool { return !p.Shelf.Read && p.stuck() < patience }
+
+// backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
+func (p *planner) backupsFailing() string {
+	problem := cmp.Or(p.Work.Upkeep[cluster.JobFloor].Problem, p.Work.Upkeep[cluster.JobRoutineBackup].Problem)
+	if last := p.Work.LastBackup; last != nil && p.since(last.Time) > 2*p.record.Goal.Settings.BackupInterval {
+		return problem
+	}
+	return ""
+}
+
+func (p *planner) reportDown() *Step {
+	if p.hasQuorum() {
+		return nil
+	}
+	return cmp.Or(p.hearTheOthers(), p.down())
+}
+
+// down does nothing by itself: a partition looks just like members lost for good.
+func (p *planner) down() *Step {
+	mayHoldData := func(name cluster.Name) bool { return p.holdsData(name) || p.unit(name).Content == cluster.Unreadable }
+	absent, survivors := where(p.members(), not(p.accountedFor)), where(p.members(), mayHoldData)
+	gone := ""
+	if len(absent) >= cluster.Quorum(len(p.current.Voters())) {
+		gone = " --gone " + commas(absent)
+	}
+	if p.current.Rewound != "" {
+		return say(cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
+	}
+	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
+		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
+			`the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
+	}
+	return say(cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
+}
+
+func (p *planner) holdIfPaused() *Step {
+	if !p.record.Paused {
+		return nil
+	}
+	phase := p.phase()
+	if phase == cluster.Working || p.wishProblem() != "" || p.blockOnSplitBackends() != nil {
+		phase = cluster.Blocked
+	}
+	return say(phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
+}
+
+func (p *planner) tally() string {
+	version := p.running()
+	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)), max(len(p.members()), p.record.Goal.Members), version)
+	if troubles := p.troubles(p.current); troubles != "" {
+		text += ", without " + troubles
+	}
+	if p.corruptAlarm() {
+		text += ", but " + corruptAlarm
+	}
+	return text
+}
+
+// running returns the lowest version that a member says it runs, or failing that is to run.
+func (p *planner) running() (lowest cluster.Version) {
+	for _, name := range p.members() {
+		if v := p.health(name).Version; !v.IsZero() && p.unit(name).Up && (lowest.IsZero() || v.Compare(lowest) < 0) {
+			lowest = v
+		}
+	}
+	if lowest.IsZero() {
+		lowest, _ = p.current.Versions()
+	}
+	return lowest
+}
+
+// rest says how things stand when there is nothing to do.
+func (p *planner) rest() *Step {
+	short := p.record.Goal.Members - len(p.current.Seats)
+	switch strangers, spares := p.strangers(), p.spares(); {
+	case len(strangers) > 0 && p.stuck() > patience && strangers[0].Name != "":
+		return say(cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
+	case p.troubles(p.current) != "":
+		return say(cluster.Degraded, "%s", p.tally())
+	case p.denied():
+		return say(cluster.Degraded, "%s; no backups are taken, since %s", p.tally(), deniedProblem)
+	case short > 0 && len(spares) > 0:
+		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
+	case short > 0:
+		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
+	case p.backupsStopped() != "":
+		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
+	case p.backupsFailing() != "":
+		return say(cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
+	case p.listing():
+		return say(cluster.Working, "looking for the newest backup")
+	case p.checkingFloor():
+		return say(cluster.Working, "checking that the members hold all that the store does")
+	}
+	return say(p.phase(), "%s", p.tally())
+}

@@ -1,0 +1,214 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// awaitHealth waits for every member, and then makes way for repairs.
+func (p *planner) awaitHealth() *Step {
+	troubles := cmp.Or(p.troubles(p.current), "etcd's member list to match the record")
+	if p.stuck() > patience || slices.ContainsFunc(p.members(), p.broken) {
+		return p.leaveOff("it waited in vain for " + troubles)
+	}
+	return p.doing("waiting for %s", troubles)
+}
+
+// leaveOff gives up the stage. A generation that is committed stays, and settles once it can.
+func (p *planner) leaveOff(reason string) *Step {
+	if p.op.Generation > 0 && p.record.Attempt() == nil {
+		return p.advance(nil)
+	}
+	return p.giveUp(cluster.Aborted, "%s", reason)
+}
+
+// roll restarts, one at a time, each member whose setup is not what want makes of it. It returns nil when none is left.
+func (p *planner) roll(want func(cluster.Seat) cluster.Setup) *Step {
+	if last := p.op.Rolling; last != "" && !p.healthy(last) {
+		return p.awaitRestarted(last)
+	}
+	todo := p.followersFirst(p.current.Names(func(s cluster.Seat) bool { return want(s) != s.Setup }))
+	if len(todo) == 0 {
+		return nil
+	}
+	// One that is down already costs nothing to restart, and that may be what it needs.
+	next := slices.Concat(where(todo, func(name cluster.Name) bool { return p.present(name) && !p.serves(name) }), todo)[0]
+	others := without(p.members(), next)
+	if !p.present(next) || len(where(others, p.healthy)) < len(others) || !p.canStop(next) {
+		return p.awaitHealth()
+	}
+	if starting := p.startingAPIServers(); len(starting) > 0 && p.serves(next) && p.stuck() < apiServerPatience {
+		return p.doing("waiting for kube-apiserver to restart on %s", cluster.List(starting))
+	}
+	before := *p.current.Seat(next)
+	return p.swapping(p.restarting(next, want(before)), func(r *cluster.Record) {
+		r.Operation.Rolling, r.Operation.Before = next, before.Setup
+		r.Current.Seat(next).Setup = want(before)
+	})
+}
+
+func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
+	switch p.op.Stage().Kind {
+	case cluster.StageRoll:
+		return p.doing("restarting %s on %s", name, setup.Version)
+	case cluster.StageSettle:
+		return p.doing("restarting %s in its final place", name)
+	default:
+		return p.doing("restarting %s to clear the v2 API's leftovers", name)
+	}
+}
+
+func (p *planner) awaitRestarted(name cluster.Name) *Step {
+	seat, u := *p.current.Seat(name), p.unit(name)
+	started := u.Setup == seat.Setup
+	lacksData := func(name cluster.Name) bool { return !p.holdsData(name) || p.broken(name) }
+	switch {
+	case started && u.Exit.Differs && !seat.Unchecked:
+		return p.hearTheOthers() // it served until now, and the members are compared once the operation has ended
+	case started && u.Exit.Differs && p.stuck() < longPatience:
+	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
+		return p.takeBack(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
+	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
+		if p.since(p.Timers.Heard[name]) > patience || p.present(name) {
+			return p.leaveOff("it waited in vain for " + p.troubles(p.current))
+		}
+	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Seats) > 2 || slices.ContainsFunc(p.members(), lacksData)):
+		return p.leaveOff("quorum was lost")
+	}
+	return p.restarting(name, seat.Setup)
+}
+
+// takeBack returns a member that will not come up to what it ran before, where etcd allows that, and leaves the others alone.
+func (p *planner) takeBack(name cluster.Name, lastWords string) *Step {
+	seat, before := *p.current.Seat(name), p.op.Before
+	tooLate := slices.ContainsFunc(p.members(), func(other cluster.Name) bool {
+		return p.health(other).ClusterVersion.Compare(before.Version.MinorOnly()) > 0
+	})
+	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", seat.Version, name, lastWords)
+	step := p.leaveOff(reason)
+	if p.op.Kind == cluster.Upgrade || p.op.Kind == cluster.Downgrade {
+		step = p.giveUp(cluster.Failed, "%s", reason)
+	}
+	return step.and(func(r *cluster.Record) {
+		if !tooLate {
+			r.Current.Seat(name).Setup = before
+		}
+	})
+}
+
+// callOffDowngrade is for an operation that ends while a member has yet to stop for an older version.
+// By the time that it could, the cluster's version may have risen past that one.
+func (p *planner) callOffDowngrade(r *cluster.Record) {
+	op := r.Operation
+	if seat, u := r.Current.Seat(op.Rolling), p.unit(op.Rolling); seat != nil && u.Up && u.Setup == op.Before && seat.Version.Compare(op.Before.Version) < 0 {
+		seat.Setup = op.Before
+	}
+}
+
+// steadyV2 is how a member should treat the v2 API when nothing is being done about it.
+func steadyV2(g *cluster.Generation, s cluster.Setup) cluster.V2Mode {
+	_, highest := g.Versions()
+	switch {
+	case !s.Version.AtLeast(3, 2) || !s.Version.HasV2():
+		return cluster.V2Default
+	case !highest.HasV2():
+		// One v2 request, even a health check, would stop its neighbours on 3.6.
+		return cmp.Or(s.V2, cluster.V2Off)
+	case g.ServesV2:
+		return cluster.V2Serve
+	case s.V2 == cluster.V2Off:
+		return cluster.V2Off
+	}
+	return cluster.V2Default
+}
+
+// settled is the setup that a member should come to rest in.
+func (p *planner) settled(seat cluster.Seat) cluster.Setup {
+	s := seat.Setup
+	s.Standby, s.V2 = false, steadyV2(p.current, s)
+	if u := p.unit(seat.Name); u.Up && u.Setup == seat.Setup && u.Stale != "" {
+		s.Restarts++
+	}
+	return s
+}
+
+func (p *planner) stageSettle() *Step {
+	return cmp.Or(p.awaitFirstBackup(), p.roll(p.settled), p.advance(nil))
+}
+
+func (p *planner) stageRoll() *Step {
+	to := p.op.Stage().Version
+	// etcd lets a member skip a minor, and should not.
+	lagging := where(p.members(), func(name cluster.Name) bool {
+		return p.serves(name) && to.Major == 3 && p.health(name).ClusterVersion.Minor < to.Minor-1
+	})
+	if len(lagging) > 0 && p.op.Rolling == "" {
+		return p.awaitAgreement(lagging)
+	}
+	return cmp.Or(p.roll(func(seat cluster.Seat) cluster.Setup {
+		s := seat.Setup
+		if s.Version != to {
+			s.Version, s.Standby = to, false
+			s.V2 = steadyV2(p.current, s)
+		}
+		return s
+	}), p.advance(nil))
+}
+
+func (p *planner) awaitAgreement(behind []cluster.Name) *Step {
+	if p.troubles(p.current) != "" {
+		return p.awaitHealth()
+	}
+	// A downgrade that was turned back from holds the version down.
+	if lowest, _ := p.current.Versions(); lowest.AtLeast(3, 6) && p.op.Stage().Kind != cluster.StageLower && p.stuck() > patience {
+		if _, step := p.job(cluster.JobRaise, p.working()); step != nil {
+			return step
+		}
+	}
+	if p.stuck() > 6*patience {
+		return p.giveUp(cluster.Aborted, "%s on another cluster version", verb(behind, "stays", "stay"))
+	}
+	return p.working()
+}
+
+// disagreeing returns the members whose cluster and storage versions are not those of v's minor.
+func (p *planner) disagreeing(v cluster.Version) []cluster.Name {
+	return where(p.members(), func(name cluster.Name) bool {
+		h := p.health(name)
+		return !p.healthy(name) || h.ClusterVersion != v.MinorOnly() || h.Version.AtLeast(3, 6) && h.StorageVersion != v.MinorOnly()
+	})
+}
+
+// stageAgree ends a hop, and checks that it has brought no member back from the dead, nor made a learner of one.
+func (p *planner) stageAgree() *Step {
+	to := p.op.Stage().Version
+	if behind := p.disagreeing(to); len(behind) > 0 {
+		return p.awaitAgreement(behind)
+	}
+	for _, name := range p.members() {
+		list := p.health(name).Members
+		if len(list) > 0 && (len(list) != len(p.members()) || slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Learner })) {
+			return p.giveUp(cluster.Failed, `on %s, %s lists members or learners that the record does not have: compare "etcdctl member list" on each`, to, name)
+		}
+	}
+	return p.advance(nil)
+}
+
+func (p *planner) stageLower() *Step {
+	to := p.op.Stage().Version
+	behind := p.disagreeing(to)
+	if len(behind) == 0 {
+		return p.advance(nil)
+	}
+	lowest, _ := p.current.Versions()
+	if own := p.health(p.Self.Name); p.troubles(p.current) == "" && lowest.AtLeast(3, 6) && own.ClusterVersion.Compare(to.MinorOnly()) > 0 {
+		if step := p.insist(cluster.JobLower, time.Minute); step != nil {
+			return step
+		}
+	}
+	return p.awaitAgreement(behind)
+}

@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func (p *planner) noSpace() bool {
+	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).NoSpace })
+}
+
+// hasRoom leaves a tenth of the quota, or the alarm would be back at once.
+func (p *planner) hasRoom(name cluster.Name, bytes int64) bool {
+	return bytes > 0 && bytes < p.report(name).Limits.QuotaBytes/10*9
+}
+
+func (p *planner) defragmentedWithin(d time.Duration) bool {
+	return slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool { return o.Kind == cluster.Defragment && p.since(o.Ended) < d })
+}
+
+func (p *planner) defragmenting(names []cluster.Name) (script []cluster.Stage) {
+	for _, name := range p.followersFirst(names) {
+		script = append(script, cluster.Stage{Kind: cluster.StageDefragment, Member: name})
+	}
+	return script
+}
+
+// reclaimSpace deals with a NOSPACE alarm, which refuses every write.
+func (p *planner) reclaimSpace() *Step {
+	if !p.noSpace() {
+		return nil
+	}
+	present := where(p.members(), p.serves)
+	full := where(present, func(name cluster.Name) bool { return !p.hasRoom(name, p.health(name).DBBytes) })
+	shrinkable := where(full, func(name cluster.Name) bool { return p.hasRoom(name, p.health(name).DBInUse) })
+	// Before 3.4 only trying tells what defragmenting frees, and nothing tells what compacting does.
+	compacts := p.record.Goal.Settings.KeepRevisions > 0
+	worthTrying := len(full) > 0 && (compacts || p.health(full[0]).DBInUse == 0) && !p.defragmentedWithin(time.Minute)
+	if len(shrinkable) < len(full) && !worthTrying || len(full) > 0 && !p.canStop(full[0]) {
+		quota := p.limits(p.members()).QuotaBytes
+		return say(cluster.Blocked, "etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
+			"set keepRevisions in control/settings.yaml, or give every agent --etcd-flag quota-backend-bytes=%d", cluster.Size(quota), 2*quota)
+	}
+	if p.defragmentedWithin(2 * time.Second) { // the reports may be from before
+		return say(cluster.Working, "waiting for the NOSPACE alarm to clear")
+	}
+	script := stages(cluster.StageDisarm)
+	if len(full) > 0 { // all hold the same data, and a report may be from before the last writes
+		script = append(p.defragmenting(present), script...)
+	}
+	if compacts && len(full) > 0 {
+		script = append(stages(cluster.StageCompact), script...)
+	}
+	return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "making room, since etcd refuses writes", Stages: script})
+}
+
+// bloated returns the members that defragmenting would at least halve, by an amount that matters.
+func (p *planner) bloated() []cluster.Name {
+	return where(p.members(), func(name cluster.Name) bool {
+		h := p.health(name)
+		free := h.DBBytes - h.DBInUse
+		return h.DBInUse > 0 && free > h.DBInUse && free > min(128<<20, p.report(name).Limits.QuotaBytes/4)
+	})
+}
+
+func (p *planner) stageCompact() *Step {
+	return cmp.Or(p.once(cluster.JobCompact, p.working()), p.advance(nil))
+}
+
+// stageDefragment counts as a stop, since the member answers nothing meanwhile.
+func (p *planner) stageDefragment() *Step {
+	name := p.op.Stage().Member
+	if _, begun := p.Work.Stage[cluster.JobDefragment]; !begun && (!p.serves(name) || !p.canStop(name)) {
+		return p.awaitHealth()
+	}
+	return cmp.Or(p.once(cluster.JobDefragment, p.working()), p.advance(nil))
+}
+
+func (p *planner) stageDisarm() *Step {
+	full := where(p.members(), func(name cluster.Name) bool { return p.serves(name) && !p.hasRoom(name, p.health(name).DBBytes) })
+	switch {
+	case len(full) == 0:
+		return cmp.Or(p.once(cluster.JobDisarm, p.working()), p.advance(nil))
+	case p.stuck() < patience/4: // the reports may be from before
+		return p.working()
+	}
+	return p.giveUp(cluster.Failed, "%s still full", verb(full, "is", "are"))
+}

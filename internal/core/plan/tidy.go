@@ -1,0 +1,37 @@
+package plan
+
+import (
+	"cmp"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// restartUnsettled finishes a settling that was left off, and restarts members that ask for it.
+func (p *planner) restartUnsettled() *Step {
+	for _, seat := range p.current.Seats {
+		if want := p.settled(seat); want.Standby != seat.Standby || want.Restarts != seat.Restarts {
+			return p.restart(cmp.Or(p.unit(seat.Name).Stale, "some are still on the standby ports"), seat.Name)
+		}
+	}
+	return nil
+}
+
+func (p *planner) restart(because string, name cluster.Name) *Step {
+	if sick := where(p.members(), not(p.healthy)); len(sick) > 1 || len(sick) == 1 && (sick[0] != name || !p.present(name)) {
+		return nil
+	}
+	return p.begin(cluster.Operation{Kind: cluster.Restart, Why: "restarting members, since " + because, Stages: stages(cluster.StageSettle)})
+}
+
+// tidy does what can wait until there is nothing else to do.
+func (p *planner) tidy() *Step {
+	for _, seat := range p.current.Seats {
+		if p.settled(seat) != seat.Setup {
+			return p.restart("the v2 API was set for an upgrade", seat.Name)
+		}
+	}
+	if bloated := p.bloated(); len(bloated) > 0 && p.troubles(p.current) == "" && !p.defragmentedWithin(longPatience) {
+		return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "freeing unused space", Stages: p.defragmenting(bloated)})
+	}
+	return nil
+}

@@ -1,0 +1,283 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
+func Upkeep(v cluster.View) (jobs []Job) {
+	p := newPlanner(&v)
+	if !Leading(v) || p.current == nil || !v.Shelf.Read || p.record.Frozen() {
+		return nil
+	}
+	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
+		run, ran := v.Work.Upkeep[j.Kind]
+		if due && (!ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause)) {
+			jobs = append(jobs, j)
+		}
+	}
+	soon := func(kind cluster.JobKind, due bool) { consider(Job{Kind: kind}, due, time.Second, 30*time.Second) }
+	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
+	soon(cluster.JobMarker, !v.Shelf.Marker)
+	soon(cluster.JobWriteKey, p.keyNeedsWriting())
+	soon(cluster.JobFloor, serving && p.floorUnchecked())
+	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
+	if run := v.Work.Upkeep[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
+		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(), min(time.Minute, settings.BackupInterval), settings.BackupInterval)
+	} else {
+		soon(cluster.JobRoutineBackup, serving && p.backupDue())
+	}
+	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
+	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
+	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.NotUnderstood() == "" && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
+	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
+	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
+	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
+	consider(Job{Kind: cluster.JobPrune}, mayPrune && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
+	soon(cluster.JobCompare, p.op == nil && p.compareDue())
+	for _, command := range v.Shelf.Commands {
+		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
+			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID}, !p.ran(cluster.JobDropCommand, v.Now.Add(-time.Minute)), time.Second, time.Minute)
+			break
+		}
+	}
+	return jobs
+}
+
+// ran reports whether a job has been begun since t, and came to an end that trying again would not change.
+func (p *planner) ran(kind cluster.JobKind, t time.Time) bool {
+	run, ok := p.Work.Upkeep[kind]
+	return ok && !run.Started.Before(t) && (run.Problem == "" || run.Lasting || run.Ended.IsZero())
+}
+
+func (p *planner) origin() cluster.Origin {
+	return cluster.Origin{UID: p.record.UID, Generation: p.record.Edition().Committed}
+}
+
+// hasOwnBackup reports whether the newest backup is of the current generation.
+func (p *planner) hasOwnBackup() bool {
+	return p.current != nil && p.Work.LastBackup != nil && p.Work.LastBackup.Origin == p.origin()
+}
+
+// keyNeedsWriting is true after a rollback, until the version key matches it.
+func (p *planner) keyNeedsWriting() bool {
+	goal, history := p.record.Goal, p.record.History
+	rolledBack := p.op != nil && p.op.Kind == cluster.Rollback && p.record.Attempt() == nil
+	if run := p.Work.Upkeep[cluster.JobWriteKey]; run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
+		return false // the wish may not have been read since
+	}
+	return p.Wish.Read && (!goal.Overruled.IsZero() && p.Wish.Key == goal.Overruled || rolledBack && p.Wish.Key.IsZero() && p.Wish.KeyProblem == "")
+}
+
+// SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
+func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnknown() }
+
+// settingsUnknown is about the defaults alone. A record starts with them, and they neither encrypt
+// nor keep what a file that has not been taken up may ask for.
+func (p *planner) settingsUnknown() string {
+	switch {
+	case !reflect.DeepEqual(p.record.Goal.Settings, cluster.DefaultSettings()):
+		return ""
+	case p.Wish.SettingsProblem != "":
+		return p.Wish.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
+	case !p.settingsInForce():
+		return "control/settings.yaml has not been read yet"
+	}
+	return ""
+}
+
+// settingsInForce reports whether the record has what the file says.
+func (p *planner) settingsInForce() bool {
+	return p.Wish.Read && reflect.DeepEqual(p.record.Goal.Settings, p.record.Goal.With(p.Wish).Settings)
+}
+
+// backupsStopped says why the leader takes no backups until somebody acts, or returns "".
+func (p *planner) backupsStopped() string {
+	if p.Wish.SettingsProblem == "" {
+		return ""
+	}
+	return p.settingsUnknown()
+}
+
+// AfterBreak is why a backup is taken that the journal needs to start again from.
+const AfterBreak = "after a break in the journal"
+
+func (p *planner) backupDue() bool {
+	settings, known := p.record.Goal.Settings, p.settingsUnknown() == ""
+	if p.belowFloor() {
+		return false
+	}
+	// An operation takes its own backups, and restarts the member that this one would read.
+	if p.op != nil && p.op.Kind != cluster.Resize && p.op.Kind != cluster.Replace && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
+		return known && p.firstBackupDue()
+	}
+	for _, asked := range p.Work.Asked {
+		if !p.ran(cluster.JobRoutineBackup, asked) {
+			return known || p.backupsStopped() != "" // the job then tells the asker why not
+		}
+	}
+	if !known || !p.hasOwnBackup() {
+		return known
+	}
+	last, verify := p.Work.LastBackup, p.Work.Upkeep[cluster.JobVerify]
+	// A verification that comes back with the backup has nothing against it: it lacked room or a key, as the next would.
+	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
+	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Upkeep[cluster.JobFloor].Started)
+	return accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed || p.journalNeedsBackup() ||
+		last.Encrypted != (len(settings.AgeRecipients) > 0)
+}
+
+// misdated reports whether the newest backup is dated in the future, and so says nothing of when the next is due.
+func (p *planner) misdated() bool { return p.since(p.Work.LastBackup.Time) < -cluster.ClockSlack }
+
+// firstBackupDue is true as soon as a new generation takes writes, since none of them can be restored until it has a backup.
+func (p *planner) firstBackupDue() bool {
+	return p.op.Stage().Kind == cluster.StageSettle && !p.hasOwnBackup() && p.Work.Upkeep[cluster.JobRoutineBackup].Started.Before(p.Timers.Moved) &&
+		p.op.Rolling == ""
+}
+
+// awaitFirstBackup keeps the members from being restarted under it.
+func (p *planner) awaitFirstBackup() *Step {
+	run, begun := p.Work.Upkeep[cluster.JobRoutineBackup]
+	coming := p.Shelf.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
+	if !p.hasOwnBackup() && p.op.Rolling == "" && (coming || begun && run.Ended.IsZero() && p.stuck() < longPatience) {
+		return p.doing("taking the first backup of generation %d", p.current.ID)
+	}
+	return nil
+}
+
+// journalNeedsBackup gives a journal that breaks again and again no more than a tenth of the time.
+func (p *planner) journalNeedsBackup() bool {
+	last, run := p.Work.LastBackup, p.Work.Upkeep[cluster.JobRoutineBackup]
+	rested := last.Why != AfterBreak || p.since(run.Ended) >= max(patience, 10*run.Ended.Sub(run.Started))
+	return last.Time.Before(p.Work.JournalBroke) && rested
+}
+
+// verifyDue also holds while the cause of a failure lies with this master, where it may be mended at any time.
+func (p *planner) verifyDue() bool {
+	if !p.hasOwnBackup() || p.Work.LastBackup.Verified || p.misdated() {
+		return false
+	}
+	run := p.Work.Upkeep[cluster.JobVerify]
+	return !p.ran(cluster.JobVerify, p.Work.LastBackup.Time) || run.Lasting && run.Backup != nil
+}
+
+// noteBackups updates the newest backup with what a job came back with.
+func noteBackups(v *cluster.View, j Job, y cluster.Yield) {
+	if b, last := y.Backup, v.Work.LastBackup; b != nil {
+		fresh := j.Kind != cluster.JobVerify
+		if last == nil || !b.Time.Before(last.Time) || fresh && (b.Origin != last.Origin || last.Time.After(v.Now)) {
+			v.Work.LastBackup = b
+		}
+		if b.Verified {
+			v.Work.Proved = v.Now
+		}
+	}
+	if last := v.Work.LastBackup; y.Dissenter != 0 && last != nil && last.TakenFrom == y.Dissenter {
+		doubted := *last
+		doubted.Verified, doubted.Flaw = false, cluster.DivergedMember
+		v.Work.LastBackup = &doubted
+	}
+}
+
+// answerTo is what the asker of a backup is told once it has been taken.
+func answerTo(b *cluster.Backup) (cluster.Result, string) {
+	if b.Verified {
+		return cluster.Done, string(b.Name)
+	}
+	return cluster.Failed, fmt.Sprintf(`backup %s is stored, but not verified, since the leader has no key for it: `+
+		`give every agent --age-identity, or run "etcd-pilot backup verify %[1]s --age-identity FILE"`, b.Name)
+}
+
+func (p *planner) surveyBasis() cluster.SurveyBasis {
+	return cluster.SurveyBasis{Generation: p.origin().Generation, V2Index: p.health(p.Self.Name).V2Index, Keep: strings.Join(p.record.Goal.Settings.KeepV2, " ")}
+}
+
+// surveyDue spends a two-hundredth of the time on it, or a tenth while something hangs on the answer.
+func (p *planner) surveyDue() bool {
+	basis, run := p.surveyBasis(), p.Work.Upkeep[cluster.JobSurvey]
+	switch {
+	case !p.current.Seat(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
+		return false
+	case p.Work.Survey == nil || p.Work.SurveyOf.Keep != basis.Keep,
+		p.Wish.Request.Kind == cluster.AskSurvey && p.Wish.Request.ID != p.Work.SurveyFor:
+		return true
+	case p.Work.SurveyOf == basis:
+		return false
+	case !p.atVersion(p.record.Goal.Version) || p.record.Pending != nil:
+		return p.since(run.Ended) > max(time.Second/2, 10*run.Ended.Sub(run.Started))
+	}
+	return p.since(run.Ended) > max(time.Second, 200*run.Ended.Sub(run.Started))
+}
+
+func (p *planner) pruneDue(every time.Duration) bool {
+	run, history := p.Work.Upkeep[cluster.JobPrune], p.record.History
+	if n := len(history); n > 0 && history[n-1].Ended.After(run.Started) && slices.Contains(history[n-1].Stages, cluster.StageBase) {
+		return true // its base is spent
+	}
+	return p.since(run.Started) >= every
+}
+
+func (p *planner) compareDue() bool {
+	lowest, highest := p.current.Versions()
+	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Upkeep[cluster.JobCompare].Started
+	// A member that has crashed over its data is made to read all of it.
+	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.unit(name).Crashes > 0 }) && !p.comparison().Agreed {
+		every = patience / 2
+	}
+	return every > 0 && lowest.AtLeast(3, 3) && lowest == highest && len(p.members()) >= 3 && p.troubles(p.current) == "" &&
+		p.since(last) >= every && p.stuck() >= min(every, time.Minute)
+}
+
+// Protected returns the backups that pruning must leave.
+func Protected(v cluster.View) (names []cluster.BackupName) {
+	r := v.Local.Record
+	if r.Previous != nil {
+		names = append(names, r.Previous.Backup)
+	}
+	if r.Salvage != nil {
+		names = append(names, r.Salvage.Backup)
+	}
+	if r.Pending != nil {
+		names = append(names, r.Pending.Backup)
+	}
+	for _, command := range v.Shelf.Commands {
+		names = append(names, command.Backup)
+	}
+	return append(names, v.Work.LastBackup.Name)
+}
+
+// Journaling says how the journal should run. A change of any field starts it again.
+type Journaling struct {
+	Dir        cluster.Dir
+	Setup      cluster.Setup
+	Interval   time.Duration
+	Recipients string
+	V2         bool
+	Timeline   cluster.Timeline
+	// Broke is when it last could not carry on.
+	Broke time.Time
+}
+
+// Journal returns how the leader should be journaling, and false if it should not.
+func Journal(v cluster.View) (Journaling, bool) {
+	p := newPlanner(&v)
+	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" || p.belowFloor() {
+		return Journaling{}, false
+	}
+	own, settings := p.unit(v.Self.Name), p.record.Goal.Settings
+	if !own.Up || own.Health.Version.IsZero() || own.Health.Denied || settings.JournalInterval == 0 || v.Work.LastBackup.Time.Before(v.Work.JournalBroke) {
+		return Journaling{}, false
+	}
+	return Journaling{
+		Dir: p.current.Dir(*p.current.Seat(v.Self.Name)), Setup: own.Setup, Interval: settings.JournalInterval,
+		Recipients: cluster.List(settings.AgeRecipients), Timeline: v.Work.LastBackup.Timeline, Broke: v.Work.JournalBroke,
+		V2: own.Setup.Version.IsV2() || own.Health.V2Index > 0 && v.Work.LastBackup.Raft > 0,
+	}, true
+}

@@ -1,0 +1,153 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+func backupAt(t time.Time) *cluster.Backup {
+	return &cluster.Backup{Name: cluster.NewBackupName(t, 1), Time: t, Origin: cluster.Origin{UID: "u", Generation: 1}, TakenFrom: 0xa, Verified: true}
+}
+
+// runUpkeep runs the routine jobs each second for a while, and counts them.
+func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.Yield) map[cluster.JobKind]int {
+	ran := map[cluster.JobKind]int{}
+	for end := v.Now.Add(d); v.Now.Before(end); v.Now = v.Now.Add(time.Second) {
+		for _, j := range Upkeep(*v) {
+			ran[j.Kind]++
+			Began(v, j)
+			Ended(v, j, *v, do(j.Kind))
+		}
+	}
+	return ran
+}
+
+// succeeding takes good backups.
+func succeeding(v *cluster.View) func(cluster.JobKind) cluster.Yield {
+	return func(kind cluster.JobKind) cluster.Yield {
+		if kind == cluster.JobRoutineBackup {
+			return cluster.Yield{Backup: backupAt(v.Now)}
+		}
+		return cluster.Yield{}
+	}
+}
+
+func TestABackupDatedInTheFutureStopsNoOthers(t *testing.T) {
+	v := steady("3.6.17")
+	v.Work.LastBackup = backupAt(v.Now.AddDate(1, 0, 0))
+	if ran := runUpkeep(v, time.Hour, succeeding(v)); ran[cluster.JobRoutineBackup] != 4 || v.Work.LastBackup.Time.After(v.Now) {
+		t.Fatalf("in an hour: %v; the last is %s", ran, v.Work.LastBackup.Name)
+	}
+}
+
+func TestWithoutRoomABackupIsVerifiedLaterAndNotTakenAgain(t *testing.T) {
+	v, room := steady("3.6.17"), false
+	do := func(kind cluster.JobKind) cluster.Yield {
+		b := backupAt(v.Now)
+		if kind == cluster.JobVerify {
+			b = backupAt(v.Work.LastBackup.Time)
+		} else if kind != cluster.JobRoutineBackup {
+			return cluster.Yield{}
+		}
+		if b.Verified = room; !room {
+			return cluster.Yield{Backup: b, Problem: "not enough disk space", Lasting: true}
+		}
+		return cluster.Yield{Backup: b}
+	}
+	if ran := runUpkeep(v, 10*time.Minute, do); ran[cluster.JobRoutineBackup] != 1 {
+		t.Fatalf("without room: %v", ran)
+	}
+	room = true
+	if ran := runUpkeep(v, time.Minute, do); ran[cluster.JobRoutineBackup] != 0 || !v.Work.LastBackup.Verified {
+		t.Fatalf("with room: %v, and %+v", ran, v.Work.LastBackup)
+	}
+}
+
+func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
+	v := steady("3.6.17")
+	ran := runUpkeep(v, time.Hour, func(cluster.JobKind) cluster.Yield { return cluster.Yield{Problem: "it is damaged", Lasting: true} })
+	if n := ran[cluster.JobRoutineBackup]; n < 4 || n > 10 {
+		t.Fatalf("%d in an hour", n)
+	}
+}
+
+func TestAJournalThatKeepsBreakingGetsABackupOnlyNowAndThen(t *testing.T) {
+	v := steady("3.6.17")
+	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) (y cluster.Yield) {
+		if y = succeeding(v)(kind); y.Backup != nil {
+			y.Backup.Why, v.Work.JournalBroke = AfterBreak, v.Now.Add(time.Millisecond)
+		}
+		return y
+	})
+	if ran[cluster.JobRoutineBackup] != 6 {
+		t.Fatalf("in a minute: %v", ran)
+	}
+}
+
+func TestADivergedMembersBackupIsReplaced(t *testing.T) {
+	for dissenter, replaced := range map[cluster.MemberID]bool{0xa: true, 0xb: false} {
+		v := steady("3.6.17")
+		v.Work.LastBackup = backupAt(v.Now)
+		Ended(v, Job{Kind: cluster.JobCompare}, *v, cluster.Yield{Dissenter: dissenter})
+		due := slices.Contains(Upkeep(*v), Job{Kind: cluster.JobRoutineBackup})
+		if verified := Status(*v, Next(*v)).LastBackup.Verified; due != replaced || verified == replaced {
+			t.Errorf("when %s differs: a backup is due %v, the last is verified %v", dissenter, due, verified)
+		}
+	}
+}
+
+func TestAnUnverifiedBackupIsNoSuccess(t *testing.T) {
+	for verified, want := range map[bool]cluster.Result{true: cluster.Done, false: cluster.Failed} {
+		v := steady("3.6.17")
+		v.Local.Record.Answers = cluster.Answers{{ID: "now", Kind: cluster.AskBackup}}
+		Observe(v)
+		b, job := backupAt(v.Now), Job{Kind: cluster.JobRoutineBackup}
+		b.Verified = verified
+		Began(v, job)
+		Ended(v, job, *v, cluster.Yield{Backup: b})
+		if answer, _ := Next(*v).Swap.Answers.To("now"); answer.Result != want || !strings.Contains(answer.Text, string(b.Name)) {
+			t.Errorf("verified %v: %+v", verified, answer)
+		}
+	}
+}
+
+func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
+	const problem = `control/settings.yaml: line 3: unknown key "retenton"`
+	encrypting := cluster.DefaultSettings()
+	encrypting.AgeRecipients = []cluster.Recipient{"age1"}
+	for name, c := range map[string]struct {
+		change func(*cluster.View)
+		goesOn bool
+	}{
+		"mistyped":         {func(v *cluster.View) { v.Wish.SettingsProblem = problem }, false},
+		"not read yet":     {func(v *cluster.View) { v.Wish = cluster.Wish{} }, false},
+		"not taken up yet": {func(v *cluster.View) { v.Wish.Settings = &encrypting }, false},
+		"no file":          {func(*cluster.View) {}, true},
+		"earlier good ones": {func(v *cluster.View) {
+			v.Wish.SettingsProblem, v.Local.Record.Goal.Settings = problem, encrypting
+		}, true},
+	} {
+		v := steady("3.6.17")
+		v.Work.LastBackup = backupAt(v.Now.Add(-time.Hour))
+		c.change(v)
+		_, journals := Journal(*v)
+		ran := runUpkeep(v, time.Second, succeeding(v))
+		if journals != c.goesOn || (ran[cluster.JobRoutineBackup] > 0) != c.goesOn || (ran[cluster.JobPrune] > 0) != c.goesOn {
+			t.Errorf("%s: journal %v, jobs %v", name, journals, ran)
+		}
+	}
+
+	v := steady("3.6.17")
+	v.Wish.SettingsProblem = problem
+	const says = problem + "; there are no earlier settings to go by, so no backup is taken or removed"
+	if s := Status(*v, Next(*v)); s.Phase != cluster.Degraded || !strings.Contains(s.Reason, says) || !strings.Contains(strings.Join(s.Warnings, ""), says) {
+		t.Errorf("%s: %s; %q", s.Phase, s.Reason, s.Warnings)
+	}
+	if blockers := Foresee(*v, version("3.7.4")).Blockers; !strings.Contains(strings.Join(blockers, ""), says) {
+		t.Errorf("an upgrade, which takes a backup, is blocked by %q", blockers)
+	}
+}

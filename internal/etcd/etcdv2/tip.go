@@ -1,0 +1,52 @@
+package etcdv2
+
+import (
+	"errors"
+	"os"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// ReadTip finds the end of a member's log, of any version.
+func ReadTip(dataDir string) (cluster.Tip, error) {
+	l, tip, err := readToEnd(dataDir)
+	if err == nil {
+		l.Close()
+	}
+	return tip, err
+}
+
+func readToEnd(dataDir string) (*Log, cluster.Tip, error) {
+	snap, err := newestSnapshot(dataDir)
+	if err != nil {
+		return nil, cluster.Tip{}, err
+	}
+	snap.close()
+	l, err := OpenLog(dataDir, snap.index)
+	if err != nil {
+		return nil, cluster.Tip{}, err
+	}
+	tip := cluster.Tip{Term: snap.term, Index: snap.index}
+	if err := l.ReadAll(func(e Entry) error { tip = cluster.Tip{Term: e.Term, Index: e.Index}; return nil }); err != nil {
+		l.Close()
+		return nil, cluster.Tip{}, err
+	}
+	return l, tip, nil
+}
+
+// CommitAll marks every entry in a copy of a stopped etcd3's log as committed. Started with
+// --force-new-cluster, etcd would otherwise drop the last writes that it acknowledged.
+func CommitAll(dataDir string) error {
+	l, tip, err := readToEnd(dataDir)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	f, err := os.OpenFile(l.file.Name(), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	w := &logWriter{w: f, crc: l.crc, padded: true, err: f.Truncate(l.offset)}
+	w.record(recordState, ints(max(l.state.term, tip.Term), l.state.vote, tip.Index))
+	return errors.Join(w.err, f.Close())
+}

@@ -1,0 +1,119 @@
+// Package monitor is an agent's read-only HTTP face: probes, the status, and Prometheus metrics.
+package monitor
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+)
+
+// stuckAfter is how long the agent's loop may stand still before it counts as dead.
+const stuckAfter = time.Minute
+
+// Snapshot is what the agent knew at one moment.
+type Snapshot struct {
+	At time.Time
+	// Status is the leader's if one is heard, and otherwise this agent's own, marked stale.
+	Status       cluster.Status
+	Leading      bool
+	Own          cluster.Unit
+	Quota        int64
+	History      []cluster.Outcome
+	Certificates pki.State
+}
+
+// Monitor serves the latest Snapshot. It is safe for concurrent use.
+type Monitor struct {
+	latest                                                atomic.Pointer[Snapshot]
+	storeRequests, storeErrors, dnsErrors, backupFailures atomic.Int64
+	server                                                *http.Server
+}
+
+// New returns a Monitor that does not listen yet.
+func New() *Monitor {
+	m := &Monitor{}
+	m.Show(Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true}})
+	registry := prometheus.NewRegistry() // the default one is full of the linked-in etcd's metrics
+	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	routes.HandleFunc("GET /healthz", m.healthz)
+	routes.HandleFunc("GET /readyz", m.readyz)
+	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(m.latest.Load().Status)
+	})
+	m.server = &http.Server{
+		Handler: routes, MaxHeaderBytes: 16 << 10,
+		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+	}
+	return m
+}
+
+// Listen serves until Close, at addr and on its port of 127.0.0.1. The probes of a static pod dial the second,
+// because its manifest is written before the agent has picked an address.
+func (m *Monitor) Listen(addr netip.AddrPort) error {
+	if err := m.serve(addr); err != nil {
+		return err
+	}
+	if ip := addr.Addr(); !ip.Is4() || !ip.IsLoopback() {
+		// Two agents can share a port if each was given an address, and then that is what their probes dial.
+		_ = m.serve(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port()))
+	}
+	return nil
+}
+
+func (m *Monitor) serve(addr netip.AddrPort) error {
+	l, err := net.Listen("tcp", addr.String())
+	if err == nil {
+		go m.server.Serve(l) //nolint:errcheck // it ends with Close
+	}
+	return err
+}
+
+// Close stops serving.
+func (m *Monitor) Close() { _ = m.server.Close() }
+
+// Show replaces what is served.
+func (m *Monitor) Show(s Snapshot) { m.latest.Store(&s) }
+
+// StoreRequest counts one call to the store.
+func (m *Monitor) StoreRequest(failed bool) {
+	if m.storeRequests.Add(1); failed {
+		m.storeErrors.Add(1)
+	}
+}
+
+// DNSFailed counts one failure to update the hosts file or Route53.
+func (m *Monitor) DNSFailed() { m.dnsErrors.Add(1) }
+
+// BackupFailed counts one backup that was not taken, or not proven.
+func (m *Monitor) BackupFailed() { m.backupFailures.Add(1) }
+
+// healthz depends on nothing but the agent itself: restarting it mends neither the store nor a peer, and takes etcd down.
+func (m *Monitor) healthz(w http.ResponseWriter, _ *http.Request) {
+	if time.Since(m.latest.Load().At) > stuckAfter {
+		http.Error(w, "the agent's loop is stuck", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+func (m *Monitor) readyz(w http.ResponseWriter, _ *http.Request) {
+	if own := m.latest.Load().Own; !own.Up || !own.Health.Serving {
+		http.Error(w, "this master's etcd is not serving", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}

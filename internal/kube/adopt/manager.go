@@ -1,0 +1,109 @@
+package adopt
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+)
+
+func managerState(home string) string { return filepath.Join(home, "state") }
+
+// readManagerState leaves m as it is if there is no state, or an empty one: that means "no cluster".
+func (m *Member) readManagerState(home string) (version cluster.Version, err error) {
+	raw, err := disk.ReadSmall(managerState(home))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(raw) == 0 {
+		return version, nil
+	} else if err != nil {
+		return version, err
+	}
+	if m.Token, version, err = parseManagerState(raw); err != nil {
+		return version, fmt.Errorf("%s, etcd-manager's file, %w", managerState(home), err)
+	}
+	m.Manager, m.DataDir = true, filepath.Join(home, "data", string(m.Token))
+	return version, nil
+}
+
+var managerToken = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}$`)
+
+func parseManagerState(raw []byte) (cluster.Token, cluster.Version, error) {
+	const clusterField, versionField, quarantinedField, tokenField = 2, 3, 4, 5
+	state := fields(raw)
+	token := fields(state[clusterField])[tokenField]
+	version, err := cluster.ParseVersion(string(state[versionField]))
+	switch quarantined := state[quarantinedField]; {
+	case err != nil || !managerToken.Match(token):
+		return "", version, errors.New("cannot be read: if it is not etcd-manager's, move it away")
+	case len(quarantined) > 0 && quarantined[0] != 0:
+		return "", version, errors.New("says that the member is quarantined, in the middle of a restore or an upgrade: let etcd-manager finish that first")
+	}
+	return cluster.Token(token), version, nil
+}
+
+// fields takes a protobuf message apart, and returns nil for what is none.
+func fields(b []byte) map[protowire.Number][]byte {
+	all := map[protowire.Number][]byte{}
+	for len(b) > 0 {
+		number, kind, size := protowire.ConsumeField(b)
+		if size < 0 {
+			return nil
+		}
+		_, _, tag := protowire.ConsumeTag(b)
+		if all[number] = b[tag:size]; kind == protowire.BytesType {
+			all[number], _ = protowire.ConsumeBytes(b[tag:])
+		}
+		b = b[size:]
+	}
+	return all
+}
+
+// ManagerCAs are the CAs that etcd-manager gave the member to trust.
+func (m *Member) ManagerCAs(home string) (files pki.Files) {
+	for side, path := range map[string]*string{"peers": &files.PeerCA, "clients": &files.ClientCA} {
+		ca := filepath.Join(home, "pki", string(m.Token), side, "ca.crt")
+		if _, err := os.Stat(ca); m.Manager && err == nil {
+			*path = ca
+		}
+	}
+	return files
+}
+
+// ManagerCertificates is the directory in which etcd-manager kept the certificate for the client port.
+func (m *Member) ManagerCertificates(home string) string {
+	return filepath.Join(home, "pki", string(m.Token), "clients")
+}
+
+// ManagerSuffix returns that of the members' names if etcd-manager published them, since nothing else does now.
+func (m *Member) ManagerSuffix() string {
+	if suffix, named := strings.CutPrefix(m.Self.Host, strings.ToLower(string(m.Self.Name))+"."); named && m.Manager {
+		return suffix
+	}
+	return ""
+}
+
+// managerPorts has the port of etcd-manager's own gRPC, by the client port that kops gives each cluster.
+var managerPorts = map[uint16]uint16{4001: 3996, 4002: 3997, 4003: 3991, 4004: 4006}
+
+// ManagerHolds reports whether a port is one that this member's etcd-manager lets go of when it is stopped.
+func (m *Member) ManagerHolds(port uint16) bool {
+	return m.Manager && port == cmp.Or(managerPorts[m.Self.Real.Client], managerPorts[4001])
+}
+
+// ShutOutManager sets etcd-manager's state aside, once it is no longer true: with it, a manager that
+// came back would start the wrong version, or a generation that has ended.
+func (m *Member) ShutOutManager(home string) error {
+	if err := disk.Rename(managerState(home), managerState(home)+".before-etcd-pilot"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

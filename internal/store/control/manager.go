@@ -1,0 +1,55 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
+)
+
+// WriteMarker says, as etcd-manager does, that a cluster has been created here.
+func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
+	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
+}
+
+// ReadShelf finds the marker, and etcd-manager's restore commands. A command's ID is its key.
+func ReadShelf(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
+	const mostCommands = 10
+	objects, err := s.List(ctx, "control/", "", "")
+	for _, o := range objects {
+		if marker = marker || o.Key == MarkerKey; !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
+			continue
+		}
+		f, err := ReadFile(ctx, s, o.Key)
+		if err != nil {
+			return false, nil, err
+		}
+		if command, ok := parseCommand(f.Body); ok {
+			command.ID = cluster.RequestID(o.Key)
+			commands = append(commands, command)
+		}
+	}
+	slices.SortStableFunc(commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
+	return marker, commands, err
+}
+
+func parseCommand(raw []byte) (cluster.Request, bool) {
+	type restore struct{ Backup cluster.BackupName }
+	var file struct {
+		Timestamp number
+		Camel     restore `json:"restoreBackup"`
+		Snake     restore `json:"restore_backup"`
+	}
+	err := json.Unmarshal([]byte(text.Decode(raw)), &file)
+	name := cmp.Or(file.Camel.Backup, file.Snake.Backup)
+	return cluster.Request{Format: cluster.Format, Kind: cluster.AskRestore, At: time.Unix(0, int64(file.Timestamp)).UTC(), Backup: name},
+		err == nil && name != "" && len(name) < 200 && !strings.ContainsFunc(string(name), unicode.IsControl)
+}

@@ -1,0 +1,100 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+)
+
+var (
+	// ErrNewer means that a file is in a format of a later release, and must be left alone.
+	ErrNewer = errors.New("it has a newer format than this etcd-pilot knows: upgrade it")
+	// ErrGarbled means that a file is not what its name says.
+	ErrGarbled = errors.New("it is damaged")
+)
+
+// Decode reads one of our own JSON files. It looks at the format first, since a later one may not even parse.
+func Decode[T any](raw []byte) (*T, error) {
+	var head struct{ Format int }
+	var value T
+	switch err := json.Unmarshal(raw, &head); {
+	case head.Format > cluster.Format:
+		return nil, ErrNewer
+	case err != nil || head.Format < 1 || json.Unmarshal(raw, &value) != nil:
+		return nil, ErrGarbled
+	}
+	return &value, nil
+}
+
+// read returns nil and no error for a key that is absent.
+func read[T any](ctx context.Context, s store.Store, key store.Key, decode func([]byte) (*T, error)) (*T, store.Tag, error) {
+	body, tag, err := s.Get(ctx, key, maxOwnBytes)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, store.Absent, nil
+	} else if err != nil && !errors.Is(err, store.ErrTooLarge) {
+		return nil, store.Absent, err
+	}
+	value, err := decode(body)
+	if err != nil {
+		return nil, tag, fmt.Errorf("read %s/%s: %w", s.URL(), key, err)
+	}
+	return value, tag, nil
+}
+
+// DecodeRecord also checks what the planner takes for granted.
+func DecodeRecord(raw []byte) (*cluster.Record, error) {
+	r, err := Decode[cluster.Record](raw)
+	if err == nil && !r.Sound() {
+		return nil, ErrGarbled
+	}
+	return r, err
+}
+
+// ReadRecord returns the record, or nil if there is none.
+func ReadRecord(ctx context.Context, s store.Store) (*cluster.Record, store.Tag, error) {
+	return read(ctx, s, recordKey, DecodeRecord)
+}
+
+// SwapRecord stores r in place of the record with a tag, and gives it its write ID.
+func SwapRecord(ctx context.Context, s store.Store, r *cluster.Record, old store.Tag) (store.Tag, error) {
+	r.Write = rand.Text()
+	return s.Swap(ctx, recordKey, encode(r), old)
+}
+
+func encode[T any](value T) []byte {
+	b, _ := json.MarshalIndent(value, "", " ")
+	return append(b, '\n')
+}
+
+// ReadStatus returns the last status that a leader published, or nil.
+func ReadStatus(ctx context.Context, s store.Store) (*cluster.Published, store.Tag, error) {
+	return read(ctx, s, StatusKey, Decode[cluster.Published])
+}
+
+// WriteStatus publishes a status.
+func WriteStatus(ctx context.Context, s store.Store, status cluster.Published) error {
+	b, err := json.Marshal(status)
+	if err != nil {
+		return err
+	}
+	return s.Put(ctx, StatusKey, b)
+}
+
+// ReadRequest returns what is in the slot for requests. Of one that is not understood, that is enough to refuse it.
+func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, tag store.Tag, err error) {
+	f, err := ReadFile(ctx, s, requestKey)
+	if json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {
+		request = cluster.Request{}
+	}
+	return request, f.Tag, err
+}
+
+// SwapRequest puts a request in the slot.
+func SwapRequest(ctx context.Context, s store.Store, request cluster.Request, old store.Tag) (store.Tag, error) {
+	return s.Swap(ctx, requestKey, encode(request), old)
+}

@@ -1,0 +1,211 @@
+package rig
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
+)
+
+// Agent is one master. Its fields may be changed between runs.
+type Agent struct {
+	Name    cluster.Name
+	Address netip.Addr
+	// Dir holds its data directory, hosts file and log.
+	Dir      string
+	EtcdDirs []string
+	Flags    []string
+	// Port is where its clients find it, and Unnamed leaves --name and --address out of its flags.
+	Port    uint16
+	Unnamed bool
+	// Wrap goes before the program on its command line.
+	Wrap []string
+
+	cluster *Cluster
+	mu      sync.Mutex // guards the two below
+	process *os.Process
+	gone    chan struct{}
+	// signalled is true from a signal that ends or stops it until it is started or continued.
+	signalled atomic.Bool
+}
+
+// Add makes the next master, and does not start it.
+func (c *Cluster) Add() (*Agent, error) {
+	name := fmt.Sprintf("etcd-%c", 'a'+len(c.Agents))
+	a := &Agent{Name: cluster.Name(name), Dir: filepath.Join(c.Dir, name), EtcdDirs: []string{testenv.EtcdDir()}, Port: 2379, cluster: c}
+	var err error
+	a.Address, err = testenv.Loopback()
+	c.Agents = append(c.Agents, a)
+	return a, errors.Join(err, os.MkdirAll(a.DataDir(), 0o700), os.WriteFile(a.HostsFile(), []byte("127.0.0.1 localhost\n"), 0o644))
+}
+
+// DataDir is its --data-dir.
+func (a *Agent) DataDir() string { return filepath.Join(a.Dir, "data") }
+
+// HostsFile is its --hosts-file.
+func (a *Agent) HostsFile() string { return filepath.Join(a.Dir, "hosts") }
+
+// LogFile has what it and its etcd have logged, over all runs.
+func (a *Agent) LogFile() string { return filepath.Join(a.Dir, "log") }
+
+// URL is its real client port.
+func (a *Agent) URL() string {
+	if a.cluster.TLS == nil {
+		return fmt.Sprintf("http://%s:%d", a.Address, a.Port)
+	}
+	return fmt.Sprintf("https://%s:%d", a.Address, a.Port)
+}
+
+// Args are the agent's flags.
+func (a *Agent) Args() []string {
+	args := []string{"--name", string(a.Name), "--address", a.Address.String(), "--data-dir", a.DataDir(), "--hosts-file", a.HostsFile(), "--etcd-mirror", "off", "--insecure"}
+	if a.cluster.TLS != nil {
+		args = append(args[:len(args)-1], "--pki-dir", a.cluster.PKI())
+	}
+	if a.Unnamed {
+		args = args[4:]
+	}
+	for _, dir := range a.EtcdDirs {
+		args = append(args, "--etcd-dir", dir)
+	}
+	return slices.Concat(args, a.cluster.Flags, a.Flags)
+}
+
+// Start runs the agent, unless it runs.
+func (a *Agent) Start() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.running() {
+		return nil
+	}
+	log, err := os.OpenFile(a.LogFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	cmd := a.cluster.Command(append([]string{"agent"}, a.Args()...)...)
+	if len(a.Wrap) > 0 {
+		cmd.Args = append(slices.Clone(a.Wrap), cmd.Args...)
+		cmd.Path, cmd.Err = exec.LookPath(a.Wrap[0])
+	}
+	cmd.SysProcAttr.Setpgid = true // Ctrl-C is for the program that holds the rig
+	output, _ := cmd.StderrPipe()
+	if err := cmd.Start(); err != nil {
+		return errors.Join(err, log.Close())
+	}
+	gone := make(chan struct{})
+	a.process, a.gone = cmd.Process, gone
+	a.signalled.Store(false)
+	go func() {
+		defer close(gone)
+		defer log.Close()
+		lines := bufio.NewScanner(output)
+		for lines.Buffer(nil, 1<<20); lines.Scan(); {
+			a.cluster.leaders.saw(a, lines.Text(), a.signalled.Load())
+			if hook := a.cluster.OnLine.Load(); hook != nil {
+				(*hook)(a, lines.Text())
+			}
+			fmt.Fprintln(log, lines.Text())
+		}
+		a.cluster.leaders.disturb(a)
+		fmt.Fprintln(log, "rig: the agent ended:", cmd.Wait())
+	}()
+	return nil
+}
+
+func (a *Agent) running() bool {
+	select {
+	case <-a.gone:
+		return false
+	default:
+		return a.process != nil
+	}
+}
+
+// Running reports whether the agent's process lives.
+func (a *Agent) Running() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.running()
+}
+
+// PID is that of its latest run.
+func (a *Agent) PID() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.process.Pid
+}
+
+// Signal signals the agent, and returns a channel that is closed once it has gone.
+func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.process == nil {
+		gone := make(chan struct{})
+		close(gone)
+		return gone
+	}
+	if s != 0 {
+		a.signalled.Store(s != syscall.SIGCONT)
+		a.cluster.leaders.disturb(a)
+	}
+	_ = a.process.Signal(s)
+	return a.gone
+}
+
+// Etcds returns the process IDs of the members that the agent runs. An etcd that it is only asking
+// for its version or about a flag is none, nor is a child that has not become etcd yet.
+func (a *Agent) Etcds() []int {
+	return slices.DeleteFunc(a.children(), func(pid int) bool {
+		args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return !bytes.Contains(args, []byte("\x00--initial-cluster-token="))
+	})
+}
+
+func (a *Agent) children() (pids []int) {
+	if !a.Running() {
+		return nil
+	}
+	lists, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range lists {
+		var pid, parent int
+		var state string
+		stat, _ := os.ReadFile(path)
+		_, _ = fmt.Sscan(string(stat), &pid)
+		if _, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent); parent == a.PID() && state != "Z" {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Kill is a crash. It returns once the agent's etcd has gone too.
+func (a *Agent) Kill() {
+	etcds := a.children()
+	<-a.Signal(syscall.SIGKILL)
+	deadline := time.Now().Add(10 * time.Second)
+	for _, pid := range etcds {
+		// Once dead it has no threads but the one that waits to be reaped.
+		for threads := 2; threads > 1 && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+			list, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+			threads = len(list)
+		}
+	}
+}
+
+// Wipe is a crash that takes the disk with it.
+func (a *Agent) Wipe() error {
+	a.Kill()
+	return errors.Join(os.RemoveAll(a.DataDir()), os.Mkdir(a.DataDir(), 0o700))
+}

@@ -1,0 +1,183 @@
+package rig
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+)
+
+// Data is keys and their values.
+type Data map[string]string
+
+// Objects makes n values of about size bytes, shaped and named like Kubernetes' own. Half of each
+// is random, so that it compresses about as well as real ones.
+func Objects(n, size int) Data {
+	kinds := []string{"pods", "secrets", "configmaps", "services/endpoints", "deployments"}
+	rng, data := rand.NewChaCha8([32]byte{}), Data{}
+	for i := range n {
+		noise := make([]byte, size/4)
+		_, _ = rng.Read(noise)
+		value := fmt.Sprintf(`{"apiVersion":"v1","metadata":{"name":"object-%d","namespace":"team-%d"},"data":"%x","spec":"`, i, i%20, noise)
+		filler := strings.Repeat("containers image restartPolicy volumeMounts ", size/40)
+		data[fmt.Sprintf("/registry/%s/team-%d/object-%d", kinds[i%len(kinds)], i%20, i)] = value + filler[:min(len(filler), max(0, size-len(value)-2))] + `"}`
+	}
+	return data
+}
+
+// V2 returns a client of one member's v2 API.
+func (a *Agent) V2() *etcd.Client {
+	client, _ := etcd.Dial(a.URL(), cluster.Version{Major: 2}, a.cluster.TLS) // for etcd2 this cannot fail
+	return client
+}
+
+// V3 returns a client that knows every master, and reconnects quickly.
+func (c *Cluster) V3() (*clientv3.Client, error) {
+	var urls []string
+	for _, a := range c.Agents {
+		urls = append(urls, a.URL())
+	}
+	return clientv3.New(clientv3.Config{
+		Endpoints: urls, TLS: c.TLS, Logger: zap.NewNop(), MaxCallSendMsgSize: 64 << 20,
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: 100 * time.Millisecond}, MinConnectTimeout: 3 * time.Second,
+		})},
+	})
+}
+
+// Load writes data through one API.
+func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(16)
+	keys := slices.Sorted(maps.Keys(data))
+	if api == cluster.V2 {
+		client := c.Agents[0].V2()
+		defer client.Close()
+		for _, key := range keys {
+			g.Go(func() error {
+				return insist(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
+			})
+		}
+		return g.Wait()
+	}
+	client, err := c.V3()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	g.SetLimit(3)
+	for batch := range slices.Chunk(keys, 100) {
+		g.Go(func() error {
+			var ops []clientv3.Op
+			for _, key := range batch {
+				ops = append(ops, clientv3.OpPut(key, data[key]))
+			}
+			return insist(ctx, func(ctx context.Context) error {
+				_, err := client.Txn(ctx).Then(ops...).Commit()
+				return err
+			})
+		})
+	}
+	return g.Wait()
+}
+
+// insist repeats a write that etcd has given up on, as it does when gigabytes are loaded on a small machine.
+func insist(ctx context.Context, write func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		err := write(ctx)
+		if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "request timed out") && !strings.Contains(err.Error(), "Raft Internal Error") {
+			return err
+		}
+	}
+}
+
+// Read returns every key of one API, by a linearizable read. The v2 API leaves out hidden ones.
+func (c *Cluster) Read(ctx context.Context, api cluster.API) (Data, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	data := Data{}
+	if api == cluster.V2 {
+		return data, c.readV2(ctx, data)
+	}
+	client, err := c.V3()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	for from := "\x00"; ; {
+		page, err := client.Get(ctx, from, clientv3.WithFromKey(), clientv3.WithLimit(20000))
+		if err != nil {
+			return nil, err
+		}
+		for _, kv := range page.Kvs {
+			data[string(kv.Key)], from = string(kv.Value), string(kv.Key)+"\x00"
+		}
+		if !page.More {
+			return data, nil
+		}
+	}
+}
+
+type v2Node struct {
+	Key, Value string
+	Dir        bool
+	Nodes      []v2Node
+}
+
+func (n v2Node) into(data Data) {
+	if !n.Dir {
+		data[n.Key] = n.Value
+	}
+	for _, child := range n.Nodes {
+		child.into(data)
+	}
+}
+
+func (c *Cluster) readV2(ctx context.Context, data Data) error {
+	i := slices.IndexFunc(c.Agents, func(a *Agent) bool { return len(a.Etcds()) > 0 })
+	if i < 0 {
+		return errors.New("no etcd is running")
+	}
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, c.Agents[i].URL()+"/v2/keys/?recursive=true&quorum=true", nil)
+	reply, err := (&http.Transport{TLSClientConfig: c.TLS, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	var out struct{ Node v2Node }
+	if err := json.NewDecoder(reply.Body).Decode(&out); err != nil || reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("read the v2 keyspace: %s", reply.Status)
+	}
+	out.Node.into(data)
+	return nil
+}
+
+// Missing returns the keys of want that d lacks, or has another value for.
+func (d Data) Missing(want ...Data) (keys []string) {
+	for _, data := range want {
+		for key, value := range data {
+			if got, ok := d[key]; !ok || got != value {
+				keys = append(keys, key)
+			}
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}

@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+type savedBackup struct {
+	cluster.Backup
+	of   *generation
+	data []write
+	// damaged is true if it cannot pass its proof, or be restored.
+	damaged bool
+	// ofStopped is true for a stopped member's last state.
+	ofStopped bool
+}
+
+func (s *store) backup(name cluster.BackupName) *savedBackup {
+	if i := slices.IndexFunc(s.backups, func(b *savedBackup) bool { return b.Name == name }); i >= 0 {
+		return s.backups[i]
+	}
+	return nil
+}
+
+// soundBackups are those that can be restored, oldest first.
+func (s *store) soundBackups() []*savedBackup {
+	return slices.DeleteFunc(slices.Clone(s.backups), func(b *savedBackup) bool { return b.damaged })
+}
+
+// freshest is the sound backup that holds most of a generation, or without one the newest of any.
+func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
+	for _, b := range s.soundBackups() {
+		if of.Generation == 0 && b.UID != "" || of.Generation != 0 && b.Origin == of && (best == nil || len(b.data) >= len(best.data)) {
+			best = b
+		}
+	}
+	return best
+}
+
+// takeBackup stores what a member's files hold, and tries to prove it.
+func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster.Origin, d *directory) cluster.Yield {
+	s, g := &w.store, d.generation
+	b := &savedBackup{
+		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: origin},
+		of:     g, data: w.logged(d, d.held), damaged: s.flaky && w.oneIn(8), ofStopped: !d.up,
+	}
+	b.Revision = g.revisionAt(len(b.data))
+	s.backups = append(slices.DeleteFunc(s.backups, func(other *savedBackup) bool { return other.Name == name }), b)
+	slices.SortStableFunc(s.backups, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
+	return w.prove(b.Backup)
+}
+
+// belowFloor says so if data lacks what the newest backup of a serving member holds.
+func (w *world) belowFloor(g *generation, data []write) string {
+	for _, b := range slices.Backward(w.store.soundBackups()) {
+		if b.of != g || b.ofStopped || w.sabotage == noFloor {
+			continue
+		}
+		if !holds(data, b.data) {
+			return "they lack what backup " + string(b.Name) + " holds"
+		}
+		break
+	}
+	return ""
+}
+
+func holds(data, part []write) bool {
+	return len(data) >= len(part) && slices.Equal(data[:len(part)], part)
+}
+
+var unusable = cluster.Yield{Problem: "the backup is missing or damaged", Lasting: true}
+
+// prove reads a backup back. One that the store does not hand over comes back unverified.
+func (w *world) prove(b cluster.Backup) cluster.Yield {
+	saved := w.store.backup(b.Name)
+	switch {
+	case w.store.flaky && w.oneIn(6):
+		w.tally["backups that could not be read back"]++
+		return cluster.Yield{Problem: noStore.Problem, Backup: &b}
+	case w.sabotage == noProof && saved != nil && saved.damaged:
+		b.Verified = true
+		return cluster.Yield{Backup: &b}
+	case saved == nil || saved.damaged:
+		w.tally["backups that failed their proof"]++
+		return unusable
+	}
+	w.noteProof(saved)
+	b.Verified = true
+	return cluster.Yield{Backup: &b}
+}

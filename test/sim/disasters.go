@@ -1,0 +1,135 @@
+package sim
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// moveAll brings every master back at another address. Until other faults come, the operator need do nothing.
+func (w *world) moveAll() {
+	w.tell("operator", "moves every master")
+	for _, g := range w.generations {
+		g.scattered = true
+	}
+	for i, m := range w.masters {
+		w.crash(m)
+		m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
+		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
+	}
+	if generation := w.open; w.oneIn(3) && generation != nil && generation.voters() > 1 && !w.runUntil(2*time.Minute, func() bool { return w.open != generation }) {
+		w.fail("the masters moved, and did not regroup: %s", w.store.reason)
+	}
+	w.runUntil(5*time.Second, never)
+}
+
+// loseEveryDisk blanks every master, and mostly the record too. The store keeps the marker, the
+// backups or both, so no empty cluster may form until the operator says so.
+func (w *world) loseEveryDisk() {
+	s := &w.store
+	w.backUp()
+	if !w.runUntil(time.Minute, func() bool { return s.marker }) {
+		w.fail("rule 3: the store has no marker of the cluster")
+	}
+	for _, m := range w.masters {
+		w.switchOff(m)
+		w.wipe(m)
+		w.after(w.within(2*time.Second), func() { w.switchOn(m) })
+	}
+	what := "every disk lost"
+	if !w.oneIn(4) {
+		s.put(nil, 0)
+		s.wish.Request, s.phase, s.reason = cluster.Request{}, "", ""
+		switch w.rng.IntN(3) {
+		case 0:
+			what += ", with the record"
+		case 1:
+			what, s.marker = what+", with the record and the marker", false
+		default:
+			what, s.backups = what+", with the record and the backups", nil
+		}
+	}
+	w.fault(w.masters[0], what, 0, func() {})
+	w.trouble()
+	w.comeToRest()
+}
+
+// loseMajority switches most members off, perhaps in the middle of a change, until the operator has
+// recovered without them. Then they return, blank or with the old generation on their disks.
+func (w *world) loseMajority(version cluster.Version) {
+	w.backUp()
+	if w.oneIn(2) {
+		w.ask(version)
+		w.runUntil(w.within(10*time.Second), never)
+	}
+	voters := w.store.record.Current.Voters()
+	w.rng.Shuffle(len(voters), func(i, j int) { voters[i], voters[j] = voters[j], voters[i] })
+	if cluster.Quorum(len(voters)) == len(w.masters) {
+		return // nobody would be left
+	}
+	w.gone = voters[:cluster.Quorum(len(voters))]
+	gone := slices.DeleteFunc(slices.Clone(w.masters), func(m *master) bool { return !slices.Contains(w.gone, m.node.Name) })
+	for _, m := range gone {
+		w.switchOff(m)
+		w.fault(m, "master gone", 0, func() {})
+	}
+	w.runUntil(w.within(10*time.Second), never)
+	w.askToRecover()
+	w.trouble()
+	if !w.attend(func() bool {
+		return w.lastWritable.Equal(w.now) && w.store.record.Formed() && w.store.record.Pending == nil
+	}) {
+		w.fail("it did not recover without %s, and is %s: %s", cluster.List(w.gone), w.store.phase, w.store.reason)
+	}
+	w.gone = nil
+	w.bringBack(gone)
+}
+
+// bringBack switches on masters that were declared gone. Some cannot learn of that at first, and serve the old
+// generation: the operator's word was untrue, and what they acknowledge must end up in a backup.
+func (w *world) bringBack(gone []*master) {
+	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
+	isolated, before := w.oneIn(3), map[*generation]int{}
+	if isolated {
+		w.partitions = append(w.partitions, &partition{apart: gone, etcd: true})
+	}
+	for _, m := range gone {
+		switch {
+		case isolated:
+			m.storeCuts++
+			for _, d := range m.disk {
+				d.generation.outlived, before[d.generation] = d.generation != w.open, len(d.generation.data)
+			}
+		case w.oneIn(3):
+			w.wipe(m)
+		}
+		w.tell(m.node.Name, "returns")
+		w.switchOn(m)
+	}
+	if !isolated {
+		w.runUntil(2*time.Second, never)
+		return
+	}
+	w.runUntil(15*time.Second, never)
+	w.partitions = nil
+	for _, m := range gone {
+		m.storeCuts--
+	}
+	w.runUntil(20*time.Second, never)
+	for _, m := range gone {
+		for _, d := range m.disk {
+			g := d.generation
+			if length, ran := before[g]; ran && g.outlived && len(g.data) > length {
+				w.tally["gone masters that took writes"]++
+				if killed := w.unlogged == d.directory; d.up || !killed && !slices.ContainsFunc(w.store.soundBackups(), func(b *savedBackup) bool { return holds(b.data, g.data) }) {
+					w.fail("rule 2: %s took writes after it was declared gone, and still runs, or they are in no backup", m.node.Name)
+				}
+			}
+		}
+	}
+	for _, g := range w.generations {
+		g.outlived = false
+	}
+}

@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+)
+
+// trouble runs for a while with faults, both at random times and on the heels of the leader's steps.
+func (w *world) trouble() {
+	w.store.flaky, w.strikes = w.oneIn(3), w.rng.IntN(3)
+	length := time.Duration(3+w.rng.IntN(12)) * time.Second
+	for range w.rng.IntN(3) {
+		w.after(time.Duration(w.rng.Int64N(int64(length))), func() { w.strike(pick(w, w.masters...)) })
+	}
+	w.runUntil(length, never)
+	w.strikes = 0
+	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
+	w.store.flaky = false
+}
+
+// strikeAt aims at the few milliseconds of a freeze, which chance alone would seldom hit.
+func (w *world) strikeAt(a *agent, step plan.Step) {
+	r := a.view.Local.Record
+	if w.strikes > 0 && r.Frozen() && step.Swap.Edition().Committed > r.Edition().Committed && w.oneIn(5) {
+		a.heldUp = w.within(20*time.Second) + 3*time.Second
+		w.pause(a.master, a.heldUp)
+		w.lastFault = w.now
+		w.tell(a.master.node.Name, fmt.Sprintf("FAULT: paused with its commit on the wire, for %.1fs", a.heldUp.Seconds()))
+		w.tally["commits held up"]++
+	}
+	if w.strikes > 0 && step.Save != nil && w.oneIn(8) {
+		w.failSaves(a.master, w.within(20*time.Second))
+	}
+	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
+		return
+	}
+	w.strikes--
+	if r.Frozen() {
+		w.tally["faults in a freeze"]++
+	}
+	victim := pick(w, a.master, a.master, pick(w, w.masters...))
+	w.after(w.within(200*time.Millisecond), func() { w.strike(victim) })
+}
+
+// strike starts one fault. Each heals only itself, so those that overlap add up.
+func (w *world) strike(m *master) {
+	length := w.within(20*time.Second) + 100*time.Millisecond
+	if w.oneIn(12) {
+		length = time.Minute
+	}
+	switch w.rng.IntN(16) {
+	case 0, 1, 2:
+		w.switchOff(m)
+		w.fault(m, "crash", length, func() { w.switchOn(m) })
+	case 3, 4:
+		w.pause(m, length)
+		w.fault(m, "pause", length, func() {})
+	case 5, 6:
+		w.divide(m, length)
+	case 7:
+		w.store.outages++
+		w.fault(m, "store outage", length, func() { w.store.outages-- })
+	case 8:
+		m.storeCuts++
+		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
+	case 9:
+		if w.open != nil && len(w.store.soundBackups()) > 0 {
+			w.switchOff(m)
+			w.wipe(m)
+			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
+		}
+	case 10:
+		w.failSaves(m, length)
+	case 11:
+		w.diverge(m)
+	case 12:
+		w.blackOut(m)
+	case 13:
+		w.damage(m)
+	default:
+		w.harmStore(m)
+	}
+}
+
+// fault notes one that has just begun, and heals it in time.
+func (w *world) fault(m *master, what string, length time.Duration, heal func()) {
+	w.tell(m.node.Name, fmt.Sprintf("FAULT: %s, for %.1fs", what, length.Seconds()))
+	w.tally[what]++
+	w.faults, w.lastFault = w.faults+1, w.now
+	w.after(length, func() {
+		w.faults, w.lastFault = w.faults-1, w.now
+		heal()
+	})
+}
+
+func (w *world) switchOff(m *master) {
+	m.outages++
+	w.crash(m)
+}
+
+func (w *world) switchOn(m *master) {
+	m.outages--
+	w.startAgent(m)
+}
+
+func (w *world) pause(m *master, length time.Duration) {
+	if until := w.now.Add(length); until.After(m.pausedUntil) {
+		m.pausedUntil = until
+	}
+}
+
+func (w *world) divide(m *master, length time.Duration) {
+	p, what := &partition{apart: []*master{m}, etcd: w.oneIn(2)}, "partition of gossip"
+	if w.oneIn(2) {
+		p.apart = append(p.apart, pick(w, w.masters...))
+	}
+	if p.etcd {
+		what += " and etcd"
+	}
+	w.partitions = append(w.partitions, p)
+	w.fault(m, what, length, func() {
+		w.partitions = slices.DeleteFunc(w.partitions, func(other *partition) bool { return other == p })
+	})
+}
+
+func (w *world) failSaves(m *master, length time.Duration) {
+	m.diskFaults++
+	w.fault(m, "state cannot be saved", length, func() { m.diskFaults-- })
+}
+
+// blackOut restarts every agent while the store is away, for long enough to hold them to rule 5.
+func (w *world) blackOut(m *master) {
+	w.store.outages++
+	w.fault(m, "restart of all without the store", ample+5*time.Second, func() { w.store.outages-- })
+	for _, m := range w.masters {
+		w.switchOff(m)
+		w.after(w.within(time.Second), func() { w.switchOn(m) })
+	}
+	switch w.rng.IntN(4) {
+	case 0:
+		w.divide(m, ample+5*time.Second)
+	case 1:
+		w.switchOff(m)
+		w.fault(m, "crash", ample+5*time.Second, func() { w.switchOn(m) })
+	}
+}
+
+// wipe blanks the disk of a master that is off.
+func (w *world) wipe(m *master) {
+	for _, d := range m.disk {
+		w.lost = append(w.lost, lostVote{d.generation, d.id})
+	}
+	m.disk, m.local = nil, cluster.Local{}
+}
+
+func (w *world) harmStore(m *master) {
+	s := &w.store
+	if len(s.past) == 0 {
+		return
+	}
+	w.storeHarmed = true
+	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(4); {
+	case choice == 0:
+		s.put(s.past[old], old+1)
+		w.fault(m, "old record put back", 0, func() {})
+	case choice == 1 && s.past[old].Formed():
+		s.put(s.past[old], old+1)
+		s.wish, s.wish.Edition = s.wishes[old], w.newID()
+		w.fault(m, "old record and control files put back", 0, func() {})
+	case choice <= 2 || len(w.gone) > 0 || len(w.lost) > 0: // with the disks lost too, there would be no data left to check
+		s.put(nil, 0)
+		w.fault(m, "record lost", 0, func() {})
+	default:
+		s.put(nil, 0)
+		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
+		s.wish.Spec, s.wish.Key, s.wish.Edition = cluster.Spec{}, cluster.Version{}, w.newID()
+		w.fault(m, "bucket emptied", 0, func() {})
+	}
+}

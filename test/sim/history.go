@@ -1,0 +1,79 @@
+package sim
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+const replaceAfter = 20 * time.Second
+
+// play forms a cluster and has the operator change it, with faults; then it heals everything, and
+// the cluster must come to rest as wished. Consecutive seeds go through every pair of versions.
+func (w *world) play(seed uint64) {
+	from, to := versions[seed%uint64(len(versions))], versions[seed/uint64(len(versions))%uint64(len(versions))]
+	if w.oneIn(3) {
+		from = versions[0] // the switchover is the main job
+	}
+	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
+	w.store = store{bases: map[cluster.Token][]write{}, wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
+	w.store.wish.Settings.ReplaceAfter, w.store.wish.Settings.CompareInterval = replaceAfter, 5*time.Second
+	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)
+	w.intent = intent{size: size, spec: from, wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
+	for i := range size + pick(w, 0, 0, 0, 1, 2) {
+		w.masters = append(w.masters, &master{node: cluster.Node{
+			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),
+			Real: cluster.Ports{Client: 1, Peer: 2}, Standby: cluster.Ports{Client: 3, Peer: 4},
+		}})
+	}
+	w.tell("operator", fmt.Sprintf("wishes for %d members at %s, and starts %d agents", size, from, len(w.masters)))
+	for _, m := range w.masters {
+		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
+	}
+	w.client()
+	if w.oneIn(6) {
+		w.trouble()
+	}
+	w.comeToRest()
+	if w.oneIn(3) {
+		w.age()
+	}
+	if w.broken != "" {
+		return
+	}
+	switch w.rng.IntN(20) {
+	case 0:
+		w.moveAll()
+	case 1:
+		w.loseEveryDisk()
+	case 2:
+		w.loseMajority(to)
+	case 3:
+		w.rewindDisks()
+	case 4:
+		w.bootCopies()
+	case 5:
+		w.startNamesakes()
+	default:
+		w.ask(to)
+	}
+	w.trouble()
+	if w.oneIn(3) {
+		w.ask(pick(w, versions...))
+		w.trouble()
+	}
+	w.comeToRest()
+	w.staysAtRest()
+}
+
+// age stands for years of writes: more than a base leaps by, so that only an up-to-date mark keeps a revision from being served twice.
+func (w *world) age() {
+	if w.broken != "" {
+		return
+	}
+	w.tell("operator", "lets years go by")
+	w.open.revision += 3 * revisionLeap
+	w.backUp()
+}

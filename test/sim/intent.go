@@ -1,0 +1,73 @@
+package sim
+
+import (
+	"fmt"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// intent is what the operator has asked for. It is kept apart from the store's wish, which agents
+// write too, and from the record, so that the checks take nothing on the planner's word.
+type intent struct {
+	// wished are the versions ever asked for, and wanted those that the cluster may end at: one,
+	// unless a rollback and a wish for a version have crossed.
+	wished, wanted cluster.Versions
+	// size is the number of members, and spec the version in the spec.
+	size int
+	spec cluster.Version
+	// gone are the masters that the operator knows to be off.
+	gone []cluster.Name
+	// permits are the requests that may go back in time, each once.
+	permits map[cluster.RequestID]permit
+}
+
+// permit is the operator's leave to give up writes.
+type permit struct {
+	// rollbackTo is the version that a rollback was confirmed to return to.
+	rollbackTo cluster.Version
+	// wishes is how many versions had been asked for by then.
+	wishes int
+}
+
+func (w *world) setKey(v cluster.Version) {
+	w.store.wish.Key, w.store.wish.Edition = v, w.newID()
+}
+
+func (w *world) wishFor(v cluster.Version) {
+	w.tell("operator", "wishes for "+v.String())
+	w.wished, w.wanted = append(w.wished, v), cluster.Versions{v}
+	w.setKey(v)
+}
+
+func (w *world) request(r cluster.Request) {
+	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(w.newID()), w.now
+	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
+	w.store.wish.Request = r
+	switch record := w.store.record; r.Kind {
+	case cluster.AskRestore, cluster.AskRecover:
+		w.permits[r.ID] = permit{}
+	case cluster.AskRollback:
+		w.permits[r.ID] = permit{record.Previous.Version, len(w.wished)}
+	default:
+	}
+}
+
+// permitted reports whether a record's operation carries out a request that may go back in time.
+func (w *world) permitted(r *cluster.Record) bool {
+	if r.Pending == nil || !r.Operation.Requested {
+		return false
+	}
+	_, ok := w.permits[r.Pending.ID]
+	return ok
+}
+
+// noteRollback makes a committed rollback's version the one that is wanted.
+func (w *world) noteRollback(p permit) {
+	if p.rollbackTo.IsZero() {
+		return
+	}
+	if p.wishes == len(w.wished) {
+		w.wanted = nil
+	}
+	w.wished, w.wanted = append(w.wished, p.rollbackTo), append(w.wanted, p.rollbackTo)
+}

@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// ask is one thing that an operator might do.
+func (w *world) ask(version cluster.Version) {
+	s := &w.store
+	switch choice := w.rng.IntN(10); {
+	case w.broken != "":
+	case choice == 0 && len(s.backups) > 0:
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.backups...).Name})
+	case (choice == 2 || choice == 3) && s.record != nil && s.record.Previous != nil:
+		w.request(cluster.Request{Kind: cluster.AskRollback, Generation: s.record.Previous.ID})
+	case choice == 9 && w.oneIn(3):
+		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
+	case choice == 1:
+		w.size = 1 + w.rng.IntN(len(w.masters))
+		s.wish.Spec, s.wish.Edition = cluster.Spec{Members: w.size, Version: w.spec}, w.newID()
+		w.tell("operator", fmt.Sprintf("wishes for %d members", w.size))
+		if w.oneIn(2) {
+			return
+		}
+		fallthrough
+	default:
+		if w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.wish.Spec.Version) > 0 && s.wish.Key.IsZero() {
+			m := pick(w, w.masters...)
+			m.cannotRun = version
+			w.tell(m.node.Name, "FAULT: its binary of that version is broken")
+		}
+		w.wishFor(version)
+	}
+}
+
+// quorumIsLost reports whether too many disks of the committed generation are gone for it ever to serve again.
+func (w *world) quorumIsLost() bool {
+	if !w.store.record.Formed() {
+		return false
+	}
+	g, voters, whole := w.generations[w.store.record.Current.Token], 0, false
+	w.each(g, func(m *master, d *directory) {
+		if d.votes() && !d.unreadable && !slices.Contains(w.gone, m.node.Name) {
+			voters, whole = voters+1, whole || d.held == len(g.data)
+		}
+	})
+	return voters < cluster.Quorum(g.voters()) || !whole || g.scattered
+}
+
+// attend has the operator mend broken binaries and do what the status says, and nothing else, until done says so.
+func (w *world) attend(done func() bool) bool {
+	began, acted := w.now, w.now
+	return w.runUntil(10*time.Minute, func() bool {
+		if w.now.Sub(began) >= time.Second && done() {
+			return true
+		}
+		if w.now.Sub(began) > 10*time.Second {
+			for _, m := range w.masters {
+				m.cannotRun = cluster.Version{}
+			}
+		}
+		switch idle := w.now.Sub(acted); {
+		case idle >= 2*time.Second && w.someAgentSays("if that cluster is no more") && w.store.record.Formed() && w.store.record.UID != w.uid:
+			acted = w.now
+			w.tell("operator", "deletes the record")
+			w.store.put(nil, 0)
+		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.wish.Request.At) > 10*time.Second:
+			acted = w.now
+			w.askToRecover()
+		case idle >= 2*time.Second && !w.awaitsAnswer():
+			acted = w.now
+			w.followStatus()
+		}
+		return false
+	})
+}
+
+// someAgentSays looks in the agents' logs. With no leader there is no status to go by.
+func (w *world) someAgentSays(text string) bool {
+	return slices.ContainsFunc(w.masters, func(m *master) bool {
+		return m.agent != nil && strings.Contains(m.agent.step.Reason, text)
+	})
+}
+
+// awaitsAnswer reports whether the last request is still to be taken, or is getting on.
+func (w *world) awaitsAnswer() bool {
+	s := &w.store
+	if s.record == nil {
+		return true
+	}
+	_, taken := s.record.Answers.To(s.wish.Request.ID)
+	return s.wish.Request.ID != "" && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
+}
+
+func (w *world) followStatus() {
+	s := &w.store
+	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
+	switch {
+	case w.mendControlFiles():
+	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
+		w.askToRecover()
+	case s.phase != cluster.Blocked:
+	case says("its control files are not followed"):
+		w.request(cluster.Request{Kind: cluster.AskAccept})
+	case says("no majority shows which is right") && len(s.soundBackups()) > 0:
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+	case says("delete control/etcd-cluster-created") && s.marker:
+		w.tell("operator", "deletes the marker")
+		s.marker = false
+		w.startOver()
+	case says("etcd-pilot retry"):
+		w.request(cluster.Request{Kind: cluster.AskRetry})
+	case says("cannot hold the data"):
+		lowest, _ := s.record.Current.Versions()
+		w.wishFor(lowest)
+	}
+}
+
+// mendControlFiles writes again what the store has lost, or holds from an older copy, once a leader has said so.
+func (w *world) mendControlFiles() bool {
+	s := &w.store
+	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
+	told := s.record.Formed() || strings.Contains(s.reason, "no cluster spec") && w.open == nil || strings.Contains(s.reason, "earlier cluster")
+	if s.wish.Spec == spec && w.wanted.Has(cmp.Or(s.wish.Key, spec.Version)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.wish.Spec == spec {
+		return false
+	}
+	w.tell("operator", "writes the control files again")
+	s.wish.Spec = spec
+	w.setKey(key)
+	return true
+}
+
+// lostForGood are the masters that are off, and those that the operator has replaced by blank ones at new addresses.
+func (w *world) lostForGood() []cluster.Name {
+	names := slices.Clone(w.gone)
+	for _, m := range w.masters {
+		r := m.local.Record
+		if !r.Formed() || r.Current.Seat(m.node.Name) == nil || slices.Contains(names, m.node.Name) {
+			continue
+		}
+		seat := r.Current.Seat(m.node.Name)
+		if m.dir(r.Current.Dir(*seat)) == nil && m.node.Address != cmp.Or(seat.LastAt, r.Nodes[m.node.Name].Address) {
+			names = append(names, m.node.Name)
+		}
+	}
+	return names
+}
+
+// askToRecover falls back on the oldest backup after a recovery that failed: the freshest data may not be for etcd2.
+func (w *world) askToRecover() {
+	r := w.store.past[len(w.store.past)-1]
+	request := cluster.Request{Kind: cluster.AskRecover}
+	for _, name := range w.lostForGood() {
+		if r.Current == nil || r.Current.Seat(name) != nil {
+			request.Gone = append(request.Gone, name)
+			w.tally["masters declared gone"]++
+		}
+	}
+	if sound := w.store.soundBackups(); len(sound) > 0 && r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
+		request.Kind, request.Backup = cluster.AskRestore, sound[0].Name
+	}
+	w.request(request)
+}
+
+// backUp asks for backups until there is a sound one of the present.
+func (w *world) backUp() {
+	s, revision, asked := &w.store, w.open.revision, time.Time{}
+	done := w.runUntil(time.Minute, func() bool {
+		if w.now.Sub(asked) > 5*time.Second {
+			asked = w.now
+			w.request(cluster.Request{Kind: cluster.AskBackup})
+		}
+		answer, _ := s.record.Answers.To(s.wish.Request.ID)
+		b := s.backup(cluster.BackupName(answer.Text))
+		return b != nil && !b.damaged && b.Revision >= revision
+	})
+	if !done {
+		w.fail("it took no backup when asked, and is %s: %s", s.phase, s.reason)
+	}
+}

@@ -1,0 +1,57 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// comeToRest waits for the cluster to be as wished.
+func (w *world) comeToRest() {
+	s := &w.store
+	rested := w.attend(func() bool {
+		r := s.record
+		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsWished(r)
+	})
+	if !rested {
+		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
+	}
+}
+
+func (w *world) isAsWished(r *cluster.Record) bool {
+	g, right := w.generations[r.Current.Token], 0
+	version, _ := r.Current.Versions()
+	w.each(g, func(m *master, d *directory) {
+		if w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version {
+			right++
+		}
+	})
+	if right >= 3 && version.AtLeast(3, 3) && w.dissentShows(g) {
+		return false // comparing can find it
+	}
+	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
+		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised)
+}
+
+func (w *world) dissentShows(g *generation) bool {
+	hashes := map[time.Time]bool{}
+	w.each(g, func(_ *master, d *directory) {
+		if d.votes() {
+			hashes[d.diverged] = true
+		}
+	})
+	return len(hashes) > 1
+}
+
+// staysAtRest is rule 7: at rest, nothing more happens. It outwaits the planner's patience and replaceAfter together.
+func (w *world) staysAtRest() {
+	s := &w.store
+	switch {
+	case w.broken != "":
+	case w.runUntil(2*replaceAfter, func() bool { return s.record.Operation != nil }):
+		w.fail("rule 7: after coming to rest, it began %s", s.record.Operation.Why)
+	case !w.isAsWished(s.record):
+		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
+	}
+}

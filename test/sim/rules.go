@@ -1,0 +1,205 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// ledger is what the checks need to remember.
+type ledger struct {
+	// promised are the acknowledged writes that the open generation must hold.
+	promised []write
+	writes   write
+	// open is the latest generation to have taken writes, and forgiven the request by which the operator has since gone back in time.
+	open     *generation
+	forgiven cluster.RequestID
+	// proofs are the backups that have passed theirs, and proven the serial of the latest generation with one.
+	proofs       []cluster.BackupName
+	proven       int
+	lost         []lostVote
+	unlogged     *directory
+	lastWritable time.Time
+	// uid is that of the cluster that committed last.
+	uid cluster.UID
+}
+
+// lostVote is a member whose disk was wiped.
+type lostVote struct {
+	generation *generation
+	id         cluster.MemberID
+}
+
+// startOver gives up all that the cluster held, as the operator does by deleting the marker.
+func (l *ledger) startOver() { l.promised, l.open = nil, nil }
+
+// checkRules runs after every event.
+func (w *world) checkRules() {
+	var writable *generation
+	for _, m := range w.masters {
+		for _, d := range m.disk {
+			if !d.up || d.generation == writable || d.generation.outlived || m.isCopy || !w.takesWrites(m, d.directory) {
+				continue
+			}
+			if writable != nil {
+				w.fail("rule 1: generations %d and %d both take writes", writable.id, d.generation.id)
+			}
+			writable = d.generation
+		}
+	}
+	switch {
+	case writable == nil:
+		w.checkRunsWithoutTheStore()
+		return
+	case !writable.committed:
+		w.fail("rule 1: generation %d takes writes, and the store never committed it", writable.id)
+	case writable != w.open && writable.opened:
+		w.fail("rule 1: generation %d takes writes again, after generation %d", writable.id, w.open.id)
+	case writable != w.open:
+		if writable.keeps && !holds(writable.data, w.promised) {
+			w.fail("rule 2: generation %d opened with %d of %d acknowledged writes", writable.id, len(writable.data), len(w.promised))
+		}
+		if w.open != nil && writable.baseRevision <= w.open.revision {
+			w.fail("generation %d opened at a revision that had been served", writable.id)
+		}
+		delete(w.permits, w.forgiven)
+		writable.opened, w.forgiven, w.open, w.promised = true, "", writable, slices.Clone(writable.data)
+	}
+	w.lastWritable = w.now
+}
+
+// ample is more time than members need to serve again by themselves.
+const ample = 40 * time.Second
+
+// checkRunsWithoutTheStore is rule 5: a quorum of sound members that can reach each other serves. The one exception
+// is a freeze whose leader may have sent the commit, or is not there to say that it has not.
+func (w *world) checkRunsWithoutTheStore() {
+	g := w.open
+	if w.store.outages == 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || g == nil {
+		return
+	}
+	if last := w.store.past[len(w.store.past)-1]; last.Formed() {
+		g = w.generations[last.Current.Token]
+	}
+	for _, m := range w.masters {
+		able, whole := 0, false
+		w.each(g, func(other *master, d *directory) {
+			if w.etcdReaches(m, other) && w.gossipReaches(m, other) && w.couldServe(other, d) {
+				able, whole = able+1, whole || d.held == len(g.data)
+			}
+		})
+		if able >= cluster.Quorum(g.voters()) && whole && !g.scattered {
+			w.fail("rule 5: with a quorum of sound members together and only the store away, no generation takes writes")
+		}
+	}
+}
+
+func (w *world) couldServe(m *master, d *directory) bool {
+	refusedByEtcd := d.unreadable || w.initialCheck && len(w.dissenters(d.generation)) > 0 || !m.cannotRun.IsZero()
+	if m.agent == nil || m.diskFaults > 0 || w.now.Sub(m.pausedUntil) < ample || !d.votes() || refusedByEtcd {
+		return false
+	}
+	r := m.local.Record
+	if !r.Frozen() || m.local.Abandoned == r.Operation.ID {
+		return true
+	}
+	leader := w.master(r.Leader.Name)
+	canRelease := leader.agent != nil && leader.diskFaults == 0 && w.now.Sub(leader.pausedUntil) >= ample && w.gossipReaches(leader, m)
+	return canRelease && !leader.local.MayCommit && leader.local.Record != nil && leader.local.Attempt+leader.local.Abandoned > 0
+}
+
+// accepted checks a record that the store has just taken.
+func (w *world) accepted(r, was *cluster.Record) {
+	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
+		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
+	}
+	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.proofs, op.Backup) {
+		w.fail("rule 6: a freeze was ordered without a verified backup")
+	}
+	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.wished.Has(op.To) {
+		w.fail("rule 7: nobody asked for %s", op.To)
+	}
+	if leader := w.agentOf(r.Leader.Boot); leader != nil && leader.master.isCopy {
+		w.fail("rule 12: a copy of %s took the lead from a leader that was publishing", r.Leader.Name)
+	}
+	if r.Current == nil {
+		return
+	}
+	g := w.generations[r.Current.Token]
+	if r.Proven == g.id && !g.proven {
+		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
+	}
+	if !g.committed {
+		g.committed, w.uid = true, r.UID
+		if r.Current.Base == nil && w.open != nil {
+			w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
+		}
+		// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
+		if w.permitted(r) {
+			w.forgiven = r.Pending.ID
+			w.noteRollback(w.permits[w.forgiven])
+		}
+		g.keeps = w.forgiven == ""
+		if g.keeps && len(g.data) < len(w.promised) {
+			w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
+		}
+	}
+}
+
+// mustKeepQuorum is rule 4. Only a fault that began or healed after the others were asked is an excuse.
+func (w *world) mustKeepQuorum(m *master, d *directory, doing string, asked time.Time, do func()) {
+	g, served := d.generation, w.serves(m, d)
+	voters := g.voters()
+	do()
+	still := false
+	w.each(g, func(other *master, peer *directory) { still = still || w.serves(other, peer) })
+	if served && !still && voters >= 3 && !w.lastFault.After(asked) {
+		w.fail("rule 4: %s on %s left generation %d without a quorum", doing, m.node.Name, g.id)
+	}
+}
+
+func (w *world) agentOf(boot cluster.Boot) *agent {
+	for _, m := range w.masters {
+		if m.agent != nil && m.agent.view.Self.Boot == boot {
+			return m.agent
+		}
+	}
+	return nil
+}
+
+func (w *world) noteProof(b *savedBackup) {
+	b.of.proven = true
+	w.proofs, w.proven = append(w.proofs, b.Name), max(w.proven, b.of.serial)
+}
+
+// mayDiscard is rule 6.
+func (w *world) mayDiscard(m *master, d *directory) {
+	switch g := d.generation; {
+	case !g.opened:
+	case g == w.open && g.member(d.id) != nil && w.proven <= g.serial:
+		w.fail("rule 6: %s deleted its data of the open generation", m.node.Name)
+	case g != w.open && w.proven <= g.serial:
+		w.fail("rule 6: %s deleted generation %d before a later one had a backup", m.node.Name, g.id)
+	}
+}
+
+// client writes through some master's real port, over and over.
+func (w *world) client() {
+	m := pick(w, w.masters...)
+	for _, d := range m.disk {
+		if !d.up || m.isCopy || !w.takesWrites(m, d.directory) {
+			continue
+		}
+		w.writes++
+		w.commit(m, d.directory, w.writes)
+		if !d.generation.outlived {
+			w.promised = append(w.promised, w.writes)
+		}
+	}
+	pause := 2 * time.Second
+	if w.store.record.Attempt() != nil {
+		pause = 200 * time.Millisecond
+	}
+	w.after(w.within(pause), w.client)
+}

@@ -1,0 +1,65 @@
+package sim
+
+import (
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// sabotage breaks one mechanism on purpose, to show that the checks can fail.
+type sabotage string
+
+// The ways to break it.
+const (
+	intact sabotage = ""
+	// noFence has the store accept a commit whatever record it was meant to replace.
+	noFence sabotage = "fence"
+	// noFreeze has a member that the record stops say so, and run on.
+	noFreeze sabotage = "freeze"
+	// noTail commits without replaying the end of the log.
+	noTail sabotage = "tail"
+	// noShelf hides the marker and the backups from the leader.
+	noShelf sabotage = "shelf"
+	// noWait has a member say that it serves as soon as it is started, and step aside without asking the others.
+	noWait sabotage = "wait"
+	// noLocalStart has an agent start nothing until it has read the store.
+	noLocalStart sabotage = "local-start"
+	// noProof calls a backup verified that failed its proof.
+	noProof sabotage = "proof"
+	// defaultVersion reads an absent version key as the newest version.
+	defaultVersion sabotage = "default-version"
+	// restless has members ask for a restart after a quiet while.
+	restless sabotage = "restless"
+	// staleMark builds a base on the record's mark, whatever has been served since.
+	staleMark sabotage = "mark"
+	// noComparison has every comparison find that the members agree.
+	noComparison sabotage = "comparison"
+	// noFloor takes any disks to hold all that the store does.
+	noFloor sabotage = "floor"
+	// noPatience has an agent think at once that the leader has stopped publishing.
+	noPatience sabotage = "patience"
+)
+
+// misread spoils what the leader has just read from the store.
+func (w *world) misread(v *cluster.View) {
+	switch {
+	case w.sabotage == noShelf:
+		v.Shelf.Marker, v.Shelf.Newest = false, nil
+	case w.sabotage == defaultVersion && v.Wish.Key.IsZero():
+		v.Wish.Key = versions[len(versions)-1]
+	}
+}
+
+// misreport spoils what an agent has just found out about its members.
+func (a *agent) misreport() {
+	w := a.world
+	if w.sabotage == intact {
+		return
+	}
+	for _, d := range a.master.disk {
+		switch u := a.view.Self.Units[d.name]; {
+		case w.sabotage == noWait && u.Up && !d.up:
+			a.change(d.name, func(u *cluster.Unit) { u.Health = cluster.Health{Serving: true, Version: u.Setup.Version} })
+		case w.sabotage == restless && w.now.Sub(a.view.Timers.Moved) > replaceAfter:
+			a.change(d.name, func(u *cluster.Unit) { u.Stale = "it is restless" })
+		}
+	}
+}
