@@ -17,14 +17,14 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// shelf is a store's backups, with a place on this machine to unpack them.
-type shelf struct {
+// inventory is a store's backups, with a place on this machine to unpack them.
+type inventory struct {
 	operator.Operator
 	*backup.Repo
 	scratch string
 }
 
-func onBackups(work func(cmd *cobra.Command, s shelf, args []string) error) func(*cobra.Command, []string) error {
+func onBackups(work func(cmd *cobra.Command, s inventory, args []string) error) func(*cobra.Command, []string) error {
 	return onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 		scratch, err := os.MkdirTemp("", "etcd-pilot-")
 		if err != nil {
@@ -35,11 +35,11 @@ func onBackups(work func(cmd *cobra.Command, s shelf, args []string) error) func
 		if err != nil {
 			return err
 		}
-		return work(cmd, shelf{o, repo, scratch}, args)
+		return work(cmd, inventory{o, repo, scratch}, args)
 	})
 }
 
-func (s shelf) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
+func (s inventory) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
 	b, err := s.describe(cmd, typed)
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (s shelf) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
 }
 
 // describe finds the backup that was typed. For "latest" it says which later ones it passes over.
-func (s shelf) describe(cmd *cobra.Command, typed string) (cluster.Backup, error) {
+func (s inventory) describe(cmd *cobra.Command, typed string) (cluster.Backup, error) {
 	ctx, name := cmd.Context(), backupName(typed)
 	b, err := s.Describe(ctx, name)
 	if err != nil {
@@ -80,7 +80,7 @@ func (s shelf) describe(cmd *cobra.Command, typed string) (cluster.Backup, error
 }
 
 // liveJournal is how far the leader last said that its journal had come.
-func (s shelf) liveJournal(cmd *cobra.Command) cluster.Journal {
+func (s inventory) liveJournal(cmd *cobra.Command) cluster.Journal {
 	if p, _ := s.Status(cmd.Context()); p.View != nil {
 		return p.View.Work.Journal
 	}
@@ -108,7 +108,7 @@ func listCommand() *cobra.Command {
 	}
 	asJSON, onlySpans := jsonFlag(cmd), cmd.Flags().Bool("spans", false, "list only the times that can be restored to")
 	quick := cmd.Flags().Bool("quick", false, "do not read the journal back; of damage, only a segment's wrong size is then seen")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, _ []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
 		if !*onlySpans {
 			backups, err := s.List(cmd.Context())
 			if err != nil {
@@ -148,7 +148,7 @@ func verifyCommand() *cobra.Command {
 		Example: "  etcd-pilot backup verify latest",
 	}
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, args []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) error {
 		state, err := s.fetch(cmd, args[0])
 		if err != nil {
 			return err
@@ -169,7 +169,7 @@ func serveCommand() *cobra.Command {
 	listen := cmd.Flags().String("listen", "", "HOST:PORT to serve plain HTTP on")
 	dirs := cmd.Flags().StringArray("etcd-dir", agent.DefaultConfig().EtcdDirs, "where to look for an etcd that has the v2 API; repeatable")
 	_ = cmd.MarkFlagRequired("listen")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, args []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) error {
 		tcp, err := net.ResolveTCPAddr("tcp", *listen)
 		if err != nil || tcp.Port == 0 || tcp.IP == nil {
 			return usagef("--listen %s is not HOST:PORT, such as 127.0.0.1:12379", cluster.Quote(*listen))

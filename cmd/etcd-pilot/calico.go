@@ -28,12 +28,12 @@ func calicoCommand() *cobra.Command {
 }
 
 // conversionFlags declares what plan and convert share, and returns what makes a request of them.
-func conversionFlags(cmd *cobra.Command) func(shelf) (cluster.Request, error) {
+func conversionFlags(cmd *cobra.Command) func(inventory) (cluster.Request, error) {
 	r := cluster.Request{Kind: cluster.AskCalicoConvert}
 	from := cmd.Flags().String("from-backup", "", "convert the v2 keyspace in this backup, and not the cluster's own")
 	cmd.Flags().BoolVar(&r.Calico.SkipUnreadable, "skip-unreadable", false, "leave out values that do not decode, and hidden keys")
 	cmd.Flags().BoolVar(&r.Calico.Replace, "replace", false, "delete what the v3 keyspace holds under /calico, such as a plain copy of the old keys")
-	return func(s shelf) (cluster.Request, error) {
+	return func(s inventory) (cluster.Request, error) {
 		if !cmd.Flags().Changed("from-backup") {
 			return r, nil
 		}
@@ -57,7 +57,7 @@ func calicoPlanCommand() *cobra.Command {
 		Example: "  etcd-pilot calico plan",
 	}
 	request, asJSON, w := conversionFlags(cmd), jsonFlag(cmd), timeoutFlag(cmd)
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, _ []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
 		r, err := request(s)
 		if err != nil {
 			return err
@@ -103,7 +103,7 @@ func calicoConvertCommand() *cobra.Command {
 	}
 	request, w, yes := conversionFlags(cmd), waitFlags(cmd), yesFlag(cmd)
 	drain := cmd.Flags().Duration("drain", 15*time.Second, "how long address allocations in flight get to finish after the pause")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, _ []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
 		r, err := request(s)
 		if r.Calico.Drain = *drain; *drain < 0 || *drain > 10*time.Minute {
 			return usagef("--drain is 0s to 10m, not %s", *drain)

@@ -178,8 +178,8 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 func TestProgressSaysWhenTheAwaitedVersionIsNotWished(t *testing.T) {
 	var out strings.Builder
 	p := newProgress(&out, cluster.MustVersion("3.6.17"))
-	for _, wished := range []string{"3.5.36", "3.5.36", "3.6.17"} {
-		p.show(cluster.Status{Phase: cluster.Ready, Reason: "all is well", DesiredVersion: cluster.MustVersion(wished)})
+	for _, requested := range []string{"3.5.36", "3.5.36", "3.6.17"} {
+		p.show(cluster.Status{Phase: cluster.Ready, Reason: "all is well", DesiredVersion: cluster.MustVersion(requested)})
 	}
 	if want := "waiting for the wish to change from 3.5.36 to 3.6.17\n"; out.String() != want {
 		t.Fatalf("got %q, want %q", &out, want)

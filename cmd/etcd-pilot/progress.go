@@ -31,7 +31,7 @@ func (p *progress) show(s cluster.Status) {
 	line, news := s.Reason, s.Phase != cluster.Ready || s.Stale
 	if s.Stale && !s.UpdatedAt.IsZero() {
 		line = "waiting for a leader; the last said: " + line
-	} else if operator.Unwished(s, p.awaited) {
+	} else if operator.NotDesired(s, p.awaited) {
 		line, news = fmt.Sprintf("waiting for the wish to change from %s to %s", s.DesiredVersion, p.awaited), true
 	}
 	if p.width == 0 {

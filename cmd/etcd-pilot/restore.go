@@ -54,7 +54,7 @@ func restoreCommand() *cobra.Command {
 		Example: "  etcd-pilot restore latest\n  etcd-pilot restore --to-time 2026-01-02T03:04:05Z --yes",
 	}
 	g, toTime := goingBackFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this RFC 3339 time")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s shelf, args []string) (err error) {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) (err error) {
 		request := cluster.Request{Kind: cluster.AskRestore}
 		if (len(args) == 0) == (*toTime == "") {
 			return usagef(`give a backup's name, "latest", or --to-time, and only one of them`)

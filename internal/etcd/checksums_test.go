@@ -60,11 +60,11 @@ func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
 	// The line in the error works as it stands, and wins over what is built in.
 	err = fetch(nil, nil)
 	_, line, _ := strings.Cut(fmt.Sprint(err), "settings.yaml: ")
-	wish := control.Files{Settings: control.File{Body: []byte(line), Tag: "tag"}}.Wish()
-	if wish.Settings == nil || len(wish.Settings.EtcdChecksums[v]) != 1 {
-		t.Fatalf("%v: %s", err, wish.SettingsProblem)
+	desired := control.Files{Settings: control.File{Body: []byte(line), Tag: "tag"}}.Desired()
+	if desired.Settings == nil || len(desired.Settings.EtcdChecksums[v]) != 1 {
+		t.Fatalf("%v: %s", err, desired.SettingsProblem)
 	}
-	testenv.Must(t, fetch(wrong, wish.Settings.EtcdChecksums[v]))
+	testenv.Must(t, fetch(wrong, desired.Settings.EtcdChecksums[v]))
 }
 
 func TestBuiltInChecksumsAreWellFormed(t *testing.T) {

@@ -67,7 +67,7 @@ func TestEveryVersion(t *testing.T) {
 			must(t, err)
 			m.Process.Halt()
 			var snapshot bytes.Buffer
-			must(t, etcd.Salvage(t.Context(), m.Binary, m.Config.DataDir, t.TempDir(), func(db string) error { return etcdv3.WriteSnapshot(&snapshot, db) }))
+			must(t, etcd.OfflineSnapshot(t.Context(), m.Binary, m.Config.DataDir, t.TempDir(), func(db string) error { return etcdv3.WriteSnapshot(&snapshot, db) }))
 			got, err := restored(t, snapshot.Bytes()).V3.Get(t.Context(), "key")
 			if err != nil || len(got.Kvs) != 1 || string(got.Kvs[0].Value) != "19" {
 				t.Fatalf("salvaged %v, %v", got, err)

@@ -45,8 +45,8 @@ func (e exitError) Error() string {
 
 func (e exitError) Is(target error) bool { return target == ErrDamaged && e.exit.Damaged }
 
-// lastWords passes lines on, and returns the one most likely to say why etcd ended.
-func lastWords(r io.Reader, output func(string)) string {
+// exitMessage passes lines on, and returns the one most likely to say why etcd ended.
+func exitMessage(r io.Reader, output func(string)) string {
 	var fatal, last string
 	goroutines := 0 // the first in a stack trace is the one that panicked
 	lines := bufio.NewReaderSize(r, 64<<10)

@@ -83,7 +83,7 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 			return
 		}
 		words := make(chan string, 1)
-		go func() { words <- lastWords(r, output) }()
+		go func() { words <- exitMessage(r, output) }()
 		_ = cmd.Wait()
 		// A script in etcd's place may have left the real one behind.
 		orphans := syscall.Kill(-p.os.Pid, syscall.SIGKILL) == nil

@@ -12,10 +12,10 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// Salvage lends use the database of a stopped 3.x member, with everything in its log applied. The
+// OfflineSnapshot lends use the database of a stopped 3.x member, with everything in its log applied. The
 // database alone lags behind the log, so a copy of both is run for a moment as a cluster of one,
 // on sockets in scratch that no one else can reach. The original is only read.
-func Salvage(ctx context.Context, b Binary, dataDir, scratch string, use func(db string) error) error {
+func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use func(db string) error) error {
 	work, err := os.MkdirTemp(scratch, "salvage")
 	if err != nil {
 		return err

@@ -26,13 +26,13 @@ type Seed struct {
 	// DB is the path of a v3 database that [etcdv3.Edit] has been through, or empty.
 	DB string
 	V2 *etcdv2.Keyspace
-	// Disposable lets Plant move DB, which must then lie in scratch, in place of copying it.
+	// Disposable lets Bootstrap move DB, which must then lie in scratch, in place of copying it.
 	Disposable bool
 }
 
-// Plant makes dataDir, whole or not at all, for one member of a new cluster that holds the seed.
+// Bootstrap makes dataDir, whole or not at all, for one member of a new cluster that holds the seed.
 // It works in scratch, which must be on the same file system.
-func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identity) (err error) {
+func (s Seed) Bootstrap(dataDir, scratch string, version cluster.Version, id Identity) (err error) {
 	work, err := os.MkdirTemp(scratch, "seed")
 	if err != nil {
 		return err
@@ -48,8 +48,8 @@ func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identit
 	}()
 	out := filepath.Join(work, "data")
 	if version.IsV2() {
-		err = s.plantV2(out, id)
-	} else if err = s.plantV3(out, work, id); err == nil && s.V2 != nil && version.HasV2() {
+		err = s.bootstrapV2(out, id)
+	} else if err = s.bootstrapV3(out, work, id); err == nil && s.V2 != nil && version.HasV2() {
 		err = s.V2.Graft(out)
 	}
 	if err != nil {
@@ -64,10 +64,10 @@ func (s Seed) Plant(dataDir, scratch string, version cluster.Version, id Identit
 // quiet logs nothing, and panics where etcd's libraries would exit.
 var quiet = zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 
-// plantV3 has etcd's library restore an empty database, and then puts the real one in its place. Given
+// bootstrapV3 has etcd's library restore an empty database, and then puts the real one in its place. Given
 // that, the library would copy it, and read all of it into memory three times.
-func (s Seed) plantV3(out, work string, id Identity) error {
-	empty, planted := filepath.Join(work, "empty.db"), filepath.Join(out, "member", "snap", "db")
+func (s Seed) bootstrapV3(out, work string, id Identity) error {
+	empty, bootstrapped := filepath.Join(work, "empty.db"), filepath.Join(out, "member", "snap", "db")
 	db, err := etcdv3.Edit(empty)
 	if err != nil {
 		return err
@@ -93,16 +93,16 @@ func (s Seed) plantV3(out, work string, id Identity) error {
 			return err
 		}
 	}
-	if err := etcdv3.Enrol(s.DB, planted); err != nil {
+	if err := etcdv3.Enrol(s.DB, bootstrapped); err != nil {
 		return err
 	}
-	if err := os.Remove(planted); err != nil { // a rename over it would have ext4 write the whole database at once
+	if err := os.Remove(bootstrapped); err != nil { // a rename over it would have ext4 write the whole database at once
 		return err
 	}
-	return os.Rename(s.DB, planted)
+	return os.Rename(s.DB, bootstrapped)
 }
 
-func (s Seed) plantV2(out string, id Identity) error {
+func (s Seed) bootstrapV2(out string, id Identity) error {
 	urls, err := types.NewURLsMap(id.initialCluster())
 	if err != nil {
 		return err

@@ -48,10 +48,10 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 	if err != nil {
 		return cluster.Published{}, err
 	}
-	wish := files.Wish()
+	desired := files.Desired()
 	s := cluster.Status{
 		Format: cluster.Format, Stale: true, Phase: cluster.Forming, Reason: `no agent has published a status here yet: start "etcd-pilot agent" on each master`,
-		DesiredVersion: cmp.Or(wish.Key, wish.Spec.Version), DesiredMembers: wish.Spec.Members, Members: []cluster.MemberStatus{}, Warnings: []string{},
+		DesiredVersion: cmp.Or(desired.Key, desired.Spec.Version), DesiredMembers: desired.Spec.Members, Members: []cluster.MemberStatus{}, Warnings: []string{},
 	}
 	if files.Spec.Tag == store.Absent {
 		return cluster.Published{Status: s}, fmt.Errorf(`%s holds no cluster: check --store, or run "etcd-pilot init"`, o.Store.URL())
@@ -99,7 +99,7 @@ func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool
 // current reports whether a status was made from the control files as they are now.
 func (o Operator) current(ctx context.Context, p cluster.Published) bool {
 	files, err := control.ReadFiles(ctx, o.Store)
-	return err == nil && !p.Stale && p.View != nil && p.View.Wish.Edition == files.Edition()
+	return err == nil && !p.Stale && p.View != nil && p.View.Desired.Edition == files.Edition()
 }
 
 // Wait returns once the cluster is ready, at a version if that is not zero, and fails once it is
@@ -114,8 +114,8 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 	var blockedSince time.Time
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		status = p.Status
-		if p.View != nil && o.overtakenBy(p.View.Wish) != nil && o.current(ctx, p) {
-			return false, o.overtakenBy(p.View.Wish)
+		if p.View != nil && o.overtakenBy(p.View.Desired) != nil && o.current(ctx, p) {
+			return false, o.overtakenBy(p.View.Desired)
 		}
 		there := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
 		if p.UpdatedAt.Equal(first.UpdatedAt) || !there && p.Phase != cluster.Blocked || !o.current(ctx, p) {
@@ -128,13 +128,13 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		}
 		return there, nil
 	})
-	if err != nil && ctx.Err() != nil && Unwished(status, version) {
+	if err != nil && ctx.Err() != nil && NotDesired(status, version) {
 		err = fmt.Errorf(`gave up waiting: the wish is %s, so run "etcd-pilot set-version %s"`, status.DesiredVersion, version)
 	}
 	return status, err
 }
 
-func (o Operator) overtakenBy(now cluster.Wish) error {
+func (o Operator) overtakenBy(now cluster.Desired) error {
 	switch {
 	case o.Written.Members != 0 && now.Spec.Members != 0 && now.Spec.Members != o.Written.Members:
 		return fmt.Errorf("overtaken: the spec has since been changed to %s", cluster.Members(now.Spec.Members))
@@ -144,8 +144,8 @@ func (o Operator) overtakenBy(now cluster.Wish) error {
 	return nil
 }
 
-// Unwished reports whether a cluster has come to rest at another version than the one awaited.
-func Unwished(s cluster.Status, version cluster.Version) bool {
+// NotDesired reports whether a cluster has come to rest at another version than the one awaited.
+func NotDesired(s cluster.Status, version cluster.Version) bool {
 	return s.Phase == cluster.Ready && !s.Stale && !version.IsZero() && s.DesiredVersion != version
 }
 

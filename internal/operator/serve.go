@@ -54,7 +54,7 @@ func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch 
 	if err != nil {
 		return err
 	}
-	if err := seed.Plant(config.DataDir, scratch, binary.Version, config.Identity); err != nil {
+	if err := seed.Bootstrap(config.DataDir, scratch, binary.Version, config.Identity); err != nil {
 		return err
 	}
 	// Were another etcd on the port, its answers would pass for this one's.

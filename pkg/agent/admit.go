@@ -61,29 +61,29 @@ func (a *agent) findAdopted(ctx context.Context, local cluster.Local) (err error
 // admit checks a member against the store.
 func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Record) error {
 	if record.Formed() {
-		switch seat := record.Current.Seat(m.Self.Name); {
+		switch assigned := record.Current.Assignment(m.Self.Name); {
 		case record.Adopted != m.Cluster:
 			return fmt.Errorf("the data in %s is of another cluster (%s) than the one in %s: correct --store, or the path", m.DataDir, m.Cluster, a.store.URL())
-		case record.Current.Token != m.Token || seat == nil || !seat.Unmanaged && !m.Manager:
+		case record.Current.Token != m.Token || assigned == nil || !assigned.Unmanaged && !m.Manager:
 			return fmt.Errorf("the cluster has moved on from the data in %s: start the agent without it, on an empty --data-dir, and it joins afresh", m.DataDir)
 		case m.Setup.Version.IsZero():
-			return m.UseVersion(seat.Version, "the cluster runs")
+			return m.UseVersion(assigned.Version, "the cluster runs")
 		}
 		return nil
 	}
 	files, err := control.ReadFiles(ctx, a.store)
-	wish := files.Wish()
+	desired := files.Desired()
 	switch {
 	case err != nil:
 		return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
-	case wish.Spec.Members == 0:
-		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`, cmp.Or(wish.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
+	case desired.Spec.Members == 0:
+		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`, cmp.Or(desired.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
 	case !m.Setup.Version.IsZero():
 		return nil
-	case !wish.Key.IsZero() && wish.Key.SameMinor(m.DataVersion):
-		return m.UseVersion(wish.Key, "the version key says")
+	case !desired.Key.IsZero() && desired.Key.SameMinor(m.DataVersion):
+		return m.UseVersion(desired.Key, "the version key says")
 	}
-	return m.UseVersion(cmp.Or(wish.Spec.Version, wish.Key), "the store wishes for")
+	return m.UseVersion(cmp.Or(desired.Spec.Version, desired.Key), "the store wishes for")
 }
 
 // adopting returns c with an adopted member's name and address in place of the flags' defaults.
@@ -233,11 +233,11 @@ func (a *agent) download(ctx context.Context, version cluster.Version) error {
 	if record != nil {
 		goal = record.Goal
 	}
-	wish := files.Wish()
-	if wish.SettingsProblem != "" {
-		return fmt.Errorf("etcd %s is not downloaded while the settings cannot be read: %s", version, wish.SettingsProblem)
+	desired := files.Desired()
+	if desired.SettingsProblem != "" {
+		return fmt.Errorf("etcd %s is not downloaded while the settings cannot be read: %s", version, desired.SettingsProblem)
 	}
-	return a.mirror.Fetch(ctx, version, goal.With(wish).Settings.EtcdChecksums[version], a.home.binaries())
+	return a.mirror.Fetch(ctx, version, goal.With(desired).Settings.EtcdChecksums[version], a.home.binaries())
 }
 
 // checkMembers dials those that run, as the agent will have to.

@@ -155,9 +155,9 @@ func (a *agent) keepAdopted() {
 }
 
 // leaveManager returns what must be done before a member starts in a way that etcd-manager's state does not describe.
-func (a *agent) leaveManager(c plan.Chore) func() error {
+func (a *agent) leaveManager(c plan.Action) func() error {
 	m := a.adopted
-	if m == nil || !m.Manager || c.Dir == cluster.Dir(m.Token) && c.Seat.Version == m.Setup.Version {
+	if m == nil || !m.Manager || c.Dir == cluster.Dir(m.Token) && c.Assignment.Version == m.Setup.Version {
 		return func() error { return nil }
 	}
 	return func() error { return m.ShutOutManager(a.home.dir) }

@@ -179,7 +179,7 @@ func (a *agent) turn() {
 }
 
 func (a *agent) observe() {
-	a.view.Self.Units = a.reportUnits()
+	a.view.Self.Instances = a.reportUnits()
 	a.view.Self.Warnings = nil
 	for _, about := range slices.Sorted(maps.Keys(a.trouble)) {
 		a.view.Self.Warnings = append(a.view.Self.Warnings, a.trouble[about])

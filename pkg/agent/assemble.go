@@ -46,7 +46,7 @@ func (a *agent) assemble(ctx context.Context) error {
 	}
 	_ = os.MkdirAll(a.home.scratch(), 0o700) // on a full disk etcd may still run, and it is tried again
 	a.catalog = &etcd.Catalog{Dirs: append(slices.Clone(a.config.EtcdDirs), a.home.binaries())}
-	a.units, a.jobs = map[cluster.Dir]*unit{}, map[cluster.JobKind]*runningJob{}
+	a.instances, a.jobs = map[cluster.Dir]*instance{}, map[cluster.JobKind]*runningJob{}
 	if a.survey(ctx)(); a.config.APIServerManifest != "" {
 		a.tender.servedV3 = map[string]time.Time{}
 		a.apiServerRound()(ctx)() // so that no report lacks what preflight goes by

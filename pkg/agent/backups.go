@@ -56,7 +56,7 @@ func (a *agent) backupJob(j plan.Job) job {
 	if source.Version.HasV2() {
 		order.V2 = &source
 	}
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		if err != nil {
 			return yield(err)
 		}
@@ -70,13 +70,13 @@ func (a *agent) backupJob(j plan.Job) job {
 }
 
 // takeBackup takes one and proves it, if this agent has a key to read it with.
-func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.Yield) {
+func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) (y cluster.JobResult) {
 	began := time.Now()
 	b, err := a.repo.Take(ctx, order)
 	took := time.Since(began).Round(time.Millisecond)
 	if err != nil {
 		y = yield(err)
-	} else if y = a.prove(ctx, b, settings, rehearsal); y.Problem == "" {
+	} else if y = a.verify(ctx, b, settings, rehearsal); y.Problem == "" {
 		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took, "proof", time.Since(began).Round(time.Millisecond)-took, "verified", y.Backup.Verified, "why", b.Why)
 	}
 	if y.Problem != "" && ctx.Err() == nil {
@@ -85,12 +85,12 @@ func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings clu
 	return y
 }
 
-// prove reads a backup back from the store and opens it.
-func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.Yield {
+// verify reads a backup back from the store and opens it.
+func (a *agent) verify(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.JobResult {
 	state, err := a.repo.Fetch(ctx, b.Name)
 	switch {
 	case errors.Is(err, backup.ErrNoKey) && !slices.ContainsFunc(a.repo.Recipients(), func(r cluster.Recipient) bool { return slices.Contains(settings.AgeRecipients, r) }):
-		return cluster.Yield{Backup: &b}
+		return cluster.JobResult{Backup: &b}
 	case errors.Is(err, backup.ErrUnusable):
 		_ = a.repo.Condemn(ctx, b.Name, err)
 		return yield(err)
@@ -114,7 +114,7 @@ func (a *agent) prove(ctx context.Context, b cluster.Backup, settings cluster.Se
 func (a *agent) recordComparison(compare job) job {
 	r := a.view.Local.Record
 	of := cluster.Origin{UID: r.UID, Generation: r.Current.ID}
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		began := time.Now()
 		y := compare(ctx)
 		if y.Agreed {
@@ -122,15 +122,15 @@ func (a *agent) recordComparison(compare job) job {
 				a.log.Warn("could not note that the members agree: " + err.Error())
 			}
 		}
-		if y.Dissenter == 0 {
+		if y.Diverged == 0 {
 			return y
 		}
-		marked, err := a.repo.Diverged(ctx, of, y.Dissenter)
+		marked, err := a.repo.Diverged(ctx, of, y.Diverged)
 		if err != nil {
-			return yield(fmt.Errorf("member %s differs from the others, and its backups could not be marked: %w", y.Dissenter, err))
+			return yield(fmt.Errorf("member %s differs from the others, and its backups could not be marked: %w", y.Diverged, err))
 		}
 		if len(marked) > 0 {
-			a.log.Warn(fmt.Sprintf("member %s differs from the others, so these backups of it will not be restored: %s", y.Dissenter, cluster.Some(marked)))
+			a.log.Warn(fmt.Sprintf("member %s differs from the others, so these backups of it will not be restored: %s", y.Diverged, cluster.Some(marked)))
 		}
 		return y
 	}
@@ -167,12 +167,12 @@ func (a *agent) pruneJob() job {
 func (a *agent) floorJob() job {
 	r := a.view.Local.Record
 	own, source, err := a.ownSource()
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		if err == nil {
 			err = a.repo.CheckServing(ctx, cluster.Origin{UID: r.UID, Generation: r.Current.ID}, own, source.DataDir)
 		}
 		if errors.Is(err, backup.ErrRewound) {
-			return cluster.Yield{Rewound: err.Error()}
+			return cluster.JobResult{Rewound: err.Error()}
 		}
 		return yield(err)
 	}
@@ -191,12 +191,12 @@ func (a *agent) keepJournal() {
 	if !on {
 		v.Work.JournalProblem = ""
 	}
-	if !on || a.units[want.Dir].running == nil || want == a.journaling && v.Now.Sub(a.journalEnded) < time.Second {
+	if !on || a.instances[want.Dir].running == nil || want == a.journaling && v.Now.Sub(a.journalEnded) < time.Second {
 		return
 	}
 	term := v.Self.Saved.Term
 	j := backup.Journal{
-		From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Member: a.units[want.Dir].running.client,
+		From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Member: a.instances[want.Dir].running.client,
 		DataDir: a.home.data(want.Dir), Interval: want.Interval, Recipients: v.Local.Record.Goal.Settings.AgeRecipients,
 		Progress: func(reached cluster.Journal, err error) {
 			a.post(func() {

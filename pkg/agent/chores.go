@@ -19,11 +19,11 @@ import (
 )
 
 // prepare does the part of a chore that belongs to the loop, and returns the rest.
-func (a *agent) prepare(u *unit, c plan.Chore) task {
+func (a *agent) prepare(u *instance, c plan.Action) task {
 	path := a.home.data(c.Dir)
 	switch r := u.running; c.Kind {
-	case plan.Plant:
-		return a.plant(u, c)
+	case plan.Bootstrap:
+		return a.bootstrap(u, c)
 	case plan.MakeEmpty:
 		return func(context.Context) (func(), error) { return nil, disk.MkdirAll(path) }
 	case plan.Start:
@@ -35,31 +35,31 @@ func (a *agent) prepare(u *unit, c plan.Chore) task {
 			r.Halt()
 			return func() { u.down(cluster.Exit{}) }, nil
 		}
-	case plan.Quiesce:
+	case plan.StopGracefully:
 		a.log.Info("stopping etcd in order", "dir", c.Dir)
 		r.stopping, u.Health.Serving = true, false
 		return func(context.Context) (func(), error) {
 			exit := r.Stop(20 * time.Second)
 			return func() { u.down(exit) }, nil
 		}
-	case plan.StepAside:
-		return a.stepAside(u, c)
+	case plan.StopForRestart:
+		return a.stopForRestart(u, c)
 	case plan.Forward:
 		return a.forward(u)
 	case plan.Announce:
 		id := u.Health.ID
 		return func(ctx context.Context) (func(), error) {
-			err := r.client.SetPeerURL(ctx, id, c.Peers[c.Seat.Name])
+			err := r.client.SetPeerURL(ctx, id, c.Peers[c.Assignment.Name])
 			h := r.client.Health(ctx)
 			return func() { a.sawHealth(u, r, h) }, err
 		}
-	case plan.ReadTip:
+	case plan.ReadLogEnd:
 		return func(context.Context) (func(), error) {
-			tip, _ := etcdv2.ReadTip(path) // a log that cannot be read has none
-			return func() { u.Tip = &tip }, nil
+			logEnd, _ := etcdv2.ReadLogEnd(path) // a log that cannot be read has none
+			return func() { u.LogEnd = &logEnd }, nil
 		}
-	case plan.Salvage:
-		return a.salvage(*c.Salvage)
+	case plan.OfflineSnapshot:
+		return a.offlineSnapshot(*c.OfflineSnapshot)
 	case plan.Discard:
 		a.log.Info("deleting a data directory that is no longer needed", "dir", c.Dir)
 		return func(context.Context) (func(), error) { return nil, a.home.discard(c.Dir) }
@@ -67,13 +67,13 @@ func (a *agent) prepare(u *unit, c plan.Chore) task {
 	return func(context.Context) (func(), error) { return nil, errors.ErrUnsupported }
 }
 
-func identity(c plan.Chore) etcd.Identity {
-	return etcd.Identity{Name: c.Seat.Name, Token: c.Generation.Token, Peers: c.Peers}
+func identity(c plan.Action) etcd.Identity {
+	return etcd.Identity{Name: c.Assignment.Name, Token: c.Generation.Token, Peers: c.Peers}
 }
 
-func (a *agent) plant(u *unit, c plan.Chore) task {
+func (a *agent) bootstrap(u *instance, c plan.Action) task {
 	put := func(seed etcd.Seed) error {
-		return seed.Plant(a.home.data(c.Dir), a.home.scratch(), c.Seat.Version, identity(c))
+		return seed.Bootstrap(a.home.data(c.Dir), a.home.scratch(), c.Assignment.Version, identity(c))
 	}
 	return func(ctx context.Context) (func(), error) {
 		var err, own error
@@ -96,21 +96,21 @@ func (a *agent) binary(version cluster.Version) (etcd.Binary, error) {
 	return etcd.Binary{}, fmt.Errorf("neither etcd %s nor a later patch of it is installed: put it at %[1]s/etcd in a directory that --etcd-dir names", version)
 }
 
-func (a *agent) start(u *unit, c plan.Chore) task {
+func (a *agent) start(u *instance, c plan.Action) task {
 	self, schemes := a.view.Self, plan.Schemes(a.view)
-	ports := self.Ports(c.Seat.Standby)
+	ports := self.Ports(c.Assignment.Standby)
 	config := etcd.Config{
-		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Seat.V2, Output: a.etcdOutput,
+		Identity: identity(c), DataDir: a.home.data(c.Dir), V2: c.Assignment.V2, Output: a.etcdOutput,
 		ListenPeers: etcd.URLs(schemes.Peer, self.At(ports.Peer)), TLS: a.tlsFiles(),
 	}
-	httpURL, listenErr := a.listen(&config, schemes.Client, c.Seat.Standby)
-	if c.Seat.Unchecked {
+	httpURL, listenErr := a.listen(&config, schemes.Client, c.Assignment.Standby)
+	if c.Assignment.Unchecked {
 		config.Flags = etcd.WithoutCorruptCheck(config.Flags)
 	}
 	leaveManager := a.leaveManager(c)
-	binary, err := a.binary(c.Seat.Version)
+	binary, err := a.binary(c.Assignment.Version)
 	r, dying, names := &running{certificates: a.certificates, refresh: make(chan struct{}, 1)}, slices.Clone(a.dying), a.hostTable()
-	u.Up, u.Setup, u.Health, u.Tip = true, c.Seat.Setup, cluster.Health{}, nil
+	u.Up, u.Setup, u.Health, u.LogEnd = true, c.Assignment.Setup, cluster.Health{}, nil
 	return func(ctx context.Context) (func(), error) {
 		if err := cmp.Or(err, listenErr); err != nil {
 			return nil, err
@@ -127,7 +127,7 @@ func (a *agent) start(u *unit, c plan.Chore) task {
 		if err := a.home.placeLog(c.Dir, a.config.WALDir); err != nil {
 			return nil, err
 		}
-		if !c.Seat.Standby { // which has just been verified
+		if !c.Assignment.Standby { // which has just been verified
 			if err := etcd.CheckDatabase(binary.Version, config.DataDir); err != nil {
 				return nil, err
 			}
@@ -159,7 +159,7 @@ func (a *agent) etcdOutput(line string) {
 }
 
 // forward keeps trying while the old generation's process lets go of the port.
-func (a *agent) forward(u *unit) task {
+func (a *agent) forward(u *instance) task {
 	routes, r := a.standbyRoutes(), u.running
 	return func(ctx context.Context) (func(), error) {
 		f, err := forward.Listen(routes...)

@@ -30,28 +30,28 @@ func (a *agent) compareJob() job {
 		members = append(members, a.neighbour(name))
 	}
 	revision := plan.Revision(a.view)
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		var all []hashed
 		for _, m := range members {
 			h, ok := a.hash(ctx, m, revision)
 			if !ok {
-				return cluster.Yield{} // a compaction or a restart came between, and there is a next time
+				return cluster.JobResult{} // a compaction or a restart came between, and there is a next time
 			}
 			all = append(all, h)
 		}
 		agreeing, differing, ok := largestGroup(all)
 		switch {
 		case !ok || len(all) < majority:
-			return cluster.Yield{}
+			return cluster.JobResult{}
 		case len(differing) == 0:
-			return cluster.Yield{Agreed: true}
+			return cluster.JobResult{Agreed: true}
 		case len(agreeing) < majority:
-			return cluster.Yield{Split: true, Problem: `their hashes differ, and no majority has the same: compare "etcdctl endpoint hashkv" on each`}
+			return cluster.JobResult{Split: true, Problem: `their hashes differ, and no majority has the same: compare "etcdctl endpoint hashkv" on each`}
 		}
 		for _, h := range differing { // a member that joins is sent the data of raft's leader
 			a.handOver(ctx, h.neighbour, []cluster.MemberID{agreeing[0].id})
 		}
-		return cluster.Yield{Dissenter: differing[0].id}
+		return cluster.JobResult{Diverged: differing[0].id}
 	}
 }
 

@@ -23,7 +23,7 @@ func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
 	if u.running == nil {
 		return nil, etcdv2.Source{}, errOwnDown
 	}
-	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Seat(a.view.Self.Name))), Version: u.running.Version, Scratch: a.home.scratch()}
+	source := etcdv2.Source{DataDir: a.home.data(g.Dir(*g.Assignment(a.view.Self.Name))), Version: u.running.Version, Scratch: a.home.scratch()}
 	if u.Health.V2Index > 0 && (!u.Health.Denied || !source.Version.IsV2()) {
 		source.Probe = u.running.client.ProbeV2
 	}
@@ -33,7 +33,7 @@ func (a *agent) ownSource() (*etcd.Client, etcdv2.Source, error) {
 func (a *agent) surveyJob() job {
 	own, source, err := a.ownSource()
 	keep := a.view.Local.Record.Goal.Settings.KeepV2
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		var survey cluster.Survey
 		if err == nil && source.Version.HasV2() {
 			var replica *etcdv2.Replica
@@ -49,7 +49,7 @@ func (a *agent) surveyJob() job {
 		if err != nil {
 			return yield(err)
 		}
-		return cluster.Yield{Survey: &survey}
+		return cluster.JobResult{Survey: &survey}
 	}
 }
 
@@ -62,7 +62,7 @@ func (a *agent) baseJob() job {
 	v := a.view
 	r, target := v.Local.Record, a.target()
 	op := r.Operation
-	put := func(ctx context.Context, state *backup.State, err error) cluster.Yield {
+	put := func(ctx context.Context, state *backup.State, err error) cluster.JobResult {
 		if err != nil {
 			return yield(err)
 		}
@@ -78,7 +78,7 @@ func (a *agent) baseJob() job {
 	if op.Source.Live {
 		return a.liveBaseJob(target, put)
 	}
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		var state *backup.State
 		var err error
 		switch name := cmp.Or(op.Source.Backup, op.Backup); {
@@ -96,10 +96,10 @@ func (a *agent) baseJob() job {
 }
 
 // liveBaseJob builds the base from the leader's own member, and goes on following its log.
-func (a *agent) liveBaseJob(target backup.Target, put func(context.Context, *backup.State, error) cluster.Yield) job {
+func (a *agent) liveBaseJob(target backup.Target, put func(context.Context, *backup.State, error) cluster.JobResult) job {
 	own, source, err := a.ownSource()
 	attempt := a.view.Local.Record.Operation.ID
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		if err != nil || source.Probe == nil {
 			return yield(errOwnDown)
 		}
@@ -145,8 +145,8 @@ func (a *agent) copyJob(kind cluster.JobKind) job {
 			return errOwnDown
 		case kind == cluster.JobCatchUp:
 			return copying.CatchUp(ctx, standby.client)
-		case kind == cluster.JobDrain:
-			return copying.Drain(ctx, standby.client)
+		case kind == cluster.JobQuorumRead:
+			return copying.Converge(ctx, standby.client)
 		}
 		return copying.Tail(ctx, standby.client)
 	})

@@ -15,17 +15,17 @@ import (
 )
 
 // job is the slow part of something that the leader does itself.
-type job func(ctx context.Context) cluster.Yield
+type job func(ctx context.Context) cluster.JobResult
 
-func yield(err error) cluster.Yield {
-	return cluster.Yield{
+func yield(err error) cluster.JobResult {
+	return cluster.JobResult{
 		Problem: text(err), Damaged: errors.Is(err, backup.ErrUnusable) || errors.Is(err, etcdv2.ErrDamaged),
 		Lasting: backup.Lasting(err) || errors.Is(err, etcdv2.ErrMismatch) || errors.Is(err, migrate.ErrRefused),
 	}
 }
 
 func plain(do func(context.Context) error) job {
-	return func(ctx context.Context) cluster.Yield { return yield(do(ctx)) }
+	return func(ctx context.Context) cluster.JobResult { return yield(do(ctx)) }
 }
 
 var errOwnDown = errors.New("the leader's own etcd is not running")
@@ -38,14 +38,16 @@ func (a *agent) prepareJob(j plan.Job) job {
 	case cluster.JobBackup, cluster.JobRoutineBackup:
 		return a.backupJob(j)
 	case cluster.JobVerify:
-		return func(ctx context.Context) cluster.Yield { return a.prove(ctx, *v.Work.LastBackup, r.Goal.Settings, nil) }
+		return func(ctx context.Context) cluster.JobResult {
+			return a.verify(ctx, *v.Work.LastBackup, r.Goal.Settings, nil)
+		}
 	case cluster.JobSurvey:
 		return a.surveyJob()
 	case cluster.JobPrune:
 		return a.pruneJob()
 	case cluster.JobBase:
 		return a.baseJob()
-	case cluster.JobCatchUp, cluster.JobDrain, cluster.JobTail:
+	case cluster.JobCatchUp, cluster.JobQuorumRead, cluster.JobTail:
 		return a.copyJob(j.Kind)
 	case cluster.JobClearV2:
 		return a.clearV2Job()
@@ -78,7 +80,7 @@ func (a *agent) etcdJob(j plan.Job) job {
 	}
 	member := a.neighbour(through)
 	var leaving []neighbour
-	if j.Kind == cluster.JobRemove && r.Current.Seat(stage.Member) != nil && plan.LeadsRaft(a.view, stage.Member) {
+	if j.Kind == cluster.JobRemove && r.Current.Assignment(stage.Member) != nil && plan.LeadsRaft(a.view, stage.Member) {
 		leaving = append(leaving, a.neighbour(stage.Member))
 	}
 	var staying []neighbour
@@ -95,7 +97,7 @@ func (a *agent) etcdJob(j plan.Job) job {
 		defer c.Close()
 		switch j.Kind {
 		case cluster.JobAdd:
-			return c.Add(ctx, r.Current.Seat(stage.Member).PeerURL, plan.AsLearner(r.Current))
+			return c.Add(ctx, r.Current.Assignment(stage.Member).PeerURL, plan.AsLearner(r.Current))
 		case cluster.JobPromote:
 			return c.Promote(ctx, id)
 		case cluster.JobRemove:

@@ -32,7 +32,7 @@ type listener struct {
 	restRead, askedAt time.Time
 	rivalSince        time.Time
 
-	readRecord, readStatus, readWish, readRequest, readShelf, register routine
+	readRecord, readStatus, readDesired, readRequest, readInventory, register routine
 }
 
 // rumour is what an agent gossips. The record and the status are parsed only by those who need them.
@@ -113,15 +113,15 @@ func (a *agent) sawStored(r *cluster.Record, tag store.Tag) {
 	a.view.Stored.Read, a.view.Stored.Edition, a.view.Stored.Newer = true, r.Edition(), false
 }
 
-func (a *agent) leaderHeard() bool {
-	return a.view.Local.Record != nil && slices.Contains(a.view.Self.Hears, a.view.Local.Record.Leader.Boot)
+func (a *agent) leaderReachable() bool {
+	return a.view.Local.Record != nil && slices.Contains(a.view.Self.Reachable, a.view.Local.Record.Leader.Boot)
 }
 
 // seek tells gossip where the peers should be, and reports whether any is missing. It also ends
 // an agent whose name is taken, once that is clearly more than its own former self.
 func (a *agent) seek() (missing bool) {
 	v := a.view
-	rescuing := v.Local.Rescue != nil && v.Local.Rescued.IsZero() && !v.Self.SalvageDamaged
+	rescuing := v.Local.Rescue != nil && v.Local.Rescued.IsZero() && !v.Self.SnapshotDamaged
 	if rival, taken := plan.Namesake(v); !taken || rescuing {
 		a.rivalSince = v.Now
 	} else if v.Now.Sub(a.rivalSince) > 8*time.Second {
@@ -141,5 +141,5 @@ func (a *agent) seek() (missing bool) {
 	}
 	slices.SortFunc(addrs, netip.AddrPort.Compare)
 	a.gossip.Seek(slices.Compact(addrs))
-	return missing || !v.Local.Record.Formed() || !a.leaderHeard()
+	return missing || !v.Local.Record.Formed() || !a.leaderReachable()
 }

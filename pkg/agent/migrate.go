@@ -40,7 +40,7 @@ func (a *agent) conversion(request cluster.Request) (migrate.Calico, error) {
 }
 
 func (a *agent) calicoPlanJob() job {
-	request := a.view.Wish.Request
+	request := a.view.Desired.Request
 	c, err := a.conversion(request)
 	return plain(func(ctx context.Context) error {
 		plan := control.CalicoPlan{Format: cluster.Format, For: request.ID}
@@ -83,7 +83,7 @@ func (a *agent) migrateJob(stage cluster.StageKind) job {
 		}
 		return "", errors.ErrUnsupported
 	}
-	return func(ctx context.Context) cluster.Yield {
+	return func(ctx context.Context) cluster.JobResult {
 		says, err := do(ctx)
 		y := yield(err)
 		y.Says = says

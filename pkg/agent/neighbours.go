@@ -17,8 +17,8 @@ type neighbour struct {
 
 func (a *agent) neighbour(name cluster.Name) neighbour {
 	r := a.view.Local.Record
-	seat, node := r.Current.Seat(name), r.Nodes[name]
-	return neighbour{node.DirectURL(r.Schemes.Client, node.Ports(seat.Standby).Client), seat.Version}
+	assigned, node := r.Current.Assignment(name), r.Nodes[name]
+	return neighbour{node.DirectURL(r.Schemes.Client, node.Ports(assigned.Standby).Client), assigned.Version}
 }
 
 // otherVoters returns the voters of the current generation, this member aside.

@@ -14,8 +14,8 @@ const calmPeriod = 3 * time.Second
 func (a *agent) pace() {
 	r := a.view.Local.Record
 	busy := a.busyAt.IsZero() || len(a.jobs) > 0 || r != nil && r.Operation != nil
-	for _, u := range a.units {
-		busy = busy || u.chore != "" || u.forwarder != nil
+	for _, u := range a.instances {
+		busy = busy || u.action != "" || u.forwarder != nil
 	}
 	switch {
 	case !a.config.OwnsProcess:
@@ -32,7 +32,7 @@ func (a *agent) pace() {
 
 // calm reports whether all is as wished. Then the agent looks around less often, and again at once on any news.
 func (a *agent) calm() bool {
-	return a.view.Local.Record.Formed() && a.view.Local.Record.Operation == nil && a.currentUnit().Health.Serving && a.leaderHeard() &&
+	return a.view.Local.Record.Formed() && a.view.Local.Record.Operation == nil && a.currentUnit().Health.Serving && a.leaderReachable() &&
 		a.step.Phase != cluster.Blocked && a.step.Phase != cluster.Degraded && a.step.Phase != cluster.Down && a.view.Self.Unready == ""
 }
 

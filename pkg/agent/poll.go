@@ -28,7 +28,7 @@ func (a *agent) poll() {
 		}
 		return slow * second
 	}
-	leading, led, lost := plan.Leading(*v), a.leaderHeard(), v.Stored.Edition != v.Self.Saved
+	leading, led, lost := plan.Leading(*v), a.leaderReachable(), v.Stored.Edition != v.Self.Saved
 	age := v.Now.Sub(a.started)
 	v.Looked = v.Looked || v.Stored.Read || v.Stored.Problem != "" && age > time.Second || age > 3*time.Second
 	if !v.Looked {
@@ -49,17 +49,17 @@ func (a *agent) poll() {
 		if lost && !led {
 			a.every(&a.readRequest, second, a.requestReader)
 		}
-		v.Wish, a.readWish.began, a.readShelf.began = cluster.Wish{Request: v.Wish.Request}, time.Time{}, time.Time{}
+		v.Desired, a.readDesired.began, a.readInventory.began = cluster.Desired{Request: v.Desired.Request}, time.Time{}, time.Time{}
 		return
 	}
 	// One command is often followed by another. Each leaves a request, which has the whole wish read at once.
-	hurry := !a.calm() || !v.Wish.Read || v.Now.Sub(a.askedAt) < 10*time.Second
+	hurry := !a.calm() || !v.Desired.Read || v.Now.Sub(a.askedAt) < 10*time.Second
 	a.every(&a.readRequest, pick(hurry, 1, 2), a.requestReader)
-	a.every(&a.readWish, pick(hurry, 1, 2), func() work { return a.wishReader(pick(hurry, 3, 6)) })
-	if !v.Shelf.Read && v.Now.Sub(a.readShelf.began) > second {
-		a.readShelf.began = time.Time{}
+	a.every(&a.readDesired, pick(hurry, 1, 2), func() work { return a.desiredReader(pick(hurry, 3, 6)) })
+	if !v.Inventory.Read && v.Now.Sub(a.readInventory.began) > second {
+		a.readInventory.began = time.Time{}
 	}
-	a.every(&a.readShelf, pick(!v.Local.Record.Formed(), 2, 14), a.shelfReader)
+	a.every(&a.readInventory, pick(!v.Local.Record.Formed(), 2, 14), a.inventoryReader)
 }
 
 func (a *agent) recordReader() work {
@@ -116,10 +116,10 @@ func (a *agent) registrar() work {
 	}
 }
 
-// wishReader reads the version key, and the rest of the wish if that has changed or they are due.
-func (a *agent) wishReader(restEvery time.Duration) work {
-	files, known, term, began := a.files, a.view.Wish.Edition, a.view.Self.Saved.Term, a.view.Now
-	rest := !a.view.Wish.Read || began.Sub(a.restRead) > restEvery-restEvery/10
+// desiredReader reads the version key, and the rest of the wish if that has changed or they are due.
+func (a *agent) desiredReader(restEvery time.Duration) work {
+	files, known, term, began := a.files, a.view.Desired.Edition, a.view.Self.Saved.Term, a.view.Now
+	rest := !a.view.Desired.Read || began.Sub(a.restRead) > restEvery-restEvery/10
 	return func(ctx context.Context) func() {
 		key, err := control.ReadFile(ctx, a.store, control.VersionKey)
 		if rest = rest || key.Tag != files.Version.Tag; err == nil && rest {
@@ -129,7 +129,7 @@ func (a *agent) wishReader(restEvery time.Duration) work {
 		if err == nil && files.Edition() != known {
 			a.post(func() {
 				if term == a.view.Self.Saved.Term && !began.Before(a.restRead) {
-					a.sawWish(files, a.view.Wish.Request, began)
+					a.sawDesired(files, a.view.Desired.Request, began)
 				}
 			})
 		}
@@ -141,20 +141,20 @@ func (a *agent) wishReader(restEvery time.Duration) work {
 	}
 }
 
-func (a *agent) sawWish(files control.Files, request cluster.Request, read time.Time) {
-	a.files, a.view.Wish, a.restRead = files, files.Wish(), read
-	a.view.Wish.Request = request
+func (a *agent) sawDesired(files control.Files, request cluster.Request, read time.Time) {
+	a.files, a.view.Desired, a.restRead = files, files.Desired(), read
+	a.view.Desired.Request = request
 }
 
 // requestReader reads the wish again with a new request, so that it meets what was written before it.
 func (a *agent) requestReader() work {
-	known := a.view.Wish.Request.ID
+	known := a.view.Desired.Request.ID
 	return func(ctx context.Context) func() {
 		request, _, err := control.ReadRequest(ctx, a.store)
 		if err == nil && request.ID != known {
 			if files, err := control.ReadFiles(ctx, a.store); err == nil {
 				a.post(func() {
-					a.sawWish(files, request, time.Now())
+					a.sawDesired(files, request, time.Now())
 					a.askedAt, a.published.began = time.Now(), time.Time{}
 					a.lookAround()
 					a.tryingPorts.began = time.Time{}
@@ -165,22 +165,22 @@ func (a *agent) requestReader() work {
 	}
 }
 
-func (a *agent) shelfReader() work {
-	shelf, term := a.view.Shelf, a.view.Self.Saved.Term
-	findNewest := !shelf.Read || !a.view.Local.Record.Formed()
+func (a *agent) inventoryReader() work {
+	inventory, term := a.view.Inventory, a.view.Self.Saved.Term
+	findNewest := !inventory.Read || !a.view.Local.Record.Formed()
 	return func(ctx context.Context) func() {
 		var err error
-		if shelf.Marker, shelf.Commands, err = control.ReadShelf(ctx, a.store); err == nil && findNewest {
+		if inventory.Marker, inventory.Commands, err = control.ReadInventory(ctx, a.store); err == nil && findNewest {
 			var newest cluster.Backup
 			if newest, err = a.repo.Describe(ctx, cluster.Latest); err == nil || errors.Is(err, backup.ErrUnusable) {
-				shelf.Newest, err = &newest, nil
+				inventory.Newest, err = &newest, nil
 			} else if errors.Is(err, backup.ErrMissing) {
-				shelf.Newest, err = nil, nil
+				inventory.Newest, err = nil, nil
 			}
 		}
 		return func() {
 			if a.note("shelf", err); err == nil && term == a.view.Self.Saved.Term {
-				a.view.Shelf, a.view.Shelf.Read = shelf, true
+				a.view.Inventory, a.view.Inventory.Read = inventory, true
 			}
 		}
 	}

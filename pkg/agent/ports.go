@@ -99,7 +99,7 @@ func (a *agent) tryPort(ctx context.Context, port cluster.Port) error {
 // lookForLeader finds out whether a silent leader's process is still there. Its kernel takes a connection however busy it is.
 func (a *agent) lookForLeader() {
 	at, silent := plan.SilentLeader(a.view)
-	if a.leaderHeard() {
+	if a.leaderReachable() {
 		a.view.LeaderGone = ""
 	}
 	if !silent {

@@ -14,8 +14,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// salvage turns a stopped generation's data into a backup, and proves it.
-func (a *agent) salvage(s cluster.Salvage) task {
+// offlineSnapshot turns a stopped generation's data into a backup, and proves it.
+func (a *agent) offlineSnapshot(s cluster.OfflineSnapshot) task {
 	record, dying, path := a.view.Local.Record, slices.Clone(a.dying), a.home.data(s.Dir)
 	order := a.order(s.Backup, s.Version, fmt.Sprintf("the last state of generation %d", s.Generation))
 	order.Generation, order.Time = s.Generation, s.At.UTC()
@@ -31,11 +31,11 @@ func (a *agent) salvage(s cluster.Salvage) task {
 	// A regroup has nobody's word to lose anything, and so must not go on from old disks.
 	checkFloor := record.Attempt() != nil && record.Operation.Kind == cluster.Regroup && !s.Apart
 	binary, err := a.binary(s.Version)
-	var taken cluster.Yield
+	var taken cluster.JobResult
 	take := func(ctx context.Context) error {
 		if checkFloor {
 			if err := a.repo.CheckStopped(ctx, order.Origin, order.Revision, path); err != nil {
-				taken = cluster.Yield{Problem: err.Error(), Lasting: errors.Is(err, backup.ErrRewound)}
+				taken = cluster.JobResult{Problem: err.Error(), Lasting: errors.Is(err, backup.ErrRewound)}
 				return err
 			}
 		}
@@ -51,7 +51,7 @@ func (a *agent) salvage(s cluster.Salvage) task {
 		if s.Version.IsV2() {
 			err = take(ctx)
 		} else if err == nil {
-			err = etcd.Salvage(ctx, binary, path, a.home.scratch(), func(db string) error {
+			err = etcd.OfflineSnapshot(ctx, binary, path, a.home.scratch(), func(db string) error {
 				contents, err := etcdv3.Read(db, func(etcdv3.KeyValue, bool) {})
 				if err != nil {
 					return fmt.Errorf("%w: %w", etcd.ErrDamaged, err)
@@ -62,10 +62,10 @@ func (a *agent) salvage(s cluster.Salvage) task {
 		}
 		return func() {
 			self := &a.view.Self
-			self.Salvaged, self.SalvageProblem = s.Backup, text(err)
-			self.SalvageDamaged = errors.Is(err, etcd.ErrDamaged) || errors.Is(err, etcdv2.ErrDamaged) || taken.Damaged && !taken.Lasting
-			self.SalvagePassing = taken.Problem != "" && !taken.Lasting && !self.SalvageDamaged
-			self.SalvageRewound = errors.Is(err, backup.ErrRewound)
+			self.Snapshotted, self.SnapshotProblem = s.Backup, text(err)
+			self.SnapshotDamaged = errors.Is(err, etcd.ErrDamaged) || errors.Is(err, etcdv2.ErrDamaged) || taken.Damaged && !taken.Lasting
+			self.SnapshotTransient = taken.Problem != "" && !taken.Lasting && !self.SnapshotDamaged
+			self.SnapshotRewound = errors.Is(err, backup.ErrRewound)
 		}, err
 	}
 }

@@ -97,7 +97,7 @@ func (a *agent) spread() {
 		a.encoded = record
 		a.recordRaw, _ = json.Marshal(record)
 	}
-	r := rumour{Format: cluster.Format, Report: a.view.Self, Status: a.lastPublished, Asked: a.view.Wish.Request.ID}
+	r := rumour{Format: cluster.Format, Report: a.view.Self, Status: a.lastPublished, Asked: a.view.Desired.Request.ID}
 	if a.view.Stored.Edition == record.Edition() {
 		r.Tag = a.tag
 	}

@@ -33,8 +33,8 @@ func (r *running) end(forwarder *forward.Forwarder, sole, oldClients bool) {
 	r.Stop(stopGrace(r.Version, sole))
 }
 
-// stepAside checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
-func (a *agent) stepAside(u *unit, c plan.Chore) task {
+// stopForRestart checks safety rule 4 again at the last moment: the leader's order rests on reports that are a second old.
+func (a *agent) stopForRestart(u *instance, c plan.Action) task {
 	r, forwarder, oldClients := u.running, u.forwarder, plan.HasOldClients(a.view)
 	var others []neighbour
 	if c.Generation == a.view.Local.Record.Current {
@@ -60,7 +60,7 @@ func (a *agent) stepAside(u *unit, c plan.Chore) task {
 // prepareStop returns what stops every etcd of an agent that is shutting down.
 func (a *agent) prepareStop(ctx context.Context) func() {
 	var others []neighbour
-	current, oldClients := &unit{}, plan.HasOldClients(a.view)
+	current, oldClients := &instance{}, plan.HasOldClients(a.view)
 	if r := a.view.Local.Record; r.Formed() {
 		others, current = a.otherVoters(), a.unitIn(r.Current)
 	}
@@ -73,7 +73,7 @@ func (a *agent) prepareStop(ctx context.Context) func() {
 			}
 		}
 		var all sync.WaitGroup
-		for _, u := range a.units {
+		for _, u := range a.instances {
 			if u.closeForwarder(); u.running != nil {
 				all.Go(func() {
 					u.running.client.Close()

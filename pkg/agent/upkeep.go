@@ -65,7 +65,7 @@ func (a *agent) portsTaken() string {
 	self := a.view.Self
 	for _, standby := range []bool{false, true} {
 		ours := len(a.dying) > 0
-		for _, u := range a.units {
+		for _, u := range a.instances {
 			ours = ours || u.Up && (u.Setup.Standby || !standby) // one on the standby ports has the real ones too, for its forwarder
 		}
 		if ours {
@@ -107,8 +107,8 @@ func (a *agent) fetchMissing() {
 	}
 	missing := slices.DeleteFunc(slices.Clone(r.Wanted), self.Versions.Has)
 	lowest, _ := r.Current.Versions()
-	if seat := r.Current.Seat(self.Name); seat != nil {
-		lowest = seat.Version
+	if assigned := r.Current.Assignment(self.Name); assigned != nil {
+		lowest = assigned.Version
 	}
 	if _, ok := self.Versions.StandIn(lowest); !ok && r.Formed() {
 		missing = append(missing, lowest)

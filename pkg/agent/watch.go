@@ -11,7 +11,7 @@ import (
 )
 
 func (a *agent) refreshHealth() {
-	for _, u := range a.units {
+	for _, u := range a.instances {
 		if u.running != nil {
 			u.running.askAuth.Store(true)
 			select {
@@ -23,7 +23,7 @@ func (a *agent) refreshHealth() {
 }
 
 // watch probes a process for as long as it lives.
-func (a *agent) watch(u *unit, r *running) {
+func (a *agent) watch(u *instance, r *running) {
 	ctx, cancel := context.WithCancel(a.ctx)
 	a.workers.Go(func() {
 		defer cancel()
@@ -56,7 +56,7 @@ func (a *agent) watch(u *unit, r *running) {
 }
 
 // askAuth is not part of every probe, since etcd logs each refused login.
-func (a *agent) askAuth(ctx context.Context, u *unit, r *running) {
+func (a *agent) askAuth(ctx context.Context, u *instance, r *running) {
 	on, err := r.client.AuthEnabled(ctx)
 	if err != nil {
 		r.askAuth.Store(true)
@@ -66,7 +66,7 @@ func (a *agent) askAuth(ctx context.Context, u *unit, r *running) {
 }
 
 // sawHealth takes in a probe, and returns how long to wait before the next.
-func (a *agent) sawHealth(u *unit, r *running, h cluster.Health) time.Duration {
+func (a *agent) sawHealth(u *instance, r *running, h cluster.Health) time.Duration {
 	if u.running != r || r.stopping {
 		return time.Second
 	}
@@ -90,7 +90,7 @@ func (a *agent) sawHealth(u *unit, r *running, h cluster.Health) time.Duration {
 	return time.Second
 }
 
-func (a *agent) exited(u *unit, r *running) {
+func (a *agent) exited(u *instance, r *running) {
 	a.dying = slices.DeleteFunc(a.dying, func(p *etcd.Process) bool { return p == r.Process })
 	if u.running != r || r.stopping {
 		return

@@ -66,9 +66,9 @@ func (f floor) check(revision int64, dataDir string) error {
 	if f.Raft == 0 {
 		return nil
 	}
-	tip, err := etcdv2.ReadTip(dataDir)
-	if err == nil && tip.Index < f.Raft {
-		return rewound{fmt.Errorf("their log ends at index %d, and the store holds index %d, of %s", tip.Index, f.Raft, cluster.Stamp(f.at))}
+	logEnd, err := etcdv2.ReadLogEnd(dataDir)
+	if err == nil && logEnd.Index < f.Raft {
+		return rewound{fmt.Errorf("their log ends at index %d, and the store holds index %d, of %s", logEnd.Index, f.Raft, cluster.Stamp(f.at))}
 	}
 	return nil // a log that cannot be read shows nothing
 }

@@ -101,7 +101,7 @@ func (r *Repo) follow(ctx context.Context, j Journal) error {
 func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	if w.DataDir != "" {
 		named, _ := w.From.Name.Time()
-		newest, err := w.repo.tip(ctx, w.From.Origin, named)
+		newest, err := w.repo.logEnd(ctx, w.From.Origin, named)
 		if err != nil {
 			return nil, err
 		} else if newest.timeline > w.From.Timeline {
@@ -125,9 +125,9 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	if !w.Fresh && last != (cluster.Position{}) && (w.V2Dir == "" || last.Raft > 0) {
 		w.sealed, carryOn = last, segments
 	}
-	var furthest tip
+	var furthest logEnd
 	for _, s := range carryOn {
-		w.sealed, furthest = w.sealed.Max(s.to), furthest.max(s.tip)
+		w.sealed, furthest = w.sealed.Max(s.to), furthest.max(s.logEnd)
 	}
 	if w.V2Dir == "" {
 		w.sealed.Raft = 0

@@ -138,8 +138,8 @@ func TestPruningListsWhatItHasRemovedOnlyOnceADay(t *testing.T) {
 	}
 }
 
-// plant stores backups of some ages, each in a file that is as old, and returns their names.
-func plant(t *testing.T, dir string, dated time.Time, ages ...time.Duration) (names []cluster.BackupName) {
+// bootstrap stores backups of some ages, each in a file that is as old, and returns their names.
+func bootstrap(t *testing.T, dir string, dated time.Time, ages ...time.Duration) (names []cluster.BackupName) {
 	for _, age := range ages {
 		name, stored := cluster.NewBackupName(dated.Add(-age), 1), time.Now().Add(-age)
 		must(t, os.Mkdir(filepath.Join(dir, string(name)), 0o700))
@@ -158,8 +158,8 @@ func TestAWrongClockPrunesNoMoreThanARightOne(t *testing.T) {
 	for _, now := range []time.Time{nextYear, time.Now()} {
 		dir := t.TempDir()
 		r := repoAt(t, "file://"+dir)
-		sound := plant(t, dir, time.Now(), 40*h, 30*h, 3*h, 2*h, h)
-		misdated := plant(t, dir, nextYear, 50*h, 0)
+		sound := bootstrap(t, dir, time.Now(), 40*h, 30*h, 3*h, 2*h, h)
+		misdated := bootstrap(t, dir, nextYear, 50*h, 0)
 		_, err := r.Prune(t.Context(), settings, now, nil, nil)
 		must(t, err)
 		left, err := r.List(t.Context())

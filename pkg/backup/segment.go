@@ -33,7 +33,7 @@ type segment struct {
 	// end is a time at or after its last change, and before any later one.
 	end time.Time
 	// The first release gave its segments no timeline, anchor or size.
-	tip
+	logEnd
 	bytes int64
 
 	// damaged is true if it has the wrong size, or has been read and found so.

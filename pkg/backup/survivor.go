@@ -27,7 +27,7 @@ func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 	segments, _ := r.segments(ctx, time.Time{})
 	var found segment
 	for _, s := range segments {
-		if s.Origin == o.Origin && s.timeline != 0 && s.anchor.Index <= last.Index && found.max(s.tip) == s.tip {
+		if s.Origin == o.Origin && s.timeline != 0 && s.anchor.Index <= last.Index && found.max(s.logEnd) == s.logEnd {
 			found = s
 		}
 	}

@@ -184,21 +184,21 @@ func (t *logTail) hasLeases() bool {
 	return len(t.leases) > 0
 }
 
-// tip is the furthest that the store has of a generation's newest timeline.
-type tip struct {
+// logEnd is the furthest that the store has of a generation's newest timeline.
+type logEnd struct {
 	timeline cluster.Timeline
 	anchor   cluster.Anchor
 }
 
-func (t tip) max(o tip) tip {
+func (t logEnd) max(o logEnd) logEnd {
 	if cmp.Or(cmp.Compare(o.timeline, t.timeline), cmp.Compare(o.anchor.Index, t.anchor.Index)) > 0 {
 		return o
 	}
 	return t
 }
 
-// tip looks at the last few backups since a time, at those dated in the future, and at the journal after them.
-func (r *Repo) tip(ctx context.Context, of cluster.Origin, since time.Time) (newest tip, err error) {
+// logEnd looks at the last few backups since a time, at those dated in the future, and at the journal after them.
+func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (newest logEnd, err error) {
 	const few = 3
 	folders, err := r.folders(ctx, since)
 	if err != nil {
@@ -216,7 +216,7 @@ func (r *Repo) tip(ctx context.Context, of cluster.Origin, since time.Time) (new
 			return newest, err
 		}
 		if m.Origin == of {
-			newest = newest.max(tip{m.Timeline, m.Anchor})
+			newest = newest.max(logEnd{m.Timeline, m.Anchor})
 		}
 		if !future && journalFrom.IsZero() {
 			journalFrom = f.time
@@ -225,7 +225,7 @@ func (r *Repo) tip(ctx context.Context, of cluster.Origin, since time.Time) (new
 	segments, err := r.segments(ctx, journalFrom)
 	for _, s := range segments {
 		if s.Origin == of {
-			newest = newest.max(s.tip)
+			newest = newest.max(s.logEnd)
 		}
 	}
 	return newest, err
@@ -239,17 +239,17 @@ func nextTimeline(t cluster.Timeline) cluster.Timeline {
 // placing finds a backup's timeline and anchor while it is being taken.
 type placing struct {
 	tail *logTail
-	tip
+	logEnd
 	lost bool
 }
 
 // place is called before the member's data is read.
 func (r *Repo) place(ctx context.Context, o Order) (*placing, error) {
-	newest, err := r.tip(ctx, o.Origin, time.Time{})
+	newest, err := r.logEnd(ctx, o.Origin, time.Time{})
 	if err != nil {
 		return nil, err
 	}
-	p := &placing{tip: tip{timeline: newest.timeline}}
+	p := &placing{logEnd: logEnd{timeline: newest.timeline}}
 	if p.tail, err = tailFrom(ctx, o.Member, o.DataDir, newest.anchor); err == nil {
 		if err = p.tail.catchUp(ctx, 0); err == nil {
 			return p, nil
@@ -273,7 +273,7 @@ func (p *placing) reached(ctx context.Context, raft uint64) {
 		return
 	}
 	if err := p.tail.catchUp(ctx, raft); err != nil {
-		p.tip, p.lost = tip{timeline: nextTimeline(p.timeline)}, true
+		p.logEnd, p.lost = logEnd{timeline: nextTimeline(p.timeline)}, true
 		return
 	}
 	p.anchor, _ = p.tail.collect()

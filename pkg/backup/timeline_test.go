@@ -255,7 +255,7 @@ func TestLeasesAreThoseOfTheTime(t *testing.T) {
 
 // The first release reads a name with segmentName alone, and replays a segment only if it has its cluster's UID.
 func TestTheFirstReleaseTakesOurSegmentsForAnotherClusters(t *testing.T) {
-	ours := segment{Origin: origin, to: cluster.Position{Revision: 9}, end: noon, tip: tip{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99}
+	ours := segment{Origin: origin, to: cluster.Position{Revision: 9}, end: noon, logEnd: logEnd{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99}
 	var skipped int64
 	var uid cluster.UID
 	name := strings.TrimSuffix(strings.TrimPrefix(string(ours.key()), journalPrefix), ".zst")

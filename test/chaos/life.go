@@ -84,7 +84,7 @@ func (l *life) form(first kind) error {
 		}
 		a.Wrap = inNamespace(namespace(i))
 	}
-	if err := errors.Join(mendNetwork(), l.setAddresses(), l.bucket.put("control/settings.yaml", []byte(settings))); err != nil {
+	if err := errors.Join(fixNetwork(), l.setAddresses(), l.bucket.put("control/settings.yaml", []byte(settings))); err != nil {
 		return err
 	}
 	l.version, l.size, l.promised = -1, 3, rig.Data{}

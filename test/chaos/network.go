@@ -82,7 +82,7 @@ func deafen(i int, from netip.Addr) error {
 	return commands(nft(i, fmt.Sprintf("add rule ip faults in ip saddr %s drop", from)))
 }
 
-func mendNetwork() error {
+func fixNetwork() error {
 	var lines []string
 	for i := range masters {
 		lines = append(lines, nft(i, "flush chain ip faults in"))

@@ -154,7 +154,7 @@ func (l *life) strike(before cluster.Status) (err error) {
 		}
 		err = errors.Join(err, a.Start())
 	}
-	return errors.Join(err, mendNetwork())
+	return errors.Join(err, fixNetwork())
 }
 
 // converge has the operator do nothing but wait.

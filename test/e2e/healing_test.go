@@ -78,7 +78,7 @@ func TestASpareTakesTheSeatOfOneThatIsGone(t *testing.T) {
 	needs(t, "3.6.17")
 	w := formed(t, 3, "3.6.17")
 	data, gone, spare := w.load(cluster.V3, 50), w.follower(), w.add()
-	mend := w.stub(spare, "3.6.17")
+	fix := w.stub(spare, "3.6.17")
 	w.start(spare)
 	gone.Kill()
 	w.becomes(cluster.Degraded, "2 of 3", string(gone.Name)+" (its agent is not heard)")
@@ -86,7 +86,7 @@ func TestASpareTakesTheSeatOfOneThatIsGone(t *testing.T) {
 	w.until(func(s cluster.Status) bool {
 		return s.LastOperation.Result == cluster.Aborted && strings.Contains(s.LastOperation.Reason, "out of cheese")
 	})
-	mend()
+	fix()
 	w.becomes(cluster.Ready)
 	w.start(gone)
 	w.until(func(s cluster.Status) bool {

@@ -309,7 +309,7 @@ func TestAVersionThatCannotStartFailsUnseen(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, etcd2)
 	odd := w.follower()
-	mend := w.stub(odd, linked)
+	fix := w.stub(odd, linked)
 	w.stub(w.leader(), "3.6.1")
 	w.restart(odd, w.leader())
 	w.run("wait")
@@ -318,7 +318,7 @@ func TestAVersionThatCannotStartFailsUnseen(t *testing.T) {
 	w.refused("does not start on "+string(odd.Name)+": exit status 2: panic: out of cheese", "set-version", linked)
 	equal(t, "the result", w.status().LastOperation.Result, cluster.Failed)
 	written := undisturbed()
-	mend()
+	fix()
 	time.Sleep(2 * time.Second) // for the agent to look again
 	w.run("retry")
 	w.holds(cluster.V3, written)

@@ -100,7 +100,7 @@ func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
 	needs(t, "3.4.16", "3.5.36")
 	w := formed(t, 3, "3.4.16")
 	odd := w.follower()
-	mend := w.stub(odd, "3.5.36")
+	fix := w.stub(odd, "3.5.36")
 	w.restart(odd)
 	w.run("wait")
 	data, writer := w.load(cluster.V3, 20), w.write(cluster.V3)
@@ -110,7 +110,7 @@ func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
 	})
 	equal(t, "the number of operations", len(w.history()), 2)
 	w.run("set-version", "3.4.16")
-	mend()
+	fix()
 	w.run("set-version", "3.5.36")
 	w.holds(cluster.V3, data, w.acknowledged(writer))
 }

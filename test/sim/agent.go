@@ -97,7 +97,7 @@ func (w *world) startAgent(m *master) {
 		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
 	}}
 	for _, d := range m.disk {
-		a.change(d.name, func(u *cluster.Unit) { u.Content = content(d.directory) })
+		a.change(d.name, func(u *cluster.Instance) { u.Content = content(d.directory) })
 	}
 	m.agent = a
 	a.tick()
@@ -150,14 +150,14 @@ func (a *agent) tick() {
 }
 
 // change replaces the map of units, which reports in flight still hold.
-func (a *agent) change(dir cluster.Dir, edit func(*cluster.Unit)) {
-	units := maps.Clone(a.view.Self.Units)
-	if units == nil {
-		units = map[cluster.Dir]cluster.Unit{}
+func (a *agent) change(dir cluster.Dir, edit func(*cluster.Instance)) {
+	instances := maps.Clone(a.view.Self.Instances)
+	if instances == nil {
+		instances = map[cluster.Dir]cluster.Instance{}
 	}
-	u := units[dir]
+	u := instances[dir]
 	edit(&u)
-	units[dir], a.view.Self.Units = u, units
+	instances[dir], a.view.Self.Instances = u, instances
 }
 
 func (a *agent) turn() {
@@ -171,7 +171,7 @@ func (a *agent) turn() {
 	a.lookForLeader()
 	for _, c := range plan.Converge(*v) {
 		if !a.busy[c.Dir] && !v.Now.Before(a.notBefore[c.Dir]) {
-			a.doChore(c)
+			a.doAction(c)
 		}
 	}
 	if !a.swapping {
@@ -204,7 +204,7 @@ func (a *agent) hear() {
 
 func (a *agent) lookForLeader() {
 	r := a.view.Local.Record
-	if r == nil || slices.Contains(a.view.Self.Hears, r.Leader.Boot) {
+	if r == nil || slices.Contains(a.view.Self.Reachable, r.Leader.Boot) {
 		a.view.LeaderGone = ""
 	} else if leader := a.world.agentOf(r.Leader.Boot); leader == nil || !a.world.gossipReaches(a.master, leader.master) {
 		a.view.LeaderGone = r.Leader.Boot
@@ -217,7 +217,7 @@ func (a *agent) spread() {
 	if a.view.Stored.Edition == now.Saved {
 		a.told.tag = a.tag
 	}
-	if was.Saved == now.Saved && was.Abandoned == now.Abandoned && was.Salvaged == now.Salvaged && maps.EqualFunc(was.Units, now.Units, sameUnit) {
+	if was.Saved == now.Saved && was.Abandoned == now.Abandoned && was.Snapshotted == now.Snapshotted && maps.EqualFunc(was.Instances, now.Instances, sameUnit) {
 		return
 	}
 	for _, m := range a.world.masters {
@@ -233,19 +233,19 @@ func sameHealth(a, b cluster.Health) bool {
 	return a.Serving == b.Serving && a.Version == b.Version && a.ClusterVersion == b.ClusterVersion && a.RaftLeader == b.RaftLeader && slices.Equal(a.Members, b.Members)
 }
 
-func sameUnit(a, b cluster.Unit) bool {
-	return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.Tip == b.Tip && sameHealth(a.Health, b.Health)
+func sameUnit(a, b cluster.Instance) bool {
+	return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.LogEnd == b.LogEnd && sameHealth(a.Health, b.Health)
 }
 
 func (a *agent) probe() {
 	for _, d := range a.master.disk {
-		if u := a.view.Self.Units[d.name]; d.up && u.Up && !a.busy[d.name] {
+		if u := a.view.Self.Instances[d.name]; d.up && u.Up && !a.busy[d.name] {
 			if d.generation.member(d.id) == nil {
 				a.exited(d.name, cluster.Exit{Reason: "permanently removed", Damaged: true})
 			} else if d.unreadable {
 				a.exited(d.name, unreadable)
 			} else if h := a.world.health(a.master, d.directory); !sameHealth(h, u.Health) || h.Revision != u.Health.Revision {
-				a.change(d.name, func(u *cluster.Unit) { u.Health, u.Content, u.Auth = h, cluster.Data, a.world.auth })
+				a.change(d.name, func(u *cluster.Instance) { u.Health, u.Content, u.Auth = h, cluster.Data, a.world.auth })
 			}
 		}
 	}

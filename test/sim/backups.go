@@ -40,7 +40,7 @@ func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 }
 
 // takeBackup stores what a member's files hold, and tries to prove it.
-func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster.Origin, d *directory) cluster.Yield {
+func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster.Origin, d *directory) cluster.JobResult {
 	s, g := &w.store, d.generation
 	b := &savedBackup{
 		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: origin},
@@ -49,7 +49,7 @@ func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster
 	b.Revision = g.revisionAt(len(b.data))
 	s.backups = append(slices.DeleteFunc(s.backups, func(other *savedBackup) bool { return other.Name == name }), b)
 	slices.SortStableFunc(s.backups, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
-	return w.prove(b.Backup)
+	return w.verify(b.Backup)
 }
 
 // belowFloor says so if data lacks what the newest backup of a serving member holds.
@@ -70,23 +70,23 @@ func holds(data, part []write) bool {
 	return len(data) >= len(part) && slices.Equal(data[:len(part)], part)
 }
 
-var unusable = cluster.Yield{Problem: "the backup is missing or damaged", Lasting: true}
+var unusable = cluster.JobResult{Problem: "the backup is missing or damaged", Lasting: true}
 
-// prove reads a backup back. One that the store does not hand over comes back unverified.
-func (w *world) prove(b cluster.Backup) cluster.Yield {
+// verify reads a backup back. One that the store does not hand over comes back unverified.
+func (w *world) verify(b cluster.Backup) cluster.JobResult {
 	saved := w.store.backup(b.Name)
 	switch {
 	case w.store.flaky && w.oneIn(6):
 		w.tally["backups that could not be read back"]++
-		return cluster.Yield{Problem: noStore.Problem, Backup: &b}
-	case w.sabotage == noProof && saved != nil && saved.damaged:
+		return cluster.JobResult{Problem: noStore.Problem, Backup: &b}
+	case w.sabotage == noVerification && saved != nil && saved.damaged:
 		b.Verified = true
-		return cluster.Yield{Backup: &b}
+		return cluster.JobResult{Backup: &b}
 	case saved == nil || saved.damaged:
 		w.tally["backups that failed their proof"]++
 		return unusable
 	}
-	w.noteProof(saved)
+	w.noteVerified(saved)
 	b.Verified = true
-	return cluster.Yield{Backup: &b}
+	return cluster.JobResult{Backup: &b}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
-func (a *agent) doChore(c plan.Chore) {
+func (a *agent) doAction(c plan.Action) {
 	w, m, d, record := a.world, a.master, a.master.dir(c.Dir), a.view.Local.Record
 	then := func(most time.Duration, do func()) {
 		a.busy[c.Dir] = true
@@ -22,31 +22,31 @@ func (a *agent) doChore(c plan.Chore) {
 		w.tell(m.node.Name, "· "+string(c.Kind)+" "+string(c.Dir))
 	}
 	switch c.Kind {
-	case plan.Plant:
+	case plan.Bootstrap:
 		then(time.Second, func() {
-			if !a.plant(c) {
+			if !a.bootstrap(c) {
 				again()
 			}
 		})
 	case plan.MakeEmpty:
 		then(50*time.Millisecond, func() { a.addDirectory(c.Dir, &directory{generation: w.generations[c.Generation.Token]}) })
 	case plan.Start:
-		a.change(c.Dir, func(u *cluster.Unit) {
-			if u.Setup != c.Seat.Setup {
+		a.change(c.Dir, func(u *cluster.Instance) {
+			if u.Setup != c.Assignment.Setup {
 				u.Failures = 0
 			}
-			u.Up, u.Setup, u.Tip = true, c.Seat.Setup, nil
+			u.Up, u.Setup, u.LogEnd = true, c.Assignment.Setup, nil
 		})
 		then(time.Second, func() {
-			exit := w.boot(m, d, c.Seat, c.Peers[c.Seat.Name])
-			a.change(c.Dir, func(u *cluster.Unit) { u.Exit, u.Content = exit, content(d) })
+			exit := w.boot(m, d, c.Assignment, c.Peers[c.Assignment.Name])
+			a.change(c.Dir, func(u *cluster.Instance) { u.Exit, u.Content = exit, content(d) })
 			if exit.Reason != "" {
 				a.exited(c.Dir, exit)
 			}
 		})
-	case plan.Halt, plan.Quiesce:
+	case plan.Halt, plan.StopGracefully:
 		then(100*time.Millisecond, func() { a.stop(c, d, record) })
-	case plan.StepAside:
+	case plan.StopForRestart:
 		others := 0
 		w.each(d.generation, func(other *master, peer *directory) {
 			if peer != d && w.etcdReaches(m, other) && w.serves(other, peer) {
@@ -64,32 +64,32 @@ func (a *agent) doChore(c plan.Chore) {
 	case plan.Forward:
 		then(50*time.Millisecond, func() {
 			d.forwarding = d.up
-			a.change(c.Dir, func(u *cluster.Unit) { u.Forwarding = d.up })
+			a.change(c.Dir, func(u *cluster.Instance) { u.Forwarding = d.up })
 		})
 	case plan.Announce:
 		then(100*time.Millisecond, func() {
 			if g := d.generation; w.serves(m, d) {
-				g.edit(func() { g.member(d.id).PeerURL = c.Peers[c.Seat.Name] })
+				g.edit(func() { g.member(d.id).PeerURL = c.Peers[c.Assignment.Name] })
 			}
 		})
-	case plan.ReadTip:
+	case plan.ReadLogEnd:
 		then(100*time.Millisecond, func() {
-			a.change(c.Dir, func(u *cluster.Unit) { u.Tip = &cluster.Tip{Term: 1, Index: uint64(d.held)} })
+			a.change(c.Dir, func(u *cluster.Instance) { u.LogEnd = &cluster.LogEnd{Term: 1, Index: uint64(d.held)} })
 		})
-	case plan.Salvage:
+	case plan.OfflineSnapshot:
 		then(time.Second, func() {
-			if !a.salvage(*c.Salvage, d, record) {
+			if !a.offlineSnapshot(*c.OfflineSnapshot, d, record) {
 				again()
 			}
 		})
 	case plan.Discard:
 		w.mayDiscard(m, d)
 		m.disk = slices.DeleteFunc(m.disk, func(other namedDirectory) bool { return other.directory == d })
-		a.change(c.Dir, func(u *cluster.Unit) { u.Content = cluster.Absent })
+		a.change(c.Dir, func(u *cluster.Instance) { u.Content = cluster.Absent })
 	}
 }
 
-func (a *agent) salvage(s cluster.Salvage, d *directory, record *cluster.Record) (done bool) {
+func (a *agent) offlineSnapshot(s cluster.OfflineSnapshot, d *directory, record *cluster.Record) (done bool) {
 	w, self, y := a.world, &a.view.Self, noStore
 	origin, rewound := cluster.Origin{UID: record.UID, Generation: s.Generation}, ""
 	if s.Apart {
@@ -99,56 +99,56 @@ func (a *agent) salvage(s cluster.Salvage, d *directory, record *cluster.Record)
 	}
 	switch {
 	case d.unreadable:
-		y = cluster.Yield{Problem: unreadable.Reason, Lasting: true}
+		y = cluster.JobResult{Problem: unreadable.Reason, Lasting: true}
 	case rewound != "":
-		y = cluster.Yield{Problem: rewound, Lasting: true}
+		y = cluster.JobResult{Problem: rewound, Lasting: true}
 	case w.storeAnswers(a.master):
 		y = w.takeBackup(s.Backup, s.At, origin, d)
 	}
-	self.Salvaged, self.SalvageProblem, self.SalvagePassing = s.Backup, y.Problem, y.Problem != "" && !y.Lasting
-	self.SalvageDamaged, self.SalvageRewound = d.unreadable, rewound != ""
+	self.Snapshotted, self.SnapshotProblem, self.SnapshotTransient = s.Backup, y.Problem, y.Problem != "" && !y.Lasting
+	self.SnapshotDamaged, self.SnapshotRewound = d.unreadable, rewound != ""
 	return y.Problem == ""
 }
 
 func (a *agent) addDirectory(name cluster.Dir, d *directory) {
 	a.master.disk = append(a.master.disk, namedDirectory{name, d})
-	a.change(name, func(u *cluster.Unit) { u.Content = content(d) })
+	a.change(name, func(u *cluster.Instance) { u.Content = content(d) })
 }
 
-func (a *agent) plant(c plan.Chore) bool {
+func (a *agent) bootstrap(c plan.Action) bool {
 	w, wanted := a.world, c.Generation
 	data, stored := w.store.bases[wanted.Token]
 	if wanted.Base != nil && !w.storeAnswers(a.master) {
 		return false
 	} else if wanted.Base != nil && !stored {
-		a.change(c.Dir, func(u *cluster.Unit) { u.Failures, u.Exit.Reason = u.Failures+1, "the base is missing" })
+		a.change(c.Dir, func(u *cluster.Instance) { u.Failures, u.Exit.Reason = u.Failures+1, "the base is missing" })
 		return false
 	}
 	g := w.generations[wanted.Token]
 	if g == nil {
-		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: c.Seat.Version.MinorOnly(), revision: 1}
-		for i, seat := range wanted.Seats {
+		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: c.Assignment.Version.MinorOnly(), revision: 1}
+		for i, assigned := range wanted.Assignments {
 			g.lastID = g.founderID(i)
-			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: seat.Name, PeerURL: c.Peers[seat.Name]})
+			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: assigned.Name, PeerURL: c.Peers[assigned.Name]})
 		}
 		if wanted.Base != nil {
 			g.baseRevision, g.revision = wanted.Base.Revision, wanted.Base.Revision
-			g.v2Leftovers = c.Seat.Version.HasV2()
+			g.v2Leftovers = c.Assignment.Version.HasV2()
 		}
 		w.generations[wanted.Token] = g
 	}
-	id := g.founderID(slices.IndexFunc(wanted.Seats, func(s cluster.Seat) bool { return s.Name == c.Seat.Name }))
+	id := g.founderID(slices.IndexFunc(wanted.Assignments, func(s cluster.Assignment) bool { return s.Name == c.Assignment.Name }))
 	if g.opened && slices.Contains(w.lost, lostVote{g, id}) {
-		w.fail("rule 2: %s, which lost its disk, founded generation %d again", c.Seat.Name, g.id)
+		w.fail("rule 2: %s, which lost its disk, founded generation %d again", c.Assignment.Name, g.id)
 	}
 	a.addDirectory(c.Dir, &directory{generation: g, id: id, held: len(data)})
 	return true
 }
 
-func (a *agent) stop(c plan.Chore, d *directory, record *cluster.Record) {
-	w, exit := a.world, cluster.Exit{Graceful: c.Kind == plan.Quiesce && !a.world.oneIn(10)}
-	if w.sabotage == noFreeze && c.Seat.Stopped {
-		a.change(c.Dir, func(u *cluster.Unit) { u.Up, u.Health = false, cluster.Health{} })
+func (a *agent) stop(c plan.Action, d *directory, record *cluster.Record) {
+	w, exit := a.world, cluster.Exit{Graceful: c.Kind == plan.StopGracefully && !a.world.oneIn(10)}
+	if w.sabotage == noFreeze && c.Assignment.Stopped {
+		a.change(c.Dir, func(u *cluster.Instance) { u.Up, u.Health = false, cluster.Health{} })
 		return
 	}
 	// A sole voter that is killed may not have logged its last write. Were it started again that
@@ -167,12 +167,12 @@ func (a *agent) stop(c plan.Chore, d *directory, record *cluster.Record) {
 func (a *agent) down(dir cluster.Dir, exit cluster.Exit) {
 	d := a.master.dir(dir)
 	d.up, d.forwarding = false, false
-	a.change(dir, func(u *cluster.Unit) { u.Up, u.Forwarding, u.Health, u.Exit = false, false, cluster.Health{}, exit })
+	a.change(dir, func(u *cluster.Instance) { u.Up, u.Forwarding, u.Health, u.Exit = false, false, cluster.Health{}, exit })
 }
 
 func (a *agent) exited(dir cluster.Dir, exit cluster.Exit) {
 	a.down(dir, exit)
-	a.change(dir, func(u *cluster.Unit) { u.Failures++ })
+	a.change(dir, func(u *cluster.Instance) { u.Failures++ })
 	a.notBefore[dir] = a.world.now.Add(300 * time.Millisecond)
 }
 

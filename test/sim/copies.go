@@ -94,7 +94,7 @@ func (w *world) startNamesakes() {
 	w.elsewhere(func(_, _ *master) {}, func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})
 		refused := func() bool {
-			answer, _ := w.store.record.Answers.To(w.store.wish.Request.ID)
+			answer, _ := w.store.record.Answers.To(w.store.desired.Request.ID)
 			return answer.Result == cluster.Failed
 		}
 		if !w.runUntil(2*time.Minute, refused) {

@@ -10,7 +10,7 @@ import (
 // diverge spoils one member's data in a way that only comparing shows. No two are spoiled alike.
 func (w *world) diverge(m *master) {
 	for _, d := range m.disk {
-		if d.generation == w.open && len(w.dissenters(w.open)) < 2 {
+		if d.generation == w.open && len(w.divergedMembers(w.open)) < 2 {
 			d.diverged = w.now
 			w.fault(m, "diverged data", 0, func() {})
 		}
@@ -23,7 +23,7 @@ func (w *world) damage(m *master) {
 		if d.generation == w.open && d.id != 0 && len(w.store.soundBackups()) > 0 {
 			d.unreadable, d.up, d.forwarding = true, false, false
 			w.lost = append(w.lost, lostVote{d.generation, d.id})
-			if m.agent != nil && m.agent.view.Self.Units[d.name].Up && !m.agent.busy[d.name] {
+			if m.agent != nil && m.agent.view.Self.Instances[d.name].Up && !m.agent.busy[d.name] {
 				m.agent.exited(d.name, unreadable)
 			}
 			w.fault(m, "unreadable data", 0, func() {})
@@ -37,7 +37,7 @@ func (w *world) differsFromAPeer(m *master, d *directory) (differs bool) {
 }
 
 // compare is the job. Like the real one, it moves raft's leadership away from those that differ.
-func (a *agent) compare(then cluster.View) cluster.Yield {
+func (a *agent) compare(then cluster.View) cluster.JobResult {
 	w, current := a.world, then.Local.Record.Current
 	names, majority := plan.Compared(then)
 	if w.oneIn(8) {
@@ -48,15 +48,15 @@ func (a *agent) compare(then cluster.View) cluster.Yield {
 	alike := map[time.Time]int{}
 	for _, name := range names {
 		m := w.master(name)
-		d := m.dir(current.Dir(*current.Seat(name)))
+		d := m.dir(current.Dir(*current.Assignment(name)))
 		if !w.etcdReaches(a.master, m) || !w.serves(m, d) {
-			return cluster.Yield{}
+			return cluster.JobResult{}
 		}
 		all = append(all, d)
 		alike[d.diverged]++
 	}
 	if len(all) < majority {
-		return cluster.Yield{}
+		return cluster.JobResult{}
 	}
 	all[0].generation.compared = w.now
 	agreed := false
@@ -65,15 +65,15 @@ func (a *agent) compare(then cluster.View) cluster.Yield {
 	}
 	switch {
 	case len(alike) == 1 || w.sabotage == noComparison:
-		return cluster.Yield{Agreed: true}
+		return cluster.JobResult{Agreed: true}
 	case !agreed:
 		w.tally["comparisons without a majority"]++
-		return cluster.Yield{Split: true, Problem: "their hashes differ"}
+		return cluster.JobResult{Split: true, Problem: "their hashes differ"}
 	}
-	var y cluster.Yield
+	var y cluster.JobResult
 	for _, d := range all {
 		if d.demoted = alike[d.diverged] < majority; d.demoted {
-			y.Dissenter = d.id
+			y.Diverged = d.id
 		}
 	}
 	w.tally["dissenters found"]++

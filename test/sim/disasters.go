@@ -41,7 +41,7 @@ func (w *world) loseEveryDisk() {
 	what := "every disk lost"
 	if !w.oneIn(4) {
 		s.put(nil, 0)
-		s.wish.Request, s.phase, s.reason = cluster.Request{}, "", ""
+		s.desired.Request, s.phase, s.reason = cluster.Request{}, "", ""
 		switch w.rng.IntN(3) {
 		case 0:
 			what += ", with the record"

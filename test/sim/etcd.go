@@ -26,7 +26,7 @@ type generation struct {
 	// committed is true once the store has accepted it, and keeps is then whether it must hold every earlier write.
 	committed, keeps, opened bool
 	// proven is true once a backup of it has passed its proof.
-	proven bool
+	verified bool
 	// v2Leftovers would stop 3.6 from starting.
 	v2Leftovers bool
 	// scattered is true once all its members have moved at once, and cannot find each other.
@@ -114,8 +114,8 @@ func (w *world) each(g *generation, visit func(*master, *directory)) {
 	}
 }
 
-// dissenters are the voters whose data has diverged.
-func (w *world) dissenters(g *generation) (ids []cluster.MemberID) {
+// divergedMembers are the voters whose data has diverged.
+func (w *world) divergedMembers(g *generation) (ids []cluster.MemberID) {
 	w.each(g, func(_ *master, d *directory) {
 		if !d.diverged.IsZero() && d.votes() {
 			ids = append(ids, d.id)
@@ -203,12 +203,12 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 }
 
 // boot starts a process, and returns why it ends at once, if it does.
-func (w *world) boot(m *master, d *directory, seat cluster.Seat, peerURL string) (exit cluster.Exit) {
-	g, setup, v := d.generation, seat.Setup, seat.Version
+func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerURL string) (exit cluster.Exit) {
+	g, setup, v := d.generation, assigned.Setup, assigned.Version
 	if d.unreadable {
 		return unreadable
 	}
-	if d.id != 0 && w.initialCheck && !seat.Unchecked && v.AtLeast(3, 3) && w.differsFromAPeer(m, d) {
+	if d.id != 0 && w.initialCheck && !assigned.Unchecked && v.AtLeast(3, 3) && w.differsFromAPeer(m, d) {
 		return cluster.Exit{Reason: "data inconsistency", Differs: true}
 	}
 	if v == m.cannotRun {

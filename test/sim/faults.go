@@ -169,7 +169,7 @@ func (w *world) harmStore(m *master) {
 		w.fault(m, "old record put back", 0, func() {})
 	case choice == 1 && s.past[old].Formed():
 		s.put(s.past[old], old+1)
-		s.wish, s.wish.Edition = s.wishes[old], w.newID()
+		s.desired, s.desired.Edition = s.desireds[old], w.newID()
 		w.fault(m, "old record and control files put back", 0, func() {})
 	case choice <= 2 || len(w.gone) > 0 || len(w.lost) > 0: // with the disks lost too, there would be no data left to check
 		s.put(nil, 0)
@@ -177,7 +177,7 @@ func (w *world) harmStore(m *master) {
 	default:
 		s.put(nil, 0)
 		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
-		s.wish.Spec, s.wish.Key, s.wish.Edition = cluster.Spec{}, cluster.Version{}, w.newID()
+		s.desired.Spec, s.desired.Key, s.desired.Edition = cluster.Spec{}, cluster.Version{}, w.newID()
 		w.fault(m, "bucket emptied", 0, func() {})
 	}
 }

@@ -18,10 +18,10 @@ func (w *world) play(seed uint64) {
 		from = versions[0] // the switchover is the main job
 	}
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
-	w.store = store{bases: map[cluster.Token][]write{}, wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
-	w.store.wish.Settings.ReplaceAfter, w.store.wish.Settings.CompareInterval = replaceAfter, 5*time.Second
+	w.store = store{bases: map[cluster.Token][]write{}, desired: cluster.Desired{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
+	w.store.desired.Settings.ReplaceAfter, w.store.desired.Settings.CompareInterval = replaceAfter, 5*time.Second
 	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)
-	w.intent = intent{size: size, spec: from, wished: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
+	w.intent = intent{size: size, spec: from, requested: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{
 			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),

@@ -11,7 +11,7 @@ import (
 type intent struct {
 	// wished are the versions ever asked for, and wanted those that the cluster may end at: one,
 	// unless a rollback and a wish for a version have crossed.
-	wished, wanted cluster.Versions
+	requested, wanted cluster.Versions
 	// size is the number of members, and spec the version in the spec.
 	size int
 	spec cluster.Version
@@ -26,28 +26,28 @@ type permit struct {
 	// rollbackTo is the version that a rollback was confirmed to return to.
 	rollbackTo cluster.Version
 	// wishes is how many versions had been asked for by then.
-	wishes int
+	desireds int
 }
 
 func (w *world) setKey(v cluster.Version) {
-	w.store.wish.Key, w.store.wish.Edition = v, w.newID()
+	w.store.desired.Key, w.store.desired.Edition = v, w.newID()
 }
 
-func (w *world) wishFor(v cluster.Version) {
+func (w *world) setDesired(v cluster.Version) {
 	w.tell("operator", "wishes for "+v.String())
-	w.wished, w.wanted = append(w.wished, v), cluster.Versions{v}
+	w.requested, w.wanted = append(w.requested, v), cluster.Versions{v}
 	w.setKey(v)
 }
 
 func (w *world) request(r cluster.Request) {
 	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(w.newID()), w.now
 	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
-	w.store.wish.Request = r
+	w.store.desired.Request = r
 	switch record := w.store.record; r.Kind {
 	case cluster.AskRestore, cluster.AskRecover:
 		w.permits[r.ID] = permit{}
 	case cluster.AskRollback:
-		w.permits[r.ID] = permit{record.Previous.Version, len(w.wished)}
+		w.permits[r.ID] = permit{record.Previous.Version, len(w.requested)}
 	default:
 	}
 }
@@ -66,8 +66,8 @@ func (w *world) noteRollback(p permit) {
 	if p.rollbackTo.IsZero() {
 		return
 	}
-	if p.wishes == len(w.wished) {
+	if p.desireds == len(w.requested) {
 		w.wanted = nil
 	}
-	w.wished, w.wanted = append(w.wished, p.rollbackTo), append(w.wanted, p.rollbackTo)
+	w.requested, w.wanted = append(w.requested, p.rollbackTo), append(w.wanted, p.rollbackTo)
 }

@@ -26,18 +26,18 @@ func (a *agent) startJob(j plan.Job) {
 }
 
 func (a *agent) own(g *cluster.Generation) *directory {
-	if seat := g.Seat(a.master.node.Name); seat != nil {
-		return a.master.dir(g.Dir(*seat))
+	if assigned := g.Assignment(a.master.node.Name); assigned != nil {
+		return a.master.dir(g.Dir(*assigned))
 	}
 	return nil
 }
 
 var (
-	noStore = cluster.Yield{Problem: "the store did not answer"}
-	noEtcd  = cluster.Yield{Problem: "etcd did not answer"}
+	noStore = cluster.JobResult{Problem: "the store did not answer"}
+	noEtcd  = cluster.JobResult{Problem: "etcd did not answer"}
 )
 
-func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
+func (a *agent) doJob(j plan.Job, then cluster.View) cluster.JobResult {
 	w, r := a.world, then.Local.Record
 	own := a.own(r.Current)
 	switch j.Kind {
@@ -50,18 +50,18 @@ func (a *agent) doJob(j plan.Job, then cluster.View) cluster.Yield {
 		if own == nil {
 			return noEtcd
 		}
-		return cluster.Yield{Survey: own.survey()}
-	case cluster.JobCatchUp, cluster.JobDrain, cluster.JobTail:
+		return cluster.JobResult{Survey: own.survey()}
+	case cluster.JobCatchUp, cluster.JobQuorumRead, cluster.JobTail:
 		return a.copyJob(j.Kind, r, own)
 	case cluster.JobCompare:
 		return a.compare(then)
 	case cluster.JobDropCommand:
-		return cluster.Yield{}
+		return cluster.JobResult{}
 	default:
 		through, id := plan.Through(then, j)
 		for _, m := range w.masters {
-			if seat := r.Current.Seat(through); m.node.Name == through && w.etcdReaches(a.master, m) && w.serves(m, m.dir(r.Current.Dir(*seat))) {
-				return w.etcdJob(j, r, m, m.dir(r.Current.Dir(*seat)), id)
+			if assigned := r.Current.Assignment(through); m.node.Name == through && w.etcdReaches(a.master, m) && w.serves(m, m.dir(r.Current.Dir(*assigned))) {
+				return w.etcdJob(j, r, m, m.dir(r.Current.Dir(*assigned)), id)
 			}
 		}
 		return noEtcd
@@ -75,7 +75,7 @@ func (d *directory) survey() *cluster.Survey {
 	return &cluster.Survey{HasV3: true, Leftovers: d.generation.v2Leftovers}
 }
 
-func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.Yield {
+func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.JobResult {
 	w, s, r := a.world, &a.world.store, then.Local.Record
 	switch j.Kind {
 	case cluster.JobBackup, cluster.JobRoutineBackup:
@@ -89,12 +89,12 @@ func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.
 		}
 		return y
 	case cluster.JobVerify:
-		return w.prove(*then.Work.LastBackup)
+		return w.verify(*then.Work.LastBackup)
 	case cluster.JobFloor:
 		if !w.serves(a.master, own) {
 			return noEtcd
 		}
-		return cluster.Yield{Rewound: w.belowFloor(own.generation, own.generation.data)}
+		return cluster.JobResult{Rewound: w.belowFloor(own.generation, own.generation.data)}
 	case cluster.JobMarker:
 		s.marker = true
 	case cluster.JobWriteKey:
@@ -103,13 +103,13 @@ func (a *agent) storeJob(j plan.Job, then cluster.View, own *directory) cluster.
 		return a.baseJob(then, own)
 	default:
 	}
-	return cluster.Yield{}
+	return cluster.JobResult{}
 }
 
 // revisionLeap is how far a base is put above the highest revision that is known, as in pkg/backup.
 const revisionLeap = 1_000_000_000
 
-func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
+func (a *agent) baseJob(then cluster.View, own *directory) cluster.JobResult {
 	w, r := a.world, then.Local.Record
 	source := w.store.backup(cmp.Or(r.Operation.Source.Backup, r.Operation.Backup))
 	switch {
@@ -126,17 +126,17 @@ func (a *agent) baseJob(then cluster.View, own *directory) cluster.Yield {
 	case source == nil || source.damaged:
 		return unusable
 	case r.Operation.To.IsV2() && !source.Version.IsV2():
-		return cluster.Yield{Problem: "etcd2 cannot hold that backup", Lasting: true}
+		return cluster.JobResult{Problem: "etcd2 cannot hold that backup", Lasting: true}
 	}
 	floor := plan.Floor(then)
 	if w.sabotage == staleMark {
 		floor = r.Mark
 	}
 	w.store.bases[plan.NewToken(r)] = source.data
-	return cluster.Yield{Base: &cluster.Base{Revision: max(floor, source.Revision) + revisionLeap, API: cluster.V3, Holds: "its data"}}
+	return cluster.JobResult{Base: &cluster.Base{Revision: max(floor, source.Revision) + revisionLeap, API: cluster.V3, Holds: "its data"}}
 }
 
-func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory) cluster.Yield {
+func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory) cluster.JobResult {
 	w, standby := a.world, a.own(r.Standby)
 	if own == nil || kind != cluster.JobTail && !w.serves(a.master, own) || r.Operation.Source.Live && !w.serves(a.master, standby) {
 		return noEtcd
@@ -153,20 +153,20 @@ func (a *agent) copyJob(kind cluster.JobKind, r *cluster.Record, own *directory)
 			w.commit(a.master, standby, value)
 		}
 	}
-	return cluster.Yield{}
+	return cluster.JobResult{}
 }
 
-func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, id cluster.MemberID) cluster.Yield {
+func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, id cluster.MemberID) cluster.JobResult {
 	g := d.generation
 	d.held = len(g.data)
 	switch j.Kind {
 	case cluster.JobAdd:
-		url, running := r.Current.Seat(j.Stage.Member).PeerURL, 0
+		url, running := r.Current.Assignment(j.Stage.Member).PeerURL, 0
 		w.reachable(m, g, func(*directory) { running++ })
 		if slices.ContainsFunc(g.members, func(m cluster.Member) bool { return m.PeerURL == url }) {
 			break
 		} else if running < g.voters() {
-			return cluster.Yield{Problem: "unhealthy cluster"}
+			return cluster.JobResult{Problem: "unhealthy cluster"}
 		}
 		g.lastID++
 		g.edit(func() {
@@ -176,7 +176,7 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 		inSync := false
 		w.each(g, func(_ *master, learner *directory) { inSync = inSync || learner.id == id && learner.up })
 		if !inSync || g.member(id) == nil {
-			return cluster.Yield{Problem: "the learner is not in sync"}
+			return cluster.JobResult{Problem: "the learner is not in sync"}
 		}
 		g.edit(func() { g.member(id).Learner = false })
 	case cluster.JobRemove:
@@ -187,7 +187,7 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 			}
 		})
 		if serving < cluster.Quorum(len(staying)) && w.sabotage != noWait {
-			return cluster.Yield{Problem: "too few of the other members are serving"}
+			return cluster.JobResult{Problem: "too few of the other members are serving"}
 		}
 		w.reachable(m, g, func(other *directory) { other.held = len(g.data) }) // the change goes through the log
 		w.mustKeepQuorum(m, d, "removing a member", w.now, func() {
@@ -199,7 +199,7 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 		if !d.setup.Version.AtLeast(3, 6) {
 			w.fail("a downgrade was enabled on %s", d.setup.Version)
 		} else if g.lowered || g.version.Minor != j.Stage.Version.Minor+1 {
-			return cluster.Yield{Problem: "a downgrade is in progress"}
+			return cluster.JobResult{Problem: "a downgrade is in progress"}
 		}
 		g.version, g.lowered = j.Stage.Version.MinorOnly(), true
 	case cluster.JobRaise:
@@ -211,5 +211,5 @@ func (w *world) etcdJob(j plan.Job, r *cluster.Record, m *master, d *directory, 
 		w.each(g, func(_ *master, other *directory) { other.v2Logged = other.v2Logged && other.setup.V2 != cluster.V2Shed })
 	default:
 	}
-	return cluster.Yield{}
+	return cluster.JobResult{}
 }

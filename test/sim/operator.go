@@ -23,19 +23,19 @@ func (w *world) ask(version cluster.Version) {
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
 		w.size = 1 + w.rng.IntN(len(w.masters))
-		s.wish.Spec, s.wish.Edition = cluster.Spec{Members: w.size, Version: w.spec}, w.newID()
+		s.desired.Spec, s.desired.Edition = cluster.Spec{Members: w.size, Version: w.spec}, w.newID()
 		w.tell("operator", fmt.Sprintf("wishes for %d members", w.size))
 		if w.oneIn(2) {
 			return
 		}
 		fallthrough
 	default:
-		if w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.wish.Spec.Version) > 0 && s.wish.Key.IsZero() {
+		if w.oneIn(15) && len(w.masters) > 2 && version.Compare(s.desired.Spec.Version) > 0 && s.desired.Key.IsZero() {
 			m := pick(w, w.masters...)
 			m.cannotRun = version
 			w.tell(m.node.Name, "FAULT: its binary of that version is broken")
 		}
-		w.wishFor(version)
+		w.setDesired(version)
 	}
 }
 
@@ -70,7 +70,7 @@ func (w *world) attend(done func() bool) bool {
 			acted = w.now
 			w.tell("operator", "deletes the record")
 			w.store.put(nil, 0)
-		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.wish.Request.At) > 10*time.Second:
+		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.desired.Request.At) > 10*time.Second:
 			acted = w.now
 			w.askToRecover()
 		case idle >= 2*time.Second && !w.awaitsAnswer():
@@ -94,15 +94,15 @@ func (w *world) awaitsAnswer() bool {
 	if s.record == nil {
 		return true
 	}
-	_, taken := s.record.Answers.To(s.wish.Request.ID)
-	return s.wish.Request.ID != "" && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
+	_, taken := s.record.Answers.To(s.desired.Request.ID)
+	return s.desired.Request.ID != "" && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
 }
 
 func (w *world) followStatus() {
 	s := &w.store
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
-	case w.mendControlFiles():
+	case w.fixControlFiles():
 	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
 		w.askToRecover()
 	case s.phase != cluster.Blocked:
@@ -120,20 +120,20 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskRetry})
 	case says("cannot hold the data"):
 		lowest, _ := s.record.Current.Versions()
-		w.wishFor(lowest)
+		w.setDesired(lowest)
 	}
 }
 
-// mendControlFiles writes again what the store has lost, or holds from an older copy, once a leader has said so.
-func (w *world) mendControlFiles() bool {
+// fixControlFiles writes again what the store has lost, or holds from an older copy, once a leader has said so.
+func (w *world) fixControlFiles() bool {
 	s := &w.store
 	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
 	told := s.record.Formed() || strings.Contains(s.reason, "no cluster spec") && w.open == nil || strings.Contains(s.reason, "earlier cluster")
-	if s.wish.Spec == spec && w.wanted.Has(cmp.Or(s.wish.Key, spec.Version)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.wish.Spec == spec {
+	if s.desired.Spec == spec && w.wanted.Has(cmp.Or(s.desired.Key, spec.Version)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.desired.Spec == spec {
 		return false
 	}
 	w.tell("operator", "writes the control files again")
-	s.wish.Spec = spec
+	s.desired.Spec = spec
 	w.setKey(key)
 	return true
 }
@@ -143,11 +143,11 @@ func (w *world) lostForGood() []cluster.Name {
 	names := slices.Clone(w.gone)
 	for _, m := range w.masters {
 		r := m.local.Record
-		if !r.Formed() || r.Current.Seat(m.node.Name) == nil || slices.Contains(names, m.node.Name) {
+		if !r.Formed() || r.Current.Assignment(m.node.Name) == nil || slices.Contains(names, m.node.Name) {
 			continue
 		}
-		seat := r.Current.Seat(m.node.Name)
-		if m.dir(r.Current.Dir(*seat)) == nil && m.node.Address != cmp.Or(seat.LastAt, r.Nodes[m.node.Name].Address) {
+		assigned := r.Current.Assignment(m.node.Name)
+		if m.dir(r.Current.Dir(*assigned)) == nil && m.node.Address != cmp.Or(assigned.LastAt, r.Nodes[m.node.Name].Address) {
 			names = append(names, m.node.Name)
 		}
 	}
@@ -159,7 +159,7 @@ func (w *world) askToRecover() {
 	r := w.store.past[len(w.store.past)-1]
 	request := cluster.Request{Kind: cluster.AskRecover}
 	for _, name := range w.lostForGood() {
-		if r.Current == nil || r.Current.Seat(name) != nil {
+		if r.Current == nil || r.Current.Assignment(name) != nil {
 			request.Gone = append(request.Gone, name)
 			w.tally["masters declared gone"]++
 		}
@@ -178,7 +178,7 @@ func (w *world) backUp() {
 			asked = w.now
 			w.request(cluster.Request{Kind: cluster.AskBackup})
 		}
-		answer, _ := s.record.Answers.To(s.wish.Request.ID)
+		answer, _ := s.record.Answers.To(s.desired.Request.ID)
 		b := s.backup(cluster.BackupName(answer.Text))
 		return b != nil && !b.damaged && b.Revision >= revision
 	})

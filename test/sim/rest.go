@@ -12,14 +12,14 @@ func (w *world) comeToRest() {
 	s := &w.store
 	rested := w.attend(func() bool {
 		r := s.record
-		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsWished(r)
+		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsDesired(r)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
 	}
 }
 
-func (w *world) isAsWished(r *cluster.Record) bool {
+func (w *world) isAsDesired(r *cluster.Record) bool {
 	g, right := w.generations[r.Current.Token], 0
 	version, _ := r.Current.Versions()
 	w.each(g, func(m *master, d *directory) {
@@ -27,14 +27,14 @@ func (w *world) isAsWished(r *cluster.Record) bool {
 			right++
 		}
 	})
-	if right >= 3 && version.AtLeast(3, 3) && w.dissentShows(g) {
+	if right >= 3 && version.AtLeast(3, 3) && w.divergenceShows(g) {
 		return false // comparing can find it
 	}
 	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
 		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised)
 }
 
-func (w *world) dissentShows(g *generation) bool {
+func (w *world) divergenceShows(g *generation) bool {
 	hashes := map[time.Time]bool{}
 	w.each(g, func(_ *master, d *directory) {
 		if d.votes() {
@@ -51,7 +51,7 @@ func (w *world) staysAtRest() {
 	case w.broken != "":
 	case w.runUntil(2*replaceAfter, func() bool { return s.record.Operation != nil }):
 		w.fail("rule 7: after coming to rest, it began %s", s.record.Operation.Why)
-	case !w.isAsWished(s.record):
+	case !w.isAsDesired(s.record):
 		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
 	}
 }

@@ -17,7 +17,7 @@ type ledger struct {
 	forgiven cluster.RequestID
 	// proofs are the backups that have passed theirs, and proven the serial of the latest generation with one.
 	proofs       []cluster.BackupName
-	proven       int
+	verified     int
 	lost         []lostVote
 	unlogged     *directory
 	lastWritable time.Time
@@ -96,7 +96,7 @@ func (w *world) checkRunsWithoutTheStore() {
 }
 
 func (w *world) couldServe(m *master, d *directory) bool {
-	refusedByEtcd := d.unreadable || w.initialCheck && len(w.dissenters(d.generation)) > 0 || !m.cannotRun.IsZero()
+	refusedByEtcd := d.unreadable || w.initialCheck && len(w.divergedMembers(d.generation)) > 0 || !m.cannotRun.IsZero()
 	if m.agent == nil || m.diskFaults > 0 || w.now.Sub(m.pausedUntil) < ample || !d.votes() || refusedByEtcd {
 		return false
 	}
@@ -117,7 +117,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.proofs, op.Backup) {
 		w.fail("rule 6: a freeze was ordered without a verified backup")
 	}
-	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.wished.Has(op.To) {
+	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.requested.Has(op.To) {
 		w.fail("rule 7: nobody asked for %s", op.To)
 	}
 	if leader := w.agentOf(r.Leader.Boot); leader != nil && leader.master.isCopy {
@@ -127,7 +127,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 		return
 	}
 	g := w.generations[r.Current.Token]
-	if r.Proven == g.id && !g.proven {
+	if r.LastVerified == g.id && !g.verified {
 		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
 	}
 	if !g.committed {
@@ -168,18 +168,18 @@ func (w *world) agentOf(boot cluster.Boot) *agent {
 	return nil
 }
 
-func (w *world) noteProof(b *savedBackup) {
-	b.of.proven = true
-	w.proofs, w.proven = append(w.proofs, b.Name), max(w.proven, b.of.serial)
+func (w *world) noteVerified(b *savedBackup) {
+	b.of.verified = true
+	w.proofs, w.verified = append(w.proofs, b.Name), max(w.verified, b.of.serial)
 }
 
 // mayDiscard is rule 6.
 func (w *world) mayDiscard(m *master, d *directory) {
 	switch g := d.generation; {
 	case !g.opened:
-	case g == w.open && g.member(d.id) != nil && w.proven <= g.serial:
+	case g == w.open && g.member(d.id) != nil && w.verified <= g.serial:
 		w.fail("rule 6: %s deleted its data of the open generation", m.node.Name)
-	case g != w.open && w.proven <= g.serial:
+	case g != w.open && w.verified <= g.serial:
 		w.fail("rule 6: %s deleted generation %d before a later one had a backup", m.node.Name, g.id)
 	}
 }

@@ -16,14 +16,14 @@ const (
 	noFreeze sabotage = "freeze"
 	// noTail commits without replaying the end of the log.
 	noTail sabotage = "tail"
-	// noShelf hides the marker and the backups from the leader.
-	noShelf sabotage = "shelf"
+	// noInventory hides the marker and the backups from the leader.
+	noInventory sabotage = "shelf"
 	// noWait has a member say that it serves as soon as it is started, and step aside without asking the others.
 	noWait sabotage = "wait"
 	// noLocalStart has an agent start nothing until it has read the store.
 	noLocalStart sabotage = "local-start"
-	// noProof calls a backup verified that failed its proof.
-	noProof sabotage = "proof"
+	// noVerification calls a backup verified that failed its proof.
+	noVerification sabotage = "proof"
 	// defaultVersion reads an absent version key as the newest version.
 	defaultVersion sabotage = "default-version"
 	// restless has members ask for a restart after a quiet while.
@@ -41,10 +41,10 @@ const (
 // misread spoils what the leader has just read from the store.
 func (w *world) misread(v *cluster.View) {
 	switch {
-	case w.sabotage == noShelf:
-		v.Shelf.Marker, v.Shelf.Newest = false, nil
-	case w.sabotage == defaultVersion && v.Wish.Key.IsZero():
-		v.Wish.Key = versions[len(versions)-1]
+	case w.sabotage == noInventory:
+		v.Inventory.Marker, v.Inventory.Newest = false, nil
+	case w.sabotage == defaultVersion && v.Desired.Key.IsZero():
+		v.Desired.Key = versions[len(versions)-1]
 	}
 }
 
@@ -55,11 +55,11 @@ func (a *agent) misreport() {
 		return
 	}
 	for _, d := range a.master.disk {
-		switch u := a.view.Self.Units[d.name]; {
+		switch u := a.view.Self.Instances[d.name]; {
 		case w.sabotage == noWait && u.Up && !d.up:
-			a.change(d.name, func(u *cluster.Unit) { u.Health = cluster.Health{Serving: true, Version: u.Setup.Version} })
+			a.change(d.name, func(u *cluster.Instance) { u.Health = cluster.Health{Serving: true, Version: u.Setup.Version} })
 		case w.sabotage == restless && w.now.Sub(a.view.Timers.Moved) > replaceAfter:
-			a.change(d.name, func(u *cluster.Unit) { u.Stale = "it is restless" })
+			a.change(d.name, func(u *cluster.Instance) { u.Stale = "it is restless" })
 		}
 	}
 }

@@ -61,7 +61,7 @@ func TestHistories(t *testing.T) {
 
 func TestTheChecksCanFail(t *testing.T) {
 	for sabotage, want := range map[sabotage]string{
-		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noShelf: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noProof: "rule 6",
+		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
 	} {

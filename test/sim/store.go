@@ -13,16 +13,16 @@ type store struct {
 	outages int
 	// flaky makes some writes of the record get lost, land late, or land with no answer,
 	// and some backups get damaged, or go unread.
-	flaky  bool
-	record *cluster.Record
-	tag    int
-	past   []*cluster.Record
-	wish   cluster.Wish
+	flaky   bool
+	record  *cluster.Record
+	tag     int
+	past    []*cluster.Record
+	desired cluster.Desired
 	// wishes has the control files as they were with each past record.
-	wishes  []cluster.Wish
-	marker  bool
-	backups []*savedBackup
-	bases   map[cluster.Token][]write
+	desireds []cluster.Desired
+	marker   bool
+	backups  []*savedBackup
+	bases    map[cluster.Token][]write
 	// statuses counts those published, and phase and reason are those of the last.
 	statuses int
 	phase    cluster.Phase
@@ -41,7 +41,7 @@ func (w *world) land(r *cluster.Record, old int) int {
 		w.fail("a leader wrote a record that does not hang together")
 	}
 	was := s.record
-	s.past, s.wishes = append(s.past, r), append(s.wishes, s.wish)
+	s.past, s.desireds = append(s.past, r), append(s.desireds, s.desired)
 	s.put(r, len(s.past))
 	w.accepted(r, was)
 	return s.tag
@@ -91,11 +91,11 @@ func (a *agent) poll(leading bool) {
 	w, v, s := a.world, &a.view, &a.world.store
 	v.Looked = v.Looked || v.Stored.Read || w.now.Sub(a.started) > 2*time.Second && w.sabotage != noLocalStart
 	if !leading {
-		v.Wish = cluster.Wish{Request: v.Wish.Request}
+		v.Desired = cluster.Desired{Request: v.Desired.Request}
 	}
 	if !a.swapping && !w.now.Before(a.readRecordAt) {
 		a.readRecordAt = w.now.Add(8 * time.Second)
-		if r := v.Local.Record; r == nil || v.Stored.Problem != "" || v.Stored.Edition != r.Edition() || !slices.Contains(v.Self.Hears, r.Leader.Boot) {
+		if r := v.Local.Record; r == nil || v.Stored.Problem != "" || v.Stored.Edition != r.Edition() || !slices.Contains(v.Self.Reachable, r.Leader.Boot) {
 			a.readRecordAt = w.now.Add(time.Second)
 		}
 		r, tag, epoch, answers := s.record, s.tag, a.epoch, w.storeAnswers(a.master)
@@ -119,15 +119,15 @@ func (a *agent) poll(leading bool) {
 	if !w.storeAnswers(a.master) {
 		return
 	}
-	v.Wish.Request = s.wish.Request
+	v.Desired.Request = s.desired.Request
 	if leading {
-		news := !v.Wish.Read || !v.Shelf.Read || v.Wish.Edition != s.wish.Edition
-		v.Wish, v.Shelf.Marker = s.wish, s.marker
-		if n := len(s.backups); n > 0 && (!v.Shelf.Read || !v.Local.Record.Formed()) {
-			v.Shelf.Newest = new(s.backups[n-1].Backup)
+		news := !v.Desired.Read || !v.Inventory.Read || v.Desired.Edition != s.desired.Edition
+		v.Desired, v.Inventory.Marker = s.desired, s.marker
+		if n := len(s.backups); n > 0 && (!v.Inventory.Read || !v.Local.Record.Formed()) {
+			v.Inventory.Newest = new(s.backups[n-1].Backup)
 		}
 		w.misread(v)
-		v.Shelf.Read = true
+		v.Inventory.Read = true
 		if news {
 			a.wake()
 		}

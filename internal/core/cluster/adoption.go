@@ -24,4 +24,6 @@ type Adopted struct {
 }
 
 // Unmanaged returns the members that no agent has taken over yet. A nil generation has none.
-func (g *Generation) Unmanaged() []Name { return g.Names(func(s Seat) bool { return s.Unmanaged }) }
+func (g *Generation) Unmanaged() []Name {
+	return g.Names(func(s Assignment) bool { return s.Unmanaged })
+}

@@ -26,8 +26,8 @@ type Generation struct {
 	Began Version `json:"began,omitzero"`
 	// Rewound says how its members were found to hold less than the store does, until the operator has chosen between the two.
 	Rewound string `json:"rewound,omitempty"`
-	// Seats are in order of name.
-	Seats []Seat `json:"seats"`
+	// Assignments are in order of name.
+	Assignments []Assignment `json:"seats"`
 }
 
 // API says which keyspace its data is in, or returns "" if only a survey can tell.
@@ -75,15 +75,15 @@ func (d Dir) Generation(uid UID) (id GenerationID, ok bool) {
 	return GenerationID(number), ours && found && err == nil
 }
 
-// SeatState says where a member stands in joining or leaving.
-type SeatState string
+// MemberState says where a member stands in joining or leaving.
+type MemberState string
 
 // The states. The last two are intents: once recorded they are carried out, by whichever leader.
 const (
-	Voter     SeatState = ""
-	Preparing SeatState = "preparing"
-	Joining   SeatState = "joining"
-	Leaving   SeatState = "leaving"
+	Voter     MemberState = ""
+	Preparing MemberState = "preparing"
+	Joining   MemberState = "joining"
+	Leaving   MemberState = "leaving"
 )
 
 // V2Mode says how a 3.x member treats the v2 API.
@@ -109,12 +109,12 @@ type Setup struct {
 	Restarts int `json:"restarts,omitempty"`
 }
 
-// Seat is one member's assignment.
-type Seat struct {
+// Assignment is one member's assignment.
+type Assignment struct {
 	Name Name `json:"name"`
 	Setup
-	Stopped bool      `json:"stopped,omitempty"`
-	State   SeatState `json:"state,omitempty"`
+	Stopped bool        `json:"stopped,omitempty"`
+	State   MemberState `json:"state,omitempty"`
 	// PeerURL is the one that it was founded or added with.
 	PeerURL string `json:"peerURL"`
 	// Unmanaged is true for a member of an adopted cluster that something else still runs.
@@ -130,32 +130,32 @@ type Seat struct {
 }
 
 // Dir returns where a seat's data lies.
-func (g *Generation) Dir(s Seat) Dir {
+func (g *Generation) Dir(s Assignment) Dir {
 	if s.Joined == 0 {
 		return Dir(g.Token)
 	}
 	return Dir(fmt.Sprintf("%s.%d", g.Token, s.Joined))
 }
 
-// Seat returns a member's seat, or nil. A nil generation has none.
-func (g *Generation) Seat(name Name) *Seat {
+// Assignment returns a member's seat, or nil. A nil generation has none.
+func (g *Generation) Assignment(name Name) *Assignment {
 	if g != nil {
-		if i := slices.IndexFunc(g.Seats, func(s Seat) bool { return s.Name == name }); i >= 0 {
-			return &g.Seats[i]
+		if i := slices.IndexFunc(g.Assignments, func(s Assignment) bool { return s.Name == name }); i >= 0 {
+			return &g.Assignments[i]
 		}
 	}
 	return nil
 }
 
 // Names returns the members whose seats pass a test; all of them if it is nil.
-func (g *Generation) Names(test func(Seat) bool) (names []Name) {
+func (g *Generation) Names(test func(Assignment) bool) (names []Name) {
 	if g == nil {
 		return nil
 	}
-	names = make([]Name, 0, len(g.Seats))
-	for i := range g.Seats {
-		if test == nil || test(g.Seats[i]) {
-			names = append(names, g.Seats[i].Name)
+	names = make([]Name, 0, len(g.Assignments))
+	for i := range g.Assignments {
+		if test == nil || test(g.Assignments[i]) {
+			names = append(names, g.Assignments[i].Name)
 		}
 	}
 	return names
@@ -163,8 +163,8 @@ func (g *Generation) Names(test func(Seat) bool) (names []Name) {
 
 // Versions returns the lowest and the highest that its members are to run.
 func (g *Generation) Versions() (lowest, highest Version) {
-	for i := 0; g != nil && i < len(g.Seats); i++ {
-		v := g.Seats[i].Version
+	for i := 0; g != nil && i < len(g.Assignments); i++ {
+		v := g.Assignments[i].Version
 		if i == 0 || v.Compare(lowest) < 0 {
 			lowest = v
 		}

@@ -38,13 +38,13 @@ const (
 	StageCatchUp StageKind = "catch-up"
 	// StageSwitch freezes the old generation and commits the new, with no write of the record between the two.
 	StageSwitch StageKind = "switch"
-	// StageStop, StageSalvage and StageCommit take its place where the old one must stop first.
-	StageStop    StageKind = "stop"
-	StageSalvage StageKind = "salvage"
-	StageCommit  StageKind = "commit"
-	StageOpen    StageKind = "open"
-	StageSettle  StageKind = "settle"
-	StageFinish  StageKind = "finish"
+	// StageStop, StageOfflineSnapshot and StageCommit take its place where the old one must stop first.
+	StageStop            StageKind = "stop"
+	StageOfflineSnapshot StageKind = "salvage"
+	StageCommit          StageKind = "commit"
+	StageOpen            StageKind = "open"
+	StageSettle          StageKind = "settle"
+	StageFinish          StageKind = "finish"
 )
 
 // The stages that change a running generation.

@@ -8,9 +8,11 @@ func Quorum(n int) int { return n/2 + 1 }
 func CanStop(n, healthyOthers int) bool { return n < 3 || healthyOthers >= Quorum(n) }
 
 // Voters returns the members that are known to have a vote.
-func (g *Generation) Voters() []Name { return g.Names(func(s Seat) bool { return s.State == Voter }) }
+func (g *Generation) Voters() []Name {
+	return g.Names(func(s Assignment) bool { return s.State == Voter })
+}
 
 // Electorate returns those whom a quorum must be counted from: the voters, and any whose removal may not have landed.
 func (g *Generation) Electorate() []Name {
-	return g.Names(func(s Seat) bool { return s.State == Voter || s.State == Leaving })
+	return g.Names(func(s Assignment) bool { return s.State == Voter || s.State == Leaving })
 }

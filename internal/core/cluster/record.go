@@ -67,12 +67,12 @@ type Record struct {
 	Standby        *Generation  `json:"standby,omitempty"`
 	Previous       *Previous    `json:"previous,omitempty"`
 	LastGeneration GenerationID `json:"lastGeneration,omitempty"`
-	// Proven is the latest generation to have had a backup verified.
-	Proven GenerationID `json:"proven,omitempty"`
+	// LastVerified is the latest generation to have had a backup verified.
+	LastVerified GenerationID `json:"proven,omitempty"`
 	// Mark is a revision and index that the cluster has reached.
 	Mark int64 `json:"mark,omitempty"`
-	// Salvage orders a member to turn a stopped generation's data into a backup.
-	Salvage *Salvage `json:"salvage,omitempty"`
+	// OfflineSnapshot orders a member to turn a stopped generation's data into a backup.
+	OfflineSnapshot *OfflineSnapshot `json:"salvage,omitempty"`
 	// Wanted are the versions that every agent should get ready.
 	Wanted Versions `json:"wanted,omitempty"`
 
@@ -114,8 +114,8 @@ type Previous struct {
 	RolledBack bool `json:"rolledBack,omitempty"`
 }
 
-// Salvage names a stopped member's data, and the backup that it is to become.
-type Salvage struct {
+// OfflineSnapshot names a stopped member's data, and the backup that it is to become.
+type OfflineSnapshot struct {
 	Donor      Name         `json:"donor"`
 	Dir        Dir          `json:"dir"`
 	Generation GenerationID `json:"generation"`
@@ -171,7 +171,7 @@ func (r *Record) Clone() *Record {
 	}
 	for _, g := range []**Generation{&c.Current, &c.Standby} {
 		if *g = copyOf(*g); *g != nil {
-			(*g).Seats = slices.Clone((*g).Seats)
+			(*g).Assignments = slices.Clone((*g).Assignments)
 		}
 	}
 	return &c
@@ -187,11 +187,11 @@ func copyOf[T any](p *T) *T {
 // Sound reports whether r hangs together, as every record that a leader writes does.
 func (r *Record) Sound() bool {
 	if r.UID == "" || r.Term < 1 || r.Goal.Members < 0 || r.Goal.Settings.BackupInterval <= 0 ||
-		r.Salvage != nil && (r.Current == nil || r.Previous == nil && r.Salvage.Generation != r.Current.ID) {
+		r.OfflineSnapshot != nil && (r.Current == nil || r.Previous == nil && r.OfflineSnapshot.Generation != r.Current.ID) {
 		return false
 	}
 	for _, g := range []*Generation{r.Current, r.Standby} {
-		if g != nil && (g.ID < 1 || len(g.Seats) == 0 || g.Token == "" || strings.ContainsAny(string(g.Token), "/.")) {
+		if g != nil && (g.ID < 1 || len(g.Assignments) == 0 || g.Token == "" || strings.ContainsAny(string(g.Token), "/.")) {
 			return false
 		}
 	}
@@ -205,8 +205,8 @@ func (r *Record) Sound() bool {
 // NotUnderstood names a value in r that only a later release knows, and that would be misread, or returns "".
 func (r *Record) NotUnderstood() string {
 	for _, g := range []*Generation{r.Current, r.Standby} {
-		for i := 0; g != nil && i < len(g.Seats); i++ {
-			if s := g.Seats[i]; !slices.Contains([]SeatState{Voter, Preparing, Joining, Leaving}, s.State) {
+		for i := 0; g != nil && i < len(g.Assignments); i++ {
+			if s := g.Assignments[i]; !slices.Contains([]MemberState{Voter, Preparing, Joining, Leaving}, s.State) {
 				return "the member state " + Quote(string(s.State))
 			}
 		}

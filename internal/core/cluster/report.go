@@ -16,14 +16,14 @@ type Exit struct {
 	Differs bool `json:"differs,omitempty"`
 }
 
-// Tip is the end of a member's log.
-type Tip struct {
+// LogEnd is the end of a member's log.
+type LogEnd struct {
 	Term  uint64 `json:"term"`
 	Index uint64 `json:"index"`
 }
 
 // Compare puts last the log that holds most of what was committed.
-func (t Tip) Compare(o Tip) int {
+func (t LogEnd) Compare(o LogEnd) int {
 	return cmp.Or(cmp.Compare(t.Term, o.Term), cmp.Compare(t.Index, o.Index))
 }
 
@@ -40,8 +40,8 @@ const (
 	Unreadable Content = "unreadable"
 )
 
-// Unit is a data directory, and the etcd that runs on it.
-type Unit struct {
+// Instance is a data directory, and the etcd that runs on it.
+type Instance struct {
 	Content Content `json:"content,omitempty"`
 	// Setup is what it was last started with. Up is true from before it starts until it can write no more.
 	Setup  Setup  `json:"setup,omitzero"`
@@ -60,8 +60,8 @@ type Unit struct {
 	Exit     Exit `json:"exit,omitzero"`
 	// Crashes counts the exits over damaged data, also with good runs in between.
 	Crashes int `json:"crashes,omitempty"`
-	// Tip is read only when asked for, and is zero if the log cannot be.
-	Tip *Tip `json:"tip,omitempty"`
+	// LogEnd is read only when asked for, and is zero if the log cannot be.
+	LogEnd *LogEnd `json:"tip,omitempty"`
 }
 
 // Report is what an agent really has.
@@ -72,21 +72,21 @@ type Report struct {
 	Saved Edition `json:"saved"`
 	// Abandoned is an attempt that it knows will never be committed.
 	Abandoned OperationID `json:"abandoned,omitempty"`
-	// Hears are the agents that it has reports from, and Candidate says that it could lead them.
-	Hears     []Boot `json:"hears,omitempty"`
+	// Reachable are the agents that it has reports from, and Candidate says that it could lead them.
+	Reachable []Boot `json:"hears,omitempty"`
 	Candidate bool   `json:"candidate,omitempty"`
 
-	Units     map[Dir]Unit `json:"units,omitempty"`
-	Adopted   *Adopted     `json:"adopted,omitempty"`
-	APIServer *APIServer   `json:"apiserver,omitempty"`
-	// Salvaged is the last salvage that it finished, or failed at.
-	Salvaged       BackupName `json:"salvaged,omitempty"`
-	SalvageProblem string     `json:"salvageProblem,omitempty"`
-	// SalvagePassing is true for a problem that may pass by itself, such as a store that is away.
-	SalvagePassing bool `json:"salvagePassing,omitempty"`
-	// SalvageDamaged is true if the data itself cannot be read, and SalvageRewound if it is older than what the store holds.
-	SalvageDamaged bool `json:"salvageDamaged,omitempty"`
-	SalvageRewound bool `json:"salvageRewound,omitempty"`
+	Instances map[Dir]Instance `json:"units,omitempty"`
+	Adopted   *Adopted         `json:"adopted,omitempty"`
+	APIServer *APIServer       `json:"apiserver,omitempty"`
+	// Snapshotted is the last salvage that it finished, or failed at.
+	Snapshotted     BackupName `json:"salvaged,omitempty"`
+	SnapshotProblem string     `json:"salvageProblem,omitempty"`
+	// SnapshotTransient is true for a problem that may pass by itself, such as a store that is away.
+	SnapshotTransient bool `json:"salvagePassing,omitempty"`
+	// SnapshotDamaged is true if the data itself cannot be read, and SnapshotRewound if it is older than what the store holds.
+	SnapshotDamaged bool `json:"salvageDamaged,omitempty"`
+	SnapshotRewound bool `json:"salvageRewound,omitempty"`
 
 	Versions Versions `json:"versions,omitempty"`
 	// Downloads is true if it fetches the versions that it lacks, and Unfetched says why it could not.
@@ -118,6 +118,6 @@ type Local struct {
 	// Contested is true once it has refused a record that gives its place to another master.
 	Contested bool `json:"contested,omitempty"`
 	// Rescue is its own order to save data that ran on after its generation had ended, and Rescued when that was done.
-	Rescue  *Salvage  `json:"rescue,omitempty"`
-	Rescued time.Time `json:"rescued,omitzero"`
+	Rescue  *OfflineSnapshot `json:"rescue,omitempty"`
+	Rescued time.Time        `json:"rescued,omitzero"`
 }

@@ -49,8 +49,8 @@ type Status struct {
 	Spares []Name `json:"spares,omitempty"`
 	// Unmanaged are the members of an adopted cluster that have no agent yet.
 	Unmanaged []Name `json:"unmanaged,omitempty"`
-	// LastProved is when a backup was last read back and opened.
-	LastProved time.Time `json:"lastProved,omitzero"`
+	// LastVerified is when a backup was last read back and opened.
+	LastVerified time.Time `json:"lastProved,omitzero"`
 	// JournalThrough is the latest time that can be restored to.
 	JournalThrough time.Time `json:"journalThrough,omitzero"`
 }

@@ -11,12 +11,12 @@ type View struct {
 	// Looked is true once a starting agent has had its chance to hear of a newer record.
 	Looked bool `json:"looked"`
 	// LeaderGone is the leader whose gossip port has been found not to take a connection, after it was no longer heard.
-	LeaderGone Boot   `json:"leaderGone,omitempty"`
-	Stored     Stored `json:"stored"`
-	Wish       Wish   `json:"wish"`
-	Shelf      Shelf  `json:"shelf"`
-	Work       Work   `json:"work"`
-	Timers     Timers `json:"timers"`
+	LeaderGone Boot      `json:"leaderGone,omitempty"`
+	Stored     Stored    `json:"stored"`
+	Desired    Desired   `json:"wish"`
+	Inventory  Inventory `json:"shelf"`
+	Work       Work      `json:"work"`
+	Timers     Timers    `json:"timers"`
 }
 
 // Stored is what the store last said of the record.
@@ -33,8 +33,8 @@ type Stored struct {
 	Silent time.Duration `json:"silent,omitempty"`
 }
 
-// Shelf is what else the leader has found in the store.
-type Shelf struct {
+// Inventory is what else the leader has found in the store.
+type Inventory struct {
 	Read   bool `json:"read"`
 	Marker bool `json:"marker,omitempty"`
 	// Newest is the newest backup of any cluster.
@@ -45,9 +45,9 @@ type Shelf struct {
 
 // Timers note, by this agent's own clock, when things last were so.
 type Timers struct {
-	// Heard is when each member's agent last had a report, and Served when its etcd last served.
-	Heard  map[Name]time.Time `json:"heard,omitempty"`
-	Served map[Name]time.Time `json:"served,omitempty"`
+	// LastSeen is when each member's agent last had a report, and Served when its etcd last served.
+	LastSeen map[Name]time.Time `json:"heard,omitempty"`
+	Served   map[Name]time.Time `json:"served,omitempty"`
 	// Led is when the leader was last heard.
 	Led time.Time `json:"led,omitzero"`
 	// Moved is when the operation last began, ended or took a step, and Place where it is.

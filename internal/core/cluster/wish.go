@@ -35,9 +35,9 @@ func DefaultSettings() Settings {
 // MaxMembers is the most that memberCount may be.
 const MaxMembers = 9
 
-// Wish is what the operator's files say at the moment. A file that is absent or wrong leaves its
+// Desired is what the operator's files say at the moment. A file that is absent or wrong leaves its
 // field zero; a wrong one has a problem, which is a sentence.
-type Wish struct {
+type Desired struct {
 	// Read is false until every file has been read, or found absent, once.
 	Read bool `json:"read"`
 	// Edition changes with the content of the three control files.
@@ -67,7 +67,7 @@ type Goal struct {
 }
 
 // With returns the goal that follows from g and today's wish.
-func (g Goal) With(w Wish) Goal {
+func (g Goal) With(w Desired) Goal {
 	if !g.Doubted.IsZero() {
 		return g
 	}

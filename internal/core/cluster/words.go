@@ -49,13 +49,13 @@ func Members(n int) string {
 
 // Size writes a number of bytes as a person would.
 func Size(bytes int64) string {
-	value, unit := float64(bytes), "B"
+	value, instance := float64(bytes), "B"
 	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
 		if value >= 1024 {
-			value, unit = value/1024, next
+			value, instance = value/1024, next
 		}
 	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + instance
 }
 
 // Some is List, cut short after five.

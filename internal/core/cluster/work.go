@@ -10,7 +10,7 @@ const (
 	JobBackup     JobKind = "backup"
 	JobBase       JobKind = "base"
 	JobCatchUp    JobKind = "catch-up"
-	JobDrain      JobKind = "drain"
+	JobQuorumRead JobKind = "drain"
 	JobTail       JobKind = "tail"
 	JobLower      JobKind = "lower"
 	JobRaise      JobKind = "raise"
@@ -47,11 +47,11 @@ type Run struct {
 	Ended time.Time `json:"ended,omitzero"`
 	// Failures counts those in a row, up to and including this one.
 	Failures int `json:"failures,omitempty"`
-	Yield
+	JobResult
 }
 
-// Yield is what a job comes back with.
-type Yield struct {
+// JobResult is what a job comes back with.
+type JobResult struct {
 	Problem string `json:"problem,omitempty"`
 	// Lasting is true for a problem that trying again will not cure.
 	Lasting bool    `json:"lasting,omitempty"`
@@ -62,8 +62,8 @@ type Yield struct {
 	Says string `json:"says,omitempty"`
 	// Agreed is true if a comparison found the same data on every member.
 	Agreed bool `json:"agreed,omitempty"`
-	// Dissenter is a member whose data differs from the majority's.
-	Dissenter MemberID `json:"dissenter,omitempty"`
+	// Diverged is a member whose data differs from the majority's.
+	Diverged MemberID `json:"dissenter,omitempty"`
 	// Damaged is true for a backup that failed because the member's data cannot be read.
 	Damaged bool `json:"damaged,omitempty"`
 	// Split is true if the members differ, and no majority of them holds the same data.
@@ -87,8 +87,8 @@ type Work struct {
 	Verdict Outcome `json:"verdict,omitzero"`
 
 	LastBackup *Backup `json:"lastBackup,omitempty"`
-	// Proved is when a backup last passed its proof.
-	Proved time.Time `json:"proved,omitzero"`
+	// Verified is when a backup last passed its proof.
+	Verified time.Time `json:"proved,omitzero"`
 	// Survey is of the current generation's v2 keyspace, as of SurveyOf.
 	Survey   *Survey     `json:"survey,omitempty"`
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`

@@ -13,11 +13,11 @@ import (
 
 // adopting returns a generation of this agent's adopted member alone, while the record has no seat for it to run by.
 func (p *planner) adopting() *cluster.Generation {
-	a, seat := p.Self.Adopted, p.current.Seat(p.Self.Name)
-	if a == nil || p.current != nil && (p.current.Token != a.Token || seat != nil && !seat.Unmanaged || len(p.current.Unmanaged()) == 0) {
+	a, assigned := p.Self.Adopted, p.current.Assignment(p.Self.Name)
+	if a == nil || p.current != nil && (p.current.Token != a.Token || assigned != nil && !assigned.Unmanaged || len(p.current.Unmanaged()) == 0) {
 		return nil
 	}
-	return &cluster.Generation{Token: a.Token, Seats: []cluster.Seat{{Name: p.Self.Name, Setup: a.Setup}}}
+	return &cluster.Generation{Token: a.Token, Assignments: []cluster.Assignment{{Name: p.Self.Name, Setup: a.Setup}}}
 }
 
 // Schemes returns those that this agent's etcd serves.
@@ -41,9 +41,9 @@ func (p *planner) adopt() *Step {
 	}
 	by := p.reports[i]
 	a := by.Adopted
-	u := by.Units[cluster.Dir(a.Token)]
+	u := by.Instances[cluster.Dir(a.Token)]
 	switch {
-	case !p.Wish.Read:
+	case !p.Desired.Read:
 		return say(cluster.Forming, "reading the wish")
 	case u.Failures >= mostFailures:
 		return say(cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
@@ -54,26 +54,26 @@ func (p *planner) adopt() *Step {
 		r.LastGeneration++
 		r.Operation, r.Standby, r.Adopted, r.Schemes, r.Nodes = nil, nil, a.Cluster, a.Schemes, map[cluster.Name]cluster.Node{}
 		r.Current = &cluster.Generation{ID: r.LastGeneration, Token: a.Token, Open: true, ServesV2: a.Setup.V2 == cluster.V2Serve}
-		seatListed(r, a, u.Health.Members)
-		r.Current.Seat(by.Name).Unmanaged, r.Nodes[by.Name] = false, by.Node
+		assignListed(r, a, u.Health.Members)
+		r.Current.Assignment(by.Name).Unmanaged, r.Nodes[by.Name] = false, by.Node
 		r.Inherited = cluster.Inheritance{by.Name: a.Inherited}
 		p.concludeAdoption(r)
 	})
 }
 
-// seatListed gives an unmanaged seat to each of etcd's members that has none.
-func seatListed(r *cluster.Record, a *cluster.Adopted, list []cluster.Member) {
+// assignListed gives an unmanaged seat to each of etcd's members that has none.
+func assignListed(r *cluster.Record, a *cluster.Adopted, list []cluster.Member) {
 	for _, m := range list {
-		if m.Name == "" || r.Current.Seat(m.Name) != nil {
+		if m.Name == "" || r.Current.Assignment(m.Name) != nil {
 			continue
 		}
-		r.Current.Seats = append(r.Current.Seats, cluster.Seat{Name: m.Name, Setup: a.Setup, PeerURL: m.PeerURL, Unmanaged: true})
+		r.Current.Assignments = append(r.Current.Assignments, cluster.Assignment{Name: m.Name, Setup: a.Setup, PeerURL: m.PeerURL, Unmanaged: true})
 		r.Nodes[m.Name] = cluster.Node{Name: m.Name}
 		if i := slices.IndexFunc(a.Nodes, func(n cluster.Node) bool { return n.Name == m.Name }); i >= 0 {
 			r.Nodes[m.Name] = a.Nodes[i]
 		}
 	}
-	slices.SortFunc(r.Current.Seats, func(a, b cluster.Seat) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(r.Current.Assignments, func(a, b cluster.Assignment) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 func (p *planner) concludeAdoption(r *cluster.Record) {
@@ -94,20 +94,20 @@ func (p *planner) awaitAdoption() *Step {
 		by := p.report(name)
 		if _, listed := p.listed(name); by.Adopted != nil && by.Adopted.Token == p.current.Token && p.holdsData(name) {
 			return p.swapping(say(cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
-				seat := r.Current.Seat(name)
-				seat.Unmanaged, seat.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
+				assigned := r.Current.Assignment(name)
+				assigned.Unmanaged, assigned.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
 				r.Inherited = with(r.Inherited, name, by.Adopted.Inherited)
 				p.concludeAdoption(r)
 			})
 		} else if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {
 			return p.swapping(say(cluster.Forming, "%s has left etcd's member list", name), func(r *cluster.Record) {
-				unseat(r, name)
+				unassign(r, name)
 				p.concludeAdoption(r)
 			})
 		}
 	}
 	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" }) {
-		return p.swapping(say(cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { seatListed(r, a, p.list()) })
+		return p.swapping(say(cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { assignListed(r, a, p.list()) })
 	}
 	if step := p.resign(); step != nil {
 		return step
@@ -121,7 +121,7 @@ func (p *planner) awaitAdoption() *Step {
 }
 
 func (p *planner) managed() []cluster.Name {
-	return p.current.Names(func(s cluster.Seat) bool { return !s.Unmanaged })
+	return p.current.Names(func(s cluster.Assignment) bool { return !s.Unmanaged })
 }
 
 // mixedProblem says why nothing can be changed yet, or returns "".

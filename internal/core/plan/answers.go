@@ -33,7 +33,7 @@ func (p *planner) lapsed(request cluster.Request) string {
 // takeRequest moves a request into the record, which frees the slot for the next.
 func (p *planner) takeRequest() *Step {
 	// An old command of etcd-manager's waits for the operator to confirm it.
-	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Shelf.Commands), p.expired), p.Wish.Request) {
+	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Inventory.Commands), p.expired), p.Desired.Request) {
 		if !request.Answerable() || p.answered(request) {
 			continue
 		}
@@ -113,7 +113,7 @@ func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text s
 	if result == cluster.Failed && (r.Failed == nil || r.Failed.Request != nil) {
 		r.Failed = &cluster.Failure{Reason: text, Request: request}
 	}
-	for _, command := range p.Shelf.Commands {
+	for _, command := range p.Inventory.Commands {
 		if result == cluster.Done && request.Kind == cluster.AskRestore && command.Backup == request.Backup && !p.answered(command) {
 			r.Answers = r.Answers.With(cluster.Answer{ID: command.ID, Kind: command.Kind, Result: result, Text: text})
 		}

@@ -16,7 +16,7 @@ func (p *planner) guardAttempt() *Step {
 	}
 	frozen := p.record.Frozen()
 	gone := where(p.op.Members, func(name cluster.Name) bool {
-		return !p.present(name) && p.since(cmp.Or(p.Timers.Heard[name], p.Timers.Moved)) > patience/2
+		return !p.present(name) && p.since(cmp.Or(p.Timers.LastSeen[name], p.Timers.Moved)) > patience/2
 	})
 	switch {
 	case p.Local.MayCommit:
@@ -106,35 +106,37 @@ func (p *planner) stageBase() *Step {
 	}
 	return p.advance(func(r *cluster.Record) {
 		r.Mark = base.Revision
-		p.seatStandby(r, base)
+		p.assignStandby(r, base)
 	})
 }
 
-// seatStandby assigns the new generation. Without a base it is a first one, which is only planted
+// assignStandby assigns the new generation. Without a base it is a first one, which is only planted
 // until it is committed, and then starts on the real ports.
-func (p *planner) seatStandby(r *cluster.Record, base *cluster.Base) {
+func (p *planner) assignStandby(r *cluster.Record, base *cluster.Base) {
 	g := &cluster.Generation{ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2}
 	if r.Nodes == nil {
 		r.Nodes = map[cluster.Name]cluster.Node{}
 	}
 	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
 	for _, name := range r.Operation.Members {
-		if old := r.Current.Seat(name); old != nil && !p.accountedFor(name) {
+		if old := r.Current.Assignment(name); old != nil && !p.accountedFor(name) {
 			old.LastAt = cmp.Or(old.LastAt, r.Nodes[name].Address)
 		}
 		r.Nodes[name] = p.report(name).Node
-		seat := cluster.Seat{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
-		seat.V2 = steadyV2(g, seat.Setup)
-		seat.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
-		seat.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(seat.Standby).Peer)
-		g.Seats = append(g.Seats, seat)
+		assigned := cluster.Assignment{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
+		assigned.V2 = steadyV2(g, assigned.Setup)
+		assigned.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
+		assigned.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(assigned.Standby).Peer)
+		g.Assignments = append(g.Assignments, assigned)
 	}
 	r.Standby = g
 }
 
 // onStandbyPorts reports whether the current generation has not yet settled, and so is in a new one's way.
 func (p *planner) onStandbyPorts() bool {
-	return len(p.current.Names(func(s cluster.Seat) bool { return s.Standby || p.unit(s.Name).Up && p.unit(s.Name).Setup.Standby })) > 0
+	return len(p.current.Names(func(s cluster.Assignment) bool {
+		return s.Standby || p.instance(s.Name).Up && p.instance(s.Name).Setup.Standby
+	})) > 0
 }
 
 // stageStandby is the rehearsal: a version that cannot start fails here, unseen.
@@ -155,7 +157,7 @@ func (p *planner) stageStandby() *Step {
 
 // awaitStandby returns nil when the new generation is proven on every member.
 func (p *planner) awaitStandby() *Step {
-	unproven := where(p.op.Members, func(name cluster.Name) bool {
+	unverified := where(p.op.Members, func(name cluster.Name) bool {
 		u := p.unitIn(p.standby, name)
 		if p.standby.Base == nil {
 			return u.Content != cluster.Data
@@ -163,16 +165,16 @@ func (p *planner) awaitStandby() *Step {
 		return p.troubleIn(p.standby, name) != "" || max(u.Health.Revision, u.Health.V2Index) < p.standby.Base.Revision
 	})
 	switch {
-	case len(unproven) == 0:
+	case len(unverified) == 0:
 		return nil
 	case p.op.Stage().Kind == cluster.StageStandby && p.stuck() > patience && p.standby.Base != nil:
-		return p.doing("waiting for the new generation on %s", cmp.Or(p.troubles(p.standby), cluster.List(unproven)))
+		return p.doing("waiting for the new generation on %s", cmp.Or(p.troubles(p.standby), cluster.List(unverified)))
 	case p.op.Stage().Kind == cluster.StageStandby:
 		return p.working()
 	case p.stuck() > patience || p.record.Frozen():
-		return p.giveUp(cluster.Aborted, "the new generation is no longer healthy on %s", cluster.List(unproven))
+		return p.giveUp(cluster.Aborted, "the new generation is no longer healthy on %s", cluster.List(unverified))
 	}
-	return p.doing("waiting for the new generation on %s", cluster.List(unproven))
+	return p.doing("waiting for the new generation on %s", cluster.List(unverified))
 }
 
 func (p *planner) stageCatchUp() *Step {
@@ -182,16 +184,16 @@ func (p *planner) stageCatchUp() *Step {
 // startOnceMarked lets a first generation start only when the store has its marker. Were the record lost
 // before that, nothing would keep other masters from forming a second cluster beside one that has taken writes.
 func (p *planner) startOnceMarked() *Step {
-	waiting := p.current.Names(func(s cluster.Seat) bool { return s.Stopped })
+	waiting := p.current.Names(func(s cluster.Assignment) bool { return s.Stopped })
 	switch {
 	case len(waiting) == 0 || p.record.Attempt() != nil:
 		return nil
-	case !p.Shelf.Marker:
+	case !p.Inventory.Marker:
 		return say(cluster.Forming, "noting in the store that a cluster was created here")
 	}
 	return p.swapping(say(cluster.Forming, "starting the members"), func(r *cluster.Record) {
 		for _, name := range waiting {
-			r.Current.Seat(name).Stopped = false
+			r.Current.Assignment(name).Stopped = false
 		}
 	})
 }
@@ -199,7 +201,7 @@ func (p *planner) startOnceMarked() *Step {
 // stageOpen cannot be skipped or given up: the commit stands, and only the members can act on it.
 func (p *planner) stageOpen() *Step {
 	open := where(p.members(), func(name cluster.Name) bool {
-		u := p.unit(name)
+		u := p.instance(name)
 		return p.serves(name) && (u.Forwarding || !u.Setup.Standby)
 	})
 	switch {
@@ -227,12 +229,12 @@ func (p *planner) stageFinish() *Step {
 	} else if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
 		return step
 	}
-	if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup && p.stuck() < longPatience {
+	if s := p.record.OfflineSnapshot; s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup && p.stuck() < longPatience {
 		return p.doing("saving the old generation's last state")
 	}
 	return p.advance(func(r *cluster.Record) {
 		if b := p.Work.Stage[cluster.JobBackup].Backup; b != nil && b.Verified {
-			r.Proven = r.Current.ID
+			r.LastVerified = r.Current.ID
 		}
 	})
 }

@@ -8,12 +8,12 @@ import (
 )
 
 var bookkeeping = []rule{
-	(*planner).noteWish, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSalvage, (*planner).noteRewound,
-	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteProof, (*planner).noteKeyspace,
+	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
+	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace,
 }
 
-// keepBooks writes down what has changed. In a freeze it waits: members report a stop against one exact record.
-func (p *planner) keepBooks() *Step {
+// updateRecord writes down what has changed. In a freeze it waits: members report a stop against one exact record.
+func (p *planner) updateRecord() *Step {
 	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
 		return nil
 	}
@@ -34,9 +34,9 @@ func (p *planner) noting(format string, args ...any) *Step {
 	return say(phase, format, args...)
 }
 
-func (p *planner) noteWish() *Step {
-	goal := p.record.Goal.With(p.Wish)
-	if !p.Wish.Read || reflect.DeepEqual(goal, p.record.Goal) {
+func (p *planner) noteDesired() *Step {
+	goal := p.record.Goal.With(p.Desired)
+	if !p.Desired.Read || reflect.DeepEqual(goal, p.record.Goal) {
 		return nil
 	}
 	step := p.noting("the wish is %s at %s", cluster.Members(goal.Members), goal.Version)
@@ -54,27 +54,27 @@ func (p *planner) noteWish() *Step {
 // noteAddresses follows a member that has moved with its data.
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
-		if node := p.report(name).Node; p.holdsData(name) && !p.current.Seat(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
+		if node := p.report(name).Node; p.holdsData(name) && !p.current.Assignment(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
 			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
 				}
-				seat := r.Current.Seat(name)
-				seat.LastAt = netip.Addr{}
-				seat.Moved = seat.Moved || p.peerURL(node, *seat) != p.peerURL(r.Nodes[name], *seat)
+				assigned := r.Current.Assignment(name)
+				assigned.LastAt = netip.Addr{}
+				assigned.Moved = assigned.Moved || p.peerURL(node, *assigned) != p.peerURL(r.Nodes[name], *assigned)
 				r.Nodes[name] = node
 			})
 		}
-		if p.current.Seat(name).Moved && p.healthy(name) {
-			return p.swapping(p.noting("etcd knows where %s is", name), func(r *cluster.Record) { r.Current.Seat(name).Moved = false })
+		if p.current.Assignment(name).Moved && p.healthy(name) {
+			return p.swapping(p.noting("etcd knows where %s is", name), func(r *cluster.Record) { r.Current.Assignment(name).Moved = false })
 		}
 	}
 	return nil
 }
 
-func (p *planner) noteProof() *Step {
-	if p.op != nil || !p.hasOwnBackup() || !p.Work.LastBackup.Verified || p.record.Proven == p.current.ID {
+func (p *planner) noteVerified() *Step {
+	if p.op != nil || !p.hasOwnBackup() || !p.Work.LastBackup.Verified || p.record.LastVerified == p.current.ID {
 		return nil
 	}
-	return p.swapping(p.noting("generation %d has a proven backup", p.current.ID), func(r *cluster.Record) { r.Proven = r.Current.ID })
+	return p.swapping(p.noting("generation %d has a proven backup", p.current.ID), func(r *cluster.Record) { r.LastVerified = r.Current.ID })
 }

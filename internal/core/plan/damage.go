@@ -17,7 +17,7 @@ const corruptAlarm = "etcd refuses writes, because it has raised a CORRUPT alarm
 func (p *planner) comparison() cluster.Run { return p.Work.Upkeep[cluster.JobCompare] }
 
 func (p *planner) diverged(name cluster.Name) bool {
-	id := p.comparison().Dissenter
+	id := p.comparison().Diverged
 	return id != 0 && p.health(name).ID == id
 }
 
@@ -52,7 +52,7 @@ func (p *planner) awaitComparison(why string) *Step {
 	run := p.comparison()
 	running := !run.Started.IsZero() && run.Ended.IsZero()
 	fresh := !running && !run.Started.Before(p.Timers.Moved) && p.since(run.Ended) < comparisonGoodFor
-	if !p.comparable() || fresh && (run.Agreed || run.Dissenter != 0) {
+	if !p.comparable() || fresh && (run.Agreed || run.Diverged != 0) {
 		return nil
 	}
 	step := say(cluster.Degraded, "%s: comparing the members' data first", why)
@@ -75,10 +75,10 @@ func (p *planner) awaitComparison(why string) *Step {
 
 // hearTheOthers starts a member that will not run beside different data, when those that do run cannot agree without it.
 func (p *planner) hearTheOthers() *Step {
-	for _, seat := range p.current.Seats {
-		if p.unit(seat.Name).Exit.Differs && !seat.Unchecked {
-			step := say(cluster.Degraded, "the members hold different data: starting %s without its corruption check, to find the majority", seat.Name)
-			return p.swapping(step, func(r *cluster.Record) { r.Current.Seat(seat.Name).Unchecked = true })
+	for _, assigned := range p.current.Assignments {
+		if p.instance(assigned.Name).Exit.Differs && !assigned.Unchecked {
+			step := say(cluster.Degraded, "the members hold different data: starting %s without its corruption check, to find the majority", assigned.Name)
+			return p.swapping(step, func(r *cluster.Record) { r.Current.Assignment(assigned.Name).Unchecked = true })
 		}
 	}
 	return nil
@@ -86,7 +86,7 @@ func (p *planner) hearTheOthers() *Step {
 
 // settleDoubtfulData follows up a CORRUPT alarm, and a comparison without a majority. A member that differs is left to repair.
 func (p *planner) settleDoubtfulData() *Step {
-	unchecked := p.current.Names(func(s cluster.Seat) bool { return s.Unchecked })
+	unchecked := p.current.Names(func(s cluster.Assignment) bool { return s.Unchecked })
 	why := "the members' data may differ"
 	switch {
 	case slices.ContainsFunc(p.members(), p.diverged):
@@ -105,7 +105,7 @@ func (p *planner) settleDoubtfulData() *Step {
 	case len(unchecked) > 0:
 		return p.swapping(p.noting("the members agree again"), func(r *cluster.Record) {
 			for _, name := range unchecked {
-				r.Current.Seat(name).Unchecked = false
+				r.Current.Assignment(name).Unchecked = false
 			}
 		})
 	case p.corruptAlarm():

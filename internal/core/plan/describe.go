@@ -25,7 +25,7 @@ func describe(op cluster.Operation, s cluster.Stage) string {
 		return "stopping the old generation and committing the new"
 	case cluster.StageStop:
 		return "stopping the old generation"
-	case cluster.StageSalvage:
+	case cluster.StageOfflineSnapshot:
 		return "saving the old generation's last state"
 	case cluster.StageCommit:
 		return "committing the new generation"

@@ -32,7 +32,7 @@ func (p *planner) elect() *Step {
 		return say(p.phase(), "reading the store")
 	case stored.Problem != "" && p.record == nil:
 		return say(p.phase(), "waiting for the store: %s", stored.Problem)
-	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderHeard():
+	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderReachable():
 		return say(cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
 			"can tell whether it did: bring back either (%s)", p.record.Leader.Name, p.op.Generation, stored.Problem)
 	case stored.Problem != "":
@@ -48,7 +48,7 @@ func (p *planner) elect() *Step {
 			Leader: cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}, Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
 		}
 		return step
-	case p.displaced() && !p.leaderHeard():
+	case p.displaced() && !p.leaderReachable():
 		return p.awaitSilence()
 	case stored.Edition != mine:
 		return p.rebuild()
@@ -59,7 +59,7 @@ func (p *planner) elect() *Step {
 }
 
 func (p *planner) follow() *Step {
-	if p.leaderHeard() {
+	if p.leaderReachable() {
 		return say(p.phase(), "following %s", p.record.Leader.Name)
 	}
 	return say(p.phase(), "waiting for a leader")
@@ -76,11 +76,11 @@ func (p *planner) claim(step *Step, leap int64) *Step {
 	})
 }
 
-// leaderHeard takes a peer's word too, or two agents that cannot hear each other would depose each other in turn.
-func (p *planner) leaderHeard() bool {
+// leaderReachable takes a peer's word too, or two agents that cannot hear each other would depose each other in turn.
+func (p *planner) leaderReachable() bool {
 	leader := p.record.Leader.Boot
 	for _, r := range p.reports {
-		if leader != "" && (r.Boot == leader || r.Boot != p.Self.Boot && slices.Contains(r.Hears, leader)) {
+		if leader != "" && (r.Boot == leader || r.Boot != p.Self.Boot && slices.Contains(r.Reachable, leader)) {
 			return true
 		}
 	}
@@ -97,7 +97,7 @@ func (p *planner) leaderMayBeSlow() bool {
 // SilentLeader returns where to see whether the leader's process is still there, if an election hangs on that.
 func SilentLeader(v cluster.View) (gossip netip.AddrPort, ok bool) {
 	p := newPlanner(&v)
-	if p.record == nil || p.leaderHeard() || !p.leaderMayBeSlow() {
+	if p.record == nil || p.leaderReachable() || !p.leaderMayBeSlow() {
 		return gossip, false
 	}
 	// A record that has only been begun has no addresses, and its leader was there a moment ago.
@@ -131,7 +131,7 @@ func (p *planner) mayClaim() bool {
 	case silent > cluster.SilentAfter:
 		anyCandidate := slices.ContainsFunc(p.names(), func(name cluster.Name) bool { return candidate(p.report(name)) })
 		return p.first(func(r *cluster.Report) bool { return candidate(r) || !anyCandidate && r.Boot != leader.Boot })
-	case p.leaderHeard(), p.leaderMayBeSlow():
+	case p.leaderReachable(), p.leaderMayBeSlow():
 		return false
 	case leader.Name == p.Self.Name && (p.current == nil || p.holdsData(p.Self.Name)):
 		return true // it has restarted
@@ -144,25 +144,25 @@ func (p *planner) mayClaim() bool {
 // rebuild replaces a record that is missing, garbled or older than the members' own.
 func (p *planner) rebuild() *Step {
 	mine := p.record.Edition()
-	if p.leaderHeard() && p.record.Leader.Boot != p.Self.Boot && p.Stored.Silent <= cluster.SilentAfter {
+	if p.leaderReachable() && p.record.Leader.Boot != p.Self.Boot && p.Stored.Silent <= cluster.SilentAfter {
 		return p.follow()
 	}
-	request, gone := p.Wish.Request, p.Wish.Request.Gone
+	request, gone := p.Desired.Request, p.Desired.Request.Gone
 	if p.answered(request) || p.lapsed(request) != "" {
 		gone = nil
 	}
 	// A generation opens only once a majority holds its commit, so one of any majority of copies has it.
 	// In a freeze, the commit may be on its way to any single one.
-	seats := where(cmp.Or(p.current, p.standby).Names(nil), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
-	silent := where(seats, not(p.accountedFor))
-	copies := where(seats, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
+	assignments := where(cmp.Or(p.current, p.standby).Names(nil), func(name cluster.Name) bool { return !slices.Contains(gone, name) })
+	silent := where(assignments, not(p.accountedFor))
+	copies := where(assignments, func(name cluster.Name) bool { return p.report(name).Saved.UID == mine.UID && p.holdsData(name) })
 	newer := where(p.names(), func(name cluster.Name) bool {
 		return p.report(name).Saved.UID == mine.UID && p.report(name).Saved.After(mine)
 	})
 	switch {
 	case len(newer) > 0:
 		return say(p.phase(), "saving the record")
-	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(seats))):
+	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(assignments))):
 		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
 			`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
 	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:

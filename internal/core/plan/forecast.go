@@ -32,8 +32,8 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 	p := newPlanner(&v)
 	f := Forecast{To: to, Steps: []ForecastStep{}, Blockers: []string{}, Notes: []string{}}
 	if to.IsZero() {
-		if f.To = p.record.Goal.With(v.Wish).Version; p.wishProblem() != "" {
-			f.Blockers = append(f.Blockers, p.wishProblem())
+		if f.To = p.record.Goal.With(v.Desired).Version; p.desiredProblem() != "" {
+			f.Blockers = append(f.Blockers, p.desiredProblem())
 		}
 	}
 	f.From, _ = p.current.Versions()

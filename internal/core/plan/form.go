@@ -13,10 +13,10 @@ func (p *planner) form() *Step {
 	}
 	goal := p.record.Goal
 	switch {
-	case !p.Wish.Read || !p.Shelf.Read:
+	case !p.Desired.Read || !p.Inventory.Read:
 		return say(cluster.Forming, "checking that the store holds no earlier cluster")
-	case p.wishProblem() != "":
-		return say(cluster.Blocked, "%s", p.wishProblem())
+	case p.desiredProblem() != "":
+		return say(cluster.Blocked, "%s", p.desiredProblem())
 	case p.obstacleToForming() != "":
 		return say(cluster.Blocked, "%s", p.obstacleToForming())
 	case goal.Members == 0 || goal.Version.IsZero():
@@ -28,7 +28,7 @@ func (p *planner) form() *Step {
 	}
 	return p.pursue(p.proposeForming(goal.Version), cluster.Forming).and(func(r *cluster.Record) {
 		if r.Operation != nil {
-			p.seatStandby(r, nil)
+			p.assignStandby(r, nil)
 		}
 	})
 }
@@ -64,7 +64,7 @@ func (p *planner) obstacleToForming() string {
 	var used []cluster.Name
 	for _, r := range append([]cluster.Report{p.Self}, p.Peers...) {
 		blank := r.Saved.Committed == 0
-		for dir, u := range r.Units {
+		for dir, u := range r.Instances {
 			_, ours := dir.Generation(p.record.UID)
 			blank = blank && (ours || u.Content == cluster.Absent)
 		}
@@ -72,14 +72,14 @@ func (p *planner) obstacleToForming() string {
 			used = append(used, r.Name)
 		}
 	}
-	switch newest := p.Shelf.Newest; {
-	case !p.Shelf.Read:
+	switch newest := p.Inventory.Newest; {
+	case !p.Inventory.Read:
 		return "the store has not been searched for an earlier cluster"
 	case newest != nil:
 		return fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: run "etcd-pilot restore %s", or use another --store`, newest.Name)
 	case len(used) > 0:
 		return fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: check --store and --data-dir", verb(used, "has", "have"))
-	case p.Shelf.Marker:
+	case p.Inventory.Marker:
 		return "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
 			"or delete control/etcd-cluster-created to form an empty one"
 	}

@@ -29,10 +29,10 @@ func (p *planner) stageSwitch() *Step {
 func (p *planner) stageStop() *Step {
 	return cmp.Or(p.freeze(), p.advance(func(r *cluster.Record) {
 		for _, name := range r.Current.Names(nil) {
-			r.Current.Seat(name).Stopped = true
+			r.Current.Assignment(name).Stopped = true
 		}
 		for _, name := range r.Standby.Names(nil) {
-			r.Standby.Seat(name).Stopped = false
+			r.Standby.Assignment(name).Stopped = false
 		}
 	}))
 }
@@ -48,13 +48,13 @@ func (p *planner) freeze() *Step {
 	case p.op.Freeze == cluster.FreezeAll:
 		return p.awaitAllStopped()
 	}
-	ordered := p.current.Names(func(s cluster.Seat) bool { return s.Stopped })
-	own := p.unit(p.Self.Name)
+	ordered := p.current.Names(func(s cluster.Assignment) bool { return s.Stopped })
+	own := p.instance(p.Self.Name)
 	if p.Work.Held.IsZero() {
 		if running := where(ordered, not(p.stopped)); len(running) > 0 {
 			return p.awaitStop(running)
 		}
-		if step := p.once(cluster.JobDrain, p.doing("reading through the bare quorum")); step != nil {
+		if step := p.once(cluster.JobQuorumRead, p.doing("reading through the bare quorum")); step != nil {
 			return step
 		}
 		if !own.Up {
@@ -67,7 +67,7 @@ func (p *planner) freeze() *Step {
 	switch {
 	case own.Up:
 		return p.doing("stopping %s, the last vote of the old generation", p.Self.Name)
-	case len(p.current.Seats) == 1 && p.op.Source.Lossless() && !own.Exit.Graceful:
+	case len(p.current.Assignments) == 1 && p.op.Source.Lossless() && !own.Exit.Graceful:
 		return p.giveUp(cluster.Aborted, "the only member did not exit in order, and may not have logged its last write")
 	}
 	return nil
@@ -76,7 +76,7 @@ func (p *planner) freeze() *Step {
 // stopped reports whether a member has saved the order to stop, and carried it out.
 func (p *planner) stopped(name cluster.Name) bool {
 	r := p.report(name)
-	for dir, u := range r.Units {
+	for dir, u := range r.Instances {
 		if u.Up && dir.Token() == p.current.Token {
 			return false
 		}
@@ -92,7 +92,7 @@ func (p *planner) awaitStop(running []cluster.Name) *Step {
 }
 
 func (p *planner) orderFreeze() *Step {
-	whole := p.troubles(p.current) == "" && len(p.strangers()) == 0 && p.current.Seat(p.Self.Name) != nil
+	whole := p.troubles(p.current) == "" && len(p.strangers()) == 0 && p.current.Assignment(p.Self.Name) != nil
 	if !whole && p.op.Source.Lossless() {
 		return p.awaitHealth()
 	}
@@ -109,7 +109,7 @@ func (p *planner) orderFreeze() *Step {
 	return p.swapping(step, func(r *cluster.Record) {
 		r.Operation.Freeze = freeze
 		for _, name := range stop {
-			r.Current.Seat(name).Stopped = true
+			r.Current.Assignment(name).Stopped = true
 		}
 	})
 }
@@ -147,20 +147,20 @@ func (p *planner) sendCommit() *Step {
 		p.noteAbsentees(r)
 		if r.Current != nil {
 			p.retire(r)
-		} else if newest := p.Shelf.Newest; newest != nil && newest.UID != r.UID {
+		} else if newest := p.Inventory.Newest; newest != nil && newest.UID != r.UID {
 			r.Replaces = newest.UID
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
 		for _, name := range r.Current.Names(nil) {
-			r.Current.Seat(name).Stopped = p.op.Kind == cluster.Form // until the marker is stored
+			r.Current.Assignment(name).Stopped = p.op.Kind == cluster.Form // until the marker is stored
 		}
 		if r.Operation.Kind == cluster.Rollback {
 			r.Goal.Overruled, r.Goal.Version = r.Goal.Version, r.Operation.To
-			if p.Wish.Key != r.Goal.Overruled || p.Wish.Key == r.Goal.Version {
+			if p.Desired.Key != r.Goal.Overruled || p.Desired.Key == r.Goal.Version {
 				r.Goal.Overruled = cluster.Version{}
 			}
 		}
-		forgetUnseated(r)
+		forgetUnassigned(r)
 	})
 	step.Reason = p.doing("committing generation %d", p.op.Generation).Reason
 	if !p.Local.MayCommit {
@@ -180,8 +180,8 @@ func (p *planner) retire(r *cluster.Record) {
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}
-	r.Salvage = nil
+	r.OfflineSnapshot = nil
 	if !saved && len(donors) > 0 {
-		r.Salvage = p.salvageBy(donors[0])
+		r.OfflineSnapshot = p.snapshotBy(donors[0])
 	}
 }

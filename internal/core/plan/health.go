@@ -9,7 +9,7 @@ import (
 )
 
 func (p *planner) serves(name cluster.Name) bool {
-	u := p.unit(name)
+	u := p.instance(name)
 	return u.Up && u.Health.Serving
 }
 
@@ -18,10 +18,10 @@ func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.s
 
 // troubleIn says why a member is not just as its seat has it, or returns "".
 func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
-	seat, u := g.Seat(name), p.unitIn(g, name)
+	assigned, u := g.Assignment(name), p.unitIn(g, name)
 	listed, _ := u.Health.Self()
 	switch {
-	case seat != nil && seat.Unmanaged:
+	case assigned != nil && assigned.Unmanaged:
 		return "it is not adopted yet"
 	case !p.present(name):
 		return "its agent is not heard"
@@ -33,16 +33,16 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 		return "it is restoring the data"
 	case u.Content == cluster.Absent:
 		return "it has no data"
-	case !u.Up || u.Setup != seat.Setup:
+	case !u.Up || u.Setup != assigned.Setup:
 		return "its etcd is starting"
 	case !u.Health.Serving:
 		return cmp.Or(u.Health.Problem, "its etcd is starting")
-	case !u.Health.Version.SameMinor(seat.Version) || u.Health.Version.Patch < seat.Version.Patch:
+	case !u.Health.Version.SameMinor(assigned.Version) || u.Health.Version.Patch < assigned.Version.Patch:
 		return fmt.Sprintf("its etcd says that it is %s", u.Health.Version)
-	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.report(name).Node, *seat):
+	case listed.PeerURL != "" && listed.PeerURL != p.peerURL(p.report(name).Node, *assigned):
 		return "it is telling the others its new address"
-	case seat.State != cluster.Voter:
-		return "it is " + string(seat.State)
+	case assigned.State != cluster.Voter:
+		return "it is " + string(assigned.State)
 	}
 	return ""
 }
@@ -77,8 +77,8 @@ func (p *planner) canRemove(name cluster.Name) bool {
 func (p *planner) broken(name cluster.Name) bool { return p.breakage(name) != "" }
 
 func (p *planner) breakage(name cluster.Name) string {
-	switch u := p.unit(name); {
-	case !p.present(name) || p.current.Seat(name).State != cluster.Voter:
+	switch u := p.instance(name); {
+	case !p.present(name) || p.current.Assignment(name).State != cluster.Voter:
 		return ""
 	case u.Content == cluster.Absent || u.Content == cluster.Empty:
 		return "has lost its data"

@@ -13,14 +13,14 @@ import (
 
 // atHome reports whether a member's agent is heard at the address where the record last saw that member's data.
 func (p *planner) atHome(name cluster.Name) bool {
-	seat := p.current.Seat(name)
-	return seat != nil && p.present(name) && p.report(name).Address == cmp.Or(seat.LastAt, p.record.Nodes[name].Address)
+	assigned := p.current.Assignment(name)
+	return assigned != nil && p.present(name) && p.report(name).Address == cmp.Or(assigned.LastAt, p.record.Nodes[name].Address)
 }
 
 // accountedFor reports whether an agent can speak for a member's etcd: it has that member's data, or its address.
 // A blank agent somewhere else has only the name, and the member may be serving all the while.
 func (p *planner) accountedFor(name cluster.Name) bool {
-	return p.atHome(name) || p.unit(name).Content != cluster.Absent || p.current == nil && p.present(name)
+	return p.atHome(name) || p.instance(name).Content != cluster.Absent || p.current == nil && p.present(name)
 }
 
 // displaced reports whether no member is heard at its own address. Masters that have all moved look
@@ -72,15 +72,15 @@ func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
 	case p.absenteeIn(offered).Gone, offered.Pending != nil && slices.Contains(offered.Pending.Gone, p.Self.Name):
 		return false
 	}
-	hearsItsLeader := slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == offered.Leader.Boot })
-	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !hearsItsLeader && offered.Leader.Boot != p.Self.Boot
+	reachesItsLeader := slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == offered.Leader.Boot })
+	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !reachesItsLeader && offered.Leader.Boot != p.Self.Boot
 }
 
-func (p *planner) ownUnit() cluster.Unit {
-	if seat := p.current.Seat(p.Self.Name); seat != nil {
-		return p.Self.Units[p.current.Dir(*seat)]
+func (p *planner) ownUnit() cluster.Instance {
+	if assigned := p.current.Assignment(p.Self.Name); assigned != nil {
+		return p.Self.Instances[p.current.Dir(*assigned)]
 	}
-	return cluster.Unit{}
+	return cluster.Instance{}
 }
 
 func (p *planner) contested() *Step {
@@ -111,7 +111,7 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 
 // rescueFor returns the order to save this member's data, if a record shows that its generation ended without it.
 // It may hold writes that it acknowledged, and that the new generation lacks.
-func (p *planner) rescueFor(offered *cluster.Record) *cluster.Salvage {
+func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 	if p.ownUnit().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
 		return nil
 	}
@@ -125,7 +125,7 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.Salvage {
 		at = offered.History[0].Started
 	}
 	const firstRescue = 900_000
-	rescue := p.salvageBy(p.Self.Name)
+	rescue := p.snapshotBy(p.Self.Name)
 	rescue.At, rescue.Apart = cmp.Or(at, p.Now), true
 	rescue.Backup = cluster.NewBackupName(rescue.At, firstRescue+slices.Index(p.members(), p.Self.Name))
 	return rescue
@@ -139,7 +139,7 @@ func RescueWarning(v cluster.View) string {
 		return ""
 	case v.Local.Rescued.IsZero():
 		return fmt.Sprintf("its member missed the end of generation %d, and may hold writes that the cluster lacks: they are in data/%s, and not in a backup yet (%s)",
-			s.Generation, s.Dir, cmp.Or(v.Self.SalvageProblem, "it is being taken"))
+			s.Generation, s.Dir, cmp.Or(v.Self.SnapshotProblem, "it is being taken"))
 	}
 	return fmt.Sprintf(`its member missed the end of generation %d, and may have acknowledged writes that the cluster lacks: see them with "etcd-pilot backup serve %s"`,
 		s.Generation, s.Backup)

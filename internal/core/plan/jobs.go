@@ -18,7 +18,7 @@ func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
 	last := (*all)[j.Kind]
-	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, Yield: cluster.Yield{Problem: last.Problem, Split: last.Split}})
+	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem, Split: last.Split}})
 }
 
 // Wanted reports whether a job that began at a place is still of use.
@@ -27,11 +27,11 @@ func Wanted(v cluster.View, j Job, began cluster.Place) bool {
 }
 
 // Ended notes what a job that is still wanted came back with. Then is the view that it began with.
-func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
+func Ended(v *cluster.View, j Job, then cluster.View, y cluster.JobResult) {
 	all := runs(v, j)
 	run := (*all)[j.Kind]
-	y.Split = y.Split || run.Split && !y.Agreed && y.Dissenter == 0 // a comparison that was cut short clears nothing
-	if run.Ended, run.Yield, run.Failures = v.Now, y, run.Failures+1; y.Problem == "" {
+	y.Split = y.Split || run.Split && !y.Agreed && y.Diverged == 0 // a comparison that was cut short clears nothing
+	if run.Ended, run.JobResult, run.Failures = v.Now, y, run.Failures+1; y.Problem == "" {
 		run.Failures = 0
 	}
 	*all = with(*all, j.Kind, run)
@@ -45,15 +45,15 @@ func Ended(v *cluster.View, j Job, then cluster.View, y cluster.Yield) {
 		survey := *y.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users
 		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()
-		if goal := then.Local.Record.Goal; slices.Equal(goal.Settings.KeepV2, goal.With(then.Wish).Settings.KeepV2) { // or the asker meant another keepV2
-			v.Work.SurveyFor = then.Wish.Request.ID
+		if goal := then.Local.Record.Goal; slices.Equal(goal.Settings.KeepV2, goal.With(then.Desired).Settings.KeepV2) { // or the asker meant another keepV2
+			v.Work.SurveyFor = then.Desired.Request.ID
 		}
 	}
 	if j.Kind == cluster.JobCalicoPlan && y.Problem == "" {
-		v.Work.PlannedFor = then.Wish.Request.ID
+		v.Work.PlannedFor = then.Desired.Request.ID
 	}
 	if j.Kind == cluster.JobMarker && y.Problem == "" {
-		v.Shelf.Marker = true
+		v.Inventory.Marker = true
 	}
 }
 

@@ -26,7 +26,7 @@ func (p *planner) cannotJoin(name cluster.Name) string {
 	if _, ok := r.Versions.StandIn(version); !ok {
 		return cmp.Or(r.Unfetched[version], fmt.Sprintf("%s has no etcd %s", name, version))
 	}
-	if r.Unready != "" && p.current.Seat(name) == nil {
+	if r.Unready != "" && p.current.Assignment(name) == nil {
 		return fmt.Sprintf("on %s, %s", name, r.Unready)
 	}
 	return p.roomProblem(name, size)
@@ -44,12 +44,12 @@ func (p *planner) stagePrepare() *Step {
 	case len(where(others, p.healthy)) < len(others) || len(p.strangers()) > 0:
 		problem = "the other members are not all healthy"
 	case problem != "":
-	case p.current.Seat(name) == nil:
-		return cmp.Or(p.cancelDowngrade(), p.swapping(p.working(), func(r *cluster.Record) { p.seatNewcomer(r, name) }))
-	case p.unit(name).Content == cluster.Empty:
-		return p.advance(func(r *cluster.Record) { r.Current.Seat(name).State = cluster.Joining })
+	case p.current.Assignment(name) == nil:
+		return cmp.Or(p.cancelDowngrade(), p.swapping(p.working(), func(r *cluster.Record) { p.assignNewcomer(r, name) }))
+	case p.instance(name).Content == cluster.Empty:
+		return p.advance(func(r *cluster.Record) { r.Current.Assignment(name).State = cluster.Joining })
 	default:
-		problem = cmp.Or(p.unit(name).Exit.Reason, fmt.Sprintf("%s did not make its data directory", name))
+		problem = cmp.Or(p.instance(name).Exit.Reason, fmt.Sprintf("%s did not make its data directory", name))
 	}
 	if p.stuck() > patience {
 		return p.giveUp(cluster.Aborted, "%s", problem)
@@ -67,20 +67,20 @@ func (p *planner) cancelDowngrade() *Step {
 	return p.insist(cluster.JobRaise, patience)
 }
 
-func (p *planner) seatNewcomer(r *cluster.Record, name cluster.Name) {
-	seat := cluster.Seat{Name: name, State: cluster.Preparing, Joined: r.Seq}
-	seat.Version, _ = r.Current.Versions()
-	seat.V2 = steadyV2(r.Current, seat.Setup)
+func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
+	assigned := cluster.Assignment{Name: name, State: cluster.Preparing, Joined: r.Seq}
+	assigned.Version, _ = r.Current.Versions()
+	assigned.V2 = steadyV2(r.Current, assigned.Setup)
 	r.Nodes[name] = p.report(name).Node
-	seat.PeerURL = p.peerURL(r.Nodes[name], seat)
-	r.Current.Seats = append(r.Current.Seats, seat)
-	slices.SortFunc(r.Current.Seats, func(a, b cluster.Seat) int { return cmp.Compare(a.Name, b.Name) })
+	assigned.PeerURL = p.peerURL(r.Nodes[name], assigned)
+	r.Current.Assignments = append(r.Current.Assignments, assigned)
+	slices.SortFunc(r.Current.Assignments, func(a, b cluster.Assignment) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // joinProblem says why a newcomer will not make it, or returns "".
 func (p *planner) joinProblem(name cluster.Name) string {
-	switch u := p.unit(name); {
-	case !p.present(name) && p.since(p.Timers.Heard[name]) > patience:
+	switch u := p.instance(name); {
+	case !p.present(name) && p.since(p.Timers.LastSeen[name]) > patience:
 		return fmt.Sprintf("%s is not heard", name)
 	case !p.present(name):
 		return ""
@@ -115,7 +115,7 @@ func (p *planner) stageJoin() *Step {
 		})
 	case problem != "" && p.hasQuorum() && (!tried || !add.Ended.IsZero() && p.since(add.Ended) > patience/2):
 		// Should an earlier leader's add still land, it is removed as a member that never started.
-		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) { unseat(r, name) })
+		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) { unassign(r, name) })
 	case !added && (problem != "" || !p.present(name)):
 		return p.working()
 	case !added:
@@ -123,7 +123,7 @@ func (p *planner) stageJoin() *Step {
 	case m.Learner && m.Name != "":
 		return cmp.Or(p.insist(cluster.JobPromote, longPatience+time.Minute), p.working())
 	case !m.Learner && p.serves(name):
-		return p.advance(func(r *cluster.Record) { r.Current.Seat(name).State = cluster.Voter })
+		return p.advance(func(r *cluster.Record) { r.Current.Assignment(name).State = cluster.Voter })
 	}
 	return p.working()
 }

@@ -23,7 +23,7 @@ func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	if offered != nil && offered.Edition() != next.Record.Edition() {
 		next = newPlanner(&v).consider(offered)
 	}
-	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Salvaged == s.Backup && v.Self.SalvageProblem == "" {
+	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Snapshotted == s.Backup && v.Self.SnapshotProblem == "" {
 		next.Rescued = v.Now
 	}
 	if attempt := next.Record.Attempt(); attempt != nil {

@@ -15,8 +15,8 @@ func (p *planner) hasLeftovers() bool {
 }
 
 func (p *planner) rollV2(mode cluster.V2Mode) *Step {
-	return p.roll(func(seat cluster.Seat) cluster.Setup {
-		s := seat.Setup
+	return p.roll(func(assigned cluster.Assignment) cluster.Setup {
+		s := assigned.Setup
 		if s.Version.HasV2() {
 			s.V2 = mode
 		}
@@ -26,9 +26,9 @@ func (p *planner) rollV2(mode cluster.V2Mode) *Step {
 
 // stageServeV2 restarts only the leader's own member: a delete through one reaches them all.
 func (p *planner) stageServeV2() *Step {
-	return cmp.Or(p.roll(func(seat cluster.Seat) cluster.Setup {
-		s := seat.Setup
-		if seat.Name == p.Self.Name && p.hasLeftovers() && p.health(seat.Name).V2Index == 0 {
+	return cmp.Or(p.roll(func(assigned cluster.Assignment) cluster.Setup {
+		s := assigned.Setup
+		if assigned.Name == p.Self.Name && p.hasLeftovers() && p.health(assigned.Name).V2Index == 0 {
 			s.V2 = cluster.V2Serve
 		}
 		return s

@@ -7,64 +7,64 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// ChoreKind names something that a member does to itself.
-type ChoreKind string
+// ActionKind names something that a member does to itself.
+type ActionKind string
 
 // The chores.
 const (
-	// Plant makes a founder's data directory; MakeEmpty a joiner's.
-	Plant     ChoreKind = "plant"
-	MakeEmpty ChoreKind = "make-empty"
-	Start     ChoreKind = "start"
-	// Halt kills etcd at once, and Quiesce has it exit in order. Both end a generation.
-	Halt    ChoreKind = "halt"
-	Quiesce ChoreKind = "quiesce"
-	// StepAside stops etcd for a restart, and only if the others, asked afresh, can do without it.
-	StepAside ChoreKind = "step-aside"
-	Forward   ChoreKind = "forward"
+	// Bootstrap makes a founder's data directory; MakeEmpty a joiner's.
+	Bootstrap ActionKind = "plant"
+	MakeEmpty ActionKind = "make-empty"
+	Start     ActionKind = "start"
+	// Halt kills etcd at once, and StopGracefully has it exit in order. Both end a generation.
+	Halt           ActionKind = "halt"
+	StopGracefully ActionKind = "quiesce"
+	// StopForRestart stops etcd for a restart, and only if the others, asked afresh, can do without it.
+	StopForRestart ActionKind = "step-aside"
+	Forward        ActionKind = "forward"
 	// Announce corrects its own peer URL in etcd's member list.
-	Announce ChoreKind = "announce"
-	ReadTip  ChoreKind = "read-tip"
-	Salvage  ChoreKind = "salvage"
-	Discard  ChoreKind = "discard"
+	Announce        ActionKind = "announce"
+	ReadLogEnd      ActionKind = "read-tip"
+	OfflineSnapshot ActionKind = "salvage"
+	Discard         ActionKind = "discard"
 )
 
-// Chore is the next thing to do about one data directory.
-type Chore struct {
-	Kind ChoreKind
+// Action is the next thing to do about one data directory.
+type Action struct {
+	Kind ActionKind
 	Dir  cluster.Dir
-	// Generation and Seat are set where the directory has them.
+	// Generation and Assignment are set where the directory has them.
 	Generation *cluster.Generation
-	Seat       cluster.Seat
-	// Salvage is the order for a chore of that kind.
-	Salvage *cluster.Salvage
+	Assignment cluster.Assignment
+	// OfflineSnapshot is the order for a chore of that kind.
+	OfflineSnapshot *cluster.OfflineSnapshot
 	// Peers has the peer URLs to plant, start or announce with.
 	Peers map[cluster.Name]string
 }
 
 // Converge returns what this member must do to match the record that it has saved: at most one
 // chore for each directory. It needs neither the store nor a leader.
-func Converge(v cluster.View) (chores []Chore) {
+func Converge(v cluster.View) (actions []Action) {
 	p := newPlanner(&v)
 	if g := p.adopting(); g != nil && v.Looked {
-		c := Chore{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Seat: g.Seats[0]}
+		c := Action{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Assignment: g.Assignments[0]}
 		c.Peers = map[cluster.Name]string{v.Self.Name: v.Self.URL(Schemes(v).Peer, v.Self.Real.Peer)}
-		if u := v.Self.Units[c.Dir]; !u.Up && u.Content == cluster.Data {
-			return []Chore{c}
+		if u := v.Self.Instances[c.Dir]; !u.Up && u.Content == cluster.Data {
+			return []Action{c}
 		}
 		return nil
 	}
 	if p.record == nil || !v.Looked {
 		return nil
 	}
-	others := maps.Clone(v.Self.Units)
+	others := maps.Clone(v.Self.Instances)
 	for _, g := range []*cluster.Generation{p.current, p.standby} {
-		if seat := g.Seat(v.Self.Name); seat != nil && !seat.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
-			c := Chore{Dir: g.Dir(*seat), Generation: g, Seat: *seat}
-			c.Salvage = p.salvageDue(c.Dir)
-			c.Kind = p.seatChore(&c, others[c.Dir])
+		if assigned := g.Assignment(v.Self.Name); assigned != nil && !assigned.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
+			c := Action{Dir: g.Dir(*assigned), Generation: g, Assignment: *assigned}
+			c.OfflineSnapshot = p.snapshotDue(c.Dir)
+			c.Kind = p.memberAction(&c, others[c.Dir])
 			if c.Kind != "" {
-				chores = append(chores, c)
+				actions = append(actions, c)
 			}
 			delete(others, c.Dir)
 		}
@@ -72,49 +72,49 @@ func Converge(v cluster.View) (chores []Chore) {
 	for _, dir := range slices.Sorted(maps.Keys(others)) {
 		switch {
 		case others[dir].Up && len(others[dir].Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
-			chores = append(chores, Chore{Kind: Quiesce, Dir: dir}) // a sole voter can answer before it has logged
+			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case others[dir].Up:
-			chores = append(chores, Chore{Kind: Halt, Dir: dir})
-		case p.salvageDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
-			chores = append(chores, Chore{Kind: Salvage, Dir: dir, Salvage: p.salvageDue(dir)})
+			actions = append(actions, Action{Kind: Halt, Dir: dir})
+		case p.snapshotDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
+			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
 		case p.spent(dir) && others[dir].Content != cluster.Absent:
-			chores = append(chores, Chore{Kind: Discard, Dir: dir})
+			actions = append(actions, Action{Kind: Discard, Dir: dir})
 		}
 	}
-	return chores
+	return actions
 }
 
-func (p *planner) seatChore(c *Chore, u cluster.Unit) ChoreKind {
-	g, seat := c.Generation, c.Seat
-	c.Peers = map[cluster.Name]string{seat.Name: p.peerURL(p.Self.Node, seat)}
+func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
+	g, assigned := c.Generation, c.Assignment
+	c.Peers = map[cluster.Name]string{assigned.Name: p.peerURL(p.Self.Node, assigned)}
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
 	switch {
 	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil && p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
 		// Only before anything is written to it: a member that has lost its data must never found the cluster again.
-		for _, s := range g.Seats {
+		for _, s := range g.Assignments {
 			c.Peers[s.Name] = s.PeerURL
 		}
-		return Plant
-	case seat.State == cluster.Preparing && u.Content == cluster.Absent:
+		return Bootstrap
+	case assigned.State == cluster.Preparing && u.Content == cluster.Absent:
 		return MakeEmpty
-	case g == p.standby && (seat.Stopped || abandoned), g == p.current && !abandoned && p.ordersStop(seat):
-		return p.stoppedChore(c, u)
-	case !u.Up && g == p.standby && slices.ContainsFunc(g.Names(nil), p.planting):
+	case g == p.standby && (assigned.Stopped || abandoned), g == p.current && !abandoned && p.ordersStop(assigned):
+		return p.stoppedAction(c, u)
+	case !u.Up && g == p.standby && slices.ContainsFunc(g.Names(nil), p.bootstrapping):
 		return "" // leases start to run with the first quorum, and nobody renews them until every member is up
-	case !u.Up && u.Content == cluster.Data && seat.State != cluster.Preparing:
+	case !u.Up && u.Content == cluster.Data && assigned.State != cluster.Preparing:
 		return p.startIfPortsFree(c)
-	case !u.Up && u.Content == cluster.Empty && seat.State == cluster.Joining && p.findPeers(c):
+	case !u.Up && u.Content == cluster.Empty && assigned.State == cluster.Joining && p.findPeers(c):
 		return p.startIfPortsFree(c)
 	case !u.Up:
 		return ""
-	case u.Setup != seat.Setup:
-		return StepAside
-	case g == p.current && u.OldNames && (len(g.Voters()) == 1 && len(g.Seats) > 1 || p.since(p.Timers.Served[seat.Name]) > patience/2):
-		return StepAside // no rolling restart can begin while it cannot find the others
-	case g == p.current && seat.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
+	case u.Setup != assigned.Setup:
+		return StopForRestart
+	case g == p.current && u.OldNames && (len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
+		return StopForRestart // no rolling restart can begin while it cannot find the others
+	case g == p.current && assigned.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
-	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[seat.Name] && len(g.Unmanaged()) == 0:
+	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[assigned.Name] && len(g.Unmanaged()) == 0:
 		return Announce
 	}
 	return ""
@@ -126,44 +126,44 @@ func (p *planner) attemptIsLive() bool {
 	return leader.Boot == p.record.Leader.Boot && leader.Saved.Term == p.record.Term && leader.Saved.Committed < p.op.Generation
 }
 
-func (p *planner) planting(name cluster.Name) bool {
+func (p *planner) bootstrapping(name cluster.Name) bool {
 	return p.present(name) && p.unitIn(p.standby, name).Content == cluster.Absent
 }
 
 // ordersStop reports whether this member of the current generation must not run.
-func (p *planner) ordersStop(seat cluster.Seat) bool {
-	if !p.record.Frozen() || p.record.Leader.Name != seat.Name {
-		return seat.Stopped
+func (p *planner) ordersStop(assigned cluster.Assignment) bool {
+	if !p.record.Frozen() || p.record.Leader.Name != assigned.Name {
+		return assigned.Stopped
 	}
 	// The leader's own stop is in no record. If its agent has restarted since, the commit may be on its way.
-	return seat.Stopped || !p.Work.Held.IsZero() || p.Local.MayCommit || p.record.Leader.Boot != p.Self.Boot
+	return assigned.Stopped || !p.Work.Held.IsZero() || p.Local.MayCommit || p.record.Leader.Boot != p.Self.Boot
 }
 
-func (p *planner) stoppedChore(c *Chore, u cluster.Unit) ChoreKind {
+func (p *planner) stoppedAction(c *Action, u cluster.Instance) ActionKind {
 	switch {
-	case u.Up && c.Generation == p.current && len(p.current.Seats) == 1 && p.op != nil && p.op.Source.Lossless():
-		return Quiesce // a sole voter can answer before it has logged
+	case u.Up && c.Generation == p.current && len(p.current.Assignments) == 1 && p.op != nil && p.op.Source.Lossless():
+		return StopGracefully // a sole voter can answer before it has logged
 	case u.Up:
 		return Halt
 	case u.Content != cluster.Data || c.Generation != p.current:
 		return ""
-	case c.Salvage != nil:
-		return Salvage
-	case p.op != nil && p.op.Source.Freshest && u.Tip == nil:
-		return ReadTip
+	case c.OfflineSnapshot != nil:
+		return OfflineSnapshot
+	case p.op != nil && p.op.Source.Freshest && u.LogEnd == nil:
+		return ReadLogEnd
 	}
 	return ""
 }
 
-func (p *planner) startIfPortsFree(c *Chore) ChoreKind {
-	if p.anotherIsUp(c.Dir, c.Seat.Standby) {
+func (p *planner) startIfPortsFree(c *Action) ActionKind {
+	if p.anotherIsUp(c.Dir, c.Assignment.Standby) {
 		return ""
 	}
 	return Start
 }
 
 func (p *planner) anotherIsUp(than cluster.Dir, onStandby bool) bool {
-	for dir, u := range p.Self.Units {
+	for dir, u := range p.Self.Instances {
 		if dir != than && u.Up && u.Setup.Standby == onStandby {
 			return true
 		}
@@ -172,15 +172,15 @@ func (p *planner) anotherIsUp(than cluster.Dir, onStandby bool) bool {
 }
 
 // findPeers gives a joiner etcd's member list, once some member shows one that has it in.
-func (p *planner) findPeers(c *Chore) bool {
+func (p *planner) findPeers(c *Action) bool {
 	for _, name := range p.members() {
 		list := p.health(name).Members
-		if !slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Name == "" && m.PeerURL == c.Seat.PeerURL }) {
+		if !slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Name == "" && m.PeerURL == c.Assignment.PeerURL }) {
 			continue
 		}
 		for _, m := range list {
-			if m.PeerURL == c.Seat.PeerURL {
-				m.Name = c.Seat.Name
+			if m.PeerURL == c.Assignment.PeerURL {
+				m.Name = c.Assignment.Name
 			}
 			if m.Name == "" {
 				m.Name = cluster.Name("unstarted-" + m.ID.String())
@@ -199,16 +199,16 @@ func (p *planner) opened() bool {
 		saved := p.report(name).Saved
 		return saved.UID == p.record.UID && saved.Committed >= p.current.ID
 	})
-	return p.current.Open || len(holders) >= cluster.Quorum(len(p.current.Seats))
+	return p.current.Open || len(holders) >= cluster.Quorum(len(p.current.Assignments))
 }
 
-// salvageDue returns the order to save a directory that is still to be carried out, or nil.
-func (p *planner) salvageDue(dir cluster.Dir) *cluster.Salvage {
-	due := func(s *cluster.Salvage) bool {
-		again := p.Self.SalvageProblem != "" && !p.Self.SalvageDamaged && !p.Self.SalvageRewound
-		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Units[dir].Content == cluster.Data && (p.Self.Salvaged != s.Backup || again)
+// snapshotDue returns the order to save a directory that is still to be carried out, or nil.
+func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
+	due := func(s *cluster.OfflineSnapshot) bool {
+		again := p.Self.SnapshotProblem != "" && !p.Self.SnapshotDamaged && !p.Self.SnapshotRewound
+		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
 	}
-	switch ordered := p.record.Salvage; {
+	switch ordered := p.record.OfflineSnapshot; {
 	case due(ordered):
 		return ordered
 	case ordered != nil && ordered.Donor == p.Self.Name: // a report has room for one
@@ -236,12 +236,12 @@ func (p *planner) spent(dir cluster.Dir) bool {
 	case dir.Token() == p.current.Token:
 		// Of the directories that a member has left behind in being replaced, the latest stays.
 		later := 0
-		for other, u := range p.Self.Units {
+		for other, u := range p.Self.Instances {
 			if other.Token() == dir.Token() && other.Joined() > dir.Joined() && u.Content != cluster.Absent {
 				later++
 			}
 		}
 		return later > 1
 	}
-	return p.record.Proven == committed
+	return p.record.LastVerified == committed
 }

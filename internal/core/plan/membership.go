@@ -23,16 +23,16 @@ func (p *planner) repair() *Step {
 	start := func(kind cluster.OperationKind, script []cluster.Stage, format string, args ...any) *Step {
 		return p.begin(cluster.Operation{Kind: kind, Stages: script, Why: fmt.Sprintf(format, args...)})
 	}
-	for _, seat := range p.current.Seats {
-		others := without(p.members(), seat.Name)
-		_, added := p.listed(seat.Name)
+	for _, assigned := range p.current.Assignments {
+		others := without(p.members(), assigned.Name)
+		_, added := p.listed(assigned.Name)
 		switch {
-		case seat.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
-			return p.swapping(p.noting("%s stays, as the only member", seat.Name), func(r *cluster.Record) { r.Current.Seats[0].State = cluster.Voter })
-		case seat.State == cluster.Leaving && p.canRemove(seat.Name):
-			return start(cluster.Resize, []cluster.Stage{p.removal(seat.Name)}, "removing %s", seat.Name)
-		case seat.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(seat.Name) != ""):
-			return start(cluster.Resize, joining(seat.Name)[1:], "adding %s", seat.Name)
+		case assigned.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
+			return p.swapping(p.noting("%s stays, as the only member", assigned.Name), func(r *cluster.Record) { r.Current.Assignments[0].State = cluster.Voter })
+		case assigned.State == cluster.Leaving && p.canRemove(assigned.Name):
+			return start(cluster.Resize, []cluster.Stage{p.removal(assigned.Name)}, "removing %s", assigned.Name)
+		case assigned.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(assigned.Name) != ""):
+			return start(cluster.Resize, joining(assigned.Name)[1:], "adding %s", assigned.Name)
 		}
 	}
 	for _, m := range p.strangers() {
@@ -44,7 +44,7 @@ func (p *planner) repair() *Step {
 	voters := p.current.Voters()
 	// One that differs goes first, or another could be rebuilt from it.
 	for _, name := range append(where(voters, p.diverged), voters...) {
-		away := p.since(p.Timers.Heard[name])
+		away := p.since(p.Timers.LastSeen[name])
 		switch {
 		case !p.canRemove(name):
 		case p.broken(name):
@@ -65,7 +65,7 @@ func (p *planner) replace(old, by cluster.Name, why string) *Step {
 
 // resize takes the cluster one member nearer to the size that is wished.
 func (p *planner) resize() *Step {
-	have, want := len(p.current.Seats), p.record.Goal.Members
+	have, want := len(p.current.Assignments), p.record.Goal.Members
 	op := cluster.Operation{Kind: cluster.Resize}
 	switch spares := where(p.spares(), p.canJoin); {
 	case have < want && len(spares) > 0 && p.troubles(p.current) == "":
@@ -92,38 +92,38 @@ func (p *planner) resize() *Step {
 
 func (p *planner) stageRemove() *Step {
 	stage := p.op.Stage()
-	seat := p.current.Seat(stage.Member)
+	assigned := p.current.Assignment(stage.Member)
 	run, begun := p.Work.Stage[cluster.JobRemove]
 	removed := stage.ID == 0 || begun && !run.Ended.IsZero() && run.Problem == ""
 	switch {
 	case removed:
-	case seat != nil && !p.canRemove(stage.Member) && (!begun || !run.Ended.IsZero()):
+	case assigned != nil && !p.canRemove(stage.Member) && (!begun || !run.Ended.IsZero()):
 		if p.stuck() > patience {
 			return p.giveUp(cluster.Aborted, "too few of the others are healthy to do without %s", stage.Member)
 		}
 		return p.doing("waiting for %s", p.troubles(p.current))
-	case seat != nil && seat.State != cluster.Leaving:
-		return p.swapping(p.working(), func(r *cluster.Record) { r.Current.Seat(stage.Member).State = cluster.Leaving })
+	case assigned != nil && assigned.State != cluster.Leaving:
+		return p.swapping(p.working(), func(r *cluster.Record) { r.Current.Assignment(stage.Member).State = cluster.Leaving })
 	default:
 		return p.insist(cluster.JobRemove, 3*patience)
 	}
-	leave := func(r *cluster.Record) { unseat(r, stage.Member) }
+	leave := func(r *cluster.Record) { unassign(r, stage.Member) }
 	if p.op.Undoing != "" {
 		return p.giveUp(cluster.Aborted, "%s", p.op.Undoing).and(leave)
 	}
 	return p.advance(leave)
 }
 
-func unseat(r *cluster.Record, name cluster.Name) {
-	r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.Name == name })
-	forgetUnseated(r)
+func unassign(r *cluster.Record, name cluster.Name) {
+	r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool { return s.Name == name })
+	forgetUnassigned(r)
 }
 
-// forgetUnseated keeps the names of those who have left, so that their DNS records go too.
-func forgetUnseated(r *cluster.Record) {
+// forgetUnassigned keeps the names of those who have left, so that their DNS records go too.
+func forgetUnassigned(r *cluster.Record) {
 	const mostDeparted = 10
 	for _, name := range sortedKeys(r.Nodes) {
-		if node := r.Nodes[name]; r.Current.Seat(name) == nil && r.Standby.Seat(name) == nil {
+		if node := r.Nodes[name]; r.Current.Assignment(name) == nil && r.Standby.Assignment(name) == nil {
 			delete(r.Nodes, name)
 			if node.Host != "" {
 				r.Departed = slices.DeleteFunc(r.Departed, func(n cluster.Node) bool { return n.Host == node.Host })

@@ -12,24 +12,24 @@ import (
 func Observe(v *cluster.View) {
 	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
 	p := newPlanner(v)
-	v.Self.Hears = nil
+	v.Self.Reachable = nil
 	for _, name := range p.names() {
-		v.Self.Hears = append(v.Self.Hears, p.report(name).Boot)
+		v.Self.Reachable = append(v.Self.Reachable, p.report(name).Boot)
 	}
 	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
 
 	heard, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
 	for _, name := range slices.Concat(p.members(), p.standby.Names(nil), []cluster.Name{v.Self.Name}) {
-		if heard[name] = v.Timers.Heard[name]; p.present(name) || heard[name].IsZero() {
+		if heard[name] = v.Timers.LastSeen[name]; p.present(name) || heard[name].IsZero() {
 			heard[name] = v.Now
 		}
 		if served[name] = v.Timers.Served[name]; p.serves(name) || served[name].IsZero() {
 			served[name] = v.Now
 		}
 	}
-	v.Timers.Heard, v.Timers.Served = heard, served
+	v.Timers.LastSeen, v.Timers.Served = heard, served
 	// An agent that has just started has had no time to hear the leader.
-	if v.Timers.Led.IsZero() || p.record != nil && p.leaderHeard() {
+	if v.Timers.Led.IsZero() || p.record != nil && p.leaderReachable() {
 		v.Timers.Led = v.Now
 	}
 	move(v, p)
@@ -42,7 +42,7 @@ func move(v *cluster.View, p *planner) {
 		now = cluster.Place{Term: now.Term, Operation: p.op.ID, At: p.op.At, Rolling: p.op.Rolling, Freeze: p.op.Freeze}
 	}
 	if now.Term != was.Term {
-		v.Work, v.Shelf, v.Stored.Silent = cluster.Work{}, cluster.Shelf{}, 0
+		v.Work, v.Inventory, v.Stored.Silent = cluster.Work{}, cluster.Inventory{}, 0
 	}
 	if now.Operation != was.Operation {
 		v.Work.Held, v.Work.Verdict = time.Time{}, cluster.Outcome{}
@@ -55,7 +55,7 @@ func move(v *cluster.View, p *planner) {
 	}
 	v.Work.FloorNoted = v.Work.FloorNoted || p.current != nil && p.current.Rewound != ""
 	if v.Work.LastBackup == nil {
-		v.Work.LastBackup = v.Shelf.Newest
+		v.Work.LastBackup = v.Inventory.Newest
 	}
 }
 

@@ -81,37 +81,37 @@ func (p *planner) carryOn() *Step {
 }
 
 var stageRules = map[cluster.StageKind]rule{
-	cluster.StageBackup:     (*planner).stageBackup,
-	cluster.StageBase:       (*planner).stageBase,
-	cluster.StageStandby:    (*planner).stageStandby,
-	cluster.StageCatchUp:    (*planner).stageCatchUp,
-	cluster.StageSwitch:     (*planner).stageSwitch,
-	cluster.StageStop:       (*planner).stageStop,
-	cluster.StageSalvage:    (*planner).stageSalvage,
-	cluster.StageCommit:     (*planner).commit,
-	cluster.StageOpen:       (*planner).stageOpen,
-	cluster.StageSettle:     (*planner).stageSettle,
-	cluster.StageFinish:     (*planner).stageFinish,
-	cluster.StageRoll:       (*planner).stageRoll,
-	cluster.StageAgree:      (*planner).stageAgree,
-	cluster.StageLower:      (*planner).stageLower,
-	cluster.StageServeV2:    (*planner).stageServeV2,
-	cluster.StageClearV2:    (*planner).stageClearV2,
-	cluster.StageShedV2:     (*planner).stageShedV2,
-	cluster.StageRemove:     (*planner).stageRemove,
-	cluster.StagePrepare:    (*planner).stagePrepare,
-	cluster.StageJoin:       (*planner).stageJoin,
-	cluster.StageCompact:    (*planner).stageCompact,
-	cluster.StageDefragment: (*planner).stageDefragment,
-	cluster.StageDisarm:     (*planner).stageDisarm,
-	cluster.StageCheck:      (*planner).stageMigrate,
-	cluster.StageSave:       (*planner).stageSave,
-	cluster.StagePause:      (*planner).stageMigrate,
-	cluster.StageDrain:      (*planner).stageDrain,
-	cluster.StageConvert:    (*planner).stageMigrate,
-	cluster.StageComplete:   (*planner).stageMigrate,
-	cluster.StageResume:     (*planner).stageMigrate,
-	cluster.StageRelease:    (*planner).stageMigrate,
+	cluster.StageBackup:          (*planner).stageBackup,
+	cluster.StageBase:            (*planner).stageBase,
+	cluster.StageStandby:         (*planner).stageStandby,
+	cluster.StageCatchUp:         (*planner).stageCatchUp,
+	cluster.StageSwitch:          (*planner).stageSwitch,
+	cluster.StageStop:            (*planner).stageStop,
+	cluster.StageOfflineSnapshot: (*planner).stageOfflineSnapshot,
+	cluster.StageCommit:          (*planner).commit,
+	cluster.StageOpen:            (*planner).stageOpen,
+	cluster.StageSettle:          (*planner).stageSettle,
+	cluster.StageFinish:          (*planner).stageFinish,
+	cluster.StageRoll:            (*planner).stageRoll,
+	cluster.StageAgree:           (*planner).stageAgree,
+	cluster.StageLower:           (*planner).stageLower,
+	cluster.StageServeV2:         (*planner).stageServeV2,
+	cluster.StageClearV2:         (*planner).stageClearV2,
+	cluster.StageShedV2:          (*planner).stageShedV2,
+	cluster.StageRemove:          (*planner).stageRemove,
+	cluster.StagePrepare:         (*planner).stagePrepare,
+	cluster.StageJoin:            (*planner).stageJoin,
+	cluster.StageCompact:         (*planner).stageCompact,
+	cluster.StageDefragment:      (*planner).stageDefragment,
+	cluster.StageDisarm:          (*planner).stageDisarm,
+	cluster.StageCheck:           (*planner).stageMigrate,
+	cluster.StageSave:            (*planner).stageSave,
+	cluster.StagePause:           (*planner).stageMigrate,
+	cluster.StageDrain:           (*planner).stageDrain,
+	cluster.StageConvert:         (*planner).stageMigrate,
+	cluster.StageComplete:        (*planner).stageMigrate,
+	cluster.StageResume:          (*planner).stageMigrate,
+	cluster.StageRelease:         (*planner).stageMigrate,
 }
 
 // doing says what the operation is about at the moment.
@@ -197,22 +197,22 @@ func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Ste
 // end closes r's operation. What an attempt had ordered is undone; intents to add or remove a member stay.
 func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	op := r.Operation
-	if s := r.Salvage; s != nil && p.report(s.Donor).Salvaged == s.Backup && p.report(s.Donor).SalvageRewound {
-		r.Current.Rewound = p.report(s.Donor).SalvageProblem
+	if s := r.OfflineSnapshot; s != nil && p.report(s.Donor).Snapshotted == s.Backup && p.report(s.Donor).SnapshotRewound {
+		r.Current.Rewound = p.report(s.Donor).SnapshotProblem
 	}
 	if r.Attempt() != nil {
-		if r.Standby = nil; r.Salvage != nil && r.Salvage.Generation == r.Edition().Committed {
-			r.Salvage = nil
+		if r.Standby = nil; r.OfflineSnapshot != nil && r.OfflineSnapshot.Generation == r.Edition().Committed {
+			r.OfflineSnapshot = nil
 		}
 		for _, name := range r.Current.Names(nil) {
-			r.Current.Seat(name).Stopped = false
+			r.Current.Assignment(name).Stopped = false
 		}
 	}
 	p.callOffDowngrade(r)
 	if r.Current != nil {
-		r.Current.Seats = slices.DeleteFunc(r.Current.Seats, func(s cluster.Seat) bool { return s.State == cluster.Preparing })
+		r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool { return s.State == cluster.Preparing })
 	}
-	forgetUnseated(r)
+	forgetUnassigned(r)
 	if result == cluster.Aborted && op.Requested && p.aborts(op.Kind)+1 >= mostAborts {
 		result = cluster.Failed
 	}

@@ -13,7 +13,7 @@ import (
 // floorUnchecked is true until this leader has seen that its members hold all that the store has of their generation.
 // Until then nothing is stored or pruned, and no operation of the leader's own begins.
 func (p *planner) floorUnchecked() bool {
-	newest, run := p.Shelf.Newest, p.Work.Upkeep[cluster.JobFloor]
+	newest, run := p.Inventory.Newest, p.Work.Upkeep[cluster.JobFloor]
 	mayHaveBackups := newest != nil && (newest.UID != p.record.UID || newest.Generation == 0 || newest.Generation >= p.record.Edition().Committed)
 	madeByThisLeader := p.current != nil && p.current.Token == cluster.NewToken(p.record.UID, p.current.ID, p.record.Term)
 	return p.current != nil && mayHaveBackups && !madeByThisLeader && (run.Ended.IsZero() || run.Problem != "")
@@ -65,11 +65,11 @@ const doubtFor = 10 * time.Minute
 // doubtedChanges lists what the control files would change, while they are not followed.
 func (p *planner) doubtedChanges() (changes warnings) {
 	now := p.record.Goal
-	if now.Doubted.IsZero() || !p.Wish.Read {
+	if now.Doubted.IsZero() || !p.Desired.Read {
 		return nil
 	}
 	now.Doubted = time.Time{}
-	then := now.With(p.Wish)
+	then := now.With(p.Desired)
 	changes.add(then.Members != now.Members, `%s in place of %d ("etcd-pilot set-members %[2]d" keeps that)`, cluster.Members(then.Members), now.Members)
 	changes.add(then.Version != now.Version, `etcd %s in place of %s ("etcd-pilot set-version %[2]s" keeps that)`, then.Version, now.Version)
 	changes.add(!reflect.DeepEqual(then.Settings, now.Settings), "other settings (correct control/settings.yaml)")
@@ -78,7 +78,7 @@ func (p *planner) doubtedChanges() (changes warnings) {
 
 func (p *planner) endDoubt() *Step {
 	doubted := p.record.Goal.Doubted
-	if doubted.IsZero() || !p.Wish.Read || p.since(doubted).Abs() < doubtFor || len(p.doubtedChanges()) > 0 {
+	if doubted.IsZero() || !p.Desired.Read || p.since(doubted).Abs() < doubtFor || len(p.doubtedChanges()) > 0 {
 		return nil
 	}
 	return p.swapping(p.noting("the control files count again"), func(r *cluster.Record) { r.Goal.Doubted = time.Time{} })

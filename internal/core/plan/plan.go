@@ -49,7 +49,7 @@ var rules = []rule{
 	(*planner).elect,
 	(*planner).holdIfUnknown,
 	(*planner).startOnceMarked,
-	(*planner).keepBooks,
+	(*planner).updateRecord,
 	(*planner).startRequested,
 	(*planner).carryOn,
 	(*planner).adopt,

@@ -21,19 +21,19 @@ func steady(at string) *cluster.View {
 	}
 	var reports []cluster.Report
 	for _, name := range []cluster.Name{"a", "b", "c"} {
-		r.Current.Seats, r.Nodes[name] = append(r.Current.Seats, cluster.Seat{Name: name, Setup: setup}), cluster.Node{Name: name}
+		r.Current.Assignments, r.Nodes[name] = append(r.Current.Assignments, cluster.Assignment{Name: name, Setup: setup}), cluster.Node{Name: name}
 		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
 		reports = append(reports, cluster.Report{
 			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(), FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
-			Units: map[cluster.Dir]cluster.Unit{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
+			Instances: map[cluster.Dir]cluster.Instance{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
 		})
 	}
 	v := &cluster.View{
 		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
-		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Wish: cluster.Wish{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
+		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Desired: cluster.Desired{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
 	}
 	Observe(v)
-	v.Work.Survey, v.Shelf = &cluster.Survey{}, cluster.Shelf{Read: true, Marker: true}
+	v.Work.Survey, v.Inventory = &cluster.Survey{}, cluster.Inventory{Read: true, Marker: true}
 	return v
 }
 
@@ -79,16 +79,16 @@ func TestSentences(t *testing.T) {
 	for want, change := range map[string]func(*cluster.View){
 		"ready: 3 of 3 members healthy at 3.5.36":                                        func(*cluster.View) {},
 		"degraded: 2 of 3 members healthy at 3.5.36, without c (its agent is not heard)": func(v *cluster.View) { v.Peers = v.Peers[:1] },
-		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Wish.Key = version("3.6.17") },
-		"blocked: junk":                          func(v *cluster.View) { v.Wish.KeyProblem = "junk" },
-		"working: looking for the newest backup": func(v *cluster.View) { v.Shelf = cluster.Shelf{} },
+		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Desired.Key = version("3.6.17") },
+		"blocked: junk":                          func(v *cluster.View) { v.Desired.KeyProblem = "junk" },
+		"working: looking for the newest backup": func(v *cluster.View) { v.Inventory = cluster.Inventory{} },
 		"degraded: upgrading from 3.5.36 to 3.5.37: waiting for c (its agent is not heard)": func(v *cluster.View) {
 			v.Peers, v.Local.Record.Goal.Version = v.Peers[:1], version("3.5.37")
 			v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.37")}, cluster.Versions{version("3.5.37")}
 		},
 		`down: no quorum, for want of a (its etcd is starting), b (its agent is not heard) and c (its agent is not heard): ` +
 			`bring them back or, if they are lost for good, run "etcd-pilot recover --gone b,c"`: func(v *cluster.View) {
-			v.Peers, v.Self.Units["u-g1-t1"] = nil, cluster.Unit{Content: cluster.Data}
+			v.Peers, v.Self.Instances["u-g1-t1"] = nil, cluster.Instance{Content: cluster.Data}
 		},
 	} {
 		v := steady("3.5.36")
@@ -101,7 +101,7 @@ func TestSentences(t *testing.T) {
 
 func TestAStoreThatCannotBeListedDoesNotKeepAClusterFromReady(t *testing.T) {
 	v := steady("3.5.36")
-	v.Shelf, v.Now = cluster.Shelf{}, v.Now.Add(patience)
+	v.Inventory, v.Now = cluster.Inventory{}, v.Now.Add(patience)
 	if step := Next(*v); step.Phase != cluster.Ready {
 		t.Errorf("got %s: %s", step.Phase, step.Reason)
 	}
@@ -114,10 +114,10 @@ func TestWhichVersionRules(t *testing.T) {
 		{"", "3.4.2", "3.5.1"}, // deleting the key changes nothing by itself
 		{"", "", "3.5.1"}, {"", "3.4.2", "3.5.1"}, {"", "3.6.1", "3.6.1"},
 	} {
-		var wish cluster.Wish
-		_, _ = wish.Key.UnmarshalText([]byte(c.key)), wish.Spec.Version.UnmarshalText([]byte(c.spec))
-		wish.Spec.Members = min(len(c.spec), 3)
-		if goal = goal.With(wish); goal.Version.String() != c.want {
+		var desired cluster.Desired
+		_, _ = desired.Key.UnmarshalText([]byte(c.key)), desired.Spec.Version.UnmarshalText([]byte(c.spec))
+		desired.Spec.Members = min(len(c.spec), 3)
+		if goal = goal.With(desired); goal.Version.String() != c.want {
 			t.Fatalf("after %+v the goal is %s", c, goal.Version)
 		}
 	}
@@ -141,7 +141,7 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 		if v.Now = v.Now.Add(time.Minute); strings.Contains(fmt.Sprint(Upkeep(*v)), string(prune.Kind)) {
 			tries++
 			Began(v, prune)
-			Ended(v, prune, *v, cluster.Yield{Problem: "access denied"})
+			Ended(v, prune, *v, cluster.JobResult{Problem: "access denied"})
 		}
 	}
 	if warnings := Status(*v, Next(*v)).Warnings; tries != 5 || !strings.Contains(fmt.Sprint(warnings), "old backups are not being removed: access denied") {
@@ -152,9 +152,9 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
 	v := steady("3.6.17")
 	for _, r := range append(v.Peers, v.Self) {
-		u := r.Units["u-g1-t1"]
+		u := r.Instances["u-g1-t1"]
 		u.Health.DBBytes, u.Health.DBInUse, u.Health.RaftLeader = 1<<30, 100<<20, r.Name == "b"
-		r.Units["u-g1-t1"] = u
+		r.Instances["u-g1-t1"] = u
 	}
 	var order string
 	for _, stage := range Next(*v).Swap.Operation.Stages {
@@ -225,7 +225,7 @@ func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
 	v := steady("2.3.8")
 	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
-	v.Self.Units["old"] = cluster.Unit{Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}}}
+	v.Self.Instances["old"] = cluster.Instance{Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}}}
 	if step := newPlanner(v).adopt(); step.Swap != nil {
 		t.Errorf("the record becomes %+v", step.Swap.Current)
 	}
@@ -266,11 +266,11 @@ func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
 		v := steady("2.3.8")
 		r, setup := v.Local.Record, cluster.Setup{Version: version("3.6.17"), Standby: true}
 		r.Operation = &cluster.Operation{ID: 2, Generation: 2, Stages: stages(c.stage)}
-		r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Seats: []cluster.Seat{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}}}
-		v.Self.Units["u-g2-t1"], v.Peers[0].Units["u-g2-t1"] = cluster.Unit{Content: c.own}, cluster.Unit{Content: c.another}
+		r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Assignments: []cluster.Assignment{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}}}
+		v.Self.Instances["u-g2-t1"], v.Peers[0].Instances["u-g2-t1"] = cluster.Instance{Content: c.own}, cluster.Instance{Content: c.another}
 		got := ""
-		for _, chore := range Converge(*v) {
-			got += string(chore.Kind)
+		for _, action := range Converge(*v) {
+			got += string(action.Kind)
 		}
 		if got != c.want {
 			t.Errorf("%+v: got %q", c, got)
@@ -281,9 +281,9 @@ func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
 func TestAnAbortedDowngradeLeavesNoOrderBehind(t *testing.T) {
 	v := steady("3.7.4")
 	r := v.Local.Record
-	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Seat("b").Setup}
-	r.Current.Seat("b").Version = version("3.6.17")
-	if got := newPlanner(v).giveUp(cluster.Aborted, "a member left").Swap.Current.Seat("b").Version; got != version("3.7.4") {
+	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Assignment("b").Setup}
+	r.Current.Assignment("b").Version = version("3.6.17")
+	if got := newPlanner(v).giveUp(cluster.Aborted, "a member left").Swap.Current.Assignment("b").Version; got != version("3.7.4") {
 		t.Errorf("b is still to run %s", got)
 	}
 }
@@ -292,10 +292,10 @@ func TestASalvageThatTheStoreFailedIsTriedAgain(t *testing.T) {
 	for passing, want := range map[bool]cluster.Result{true: cluster.Aborted, false: cluster.Failed} {
 		v := steady("3.2.21")
 		r := v.Local.Record
-		r.Operation = &cluster.Operation{Generation: 2, Stages: stages(cluster.StageSalvage), Source: cluster.Source{Final: true}}
-		r.Salvage = &cluster.Salvage{Donor: "a", Generation: 1, Backup: "last"}
-		v.Self.Salvaged, v.Self.SalvageProblem, v.Self.SalvagePassing = "last", "HTTP 503", passing
-		if got := newPlanner(v).stageSalvage().Swap.History[0].Result; got != want {
+		r.Operation = &cluster.Operation{Generation: 2, Stages: stages(cluster.StageOfflineSnapshot), Source: cluster.Source{Final: true}}
+		r.OfflineSnapshot = &cluster.OfflineSnapshot{Donor: "a", Generation: 1, Backup: "last"}
+		v.Self.Snapshotted, v.Self.SnapshotProblem, v.Self.SnapshotTransient = "last", "HTTP 503", passing
+		if got := newPlanner(v).stageOfflineSnapshot().Swap.History[0].Result; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -38,7 +38,7 @@ func newPlanner(v *cluster.View) *planner {
 }
 
 // unheard is the report of an agent that has none.
-var unheard cluster.Report
+var unreachable cluster.Report
 
 func (p *planner) report(name cluster.Name) *cluster.Report {
 	for _, r := range p.reports {
@@ -46,7 +46,7 @@ func (p *planner) report(name cluster.Name) *cluster.Report {
 			return r
 		}
 	}
-	return &unheard
+	return &unreachable
 }
 
 // foreign reports whether two records are of different clusters that have both formed.
@@ -56,7 +56,7 @@ func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed 
 // the one at the address on record.
 func (p *planner) outranks(a, b *cluster.Report) bool {
 	claim := func(r *cluster.Report) (points int) {
-		if seat := p.current.Seat(r.Name); seat != nil && r.Units[p.current.Dir(*seat)].Content != cluster.Absent {
+		if assigned := p.current.Assignment(r.Name); assigned != nil && r.Instances[p.current.Dir(*assigned)].Content != cluster.Absent {
 			points += 2
 		}
 		if p.record != nil && p.record.Nodes[r.Name].At(p.record.Nodes[r.Name].Gossip) == r.At(r.Gossip) {
@@ -81,30 +81,30 @@ func (p *planner) names() []cluster.Name {
 	return names
 }
 
-func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unheard }
+func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unreachable }
 
 func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
 
 // spares are the agents without a seat.
 func (p *planner) spares() []cluster.Name {
-	return where(p.names(), func(name cluster.Name) bool { return p.current.Seat(name) == nil })
+	return where(p.names(), func(name cluster.Name) bool { return p.current.Assignment(name) == nil })
 }
 
 // unitIn returns what a member reports of its part in a generation.
-func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Unit {
-	if seat := g.Seat(name); seat != nil {
-		return p.report(name).Units[g.Dir(*seat)]
+func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Instance {
+	if assigned := g.Assignment(name); assigned != nil {
+		return p.report(name).Instances[g.Dir(*assigned)]
 	}
-	return cluster.Unit{}
+	return cluster.Instance{}
 }
 
-func (p *planner) unit(name cluster.Name) cluster.Unit     { return p.unitIn(p.current, name) }
-func (p *planner) health(name cluster.Name) cluster.Health { return p.unit(name).Health }
-func (p *planner) holdsData(name cluster.Name) bool        { return p.unit(name).Content == cluster.Data }
+func (p *planner) instance(name cluster.Name) cluster.Instance { return p.unitIn(p.current, name) }
+func (p *planner) health(name cluster.Name) cluster.Health     { return p.instance(name).Health }
+func (p *planner) holdsData(name cluster.Name) bool            { return p.instance(name).Content == cluster.Data }
 
 // peerURL is where a seat's member should be listed.
-func (p *planner) peerURL(node cluster.Node, seat cluster.Seat) string {
-	return node.URL(p.record.Schemes.Peer, node.Ports(seat.Standby).Peer)
+func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
+	return node.URL(p.record.Schemes.Peer, node.Ports(assigned.Standby).Peer)
 }
 
 // list is etcd's own member list, from the leader's member if that serves.
@@ -117,14 +117,14 @@ func (p *planner) list() []cluster.Member {
 	return p.health(p.Self.Name).Members
 }
 
-func seatedAs(m cluster.Member, seat cluster.Seat) bool {
-	return m.Name == seat.Name || m.Name == "" && m.PeerURL == seat.PeerURL
+func assignedAs(m cluster.Member, assigned cluster.Assignment) bool {
+	return m.Name == assigned.Name || m.Name == "" && m.PeerURL == assigned.PeerURL
 }
 
 // listed returns a member's line in etcd's list.
 func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
 	for _, m := range p.list() {
-		if seat := p.current.Seat(name); seat != nil && seatedAs(m, *seat) {
+		if assigned := p.current.Assignment(name); assigned != nil && assignedAs(m, *assigned) {
 			return m, true
 		}
 	}
@@ -134,7 +134,7 @@ func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
 // strangers are in etcd's list and have no seat.
 func (p *planner) strangers() []cluster.Member {
 	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
-		return slices.ContainsFunc(p.current.Seats, func(seat cluster.Seat) bool { return seatedAs(m, seat) })
+		return slices.ContainsFunc(p.current.Assignments, func(assigned cluster.Assignment) bool { return assignedAs(m, assigned) })
 	})
 }
 

@@ -16,12 +16,12 @@ func PortsToTry(v cluster.View, registered []cluster.Node) (ports []cluster.Port
 	for _, r := range p.reports {
 		if r.Name != v.Self.Name {
 			ports = append(ports, cluster.Port{Of: r.Name, Use: cluster.GossipUDPPort, At: r.At(r.Gossip), Listening: true})
-			ports = append(ports, etcdPorts(r.Node, r.Units)...)
+			ports = append(ports, etcdPorts(r.Node, r.Instances)...)
 		}
 	}
 	short := p.current == nil || len(p.members()) < p.record.Goal.Members
 	for _, node := range registered {
-		if !p.present(node.Name) && (short || p.current.Seat(node.Name) != nil) {
+		if !p.present(node.Name) && (short || p.current.Assignment(node.Name) != nil) {
 			ports = append(ports, cluster.Port{Of: node.Name, Use: cluster.GossipPort, At: node.At(node.Gossip), Listening: true})
 		}
 	}
@@ -37,9 +37,9 @@ func PortsToTry(v cluster.View, registered []cluster.Node) (ports []cluster.Port
 	return ports
 }
 
-func etcdPorts(node cluster.Node, units map[cluster.Dir]cluster.Unit) []cluster.Port {
+func etcdPorts(node cluster.Node, instances map[cluster.Dir]cluster.Instance) []cluster.Port {
 	var onReal, onStandby bool
-	for _, u := range units {
+	for _, u := range instances {
 		answers := u.Up && !u.Health.Version.IsZero()
 		onReal, onStandby = onReal || answers && !u.Setup.Standby, onStandby || answers && u.Setup.Standby
 	}

@@ -64,7 +64,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	if len(p.strangers()) > 0 {
 		o.Waits = append(o.Waits, "waiting for etcd's member list to match the record")
 	}
-	if own := p.current.Seat(p.Self.Name); p.Work.Survey == nil && (own == nil || own.Version.HasV2()) {
+	if own := p.current.Assignment(p.Self.Name); p.Work.Survey == nil && (own == nil || own.Version.HasV2()) {
 		o.Waits = append(o.Waits, cmp.Or(p.Work.Upkeep[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
 	}
 	return o
@@ -136,15 +136,15 @@ func (p *planner) pursue(o proposal, waiting cluster.Phase) *Step {
 	return p.begin(o.Operation)
 }
 
-// wishProblem says what is wrong with the operator's files, if that keeps the wish from being known.
-func (p *planner) wishProblem() string { return cmp.Or(p.Wish.KeyProblem, p.Wish.SpecProblem) }
+// desiredProblem says what is wrong with the operator's files, if that keeps the wish from being known.
+func (p *planner) desiredProblem() string { return cmp.Or(p.Desired.KeyProblem, p.Desired.SpecProblem) }
 
 func (p *planner) changeVersion() *Step {
 	to := p.record.Goal.Version
 	switch failed := p.record.Failed; {
-	case p.wishProblem() != "":
-		return say(cluster.Blocked, "%s", p.wishProblem())
-	case !p.Wish.Read:
+	case p.desiredProblem() != "":
+		return say(cluster.Blocked, "%s", p.desiredProblem())
+	case !p.Desired.Read:
 		return say(p.phase(), "reading the wish")
 	case to.IsZero() || p.atVersion(to):
 		return nil

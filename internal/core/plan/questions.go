@@ -61,11 +61,11 @@ func News(v cluster.View, s cluster.Status) []byte {
 	p := newPlanner(&v)
 	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
 	survey := p.survey()
-	facts := []string{v.Wish.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
+	facts := []string{v.Desired.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
 	facts = append(facts, fmt.Sprint(v.Work.Journal.Origin, v.Work.Journal.Timeline)) // so that a journal that has begun shows at once
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
-		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready, strconv.FormatBool(p.unit(name).Auth)})
+		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready, strconv.FormatBool(p.instance(name).Auth)})
 		if s := p.report(name).APIServer; s != nil {
 			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind, s.Overrides))
 		}

@@ -11,7 +11,7 @@ import (
 // With every one of them there, that loses nothing, and needs nobody's word.
 func (p *planner) regroup() *Step {
 	version, _ := p.current.Versions()
-	scattered := func(s cluster.Seat) bool {
+	scattered := func(s cluster.Assignment) bool {
 		return s.Moved && s.State == cluster.Voter && p.holdsData(s.Name) && p.since(p.Timers.Served[s.Name]) > patience/2
 	}
 	failed := slices.ContainsFunc(p.record.History[max(0, len(p.record.History)-1):], func(o cluster.Outcome) bool {
@@ -19,7 +19,7 @@ func (p *planner) regroup() *Step {
 	})
 	if len(p.members()) < 2 || len(p.current.Names(scattered)) < len(p.members()) || p.record.Paused || failed || p.current.Rewound != "" {
 		return nil
-	} else if p.current.Seat(p.Self.Name) == nil {
+	} else if p.current.Assignment(p.Self.Name) == nil {
 		return p.vacate(string(p.Self.Name) + " gives up the lead, because it has no seat")
 	}
 	o := proposal{Operation: cluster.Operation{

@@ -19,7 +19,7 @@ func (p *planner) startRequested() *Step {
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
 	case p.op != nil, isMigration(request.Kind) && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
 		return nil
-	case !p.Wish.Read || !p.Shelf.Read || p.checkingFloor() && p.serves(p.Self.Name):
+	case !p.Desired.Read || !p.Inventory.Read || p.checkingFloor() && p.serves(p.Self.Name):
 		return say(cluster.Working, "reading the store")
 	case p.lapsed(*request) != "":
 		return p.refusePending(p.lapsed(*request))
@@ -43,8 +43,8 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		return p.proposeMigration(request)
 	}
 	version, _ := p.current.Versions()
-	if wished := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || wished.Major == 3) {
-		version = wished // blank masters may well lack the version that the lost ones ran
+	if requested := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || requested.Major == 3) {
+		version = requested // blank masters may well lack the version that the lost ones ran
 	}
 	op := cluster.Operation{To: version, Source: cluster.Source{Move: cluster.MoveIfInV2}}
 	if p.current != nil && p.knownAPI() != cluster.V3 && p.record.Goal.Version == version {
@@ -60,7 +60,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		}
 		op.Kind, op.To, op.Source = cluster.Rollback, previous.Version, cluster.Source{Backup: previous.Backup}
 		op.Why = fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version)
-		if s := p.record.Salvage; s != nil && p.present(s.Donor) && p.report(s.Donor).Salvaged != s.Backup {
+		if s := p.record.OfflineSnapshot; s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup {
 			o.Waits = append(o.Waits, "its last state is being saved")
 		}
 	case cluster.AskRecover:
@@ -100,7 +100,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 func (p *planner) replacingScript(op cluster.Operation) []cluster.Stage {
 	script := stages(cluster.StageBase, cluster.StageStandby, cluster.StageBackup, cluster.StageSwitch)
 	if op.Source.Freshest {
-		script = stages(cluster.StageStop, cluster.StageSalvage, cluster.StageBase, cluster.StageStandby, cluster.StageCommit)
+		script = stages(cluster.StageStop, cluster.StageOfflineSnapshot, cluster.StageBase, cluster.StageStandby, cluster.StageCommit)
 	} else if p.onStandbyPorts() {
 		script = stages(cluster.StageBase, cluster.StageBackup, cluster.StageStop, cluster.StageStandby, cluster.StageCommit)
 	}
@@ -112,7 +112,7 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	for _, name := range gone {
 		if p.accountedFor(name) {
 			o.block(fmt.Sprintf("%s is not gone: its agent is heard, so leave it out of --gone", name))
-		} else if p.current != nil && p.current.Seat(name) == nil {
+		} else if p.current != nil && p.current.Assignment(name) == nil {
 			o.block(fmt.Sprintf("%s is no member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
 		}
 	}

@@ -23,7 +23,7 @@ func TestWithoutASurveyARestoreKeepsEtcd2Mode(t *testing.T) {
 func TestAnOldBackupSaysNothingOfTodaysKeyspace(t *testing.T) {
 	v := steady("3.3.15")
 	v.Work.Survey.Keys = 7
-	if Ended(v, Job{Kind: cluster.JobVerify}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.Survey.Keys != 7 {
+	if Ended(v, Job{Kind: cluster.JobVerify}, *v, cluster.JobResult{Survey: &cluster.Survey{}}); v.Work.Survey.Keys != 7 {
 		t.Errorf("the survey is now %+v", v.Work.Survey)
 	}
 }
@@ -31,7 +31,7 @@ func TestAnOldBackupSaysNothingOfTodaysKeyspace(t *testing.T) {
 func TestAConversionThatIsOvertakenHasFailed(t *testing.T) {
 	v := steady("3.5.36")
 	r := v.Local.Record
-	v.Peers, v.Self.Units = nil, nil
+	v.Peers, v.Self.Instances = nil, nil
 	r.Pending = &cluster.Request{ID: "first", Kind: cluster.AskCalicoConvert}
 	r.Operation = &cluster.Operation{Requested: true, Stages: stages(cluster.StageConvert)}
 	newPlanner(v).accept(r, cluster.Request{ID: "second", Kind: cluster.AskRecover, At: v.Now})
@@ -63,8 +63,8 @@ func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
 
 func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
 	v := steady("2.3.8")
-	v.Wish.Request.ID, v.Wish.Settings = "asked", &cluster.Settings{}
-	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.Yield{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
+	v.Desired.Request.ID, v.Desired.Settings = "asked", &cluster.Settings{}
+	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.JobResult{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
 		t.Error("plan would go by it")
 	}
 }
@@ -82,7 +82,7 @@ func TestASwitchoverStopsNothingOnceItsBackupShowsNothingToMove(t *testing.T) {
 	v.Self.Versions, r.Pending = cluster.Versions{version("3.3.15")}, &cluster.Request{ID: "asked", Kind: cluster.AskSwitchover}
 	op := newPlanner(v).propose(version("3.3.15"), true).Operation
 	op.Generation, r.Operation = 2, &op
-	v.Work.Stage = map[cluster.JobKind]cluster.Run{cluster.JobBackup: {Ended: v.Now, Yield: cluster.Yield{Backup: &cluster.Backup{}}}}
+	v.Work.Stage = map[cluster.JobKind]cluster.Run{cluster.JobBackup: {Ended: v.Now, JobResult: cluster.JobResult{Backup: &cluster.Backup{}}}}
 	if answer, _ := newPlanner(v).stageBackup().Swap.Answers.To("asked"); answer.Text != nothingToMove {
 		t.Errorf("the answer is %+v", answer)
 	}
@@ -109,7 +109,7 @@ func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
 		`the operation "rehearse"`: func(r *cluster.Record) {
 			r.Operation = &cluster.Operation{Kind: "rehearse", Stages: stages(cluster.StageSwitch)}
 		},
-		`the member state "witness"`: func(r *cluster.Record) { r.Current.Seats[1].State = "witness" },
+		`the member state "witness"`: func(r *cluster.Record) { r.Current.Assignments[1].State = "witness" },
 	} {
 		v := steady("3.5.36")
 		change(v.Local.Record)
@@ -123,7 +123,7 @@ func TestAClusterWhoseBackupsHaveStoppedIsNotReady(t *testing.T) {
 	for age, want := range map[time.Duration]cluster.Phase{20 * time.Minute: cluster.Ready, time.Hour: cluster.Degraded} {
 		v := steady("3.5.36")
 		v.Work.LastBackup = &cluster.Backup{Time: v.Now.Add(-age)}
-		v.Work.Upkeep = map[cluster.JobKind]cluster.Run{cluster.JobRoutineBackup: {Ended: v.Now, Yield: cluster.Yield{Problem: "access denied"}}}
+		v.Work.Upkeep = map[cluster.JobKind]cluster.Run{cluster.JobRoutineBackup: {Ended: v.Now, JobResult: cluster.JobResult{Problem: "access denied"}}}
 		if step := Next(*v); step.Phase != want {
 			t.Errorf("after %s: got %s: %s", age, step.Phase, step.Reason)
 		}

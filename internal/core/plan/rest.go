@@ -18,16 +18,16 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Forming
 	case !p.hasQuorum():
 		return cluster.Down
-	case p.troubles(p.current) != "" || len(p.current.Seats) < p.record.Goal.Members || p.dataInDoubt() || p.denied() || p.backupsFailing() != "":
+	case p.troubles(p.current) != "" || len(p.current.Assignments) < p.record.Goal.Members || p.dataInDoubt() || p.denied() || p.backupsFailing() != "":
 		return cluster.Degraded
-	case !p.Wish.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Wish).Members != len(p.current.Seats) || !p.atVersion(p.record.Goal.With(p.Wish).Version):
+	case !p.Desired.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Desired).Members != len(p.current.Assignments) || !p.atVersion(p.record.Goal.With(p.Desired).Version):
 		return cluster.Working
 	}
 	return cluster.Ready
 }
 
 // listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
-func (p *planner) listing() bool { return !p.Shelf.Read && p.stuck() < patience }
+func (p *planner) listing() bool { return !p.Inventory.Read && p.stuck() < patience }
 
 // backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
 func (p *planner) backupsFailing() string {
@@ -47,7 +47,9 @@ func (p *planner) reportDown() *Step {
 
 // down does nothing by itself: a partition looks just like members lost for good.
 func (p *planner) down() *Step {
-	mayHoldData := func(name cluster.Name) bool { return p.holdsData(name) || p.unit(name).Content == cluster.Unreadable }
+	mayHoldData := func(name cluster.Name) bool {
+		return p.holdsData(name) || p.instance(name).Content == cluster.Unreadable
+	}
 	absent, survivors := where(p.members(), not(p.accountedFor)), where(p.members(), mayHoldData)
 	gone := ""
 	if len(absent) >= cluster.Quorum(len(p.current.Voters())) {
@@ -68,7 +70,7 @@ func (p *planner) holdIfPaused() *Step {
 		return nil
 	}
 	phase := p.phase()
-	if phase == cluster.Working || p.wishProblem() != "" || p.blockOnSplitBackends() != nil {
+	if phase == cluster.Working || p.desiredProblem() != "" || p.blockOnSplitBackends() != nil {
 		phase = cluster.Blocked
 	}
 	return say(phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
@@ -89,7 +91,7 @@ func (p *planner) tally() string {
 // running returns the lowest version that a member says it runs, or failing that is to run.
 func (p *planner) running() (lowest cluster.Version) {
 	for _, name := range p.members() {
-		if v := p.health(name).Version; !v.IsZero() && p.unit(name).Up && (lowest.IsZero() || v.Compare(lowest) < 0) {
+		if v := p.health(name).Version; !v.IsZero() && p.instance(name).Up && (lowest.IsZero() || v.Compare(lowest) < 0) {
 			lowest = v
 		}
 	}
@@ -101,7 +103,7 @@ func (p *planner) running() (lowest cluster.Version) {
 
 // rest says how things stand when there is nothing to do.
 func (p *planner) rest() *Step {
-	short := p.record.Goal.Members - len(p.current.Seats)
+	short := p.record.Goal.Members - len(p.current.Assignments)
 	switch strangers, spares := p.strangers(), p.spares(); {
 	case len(strangers) > 0 && p.stuck() > patience && strangers[0].Name != "":
 		return say(cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
@@ -112,7 +114,7 @@ func (p *planner) rest() *Step {
 	case short > 0 && len(spares) > 0:
 		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
-		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Seats))
+		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Assignments))
 	case p.backupsStopped() != "":
 		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
 	case p.backupsFailing() != "":

@@ -27,11 +27,11 @@ func (p *planner) leaveOff(reason string) *Step {
 }
 
 // roll restarts, one at a time, each member whose setup is not what want makes of it. It returns nil when none is left.
-func (p *planner) roll(want func(cluster.Seat) cluster.Setup) *Step {
+func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 	if last := p.op.Rolling; last != "" && !p.healthy(last) {
 		return p.awaitRestarted(last)
 	}
-	todo := p.followersFirst(p.current.Names(func(s cluster.Seat) bool { return want(s) != s.Setup }))
+	todo := p.followersFirst(p.current.Names(func(s cluster.Assignment) bool { return want(s) != s.Setup }))
 	if len(todo) == 0 {
 		return nil
 	}
@@ -44,10 +44,10 @@ func (p *planner) roll(want func(cluster.Seat) cluster.Setup) *Step {
 	if starting := p.startingAPIServers(); len(starting) > 0 && p.serves(next) && p.stuck() < apiServerPatience {
 		return p.doing("waiting for kube-apiserver to restart on %s", cluster.List(starting))
 	}
-	before := *p.current.Seat(next)
+	before := *p.current.Assignment(next)
 	return p.swapping(p.restarting(next, want(before)), func(r *cluster.Record) {
 		r.Operation.Rolling, r.Operation.Before = next, before.Setup
-		r.Current.Seat(next).Setup = want(before)
+		r.Current.Assignment(next).Setup = want(before)
 	})
 }
 
@@ -63,39 +63,39 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 }
 
 func (p *planner) awaitRestarted(name cluster.Name) *Step {
-	seat, u := *p.current.Seat(name), p.unit(name)
-	started := u.Setup == seat.Setup
+	assigned, u := *p.current.Assignment(name), p.instance(name)
+	started := u.Setup == assigned.Setup
 	lacksData := func(name cluster.Name) bool { return !p.holdsData(name) || p.broken(name) }
 	switch {
-	case started && u.Exit.Differs && !seat.Unchecked:
+	case started && u.Exit.Differs && !assigned.Unchecked:
 		return p.hearTheOthers() // it served until now, and the members are compared once the operation has ended
 	case started && u.Exit.Differs && p.stuck() < longPatience:
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
 		return p.takeBack(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
 	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
-		if p.since(p.Timers.Heard[name]) > patience || p.present(name) {
+		if p.since(p.Timers.LastSeen[name]) > patience || p.present(name) {
 			return p.leaveOff("it waited in vain for " + p.troubles(p.current))
 		}
-	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Seats) > 2 || slices.ContainsFunc(p.members(), lacksData)):
+	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Assignments) > 2 || slices.ContainsFunc(p.members(), lacksData)):
 		return p.leaveOff("quorum was lost")
 	}
-	return p.restarting(name, seat.Setup)
+	return p.restarting(name, assigned.Setup)
 }
 
 // takeBack returns a member that will not come up to what it ran before, where etcd allows that, and leaves the others alone.
-func (p *planner) takeBack(name cluster.Name, lastWords string) *Step {
-	seat, before := *p.current.Seat(name), p.op.Before
+func (p *planner) takeBack(name cluster.Name, exitMessage string) *Step {
+	assigned, before := *p.current.Assignment(name), p.op.Before
 	tooLate := slices.ContainsFunc(p.members(), func(other cluster.Name) bool {
 		return p.health(other).ClusterVersion.Compare(before.Version.MinorOnly()) > 0
 	})
-	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", seat.Version, name, lastWords)
+	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", assigned.Version, name, exitMessage)
 	step := p.leaveOff(reason)
 	if p.op.Kind == cluster.Upgrade || p.op.Kind == cluster.Downgrade {
 		step = p.giveUp(cluster.Failed, "%s", reason)
 	}
 	return step.and(func(r *cluster.Record) {
 		if !tooLate {
-			r.Current.Seat(name).Setup = before
+			r.Current.Assignment(name).Setup = before
 		}
 	})
 }
@@ -104,8 +104,8 @@ func (p *planner) takeBack(name cluster.Name, lastWords string) *Step {
 // By the time that it could, the cluster's version may have risen past that one.
 func (p *planner) callOffDowngrade(r *cluster.Record) {
 	op := r.Operation
-	if seat, u := r.Current.Seat(op.Rolling), p.unit(op.Rolling); seat != nil && u.Up && u.Setup == op.Before && seat.Version.Compare(op.Before.Version) < 0 {
-		seat.Setup = op.Before
+	if assigned, u := r.Current.Assignment(op.Rolling), p.instance(op.Rolling); assigned != nil && u.Up && u.Setup == op.Before && assigned.Version.Compare(op.Before.Version) < 0 {
+		assigned.Setup = op.Before
 	}
 }
 
@@ -127,10 +127,10 @@ func steadyV2(g *cluster.Generation, s cluster.Setup) cluster.V2Mode {
 }
 
 // settled is the setup that a member should come to rest in.
-func (p *planner) settled(seat cluster.Seat) cluster.Setup {
-	s := seat.Setup
+func (p *planner) settled(assigned cluster.Assignment) cluster.Setup {
+	s := assigned.Setup
 	s.Standby, s.V2 = false, steadyV2(p.current, s)
-	if u := p.unit(seat.Name); u.Up && u.Setup == seat.Setup && u.Stale != "" {
+	if u := p.instance(assigned.Name); u.Up && u.Setup == assigned.Setup && u.Stale != "" {
 		s.Restarts++
 	}
 	return s
@@ -149,8 +149,8 @@ func (p *planner) stageRoll() *Step {
 	if len(lagging) > 0 && p.op.Rolling == "" {
 		return p.awaitAgreement(lagging)
 	}
-	return cmp.Or(p.roll(func(seat cluster.Seat) cluster.Setup {
-		s := seat.Setup
+	return cmp.Or(p.roll(func(assigned cluster.Assignment) cluster.Setup {
+		s := assigned.Setup
 		if s.Version != to {
 			s.Version, s.Standby = to, false
 			s.V2 = steadyV2(p.current, s)

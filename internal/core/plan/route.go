@@ -33,7 +33,7 @@ func RouteDependsOnAuth(v cluster.Version) bool { return v.AtLeast(3, 2) && !v.A
 
 func (p *planner) authOn() bool {
 	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
-		u := p.unit(name)
+		u := p.instance(name)
 		return u.Auth && RouteDependsOnAuth(u.Setup.Version)
 	})
 }
@@ -101,7 +101,7 @@ func (p *planner) downward(from, to cluster.Version) (script []cluster.Stage) {
 var (
 	afterCommit = stages(cluster.StageOpen, cluster.StageSettle, cluster.StageFinish)
 	liveScript  = append(stages(cluster.StageBackup, cluster.StageBase, cluster.StageStandby, cluster.StageCatchUp, cluster.StageSwitch), afterCommit...)
-	finalScript = append(stages(cluster.StageBackup, cluster.StageStop, cluster.StageSalvage, cluster.StageBase, cluster.StageStandby, cluster.StageCommit), afterCommit...)
+	finalScript = append(stages(cluster.StageBackup, cluster.StageStop, cluster.StageOfflineSnapshot, cluster.StageBase, cluster.StageStandby, cluster.StageCommit), afterCommit...)
 )
 
 // route finds the way to a version. With move, the v2 keyspace goes into v3 even if it is not where the data is.

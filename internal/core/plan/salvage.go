@@ -6,43 +6,43 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// stageSalvage has the member with the longest log turn it into a backup.
-func (p *planner) stageSalvage() *Step {
-	order := p.record.Salvage
+// stageOfflineSnapshot has the member with the longest log turn it into a backup.
+func (p *planner) stageOfflineSnapshot() *Step {
+	order := p.record.OfflineSnapshot
 	if order == nil || order.Generation != p.record.Edition().Committed {
-		return p.orderSalvage()
+		return p.orderSnapshot()
 	}
 	switch donor := p.report(order.Donor); {
 	case !p.present(order.Donor):
 		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
-	case donor.Salvaged != order.Backup:
+	case donor.Snapshotted != order.Backup:
 		return p.working()
-	case donor.SalvageProblem != "" && donor.SalvagePassing:
-		return p.giveUp(cluster.Aborted, "%s", donor.SalvageProblem)
-	case donor.SalvageProblem != "" && (p.op.Source.Lossless() || donor.SalvageRewound):
-		return p.giveUp(cluster.Failed, "%s", donor.SalvageProblem)
-	case donor.SalvageDamaged:
-		return p.swapping(p.doing("going on without the data on %s: %s", order.Donor, donor.SalvageProblem), func(r *cluster.Record) {
-			r.Salvage, r.Operation.Damaged = nil, append(slices.Clone(r.Operation.Damaged), order.Donor)
+	case donor.SnapshotProblem != "" && donor.SnapshotTransient:
+		return p.giveUp(cluster.Aborted, "%s", donor.SnapshotProblem)
+	case donor.SnapshotProblem != "" && (p.op.Source.Lossless() || donor.SnapshotRewound):
+		return p.giveUp(cluster.Failed, "%s", donor.SnapshotProblem)
+	case donor.SnapshotDamaged:
+		return p.swapping(p.doing("going on without the data on %s: %s", order.Donor, donor.SnapshotProblem), func(r *cluster.Record) {
+			r.OfflineSnapshot, r.Operation.Damaged = nil, append(slices.Clone(r.Operation.Damaged), order.Donor)
 		})
-	case donor.SalvageProblem != "":
+	case donor.SnapshotProblem != "":
 		// Going on without it would throw away the freshest data unasked.
-		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): mend that, or use "etcd-pilot restore"`, order.Donor, donor.SalvageProblem)
+		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): mend that, or use "etcd-pilot restore"`, order.Donor, donor.SnapshotProblem)
 	}
-	return p.advance(func(r *cluster.Record) { r.Salvage, r.Operation.Backup = nil, order.Backup })
+	return p.advance(func(r *cluster.Record) { r.OfflineSnapshot, r.Operation.Backup = nil, order.Backup })
 }
 
-func (p *planner) orderSalvage() *Step {
+func (p *planner) orderSnapshot() *Step {
 	donors := []cluster.Name{p.Self.Name}
 	if p.op.Source.Freshest {
 		donors = where(p.members(), p.holdsData)
-		if slices.ContainsFunc(donors, func(name cluster.Name) bool { return p.unit(name).Tip == nil }) {
+		if slices.ContainsFunc(donors, func(name cluster.Name) bool { return p.instance(name).LogEnd == nil }) {
 			return p.doing("finding the survivor with the longest log")
 		}
 		donors = where(donors, func(name cluster.Name) bool {
-			return *p.unit(name).Tip != cluster.Tip{} && p.readable(name) && !slices.Contains(p.op.Damaged, name)
+			return *p.instance(name).LogEnd != cluster.LogEnd{} && p.readable(name) && !slices.Contains(p.op.Damaged, name)
 		})
-		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.unit(b).Tip.Compare(*p.unit(a).Tip) })
+		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.instance(b).LogEnd.Compare(*p.instance(a).LogEnd) })
 	}
 	if p.op.Kind == cluster.Regroup && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
 		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
@@ -50,38 +50,38 @@ func (p *planner) orderSalvage() *Step {
 	if len(donors) == 0 {
 		return p.advance(func(r *cluster.Record) { r.Operation.Damaged = where(p.members(), p.holdsData) })
 	}
-	return p.swapping(p.working(), func(r *cluster.Record) { r.Salvage = p.salvageBy(donors[0]) })
+	return p.swapping(p.working(), func(r *cluster.Record) { r.OfflineSnapshot = p.snapshotBy(donors[0]) })
 }
 
 // readable reports whether nothing is known against a member's files.
 func (p *planner) readable(name cluster.Name) bool {
-	u := p.unit(name)
+	u := p.instance(name)
 	return !u.Exit.Damaged && u.Crashes < mostFailures && !p.diverged(name)
 }
 
-func (p *planner) salvageBy(donor cluster.Name) *cluster.Salvage {
-	seat := *p.current.Seat(donor)
-	return &cluster.Salvage{
-		Donor: donor, Dir: p.current.Dir(seat), Generation: p.current.ID, Version: seat.Version,
+func (p *planner) snapshotBy(donor cluster.Name) *cluster.OfflineSnapshot {
+	assigned := *p.current.Assignment(donor)
+	return &cluster.OfflineSnapshot{
+		Donor: donor, Dir: p.current.Dir(assigned), Generation: p.current.ID, Version: assigned.Version,
 		Backup: cluster.NewBackupName(p.Now, 0), At: p.Now, Apart: p.current.Rewound != "",
 	}
 }
 
-func (p *planner) noteSalvage() *Step {
-	s := p.record.Salvage
+func (p *planner) noteSnapshot() *Step {
+	s := p.record.OfflineSnapshot
 	if s == nil || s.Generation == p.record.Edition().Committed || !p.present(s.Donor) {
 		return nil
 	}
 	switch donor := p.report(s.Donor); {
-	case donor.Salvaged == s.Backup && donor.SalvageProblem == "":
+	case donor.Snapshotted == s.Backup && donor.SnapshotProblem == "":
 		return p.swapping(p.noting("the last state of generation %d is in backup %s", s.Generation, s.Backup), func(r *cluster.Record) {
-			r.Salvage, r.Previous.Backup, r.Previous.Final = nil, s.Backup, true
+			r.OfflineSnapshot, r.Previous.Backup, r.Previous.Final = nil, s.Backup, true
 		})
-	case donor.Salvaged == s.Backup && donor.SalvageDamaged:
+	case donor.Snapshotted == s.Backup && donor.SnapshotDamaged:
 		return p.swapping(p.noting("the last state of generation %d is damaged, and stays in data/%s on %s", s.Generation, s.Dir, s.Donor),
-			func(r *cluster.Record) { r.Salvage = nil })
-	case donor.Units[s.Dir].Content == cluster.Absent:
-		return p.swapping(p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor), func(r *cluster.Record) { r.Salvage = nil })
+			func(r *cluster.Record) { r.OfflineSnapshot = nil })
+	case donor.Instances[s.Dir].Content == cluster.Absent:
+		return p.swapping(p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor), func(r *cluster.Record) { r.OfflineSnapshot = nil })
 	}
 	return nil
 }

@@ -14,14 +14,14 @@ func Status(v cluster.View, step Step) cluster.Status {
 	p := newPlanner(&v)
 	s := cluster.Status{
 		Format: cluster.Format, UpdatedAt: v.Now.UTC(), Phase: step.Phase, Reason: step.Reason,
-		Members: []cluster.MemberStatus{}, Warnings: []string{}, LastProved: v.Work.Proved.UTC(), JournalThrough: v.Work.Journal.Through.UTC(),
+		Members: []cluster.MemberStatus{}, Warnings: []string{}, LastVerified: v.Work.Verified.UTC(), JournalThrough: v.Work.Journal.Through.UTC(),
 	}
 	if p.record == nil {
 		return s
 	}
 	r, goal := p.record, p.record.Goal
-	if Leading(v) && v.Wish.Read {
-		goal = goal.With(v.Wish)
+	if Leading(v) && v.Desired.Read {
+		goal = goal.With(v.Desired)
 	}
 	s.Leader, s.Generation, s.Paused, s.Spares = r.Leader.Name, r.Edition().Committed, r.Paused, p.spares()
 	s.DesiredVersion, s.DesiredMembers, s.API = goal.Version, goal.Members, p.api()
@@ -38,7 +38,7 @@ func Status(v cluster.View, step Step) cluster.Status {
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
 	}
-	s.Warnings = slices.Concat(s.Warnings, p.wishWarnings(goal), p.dataWarnings(), p.migrationWarnings(), p.memberWarnings(), p.portWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
+	s.Warnings = slices.Concat(s.Warnings, p.desiredWarnings(goal), p.dataWarnings(), p.migrationWarnings(), p.memberWarnings(), p.portWarnings(), p.apiServerWarnings(), v.Work.DNSProblems)
 	if s.Warnings == nil {
 		s.Warnings = []string{}
 	}
@@ -46,13 +46,13 @@ func Status(v cluster.View, step Step) cluster.Status {
 }
 
 func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
-	seat, node, h := *p.current.Seat(name), p.record.Nodes[name], p.health(name)
+	assigned, node, h := *p.current.Assignment(name), p.record.Nodes[name], p.health(name)
 	m := cluster.MemberStatus{
 		Name: name, Address: node.Address.String(), ClientURL: node.DirectURL(p.record.Schemes.Client, node.Real.Client),
 		Version: h.Version, Role: cluster.RoleVoter, Healthy: p.serves(name), RaftLeader: h.RaftLeader, Problem: p.troubleIn(p.current, name),
 	}
 	if m.Version.IsZero() {
-		m.Version = seat.Version
+		m.Version = assigned.Version
 	}
 	if !node.Address.IsValid() {
 		m.Address, m.ClientURL = "", ""
@@ -60,7 +60,7 @@ func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
 	if s := p.report(name).APIServer; s != nil {
 		m.APIServer = &cluster.APIServerStatus{Backend: s.Backend, Healthy: s.Healthy}
 	}
-	if listed, ok := p.listed(name); listed.Learner || !ok && seat.State != cluster.Voter {
+	if listed, ok := p.listed(name); listed.Learner || !ok && assigned.State != cluster.Voter {
 		m.Role = cluster.RoleLearner
 	}
 	return m
@@ -74,22 +74,22 @@ func (w *warnings) add(when bool, format string, args ...any) {
 	}
 }
 
-func (p *planner) wishWarnings(goal cluster.Goal) (w warnings) {
-	wish := p.Wish
-	differs := wish.Read && !wish.Spec.Version.IsZero() && wish.Spec.Version != goal.Version && wish.KeyProblem == ""
-	w.add(differs && !wish.Key.IsZero(), "the version key (%s) rules over the spec's version (%s): that is harmless, and ends when control/etcd-cluster-spec has the same",
-		goal.Version, wish.Spec.Version)
-	w.add(differs && wish.Key.IsZero(), "the last version wished (%s) rules until the spec's version (%s) next changes", goal.Version, wish.Spec.Version)
-	w.add(wish.Read && wish.Spec.Members == 0 && wish.SpecProblem == "" && goal.Members > 0,
+func (p *planner) desiredWarnings(goal cluster.Goal) (w warnings) {
+	desired := p.Desired
+	differs := desired.Read && !desired.Spec.Version.IsZero() && desired.Spec.Version != goal.Version && desired.KeyProblem == ""
+	w.add(differs && !desired.Key.IsZero(), "the version key (%s) rules over the spec's version (%s): that is harmless, and ends when control/etcd-cluster-spec has the same",
+		goal.Version, desired.Spec.Version)
+	w.add(differs && desired.Key.IsZero(), "the last version wished (%s) rules until the spec's version (%s) next changes", goal.Version, desired.Spec.Version)
+	w.add(desired.Read && desired.Spec.Members == 0 && desired.SpecProblem == "" && goal.Members > 0,
 		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)
 	w.add(p.backupsStopped() != "", "%s", p.backupsStopped())
-	w.add(wish.SpecWarning != "", "%s", wish.SpecWarning)
+	w.add(desired.SpecWarning != "", "%s", desired.SpecWarning)
 	w.add(!goal.Doubted.IsZero(), `an older copy of the store came back at %s: for now, a change of the control files needs "etcd-pilot accept"`, cluster.Stamp(goal.Doubted))
-	w.add(wish.SettingsProblem != "" && p.backupsStopped() == "", "%s; the last good settings stay in force", wish.SettingsProblem)
-	w.add(wish.Read && wish.Settings == nil && wish.SettingsProblem == "" && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()),
+	w.add(desired.SettingsProblem != "" && p.backupsStopped() == "", "%s; the last good settings stay in force", desired.SettingsProblem)
+	w.add(desired.Read && desired.Settings == nil && desired.SettingsProblem == "" && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()),
 		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
 	w.add(goal.Members > 0 && goal.Members%2 == 0, "%d members survive no more failures than %d: choose an odd number", goal.Members, goal.Members-1)
-	for _, c := range p.Shelf.Commands {
+	for _, c := range p.Inventory.Commands {
 		w.add(p.expired(c) && !p.answered(c), `a restore command from %s waits for confirmation: run "etcd-pilot restore %s", or delete %s`, cluster.Stamp(c.At), c.Backup, c.ID)
 	}
 	return w
@@ -107,15 +107,15 @@ func (p *planner) dataWarnings() (w warnings) {
 		{cluster.JobFloor, "no backups are taken until the members have been checked against the store"}, {cluster.JobClearCorrupt, "the CORRUPT alarm was not cleared"},
 	} {
 		run := p.Work.Upkeep[job.kind]
-		superseded := p.Work.Proved.After(run.Ended) && (job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup) && !run.Ended.IsZero()
+		superseded := p.Work.Verified.After(run.Ended) && (job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup) && !run.Ended.IsZero()
 		w.add(run.Problem != "" && !superseded, "%s: %s", job.what, run.Problem)
 	}
 	w.add(!p.canDecrypt(p.Self.Name), "backups are encrypted and %s has no key, so they cannot be proven: give every agent --age-identity", p.Self.Name)
 	w.add(p.Work.JournalProblem != "", "the journal is behind: %s", p.Work.JournalProblem)
 	w.add(p.since(p.Work.JournalBroke) < time.Hour, "the journal has a hole before %s, and started again from a full backup: %s",
 		cluster.Stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
-	if s := p.record.Salvage; s != nil {
-		problem := p.report(s.Donor).SalvageProblem
+	if s := p.record.OfflineSnapshot; s != nil {
+		problem := p.report(s.Donor).SnapshotProblem
 		w.add(problem != "", "the last state of generation %d is not saved yet: %s", s.Generation, problem)
 	}
 	return w
@@ -132,8 +132,8 @@ func (p *planner) memberWarnings() (w warnings) {
 			w.add(true, "%s: %s", name, warning)
 		}
 		w.add(r.FreeBytes < cluster.DiskMargin, "%s: its disk is nearly full: make room in its data directory", name)
-		if seat, running := p.current.Seat(name), p.health(name).Version; seat != nil {
-			w.add(p.healthy(name) && running != seat.Version, "%s runs etcd %s, because %s is not installed there", name, running, seat.Version)
+		if assigned, running := p.current.Assignment(name), p.health(name).Version; assigned != nil {
+			w.add(p.healthy(name) && running != assigned.Version, "%s runs etcd %s, because %s is not installed there", name, running, assigned.Version)
 			w.add(!running.CrashSafe(), "%s runs etcd %s, which can lose writes when it or its agent crashes: upgrade to a later patch", name, running)
 		}
 		if !r.CAExpiry.IsZero() && (caExpiry.IsZero() || r.CAExpiry.Before(caExpiry)) {

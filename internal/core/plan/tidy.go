@@ -8,9 +8,9 @@ import (
 
 // restartUnsettled finishes a settling that was left off, and restarts members that ask for it.
 func (p *planner) restartUnsettled() *Step {
-	for _, seat := range p.current.Seats {
-		if want := p.settled(seat); want.Standby != seat.Standby || want.Restarts != seat.Restarts {
-			return p.restart(cmp.Or(p.unit(seat.Name).Stale, "some are still on the standby ports"), seat.Name)
+	for _, assigned := range p.current.Assignments {
+		if want := p.settled(assigned); want.Standby != assigned.Standby || want.Restarts != assigned.Restarts {
+			return p.restart(cmp.Or(p.instance(assigned.Name).Stale, "some are still on the standby ports"), assigned.Name)
 		}
 	}
 	return nil
@@ -25,9 +25,9 @@ func (p *planner) restart(because string, name cluster.Name) *Step {
 
 // tidy does what can wait until there is nothing else to do.
 func (p *planner) tidy() *Step {
-	for _, seat := range p.current.Seats {
-		if p.settled(seat) != seat.Setup {
-			return p.restart("the v2 API was set for an upgrade", seat.Name)
+	for _, assigned := range p.current.Assignments {
+		if p.settled(assigned) != assigned.Setup {
+			return p.restart("the v2 API was set for an upgrade", assigned.Name)
 		}
 	}
 	if bloated := p.bloated(); len(bloated) > 0 && p.troubles(p.current) == "" && !p.defragmentedWithin(longPatience) {

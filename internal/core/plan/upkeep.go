@@ -13,7 +13,7 @@ import (
 // Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
 func Upkeep(v cluster.View) (jobs []Job) {
 	p := newPlanner(&v)
-	if !Leading(v) || p.current == nil || !v.Shelf.Read || p.record.Frozen() {
+	if !Leading(v) || p.current == nil || !v.Inventory.Read || p.record.Frozen() {
 		return nil
 	}
 	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
@@ -24,7 +24,7 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	}
 	soon := func(kind cluster.JobKind, due bool) { consider(Job{Kind: kind}, due, time.Second, 30*time.Second) }
 	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
-	soon(cluster.JobMarker, !v.Shelf.Marker)
+	soon(cluster.JobMarker, !v.Inventory.Marker)
 	soon(cluster.JobWriteKey, p.keyNeedsWriting())
 	soon(cluster.JobFloor, serving && p.floorUnchecked())
 	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
@@ -35,13 +35,13 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	}
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
-	soon(cluster.JobCalicoPlan, serving && v.Wish.Request.Kind == cluster.AskCalicoPlan && v.Wish.Request.NotUnderstood() == "" && v.Wish.Request.ID != v.Work.PlannedFor && !p.expired(v.Wish.Request))
+	soon(cluster.JobCalicoPlan, serving && v.Desired.Request.Kind == cluster.AskCalicoPlan && v.Desired.Request.NotUnderstood() == "" && v.Desired.Request.ID != v.Work.PlannedFor && !p.expired(v.Desired.Request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
 	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
 	consider(Job{Kind: cluster.JobPrune}, mayPrune && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
-	for _, command := range v.Shelf.Commands {
+	for _, command := range v.Inventory.Commands {
 		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
 			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID}, !p.ran(cluster.JobDropCommand, v.Now.Add(-time.Minute)), time.Second, time.Minute)
 			break
@@ -72,7 +72,7 @@ func (p *planner) keyNeedsWriting() bool {
 	if run := p.Work.Upkeep[cluster.JobWriteKey]; run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
 		return false // the wish may not have been read since
 	}
-	return p.Wish.Read && (!goal.Overruled.IsZero() && p.Wish.Key == goal.Overruled || rolledBack && p.Wish.Key.IsZero() && p.Wish.KeyProblem == "")
+	return p.Desired.Read && (!goal.Overruled.IsZero() && p.Desired.Key == goal.Overruled || rolledBack && p.Desired.Key.IsZero() && p.Desired.KeyProblem == "")
 }
 
 // SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
@@ -84,8 +84,8 @@ func (p *planner) settingsUnknown() string {
 	switch {
 	case !reflect.DeepEqual(p.record.Goal.Settings, cluster.DefaultSettings()):
 		return ""
-	case p.Wish.SettingsProblem != "":
-		return p.Wish.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
+	case p.Desired.SettingsProblem != "":
+		return p.Desired.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
 	case !p.settingsInForce():
 		return "control/settings.yaml has not been read yet"
 	}
@@ -94,12 +94,12 @@ func (p *planner) settingsUnknown() string {
 
 // settingsInForce reports whether the record has what the file says.
 func (p *planner) settingsInForce() bool {
-	return p.Wish.Read && reflect.DeepEqual(p.record.Goal.Settings, p.record.Goal.With(p.Wish).Settings)
+	return p.Desired.Read && reflect.DeepEqual(p.record.Goal.Settings, p.record.Goal.With(p.Desired).Settings)
 }
 
 // backupsStopped says why the leader takes no backups until somebody acts, or returns "".
 func (p *planner) backupsStopped() string {
-	if p.Wish.SettingsProblem == "" {
+	if p.Desired.SettingsProblem == "" {
 		return ""
 	}
 	return p.settingsUnknown()
@@ -145,7 +145,7 @@ func (p *planner) firstBackupDue() bool {
 // awaitFirstBackup keeps the members from being restarted under it.
 func (p *planner) awaitFirstBackup() *Step {
 	run, begun := p.Work.Upkeep[cluster.JobRoutineBackup]
-	coming := p.Shelf.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
+	coming := p.Inventory.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
 	if !p.hasOwnBackup() && p.op.Rolling == "" && (coming || begun && run.Ended.IsZero() && p.stuck() < longPatience) {
 		return p.doing("taking the first backup of generation %d", p.current.ID)
 	}
@@ -169,17 +169,17 @@ func (p *planner) verifyDue() bool {
 }
 
 // noteBackups updates the newest backup with what a job came back with.
-func noteBackups(v *cluster.View, j Job, y cluster.Yield) {
+func noteBackups(v *cluster.View, j Job, y cluster.JobResult) {
 	if b, last := y.Backup, v.Work.LastBackup; b != nil {
 		fresh := j.Kind != cluster.JobVerify
 		if last == nil || !b.Time.Before(last.Time) || fresh && (b.Origin != last.Origin || last.Time.After(v.Now)) {
 			v.Work.LastBackup = b
 		}
 		if b.Verified {
-			v.Work.Proved = v.Now
+			v.Work.Verified = v.Now
 		}
 	}
-	if last := v.Work.LastBackup; y.Dissenter != 0 && last != nil && last.TakenFrom == y.Dissenter {
+	if last := v.Work.LastBackup; y.Diverged != 0 && last != nil && last.TakenFrom == y.Diverged {
 		doubted := *last
 		doubted.Verified, doubted.Flaw = false, cluster.DivergedMember
 		v.Work.LastBackup = &doubted
@@ -203,10 +203,10 @@ func (p *planner) surveyBasis() cluster.SurveyBasis {
 func (p *planner) surveyDue() bool {
 	basis, run := p.surveyBasis(), p.Work.Upkeep[cluster.JobSurvey]
 	switch {
-	case !p.current.Seat(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
+	case !p.current.Assignment(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
 		return false
 	case p.Work.Survey == nil || p.Work.SurveyOf.Keep != basis.Keep,
-		p.Wish.Request.Kind == cluster.AskSurvey && p.Wish.Request.ID != p.Work.SurveyFor:
+		p.Desired.Request.Kind == cluster.AskSurvey && p.Desired.Request.ID != p.Work.SurveyFor:
 		return true
 	case p.Work.SurveyOf == basis:
 		return false
@@ -228,7 +228,7 @@ func (p *planner) compareDue() bool {
 	lowest, highest := p.current.Versions()
 	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Upkeep[cluster.JobCompare].Started
 	// A member that has crashed over its data is made to read all of it.
-	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.unit(name).Crashes > 0 }) && !p.comparison().Agreed {
+	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.instance(name).Crashes > 0 }) && !p.comparison().Agreed {
 		every = patience / 2
 	}
 	return every > 0 && lowest.AtLeast(3, 3) && lowest == highest && len(p.members()) >= 3 && p.troubles(p.current) == "" &&
@@ -241,13 +241,13 @@ func Protected(v cluster.View) (names []cluster.BackupName) {
 	if r.Previous != nil {
 		names = append(names, r.Previous.Backup)
 	}
-	if r.Salvage != nil {
-		names = append(names, r.Salvage.Backup)
+	if r.OfflineSnapshot != nil {
+		names = append(names, r.OfflineSnapshot.Backup)
 	}
 	if r.Pending != nil {
 		names = append(names, r.Pending.Backup)
 	}
-	for _, command := range v.Shelf.Commands {
+	for _, command := range v.Inventory.Commands {
 		names = append(names, command.Backup)
 	}
 	return append(names, v.Work.LastBackup.Name)
@@ -271,12 +271,12 @@ func Journal(v cluster.View) (Journaling, bool) {
 	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" || p.belowFloor() {
 		return Journaling{}, false
 	}
-	own, settings := p.unit(v.Self.Name), p.record.Goal.Settings
+	own, settings := p.instance(v.Self.Name), p.record.Goal.Settings
 	if !own.Up || own.Health.Version.IsZero() || own.Health.Denied || settings.JournalInterval == 0 || v.Work.LastBackup.Time.Before(v.Work.JournalBroke) {
 		return Journaling{}, false
 	}
 	return Journaling{
-		Dir: p.current.Dir(*p.current.Seat(v.Self.Name)), Setup: own.Setup, Interval: settings.JournalInterval,
+		Dir: p.current.Dir(*p.current.Assignment(v.Self.Name)), Setup: own.Setup, Interval: settings.JournalInterval,
 		Recipients: cluster.List(settings.AgeRecipients), Timeline: v.Work.LastBackup.Timeline, Broke: v.Work.JournalBroke,
 		V2: own.Setup.Version.IsV2() || own.Health.V2Index > 0 && v.Work.LastBackup.Raft > 0,
 	}, true

@@ -14,7 +14,7 @@ func backupAt(t time.Time) *cluster.Backup {
 }
 
 // runUpkeep runs the routine jobs each second for a while, and counts them.
-func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.Yield) map[cluster.JobKind]int {
+func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.JobResult) map[cluster.JobKind]int {
 	ran := map[cluster.JobKind]int{}
 	for end := v.Now.Add(d); v.Now.Before(end); v.Now = v.Now.Add(time.Second) {
 		for _, j := range Upkeep(*v) {
@@ -27,12 +27,12 @@ func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluste
 }
 
 // succeeding takes good backups.
-func succeeding(v *cluster.View) func(cluster.JobKind) cluster.Yield {
-	return func(kind cluster.JobKind) cluster.Yield {
+func succeeding(v *cluster.View) func(cluster.JobKind) cluster.JobResult {
+	return func(kind cluster.JobKind) cluster.JobResult {
 		if kind == cluster.JobRoutineBackup {
-			return cluster.Yield{Backup: backupAt(v.Now)}
+			return cluster.JobResult{Backup: backupAt(v.Now)}
 		}
-		return cluster.Yield{}
+		return cluster.JobResult{}
 	}
 }
 
@@ -46,17 +46,17 @@ func TestABackupDatedInTheFutureStopsNoOthers(t *testing.T) {
 
 func TestWithoutRoomABackupIsVerifiedLaterAndNotTakenAgain(t *testing.T) {
 	v, room := steady("3.6.17"), false
-	do := func(kind cluster.JobKind) cluster.Yield {
+	do := func(kind cluster.JobKind) cluster.JobResult {
 		b := backupAt(v.Now)
 		if kind == cluster.JobVerify {
 			b = backupAt(v.Work.LastBackup.Time)
 		} else if kind != cluster.JobRoutineBackup {
-			return cluster.Yield{}
+			return cluster.JobResult{}
 		}
 		if b.Verified = room; !room {
-			return cluster.Yield{Backup: b, Problem: "not enough disk space", Lasting: true}
+			return cluster.JobResult{Backup: b, Problem: "not enough disk space", Lasting: true}
 		}
-		return cluster.Yield{Backup: b}
+		return cluster.JobResult{Backup: b}
 	}
 	if ran := runUpkeep(v, 10*time.Minute, do); ran[cluster.JobRoutineBackup] != 1 {
 		t.Fatalf("without room: %v", ran)
@@ -69,7 +69,9 @@ func TestWithoutRoomABackupIsVerifiedLaterAndNotTakenAgain(t *testing.T) {
 
 func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
 	v := steady("3.6.17")
-	ran := runUpkeep(v, time.Hour, func(cluster.JobKind) cluster.Yield { return cluster.Yield{Problem: "it is damaged", Lasting: true} })
+	ran := runUpkeep(v, time.Hour, func(cluster.JobKind) cluster.JobResult {
+		return cluster.JobResult{Problem: "it is damaged", Lasting: true}
+	})
 	if n := ran[cluster.JobRoutineBackup]; n < 4 || n > 10 {
 		t.Fatalf("%d in an hour", n)
 	}
@@ -77,7 +79,7 @@ func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
 
 func TestAJournalThatKeepsBreakingGetsABackupOnlyNowAndThen(t *testing.T) {
 	v := steady("3.6.17")
-	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) (y cluster.Yield) {
+	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) (y cluster.JobResult) {
 		if y = succeeding(v)(kind); y.Backup != nil {
 			y.Backup.Why, v.Work.JournalBroke = AfterBreak, v.Now.Add(time.Millisecond)
 		}
@@ -89,13 +91,13 @@ func TestAJournalThatKeepsBreakingGetsABackupOnlyNowAndThen(t *testing.T) {
 }
 
 func TestADivergedMembersBackupIsReplaced(t *testing.T) {
-	for dissenter, replaced := range map[cluster.MemberID]bool{0xa: true, 0xb: false} {
+	for diverged, replaced := range map[cluster.MemberID]bool{0xa: true, 0xb: false} {
 		v := steady("3.6.17")
 		v.Work.LastBackup = backupAt(v.Now)
-		Ended(v, Job{Kind: cluster.JobCompare}, *v, cluster.Yield{Dissenter: dissenter})
+		Ended(v, Job{Kind: cluster.JobCompare}, *v, cluster.JobResult{Diverged: diverged})
 		due := slices.Contains(Upkeep(*v), Job{Kind: cluster.JobRoutineBackup})
 		if verified := Status(*v, Next(*v)).LastBackup.Verified; due != replaced || verified == replaced {
-			t.Errorf("when %s differs: a backup is due %v, the last is verified %v", dissenter, due, verified)
+			t.Errorf("when %s differs: a backup is due %v, the last is verified %v", diverged, due, verified)
 		}
 	}
 }
@@ -108,7 +110,7 @@ func TestAnUnverifiedBackupIsNoSuccess(t *testing.T) {
 		b, job := backupAt(v.Now), Job{Kind: cluster.JobRoutineBackup}
 		b.Verified = verified
 		Began(v, job)
-		Ended(v, job, *v, cluster.Yield{Backup: b})
+		Ended(v, job, *v, cluster.JobResult{Backup: b})
 		if answer, _ := Next(*v).Swap.Answers.To("now"); answer.Result != want || !strings.Contains(answer.Text, string(b.Name)) {
 			t.Errorf("verified %v: %+v", verified, answer)
 		}
@@ -123,12 +125,12 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 		change func(*cluster.View)
 		goesOn bool
 	}{
-		"mistyped":         {func(v *cluster.View) { v.Wish.SettingsProblem = problem }, false},
-		"not read yet":     {func(v *cluster.View) { v.Wish = cluster.Wish{} }, false},
-		"not taken up yet": {func(v *cluster.View) { v.Wish.Settings = &encrypting }, false},
+		"mistyped":         {func(v *cluster.View) { v.Desired.SettingsProblem = problem }, false},
+		"not read yet":     {func(v *cluster.View) { v.Desired = cluster.Desired{} }, false},
+		"not taken up yet": {func(v *cluster.View) { v.Desired.Settings = &encrypting }, false},
 		"no file":          {func(*cluster.View) {}, true},
 		"earlier good ones": {func(v *cluster.View) {
-			v.Wish.SettingsProblem, v.Local.Record.Goal.Settings = problem, encrypting
+			v.Desired.SettingsProblem, v.Local.Record.Goal.Settings = problem, encrypting
 		}, true},
 	} {
 		v := steady("3.6.17")
@@ -142,7 +144,7 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 	}
 
 	v := steady("3.6.17")
-	v.Wish.SettingsProblem = problem
+	v.Desired.SettingsProblem = problem
 	const says = problem + "; there are no earlier settings to go by, so no backup is taken or removed"
 	if s := Status(*v, Next(*v)); s.Phase != cluster.Degraded || !strings.Contains(s.Reason, says) || !strings.Contains(strings.Join(s.Warnings, ""), says) {
 		t.Errorf("%s: %s; %q", s.Phase, s.Reason, s.Warnings)

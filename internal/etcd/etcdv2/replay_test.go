@@ -111,13 +111,13 @@ func TestReplayMatchesTheServer(t *testing.T) {
 			}
 
 			k.Raise(1e9)
-			planted := etcdtest.Start(t, version, etcd.Seed{V2: k})
-			planted.Process.Stop(0)
-			planted.Run(t)
-			same(t, "a new cluster", served(t, planted, "/"), want)
-			old := planted.V2(t, http.MethodGet, "/a", "wait=true&waitIndex=5")
+			bootstrapped := etcdtest.Start(t, version, etcd.Seed{V2: k})
+			bootstrapped.Process.Stop(0)
+			bootstrapped.Run(t)
+			same(t, "a new cluster", served(t, bootstrapped, "/"), want)
+			old := bootstrapped.V2(t, http.MethodGet, "/a", "wait=true&waitIndex=5")
 			defer old.Body.Close()
-			if old.StatusCode != http.StatusBadRequest || planted.Health(t.Context()).V2Index < 1e9 {
+			if old.StatusCode != http.StatusBadRequest || bootstrapped.Health(t.Context()).V2Index < 1e9 {
 				t.Fatalf("a watch from before got %s", old.Status)
 			}
 		})

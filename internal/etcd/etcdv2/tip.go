@@ -7,37 +7,37 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// ReadTip finds the end of a member's log, of any version.
-func ReadTip(dataDir string) (cluster.Tip, error) {
-	l, tip, err := readToEnd(dataDir)
+// ReadLogEnd finds the end of a member's log, of any version.
+func ReadLogEnd(dataDir string) (cluster.LogEnd, error) {
+	l, logEnd, err := readToEnd(dataDir)
 	if err == nil {
 		l.Close()
 	}
-	return tip, err
+	return logEnd, err
 }
 
-func readToEnd(dataDir string) (*Log, cluster.Tip, error) {
+func readToEnd(dataDir string) (*Log, cluster.LogEnd, error) {
 	snap, err := newestSnapshot(dataDir)
 	if err != nil {
-		return nil, cluster.Tip{}, err
+		return nil, cluster.LogEnd{}, err
 	}
 	snap.close()
 	l, err := OpenLog(dataDir, snap.index)
 	if err != nil {
-		return nil, cluster.Tip{}, err
+		return nil, cluster.LogEnd{}, err
 	}
-	tip := cluster.Tip{Term: snap.term, Index: snap.index}
-	if err := l.ReadAll(func(e Entry) error { tip = cluster.Tip{Term: e.Term, Index: e.Index}; return nil }); err != nil {
+	logEnd := cluster.LogEnd{Term: snap.term, Index: snap.index}
+	if err := l.ReadAll(func(e Entry) error { logEnd = cluster.LogEnd{Term: e.Term, Index: e.Index}; return nil }); err != nil {
 		l.Close()
-		return nil, cluster.Tip{}, err
+		return nil, cluster.LogEnd{}, err
 	}
-	return l, tip, nil
+	return l, logEnd, nil
 }
 
 // CommitAll marks every entry in a copy of a stopped etcd3's log as committed. Started with
 // --force-new-cluster, etcd would otherwise drop the last writes that it acknowledged.
 func CommitAll(dataDir string) error {
-	l, tip, err := readToEnd(dataDir)
+	l, logEnd, err := readToEnd(dataDir)
 	if err != nil {
 		return err
 	}
@@ -47,6 +47,6 @@ func CommitAll(dataDir string) error {
 		return err
 	}
 	w := &logWriter{w: f, crc: l.crc, padded: true, err: f.Truncate(l.offset)}
-	w.record(recordState, ints(max(l.state.term, tip.Term), l.state.vote, tip.Index))
+	w.record(recordState, ints(max(l.state.term, logEnd.Term), l.state.vote, logEnd.Index))
 	return errors.Join(w.err, f.Close())
 }

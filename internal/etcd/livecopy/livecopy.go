@@ -66,9 +66,9 @@ func (m *Copy) CatchUp(ctx context.Context, to *etcd.Client) error {
 	return m.compareAll(ctx, to)
 }
 
-// Drain repeats until a round is short, so that little is left for the tail. When it returns, the
+// Converge repeats until a round is short, so that little is left for the tail. When it returns, the
 // member's log holds everything that was committed when it was called.
-func (m *Copy) Drain(ctx context.Context, to *etcd.Client) error {
+func (m *Copy) Converge(ctx context.Context, to *etcd.Client) error {
 	const mostRounds = 10 // a writer as fast as the copy must not put off the switch for ever
 	for range mostRounds {
 		if written, err := m.round(ctx, to, m.probe); err != nil || written <= batchOps {

@@ -56,7 +56,7 @@ func TestRandomRequestsComeOutRight(t *testing.T) {
 				must(t, m.CatchUp(t.Context(), fresh.Client))
 			}
 			must(t, old.PutV2(t.Context(), "/ttl", "", true, 1000))
-			must(t, m.Drain(t.Context(), fresh.Client))
+			must(t, m.Converge(t.Context(), fresh.Client))
 			must(t, old.PutV2(t.Context(), "/ttl/_last", "", false, 0))
 			old.Process.Stop(10 * time.Second)
 			must(t, m.Tail(t.Context(), fresh.Client))
@@ -81,8 +81,8 @@ func TestADifferenceIsFound(t *testing.T) {
 	must(t, old.PutV2(t.Context(), "/key", "value", false, 0))
 	m, fresh := standby(t, old, etcd.LinkedVersion.String())
 	for _, c := range []struct {
-		spoil, mend clientv3.Op
-		want        string
+		spoil, fix clientv3.Op
+		want       string
 	}{
 		{clientv3.OpPut("/key", "other"), clientv3.OpPut("/key", "value"), "another value"},
 		{clientv3.OpDelete("/key"), clientv3.OpPut("/key", "value"), "missing"},
@@ -93,13 +93,13 @@ func TestADifferenceIsFound(t *testing.T) {
 		if err := m.CatchUp(t.Context(), fresh.Client); !errors.Is(err, etcdv2.ErrMismatch) || !strings.Contains(err.Error(), c.want) {
 			t.Fatalf("got %v, want %q", err, c.want)
 		}
-		_, err = fresh.V3.Do(t.Context(), c.mend)
+		_, err = fresh.V3.Do(t.Context(), c.fix)
 		must(t, err)
 	}
 	must(t, old.PutV2(t.Context(), "/fits", strings.Repeat("x", 1536<<10-256-len("/fits")), false, 0))
 	must(t, m.CatchUp(t.Context(), fresh.Client))
 	must(t, old.PutV2(t.Context(), "/huge", strings.Repeat("x", 1536<<10), false, 0))
-	if err := m.Drain(t.Context(), fresh.Client); !errors.Is(err, livecopy.ErrUnfit) {
+	if err := m.Converge(t.Context(), fresh.Client); !errors.Is(err, livecopy.ErrUnfit) {
 		t.Fatalf("got %v", err)
 	}
 }

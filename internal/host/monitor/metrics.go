@@ -75,8 +75,8 @@ var metrics = []metric{
 	{"backup_age_seconds", "The age of the newest backup.", nil, lastBackup(func(b *cluster.BackupStatus, e emit) { e(time.Since(b.Time).Seconds()) })},
 	{"backup_size_bytes", "What the newest backup takes in the store.", nil, lastBackup(func(b *cluster.BackupStatus, e emit) { e(float64(b.Size)) })},
 	{"backup_proved_age_seconds", "The time since a backup was last read back and opened.", nil, func(_ *Monitor, s *Snapshot, e emit) {
-		if !s.Status.LastProved.IsZero() {
-			e(time.Since(s.Status.LastProved).Seconds())
+		if !s.Status.LastVerified.IsZero() {
+			e(time.Since(s.Status.LastVerified).Seconds())
 		}
 	}},
 	{"backup_failures_total", "Backups that this agent failed to take or prove.", nil, func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.backupFailures.Load())) }},

@@ -27,7 +27,7 @@ type Snapshot struct {
 	// Status is the leader's if one is heard, and otherwise this agent's own, marked stale.
 	Status       cluster.Status
 	Leading      bool
-	Own          cluster.Unit
+	Own          cluster.Instance
 	Quota        int64
 	History      []cluster.Outcome
 	Certificates pki.State

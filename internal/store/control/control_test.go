@@ -98,7 +98,7 @@ func FuzzControlFiles(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		file := File{Body: raw, Tag: "tag"}
-		w := Files{file, file, file}.Wish()
+		w := Files{file, file, file}.Desired()
 		if w.Key.IsZero() == (w.KeyProblem == "") || (w.Spec.Members == 0) == (w.SpecProblem == "") || (w.Settings == nil) == (w.SettingsProblem == "") {
 			t.Fatalf("each file must have a meaning or a problem: %+v", w)
 		}
@@ -212,8 +212,8 @@ func TestAnOperatorsVersionWinsOverTheLeaders(t *testing.T) {
 			testenv.Must(t, WriteVersion(ctx, s, operators))
 		}
 		testenv.Must(t, CorrectVersion(ctx, s, leaders, read))
-		if files, err := ReadFiles(ctx, s); err != nil || files.Wish().Key != want {
-			t.Fatalf("the key is %s, %v; want %s", files.Wish().Key, err, want)
+		if files, err := ReadFiles(ctx, s); err != nil || files.Desired().Key != want {
+			t.Fatalf("the key is %s, %v; want %s", files.Desired().Key, err, want)
 		}
 	}
 }

@@ -20,8 +20,8 @@ func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
 	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
 }
 
-// ReadShelf finds the marker, and etcd-manager's restore commands. A command's ID is its key.
-func ReadShelf(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
+// ReadInventory finds the marker, and etcd-manager's restore commands. A command's ID is its key.
+func ReadInventory(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
 	const mostCommands = 10
 	objects, err := s.List(ctx, "control/", "", "")
 	for _, o := range objects {

@@ -19,7 +19,7 @@ func TestAMistypedKeyInTheSpecIsAWarning(t *testing.T) {
 		`{"memberCount": 3, "d": 1, "c": 1, "b": 1, "a\n": 1}`: `ignores "a\n", "b", "c" and 1 more:`,
 	} {
 		for _, file := range saved(spec + "\n") {
-			w := Files{Spec: File{Body: []byte(file), Tag: "tag"}}.Wish()
+			w := Files{Spec: File{Body: []byte(file), Tag: "tag"}}.Desired()
 			if w.Spec.Members != 3 || (w.SpecWarning == "") != (want == "") || !strings.Contains(w.SpecWarning, want) {
 				t.Errorf("%q: got %+v", file, w)
 			}
@@ -66,7 +66,7 @@ func TestCostlyControlFilesAreRefused(t *testing.T) {
 		`{"memberCount": 3, "a": ` + many("[", 200_000): "exceeded max depth",
 	} {
 		f := File{Body: []byte(file), Tag: "tag"}
-		w := Files{Spec: f, Settings: f}.Wish()
+		w := Files{Spec: f, Settings: f}.Desired()
 		if got := fmt.Sprint(w.SpecProblem, w.SettingsProblem); !strings.Contains(got, want) || len(got) > 1000 {
 			t.Errorf("%.40s: got %.300s (%d bytes), want %q", file, got, len(got), want)
 		}

@@ -90,9 +90,9 @@ func parse[T any](key store.Key, f File, parser func([]byte) (T, error)) (value 
 	}
 }
 
-// Wish says what the files mean.
-func (f Files) Wish() cluster.Wish {
-	w := cluster.Wish{Read: true, Edition: f.Edition()}
+// Desired says what the files mean.
+func (f Files) Desired() cluster.Desired {
+	w := cluster.Desired{Read: true, Edition: f.Edition()}
 	w.Key, w.KeyProblem = parse(VersionKey, f.Version, parseVersionKey)
 	w.Spec, w.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
 	w.SpecWarning = specWarning(f.Spec.Body)

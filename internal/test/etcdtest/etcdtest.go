@@ -53,7 +53,7 @@ func Start(t testing.TB, version string, seed etcd.Seed, flags ...etcd.Flag) *Me
 		DataDir:  filepath.Join(dir, "data"), ListenClients: clients, ListenPeers: peers, ClientURL: clients[0], V2: cluster.V2Serve,
 		Flags: append([]etcd.Flag{{Name: "heartbeat-interval", Value: "10"}, {Name: "election-timeout", Value: "100"}}, flags...),
 	}}
-	testenv.Must(t, seed.Plant(m.Config.DataDir, dir, m.Binary.Version, m.Config.Identity))
+	testenv.Must(t, seed.Bootstrap(m.Config.DataDir, dir, m.Binary.Version, m.Config.Identity))
 	var err error
 	m.Client, err = etcd.Dial(clients[0], m.Binary.Version, nil)
 	testenv.Must(t, err)
