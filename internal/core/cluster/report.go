@@ -99,7 +99,9 @@ type Report struct {
 	Schemes    Schemes     `json:"schemes"`
 	Recipients []Recipient `json:"recipients,omitempty"`
 	CAExpiry   time.Time   `json:"caExpiry,omitzero"`
-	Warnings   []string    `json:"warnings,omitempty"`
+	// Problems are this master's own warnings, and Warnings their texts. See [Report.Warn].
+	Problems Problems `json:"problems,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
 	// Unreachable are the other masters' ports that it has tried, and cannot reach.
 	Unreachable []Unreachable `json:"unreachable,omitempty"`
 }
