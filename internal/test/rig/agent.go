@@ -3,6 +3,7 @@ package rig
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -32,6 +33,8 @@ type Agent struct {
 	Unnamed bool
 	// Wrap goes before the program on its command line.
 	Wrap []string
+	// Program, if set, runs in place of the cluster's.
+	Program string
 
 	cluster *Cluster
 	mu      sync.Mutex // guards the two below
@@ -94,7 +97,7 @@ func (a *Agent) Start() error {
 	if err != nil {
 		return err
 	}
-	cmd := a.cluster.Command(append([]string{"agent"}, a.Args()...)...)
+	cmd := a.cluster.command(cmp.Or(a.Program, a.cluster.Program), append([]string{"agent"}, a.Args()...))
 	if len(a.Wrap) > 0 {
 		cmd.Args = append(slices.Clone(a.Wrap), cmd.Args...)
 		cmd.Path, cmd.Err = exec.LookPath(a.Wrap[0])

@@ -76,17 +76,22 @@ func (c *Cluster) PKI() string { return filepath.Join(c.Dir, "pki") }
 func (c *Cluster) ClientFile(name string) string { return filepath.Join(c.Dir, "client", name) }
 
 // Command prepares a run of etcd-pilot on this cluster's store, with nothing of the caller's settings.
-func (c *Cluster) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(c.Program, args...)
+func (c *Cluster) Command(args ...string) *exec.Cmd { return c.command(c.Program, args) }
+
+func (c *Cluster) command(program string, args []string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TERM=" + os.Getenv("TERM"), "TMPDIR=" + c.Dir, "AWS_EC2_METADATA_DISABLED=true", "ETCD_PILOT_STORE=" + c.Store}, c.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
 // Run runs a command, and returns what it printed. An error has its last words.
-func (c *Cluster) Run(args ...string) (string, error) {
+func (c *Cluster) Run(args ...string) (string, error) { return c.RunProgram(c.Program, args...) }
+
+// RunProgram is Run with another build of etcd-pilot.
+func (c *Cluster) RunProgram(program string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
-	cmd := c.Command(args...)
+	cmd := c.command(program, args)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	if err != nil {
