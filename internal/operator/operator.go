@@ -41,6 +41,7 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 		return cluster.Published{}, err
 	}
 	if p != nil {
+		p.Status = p.WithCodes()
 		p.Stale = p.Stale || age(p.UpdatedAt) > cluster.SilentAfter
 		return *p, nil
 	}
@@ -50,7 +51,8 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 	}
 	desired := files.Desired()
 	s := cluster.Status{
-		Format: cluster.Format, Stale: true, Phase: cluster.Forming, Reason: `no agent has published a status here yet: start "etcd-pilot agent" on each master`,
+		Format: cluster.Format, Stale: true, Phase: cluster.Forming, Code: cluster.CodeNoStatus, Problems: cluster.Problems{},
+		Reason:         `no agent has published a status here yet: start "etcd-pilot agent" on each master`,
 		DesiredVersion: cmp.Or(desired.Key, desired.Spec.Version), DesiredMembers: desired.Spec.Members, Members: []cluster.MemberStatus{}, Warnings: []string{},
 	}
 	if files.Spec.Tag == store.Absent {

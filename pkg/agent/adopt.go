@@ -71,7 +71,7 @@ func (a *agent) takeOver(ctx context.Context) error {
 func (a *agent) showLife(ctx context.Context, reason string) {
 	for ctx.Err() == nil {
 		_, _ = daemon.SdNotify(false, "EXTEND_TIMEOUT_USEC=60000000\nSTATUS="+reason)
-		a.monitor.Show(monitor.Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Phase: cluster.Forming, Reason: reason}})
+		a.monitor.Show(monitor.Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Phase: cluster.Forming, Code: cluster.CodeAdopting, Reason: reason}})
 		pause.For(ctx, time.Second)
 	}
 }

@@ -199,7 +199,7 @@ func TestEncryption(t *testing.T) {
 	data := w.load(cluster.V2, 20)
 	w.refused("is stored, but not verified", "backup", "now")
 	name := string(newest(w.status()).Name)
-	w.warns("cannot be proven")
+	w.warns("cannot be verified")
 	w.refused("give --age-identity", "backup", "verify", name)
 	w.run("backup", "verify", name, "--age-identity", keyFile)
 	w.refused("etcd-a has no key for ageRecipients", "set-version", linked)

@@ -1,6 +1,9 @@
 package cluster
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Phase sums up a cluster in a word.
 type Phase string
@@ -31,6 +34,7 @@ type Status struct {
 	UpdatedAt      time.Time      `json:"updatedAt"`
 	Stale          bool           `json:"stale"`
 	Phase          Phase          `json:"phase"`
+	Code           Code           `json:"code"`
 	Reason         string         `json:"reason"`
 	Leader         Name           `json:"leader"`
 	Generation     GenerationID   `json:"generation"`
@@ -42,6 +46,8 @@ type Status struct {
 	LastOperation  *Outcome       `json:"lastOperation"`
 	LastBackup     *BackupStatus  `json:"lastBackup"`
 	Warnings       []string       `json:"warnings"`
+	// Problems are the same warnings, in the same order, with their codes.
+	Problems Problems `json:"problems"`
 
 	DesiredMembers int  `json:"desiredMembers"`
 	Paused         bool `json:"paused"`
@@ -53,6 +59,12 @@ type Status struct {
 	LastVerified time.Time `json:"lastProved,omitzero"`
 	// JournalThrough is the latest time that can be restored to.
 	JournalThrough time.Time `json:"journalThrough,omitzero"`
+}
+
+// WithCodes fills in what a status from a release without codes lacks.
+func (s Status) WithCodes() Status {
+	s.Code, s.Problems = cmp.Or(s.Code, CodeUnclassified), withCodes(s.Problems, s.Warnings, "")
+	return s
 }
 
 // Published is the stored form of the status. The view lets a command run the planner itself.

@@ -44,13 +44,13 @@ func (p *planner) adopt() *Step {
 	u := by.Instances[cluster.Dir(a.Token)]
 	switch {
 	case !p.Desired.Read:
-		return say(cluster.Forming, "reading the wish")
+		return say(cluster.CodeReadingStore, cluster.Forming, "reading the wish")
 	case u.Failures >= mostFailures:
-		return say(cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
+		return say(cluster.CodeAdoptedEtcdFailed, cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
 	case !u.Health.Serving || !slices.ContainsFunc(u.Health.Members, func(m cluster.Member) bool { return m.Name == by.Name }):
-		return say(cluster.Forming, "adopting the cluster of %s: waiting until its etcd has a quorum", by.Name)
+		return say(cluster.CodeAdopting, cluster.Forming, "adopting the cluster of %s: waiting until its etcd has a quorum", by.Name)
 	}
-	return p.swapping(say(cluster.Forming, "adopting the cluster of %s", by.Name), func(r *cluster.Record) {
+	return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "adopting the cluster of %s", by.Name), func(r *cluster.Record) {
 		r.LastGeneration++
 		r.Operation, r.Standby, r.Adopted, r.Schemes, r.Nodes = nil, nil, a.Cluster, a.Schemes, map[cluster.Name]cluster.Node{}
 		r.Current = &cluster.Generation{ID: r.LastGeneration, Token: a.Token, Open: true, ServesV2: a.Setup.V2 == cluster.V2Serve}
@@ -93,21 +93,21 @@ func (p *planner) awaitAdoption() *Step {
 	for _, name := range todo {
 		by := p.report(name)
 		if _, listed := p.listed(name); by.Adopted != nil && by.Adopted.Token == p.current.Token && p.holdsData(name) {
-			return p.swapping(say(cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
+			return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
 				assigned := r.Current.Assignment(name)
 				assigned.Unmanaged, assigned.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
 				r.Inherited = with(r.Inherited, name, by.Adopted.Inherited)
 				p.concludeAdoption(r)
 			})
 		} else if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {
-			return p.swapping(say(cluster.Forming, "%s has left etcd's member list", name), func(r *cluster.Record) {
+			return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "%s has left etcd's member list", name), func(r *cluster.Record) {
 				unassign(r, name)
 				p.concludeAdoption(r)
 			})
 		}
 	}
 	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" }) {
-		return p.swapping(say(cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { assignListed(r, a, p.list()) })
+		return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { assignListed(r, a, p.list()) })
 	}
 	if step := p.resign(); step != nil {
 		return step
@@ -115,9 +115,9 @@ func (p *planner) awaitAdoption() *Step {
 	done := p.managed()
 	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.mixedProblem())
 	if sick := where(done, not(p.serves)); len(sick) > 0 {
-		return say(cluster.Forming, "%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
+		return say(cluster.CodeAdoptionIncomplete, cluster.Forming, "%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
 	}
-	return say(cluster.Forming, "%s", text)
+	return say(cluster.CodeAdoptionIncomplete, cluster.Forming, "%s", text)
 }
 
 func (p *planner) managed() []cluster.Name {

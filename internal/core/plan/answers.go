@@ -43,6 +43,7 @@ func (p *planner) takeRequest() *Step {
 			r.Answers = r.Answers.With(answer)
 		})
 		if answer.Result == cluster.Failed {
+			step.Code = cluster.CodeRequestRefused
 			step.Reason = fmt.Sprintf("refusing the request to %s: %s", request.Kind, answer.Text)
 		}
 		return step
@@ -136,7 +137,7 @@ func (p *planner) answerBackups() *Step {
 		default:
 			continue
 		}
-		return p.swapping(say(p.phase(), "the backup that was asked for: %s", answer.Text), func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
+		return p.swapping(say(cluster.CodeUpdatingRecord, p.phase(), "the backup that was asked for: %s", answer.Text), func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
 	}
 	return nil
 }

@@ -72,9 +72,9 @@ func (p *planner) checkAPIServers(o *proposal) {
 		switch s := r.APIServer; {
 		case s == nil || s.Override || to == "":
 		case s.Problem != "":
-			o.block(fmt.Sprintf("on %s, kube-apiserver's manifest could not be patched: %s", r.Name, s.Problem))
+			o.block(cluster.CodeAPIServerManifest, fmt.Sprintf("on %s, kube-apiserver's manifest could not be patched: %s", r.Name, s.Problem))
 		case to == cluster.Etcd3 && len(s.Behind) > 0:
-			o.block(fmt.Sprintf("kube-apiserver has one storage backend for all its etcd clusters, and on %s %s: switch that cluster over first, and this one follows",
+			o.block(cluster.CodeAPIServerOverrideBehind, fmt.Sprintf("kube-apiserver has one storage backend for all its etcd clusters, and on %s %s: switch that cluster over first, and this one follows",
 				r.Name, s.Behind[0]))
 		}
 	}
@@ -143,14 +143,15 @@ func (p *planner) startingAPIServers() []cluster.Name {
 	})
 }
 
-func (p *planner) apiServerWarnings() (w warnings) {
+func (p *planner) apiServerWarnings() (w problems) {
 	for _, r := range p.reports {
 		if s := r.APIServer; s != nil {
-			w.add(s.Problem != "", "%s: %s", r.Name, s.Problem)
-			w.add(s.Saved != "" && !s.Healthy, "%s: kube-apiserver has not come up since it was set to %s; its manifest from before is in %s", r.Name, s.Backend, s.Saved)
+			w.add(s.Problem != "", cluster.CodeAPIServerManifest, r.Name, "%s: %s", r.Name, s.Problem)
+			w.add(s.Saved != "" && !s.Healthy, cluster.CodeAPIServerDown, r.Name,
+				"%s: kube-apiserver has not come up since it was set to %s; its manifest from before is in %s", r.Name, s.Backend, s.Saved)
 		}
 	}
 	split, _ := p.splitBackends()
-	w.add(split != "", "%s", split)
+	w.add(split != "", cluster.CodeAPIServerBackendSplit, "", "%s", split)
 	return w
 }

@@ -68,7 +68,7 @@ func (p *planner) stageBackup() *Step {
 	if !optional {
 		fresh := p.propose(p.op.To, p.op.Requested)
 		if len(fresh.Blockers) > 0 {
-			return p.giveUp(cluster.Aborted, "%s", fresh.Blockers[0])
+			return p.giveUp(cluster.Aborted, "%s", fresh.Blockers[0].Text)
 		}
 		if p.op.Kind == cluster.Switchover && p.op.Requested && p.survey().Keys == 0 {
 			return p.giveUp(cluster.Failed, nothingToMove)
@@ -189,9 +189,9 @@ func (p *planner) startOnceMarked() *Step {
 	case len(waiting) == 0 || p.record.Attempt() != nil:
 		return nil
 	case !p.Inventory.Marker:
-		return say(cluster.Forming, "noting in the store that a cluster was created here")
+		return say(cluster.CodeOperationRunning, cluster.Forming, "noting in the store that a cluster was created here")
 	}
-	return p.swapping(say(cluster.Forming, "starting the members"), func(r *cluster.Record) {
+	return p.swapping(say(cluster.CodeOperationRunning, cluster.Forming, "starting the members"), func(r *cluster.Record) {
 		for _, name := range waiting {
 			r.Current.Assignment(name).Stopped = false
 		}

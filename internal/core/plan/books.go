@@ -31,7 +31,7 @@ func (p *planner) noting(format string, args ...any) *Step {
 	if phase == cluster.Ready {
 		phase = cluster.Working
 	}
-	return say(phase, format, args...)
+	return say(cluster.CodeUpdatingRecord, phase, format, args...)
 }
 
 func (p *planner) noteDesired() *Step {

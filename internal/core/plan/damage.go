@@ -55,14 +55,14 @@ func (p *planner) awaitComparison(why string) *Step {
 	if !p.comparable() || fresh && (run.Agreed || run.Diverged != 0) {
 		return nil
 	}
-	step := say(cluster.Degraded, "%s: comparing the members' data first", why)
+	step := say(cluster.CodeComparingData, cluster.Degraded, "%s: comparing the members' data first", why)
 	switch {
 	case run.Split:
 		if step := p.hearTheOthers(); step != nil {
 			return step
 		}
 		names, _ := Compared(*p.View)
-		step = say(cluster.Blocked, `%s hold different data, and no majority shows which is right, so none is rebuilt from another: `+
+		step = say(cluster.CodeNoMajorityData, cluster.Blocked, `%s hold different data, and no majority shows which is right, so none is rebuilt from another: `+
 			`bring back any member that is down, or run "etcd-pilot restore"`, cluster.List(names))
 	case run.Problem != "":
 		step.Reason += ", which failed: " + run.Problem
@@ -77,7 +77,7 @@ func (p *planner) awaitComparison(why string) *Step {
 func (p *planner) hearTheOthers() *Step {
 	for _, assigned := range p.current.Assignments {
 		if p.instance(assigned.Name).Exit.Differs && !assigned.Unchecked {
-			step := say(cluster.Degraded, "the members hold different data: starting %s without its corruption check, to find the majority", assigned.Name)
+			step := say(cluster.CodeComparingData, cluster.Degraded, "the members hold different data: starting %s without its corruption check, to find the majority", assigned.Name)
 			return p.swapping(step, func(r *cluster.Record) { r.Current.Assignment(assigned.Name).Unchecked = true })
 		}
 	}
@@ -92,7 +92,7 @@ func (p *planner) settleDoubtfulData() *Step {
 	case slices.ContainsFunc(p.members(), p.diverged):
 		return nil
 	case p.corruptAlarm() && (!p.comparable() || p.denied()):
-		return say(cluster.Blocked, `%s, and the members cannot be compared: run "etcd-pilot restore", or "etcdctl alarm disarm" if the data is sound`, corruptAlarm)
+		return say(cluster.CodeCorruptAlarm, cluster.Blocked, `%s, and the members cannot be compared: run "etcd-pilot restore", or "etcdctl alarm disarm" if the data is sound`, corruptAlarm)
 	case p.corruptAlarm():
 		why = corruptAlarm
 	case !p.comparison().Split && len(unchecked) == 0:
@@ -109,7 +109,7 @@ func (p *planner) settleDoubtfulData() *Step {
 			}
 		})
 	case p.corruptAlarm():
-		step := say(cluster.Degraded, "%s; the members hold the same data now, so it is being cleared", corruptAlarm)
+		step := say(cluster.CodeCorruptAlarm, cluster.Degraded, "%s; the members hold the same data now, so it is being cleared", corruptAlarm)
 		if p.since(run.Started) > patience/2 {
 			step.Job = &Job{Kind: cluster.JobClearCorrupt}
 		}

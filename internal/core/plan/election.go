@@ -22,27 +22,27 @@ func (p *planner) elect() *Step {
 	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:
-		return say(cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
+		return say(cluster.CodeAgentOutdated, cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
 	case p.Local.Contested && (stored.Edition.After(mine) || foreign(stored.Edition, mine)):
 		return p.contested()
 	case StoreIsForeign(p.View), alien(p.Self, stored.Edition):
-		return say(cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
+		return say(cluster.CodeStoreForeign, cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
 			"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
 	case !stored.Read && stored.Problem == "":
-		return say(p.phase(), "reading the store")
+		return say(cluster.CodeReadingStore, p.phase(), "reading the store")
 	case stored.Problem != "" && p.record == nil:
-		return say(p.phase(), "waiting for the store: %s", stored.Problem)
+		return say(cluster.CodeStoreUnreachable, p.phase(), "waiting for the store: %s", stored.Problem)
 	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderReachable():
-		return say(cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
+		return say(cluster.CodeCommitUndecided, cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
 			"can tell whether it did: bring back either (%s)", p.record.Leader.Name, p.op.Generation, stored.Problem)
 	case stored.Problem != "":
-		return say(p.phase(), "running from local state: %s", stored.Problem)
+		return say(cluster.CodeStoreUnreachable, p.phase(), "running from local state: %s", stored.Problem)
 	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0, stored.Edition.UID == mine.UID && stored.Edition.After(mine):
-		return say(p.phase(), "saving the record")
+		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")
 	case p.record == nil && slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Saved.Committed > 0 }):
-		return say(p.phase(), "waiting for the members' record")
+		return say(cluster.CodeSyncingRecord, p.phase(), "waiting for the members' record")
 	case p.record == nil:
-		step := say(cluster.Forming, "%s leads, and begins the record", p.Self.Name)
+		step := say(cluster.CodeElecting, cluster.Forming, "%s leads, and begins the record", p.Self.Name)
 		step.Swap = &cluster.Record{
 			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1, Store: stored.Label,
 			Leader: cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}, Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
@@ -53,16 +53,16 @@ func (p *planner) elect() *Step {
 	case stored.Edition != mine:
 		return p.rebuild()
 	case p.mayClaim():
-		return p.claim(say(p.phase(), "%s takes the lead", p.Self.Name), 1)
+		return p.claim(say(cluster.CodeElecting, p.phase(), "%s takes the lead", p.Self.Name), 1)
 	}
 	return p.follow()
 }
 
 func (p *planner) follow() *Step {
 	if p.leaderReachable() {
-		return say(p.phase(), "following %s", p.record.Leader.Name)
+		return say(cluster.CodeFollowing, p.phase(), "following %s", p.record.Leader.Name)
 	}
-	return say(p.phase(), "waiting for a leader")
+	return say(cluster.CodeElecting, p.phase(), "waiting for a leader")
 }
 
 // claim begins a new term. An attempt cannot outlive the leader that began it, so the same swap aborts it.
@@ -161,14 +161,14 @@ func (p *planner) rebuild() *Step {
 	})
 	switch {
 	case len(newer) > 0:
-		return say(p.phase(), "saving the record")
+		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")
 	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(assignments))):
-		return say(cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
+		return say(cluster.CodeRecordLost, cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
 			`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
 	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
 	}
-	step := p.claim(say(p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
 	if p.current != nil && (p.Stored.Edition.UID == mine.UID || p.Stored.Edition.Committed > 0) {
 		step.Swap.Goal.Doubted = p.Now
 	}
@@ -185,7 +185,7 @@ func (p *planner) resign() *Step {
 }
 
 func (p *planner) vacate(reason string) *Step {
-	step := p.claim(say(p.phase(), "%s", reason), 1)
+	step := p.claim(say(cluster.CodeElecting, p.phase(), "%s", reason), 1)
 	step.Swap.Leader = cluster.Leader{}
 	return step
 }

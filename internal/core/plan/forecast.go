@@ -50,9 +50,9 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 	}
 	op := o.Operation
 	if failed := p.record.Failed; failed != nil && failed.Version == f.To {
-		o.block(failed.Reason + `; mend that and run "etcd-pilot retry"`)
+		o.block(cluster.CodeOperationFailed, failed.Reason+`; mend that and run "etcd-pilot retry"`)
 	}
-	f.Kind, f.Summary, f.Blockers, f.Notes = op.Kind, op.Why, append(f.Blockers, o.Blockers...), append(f.Notes, o.Waits...)
+	f.Kind, f.Summary, f.Blockers, f.Notes = op.Kind, op.Why, append(f.Blockers, o.Blockers.Texts()...), append(f.Notes, o.Waits.Texts()...)
 	if op.Kind == "" {
 		f.Summary = fmt.Sprintf("no way from %s to %s", f.From, f.To)
 		return f

@@ -12,19 +12,19 @@ func (p *planner) form() *Step {
 		return nil
 	}
 	goal := p.record.Goal
-	switch {
+	switch obstacleCode, obstacle := p.obstacleToForming(); {
 	case !p.Desired.Read || !p.Inventory.Read:
-		return say(cluster.Forming, "checking that the store holds no earlier cluster")
+		return say(cluster.CodeReadingStore, cluster.Forming, "checking that the store holds no earlier cluster")
 	case p.desiredProblem() != "":
-		return say(cluster.Blocked, "%s", p.desiredProblem())
-	case p.obstacleToForming() != "":
-		return say(cluster.Blocked, "%s", p.obstacleToForming())
+		return say(cluster.CodeControlFileInvalid, cluster.Blocked, "%s", p.desiredProblem())
+	case obstacle != "":
+		return say(obstacleCode, cluster.Blocked, "%s", obstacle)
 	case goal.Members == 0 || goal.Version.IsZero():
-		return say(cluster.Blocked, `the store has no cluster spec: run "etcd-pilot init", or check --store`)
+		return say(cluster.CodeSpecMissing, cluster.Blocked, `the store has no cluster spec: run "etcd-pilot init", or check --store`)
 	case p.record.Paused:
-		return say(cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)
+		return say(cluster.CodePaused, cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)
 	case p.record.Failed != nil && p.record.Failed.Version == goal.Version:
-		return say(cluster.Blocked, `%s; mend that and run "etcd-pilot retry"`, p.record.Failed.Reason)
+		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; mend that and run "etcd-pilot retry"`, p.record.Failed.Reason)
 	}
 	return p.pursue(p.proposeForming(goal.Version), cluster.Forming).and(func(r *cluster.Record) {
 		if r.Operation != nil {
@@ -39,11 +39,12 @@ func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 		Kind: cluster.Form, Why: fmt.Sprintf("forming a cluster of %d at %s", size, version), To: version, Members: names,
 		Stages: stages(cluster.StageStandby, cluster.StageCommit, cluster.StageOpen, cluster.StageFinish),
 	}
-	if o.block(version.Unsupported()); len(o.Blockers) == 0 {
+	if o.block(cluster.CodeVersionUnsupported, version.Unsupported()); len(o.Blockers) == 0 {
 		p.checkAgents(&o, names)
 	}
 	if len(names) < size {
-		o.Waits = append([]string{fmt.Sprintf("%d of %d agents are here (%s)%s", len(names), size, cluster.List(names), p.missingAgents())}, o.Waits...)
+		text := fmt.Sprintf("%d of %d agents are here (%s)%s", len(names), size, cluster.List(names), p.missingAgents())
+		o.Waits = append(cluster.Problems{cluster.NewProblem(cluster.CodeTooFewAgents, "", text)}, o.Waits...)
 	}
 	return o
 }
@@ -60,7 +61,7 @@ func (p *planner) founders(size int) []cluster.Name {
 }
 
 // obstacleToForming is safety rule 3: it returns "" only if nothing suggests that there has been a cluster here.
-func (p *planner) obstacleToForming() string {
+func (p *planner) obstacleToForming() (cluster.Code, string) {
 	var used []cluster.Name
 	for _, r := range append([]cluster.Report{p.Self}, p.Peers...) {
 		blank := r.Saved.Committed == 0
@@ -74,14 +75,14 @@ func (p *planner) obstacleToForming() string {
 	}
 	switch newest := p.Inventory.Newest; {
 	case !p.Inventory.Read:
-		return "the store has not been searched for an earlier cluster"
+		return cluster.CodeReadingStore, "the store has not been searched for an earlier cluster"
 	case newest != nil:
-		return fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: run "etcd-pilot restore %s", or use another --store`, newest.Name)
+		return cluster.CodeEarlierBackups, fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: run "etcd-pilot restore %s", or use another --store`, newest.Name)
 	case len(used) > 0:
-		return fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: check --store and --data-dir", verb(used, "has", "have"))
+		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: check --store and --data-dir", verb(used, "has", "have"))
 	case p.Inventory.Marker:
-		return "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
+		return cluster.CodeEarlierMarker, "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
 			"or delete control/etcd-cluster-created to form an empty one"
 	}
-	return ""
+	return "", ""
 }

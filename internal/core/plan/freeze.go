@@ -134,7 +134,7 @@ func (p *planner) declaredGone(name cluster.Name) bool {
 // commit is the one quorum change.
 func (p *planner) commit() *Step {
 	if p.op.Kind == cluster.Form {
-		if obstacle := p.obstacleToForming(); obstacle != "" {
+		if _, obstacle := p.obstacleToForming(); obstacle != "" {
 			return p.giveUp(cluster.Aborted, "%s", obstacle)
 		}
 	}

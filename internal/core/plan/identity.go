@@ -30,7 +30,7 @@ func (p *planner) displaced() bool {
 }
 
 func (p *planner) awaitSilence() *Step {
-	return say(p.phase(), "no member is at the address that the record has: these masters have moved, or are copies, "+
+	return say(cluster.CodeMastersMoved, p.phase(), "no member is at the address that the record has: these masters have moved, or are copies, "+
 		"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
 }
 
@@ -84,7 +84,7 @@ func (p *planner) ownUnit() cluster.Instance {
 }
 
 func (p *planner) contested() *Step {
-	return say(cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while it serves here with a quorum, so it takes no orders "+
+	return say(cluster.CodeNameContested, cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while it serves here with a quorum, so it takes no orders "+
 		"and no backups: switch off the masters that are not wanted and, if these are to stay, delete pilot/record.json from the store", p.Self.Name)
 }
 

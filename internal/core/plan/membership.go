@@ -15,7 +15,7 @@ func (p *planner) removal(name cluster.Name) cluster.Stage {
 // repair finishes what an earlier leader intended, and then replaces what is broken or long gone.
 func (p *planner) repair() *Step {
 	if broken := where(p.members(), p.broken); len(broken) > 0 && p.denied() {
-		return say(cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
+		return say(cluster.CodeAuthDenied, cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
 	}
 	if len(p.list()) == 0 {
 		return nil

@@ -30,15 +30,15 @@ func (p *planner) proposeMigration(request cluster.Request) (o proposal) {
 	_, guarded := cluster.Prefixes{cluster.GuardKey}.Match(request.Prefix)
 	switch kept, isKept := p.record.Goal.Settings.KeepV2.Match(request.Prefix); {
 	case p.current == nil || !p.serves(p.Self.Name):
-		o.block(`the leader's etcd is not serving: see "etcd-pilot status"`)
+		o.refuse(`the leader's etcd is not serving: see "etcd-pilot status"`)
 	case version.IsV2():
-		o.block(`etcd2 has no v3 keyspace: switch over first, with "etcd-pilot set-version" and 3.5 or earlier`)
+		o.refuse(`etcd2 has no v3 keyspace: switch over first, with "etcd-pilot set-version" and 3.5 or earlier`)
 	case guarded, slices.Contains(m.stages, cluster.StageRelease) && len(request.Prefix) < 2:
-		o.block(`Kubernetes' own objects move only with "etcd-pilot switchover"`)
+		o.refuse(`Kubernetes' own objects move only with "etcd-pilot switchover"`)
 	case isKept:
-		o.block(fmt.Sprintf("%s is in keepV2: take it out in control/settings.yaml first, once nothing reads it through v2", kept))
+		o.refuse(fmt.Sprintf("%s is in keepV2: take it out in control/settings.yaml first, once nothing reads it through v2", kept))
 	case p.Work.Survey == nil:
-		o.Waits = append(o.Waits, "reading the v2 keyspace")
+		o.wait(cluster.CodeOperationWaiting, "reading the v2 keyspace")
 	}
 	script, inUse := []cluster.StageKind{cluster.StageCheck, cluster.StageSave}, survey.Keys > 0 || len(survey.Kept) > 0
 	if inUse && p.health(p.Self.Name).V2Index == 0 {
@@ -97,15 +97,6 @@ func (p *planner) stageMigrate() *Step {
 			r.Operation.Stages = r.Operation.Stages[:1]
 		}
 	})
-}
-
-func (p *planner) migrationWarnings() (w warnings) {
-	version, _ := p.current.Versions()
-	others := sortedKeys(p.survey().Others)
-	w.add(p.current != nil && p.current.Converting && p.op == nil,
-		`Calico is paused for its conversion, so new pods get no network: upgrade it and run "etcd-pilot calico complete", or run "etcd-pilot calico abort"`)
-	w.add(version.Major == 3 && p.api() == cluster.V3 && len(others) > 0, "%s", strayKeys(others, "are outside keepV2"))
-	return w
 }
 
 func strayKeys(prefixes []string, problem string) string {

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -38,3 +39,11 @@ func commas(names []cluster.Name) string {
 }
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+type warnings []string
+
+func (w *warnings) add(when bool, format string, args ...any) {
+	if when {
+		*w = append(*w, fmt.Sprintf(format, args...))
+	}
+}

@@ -36,9 +36,9 @@ func (p *planner) aborts(kind cluster.OperationKind) (n int) {
 // begin records an operation, after a pause if the last one like it was aborted.
 func (p *planner) begin(op cluster.Operation) *Step {
 	if n := p.aborts(op.Kind); p.stuck() < Backoff(n, 500*time.Millisecond, time.Minute) {
-		return say(p.busyPhase(), "%s: trying again shortly, since %s", op.Why, p.record.History[len(p.record.History)-1].Reason)
+		return say(cluster.CodeOperationRetrying, p.busyPhase(), "%s: trying again shortly, since %s", op.Why, p.record.History[len(p.record.History)-1].Reason)
 	}
-	return p.swapping(say(p.busyPhase(), "%s: starting", op.Why), func(r *cluster.Record) {
+	return p.swapping(say(cluster.CodeOperationRunning, p.busyPhase(), "%s: starting", op.Why), func(r *cluster.Record) {
 		op.ID, op.Started = cluster.OperationID(r.Seq), p.Now
 		if len(op.Members) > 0 {
 			r.LastGeneration++
@@ -58,7 +58,7 @@ func (p *planner) busyPhase() cluster.Phase {
 // holdIfUnknown is safety rule 10 for a record that a later release has written.
 func (p *planner) holdIfUnknown() *Step {
 	if unknown := p.record.NotUnderstood(); unknown != "" {
-		return say(cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
+		return say(cluster.CodeAgentOutdated, cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ func (p *planner) carryOn() *Step {
 	if run, ok := stageRules[p.op.Stage().Kind]; ok {
 		return run(p)
 	}
-	return say(cluster.Blocked, "%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
+	return say(cluster.CodeAgentOutdated, cluster.Blocked, "%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
 }
 
 var stageRules = map[cluster.StageKind]rule{
@@ -116,7 +116,7 @@ var stageRules = map[cluster.StageKind]rule{
 
 // doing says what the operation is about at the moment.
 func (p *planner) doing(format string, args ...any) *Step {
-	return say(p.busyPhase(), "%s: %s", p.op.Why, fmt.Sprintf(format, args...))
+	return say(cluster.CodeOperationRunning, p.busyPhase(), "%s: %s", p.op.Why, fmt.Sprintf(format, args...))
 }
 
 func (p *planner) working() *Step { return p.doing("%s", describe(*p.op, p.op.Stage())) }
@@ -184,7 +184,7 @@ func (p *planner) insist(kind cluster.JobKind, limit time.Duration) *Step {
 // disk that it will never commit, which releases the members whether or not the store answers.
 func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Step {
 	reason := fmt.Sprintf(format, args...)
-	step := p.doing("%s, since %s", result, reason)
+	step := say(cluster.CodeOperationStopped, p.busyPhase(), "%s: %s, since %s", p.op.Why, result, reason)
 	if p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.Local.MayCommit {
 		abandoned := p.Local
 		abandoned.Abandoned = p.op.ID

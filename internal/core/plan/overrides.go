@@ -48,7 +48,7 @@ func (p *planner) blockOnSplitBackends() *Step {
 	if problem == "" || expected || p.phase() != cluster.Ready {
 		return nil
 	}
-	return say(cluster.Blocked, "%s", problem)
+	return say(cluster.CodeAPIServerBackendSplit, cluster.Blocked, "%s", problem)
 }
 
 // RollbackEffect is what a rollback does to kube-apiserver, as far as the agents know.

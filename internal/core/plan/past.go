@@ -52,9 +52,9 @@ func (p *planner) rewoundProblem() string {
 func (p *planner) holdIfRewound() *Step {
 	switch {
 	case p.current.Rewound != "":
-		return say(cluster.Blocked, "%s", p.rewoundProblem())
+		return say(cluster.CodeDisksRewound, cluster.Blocked, "%s", p.rewoundProblem())
 	case p.checkingFloor() && p.troubles(p.current) == "":
-		return say(cluster.Working, "checking that the members hold all that the store does")
+		return say(cluster.CodeCheckingMembers, cluster.Working, "checking that the members hold all that the store does")
 	}
 	return nil
 }
@@ -89,7 +89,7 @@ func (p *planner) holdIfDoubted() *Step {
 	if len(changes) == 0 {
 		return nil
 	}
-	return say(cluster.Blocked, `an older copy of the store came back at %s, so its control files are not followed; they ask for %s: `+
+	return say(cluster.CodeStoreRewound, cluster.Blocked, `an older copy of the store came back at %s, so its control files are not followed; they ask for %s: `+
 		`if that is wanted, run "etcd-pilot accept"`, cluster.Stamp(p.record.Goal.Doubted), cluster.List(changes))
 }
 

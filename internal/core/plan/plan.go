@@ -18,7 +18,8 @@ import (
 // Step is what an agent does next, in the order of the fields. One with only a reason is a wait.
 type Step struct {
 	Phase cluster.Phase
-	// Reason is one sentence, for the log and the status alike.
+	// Reason is one sentence, for the log and the status alike, and Code is its stable name.
+	Code   cluster.Code
 	Reason string
 	// Save must be on disk before anything else is done.
 	Save *cluster.Local
@@ -94,8 +95,9 @@ const (
 	mostFailures = 3
 )
 
-func say(phase cluster.Phase, format string, args ...any) *Step {
-	return &Step{Phase: phase, Reason: fmt.Sprintf(format, args...)}
+// say is the only place where a Step is made, so that none lacks a code.
+func say(code cluster.Code, phase cluster.Phase, format string, args ...any) *Step {
+	return &Step{Code: code, Phase: phase, Reason: fmt.Sprintf(format, args...)}
 }
 
 // swapping makes s write the record, after change has had its way with a copy.

@@ -51,14 +51,14 @@ func etcdPorts(node cluster.Node, instances map[cluster.Dir]cluster.Instance) []
 	}
 }
 
-func (p *planner) portWarnings() (w warnings) {
+func (p *planner) portWarnings() (w problems) {
 	for _, r := range p.reports {
 		for _, u := range r.Unreachable {
 			switch {
 			case u.Use != cluster.GossipPort || !u.Listening:
-				w.add(true, "%s: %s", u.From(r.Name), openThePort)
+				w.add(true, cluster.CodePortUnreachable, r.Name, "%s: %s", u.From(r.Name), openThePort)
 			case r == &p.Self && !p.present(u.Of):
-				w.add(true, "%s: start the agent there, or %s", u.From(r.Name), openThePort)
+				w.add(true, cluster.CodePortUnreachable, r.Name, "%s: start the agent there, or %s", u.From(r.Name), openThePort)
 			}
 		}
 	}
@@ -91,7 +91,7 @@ func (p *planner) checkPorts(o *proposal) {
 	for _, name := range o.Operation.Members {
 		for _, u := range p.report(name).Unreachable {
 			if slices.Contains(needed, u.Use) && slices.Contains(o.Operation.Members, u.Of) && p.op == nil {
-				o.block(u.From(name) + ": " + openThePort)
+				o.block(cluster.CodePortUnreachable, u.From(name)+": "+openThePort)
 			}
 		}
 	}

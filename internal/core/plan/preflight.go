@@ -12,13 +12,21 @@ import (
 type proposal struct {
 	Operation cluster.Operation
 	// Blockers need a person. Waits pass by themselves.
-	Blockers, Waits []string
+	Blockers, Waits cluster.Problems
 }
 
-func (o *proposal) block(problem string) {
-	if problem != "" && !slices.Contains(o.Blockers, problem) {
-		o.Blockers = append(o.Blockers, problem)
+// block adds a blocker, unless its text is empty or it is there already.
+func (o *proposal) block(code cluster.Code, text string) {
+	if blocker := cluster.NewProblem(code, "", text); text != "" && !slices.Contains(o.Blockers, blocker) {
+		o.Blockers = append(o.Blockers, blocker)
 	}
+}
+
+// refuse adds a blocker that only a request can meet. The request is then answered with it, and the cluster is not blocked.
+func (o *proposal) refuse(text string) { o.block(cluster.CodeRequestRefused, text) }
+
+func (o *proposal) wait(code cluster.Code, text string) {
+	o.Waits = append(o.Waits, cluster.NewProblem(code, "", text))
 }
 
 const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, on etcd 3.2 or later with " +
@@ -26,46 +34,46 @@ const deniedProblem = "etcd's own authentication shuts the agents out: run them 
 
 // propose works out a change of version, and checks all that can be checked before it begins.
 func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
-	if o.block(to.Unsupported()); len(o.Blockers) > 0 {
+	if o.block(cluster.CodeVersionUnsupported, to.Unsupported()); len(o.Blockers) > 0 {
 		return o
 	}
 	var blocker string
 	if o.Operation, blocker = p.route(to, move); blocker != "" {
-		o.block(blocker)
+		o.block(cluster.CodeVersionTooOld, blocker)
 		return o
 	}
 	op, survey := o.Operation, p.survey()
-	o.block(p.mixedProblem())
+	o.block(cluster.CodeAdoptionIncomplete, p.mixedProblem())
 	p.checkAgents(&o, p.members())
 	p.checkAPIServers(&o)
 	if op.Kind == cluster.Switchover {
-		o.block(survey.Unfit(p.limits(p.members()).On(to)))
+		o.block(cluster.CodeDataTooLarge, survey.Unfit(p.limits(p.members()).On(to)))
 	} else if !to.HasV2() && survey.Keys > 0 {
-		o.block(strayKeys(sortedKeys(survey.Others), fmt.Sprintf("etcd %s cannot keep", to)))
+		o.block(cluster.CodeV2KeysStray, strayKeys(sortedKeys(survey.Others), fmt.Sprintf("etcd %s cannot keep", to)))
 	}
 	if len(survey.Kept) > 0 && !to.HasV2() {
-		o.block(cluster.KeptKeys(sortedKeys(survey.Kept), to))
+		o.block(cluster.CodeV2KeysKept, cluster.KeptKeys(sortedKeys(survey.Kept), to))
 	}
 	// A backup is unpacked to be checked; a new generation lies there twice while it is planted.
 	size := p.health(p.Self.Name).DBBytes + survey.V3Bytes()
 	for _, name := range where(p.members(), p.present) {
 		if p.health(name).Denied {
-			o.block(deniedProblem)
+			o.block(cluster.CodeAuthDenied, deniedProblem)
 		}
 		if len(op.Members) > 0 {
-			o.block(p.roomProblem(name, 2*size))
+			o.block(cluster.CodeDiskSpaceLow, p.roomProblem(name, 2*size))
 		} else {
-			o.block(p.roomProblem(name, size))
+			o.block(cluster.CodeDiskSpaceLow, p.roomProblem(name, size))
 		}
 	}
 	if troubles := p.troubles(p.current); troubles != "" {
-		o.Waits = append(o.Waits, "waiting for "+troubles)
+		o.wait(cluster.CodeMemberDown, "waiting for "+troubles)
 	}
 	if len(p.strangers()) > 0 {
-		o.Waits = append(o.Waits, "waiting for etcd's member list to match the record")
+		o.wait(cluster.CodeOperationWaiting, "waiting for etcd's member list to match the record")
 	}
 	if own := p.current.Assignment(p.Self.Name); p.Work.Survey == nil && (own == nil || own.Version.HasV2()) {
-		o.Waits = append(o.Waits, cmp.Or(p.Work.Upkeep[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
+		o.wait(cluster.CodeOperationWaiting, cmp.Or(p.Work.Upkeep[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
 	}
 	return o
 }
@@ -76,25 +84,25 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 	for _, v := range versions(o.Operation) {
 		lacking := where(names, func(name cluster.Name) bool { return !p.report(name).Versions.Has(v) })
 		if unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads }); len(unable) > 0 {
-			o.block(fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
+			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
 		} else if failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" }); len(failed) > 0 {
-			o.block(fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
+			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
 				verb(failed, "has", "have"), v, p.report(failed[0]).Unfetched[v], v))
 		} else if len(lacking) > 0 {
-			o.Waits = append(o.Waits, fmt.Sprintf("%s etcd %s", verb(lacking, "downloads", "download"), v))
+			o.wait(cluster.CodeDownloadingEtcd, fmt.Sprintf("%s etcd %s", verb(lacking, "downloads", "download"), v))
 		}
 	}
 	for _, name := range names {
 		if problem := p.report(name).Unready; problem != "" && len(o.Operation.Members) > 0 && p.op == nil {
-			o.block(fmt.Sprintf("on %s, %s", name, problem))
+			o.block(cluster.CodeMasterUnready, fmt.Sprintf("on %s, %s", name, problem))
 		}
 	}
 	p.checkPorts(o)
 	if o.Operation.Kind != cluster.Form {
-		o.block(p.backupsStopped())
+		o.block(cluster.CodeBackupsNeedSettings, p.backupsStopped())
 	}
 	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 && o.Operation.Kind != cluster.Form {
-		o.block(fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
+		o.block(cluster.CodeBackupKeyMissing, fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
 	}
 }
 
@@ -118,7 +126,7 @@ func (p *planner) want(op cluster.Operation, phase cluster.Phase) *Step {
 	for _, r := range p.reports {
 		for _, v := range needed {
 			if r.Downloads && !r.Versions.Has(v) && !p.record.Wanted.Has(v) {
-				return p.swapping(say(phase, "%s: fetching etcd %s", op.Why, cluster.List(needed.Strings())), func(r *cluster.Record) { r.Wanted = needed })
+				return p.swapping(say(cluster.CodeDownloadingEtcd, phase, "%s: fetching etcd %s", op.Why, cluster.List(needed.Strings())), func(r *cluster.Record) { r.Wanted = needed })
 			}
 		}
 	}
@@ -129,9 +137,9 @@ func (p *planner) want(op cluster.Operation, phase cluster.Phase) *Step {
 func (p *planner) pursue(o proposal, waiting cluster.Phase) *Step {
 	switch {
 	case len(o.Blockers) > 0:
-		return say(cluster.Blocked, "%s", o.Blockers[0])
+		return say(o.Blockers[0].Code, cluster.Blocked, "%s", o.Blockers[0].Text)
 	case len(o.Waits) > 0:
-		return cmp.Or(p.want(o.Operation, waiting), say(waiting, "%s: %s", o.Operation.Why, o.Waits[0]))
+		return cmp.Or(p.want(o.Operation, waiting), say(o.Waits[0].Code, waiting, "%s: %s", o.Operation.Why, o.Waits[0].Text))
 	}
 	return p.begin(o.Operation)
 }
@@ -143,13 +151,13 @@ func (p *planner) changeVersion() *Step {
 	to := p.record.Goal.Version
 	switch failed := p.record.Failed; {
 	case p.desiredProblem() != "":
-		return say(cluster.Blocked, "%s", p.desiredProblem())
+		return say(cluster.CodeControlFileInvalid, cluster.Blocked, "%s", p.desiredProblem())
 	case !p.Desired.Read:
-		return say(p.phase(), "reading the wish")
+		return say(cluster.CodeReadingStore, p.phase(), "reading the wish")
 	case to.IsZero() || p.atVersion(to):
 		return nil
 	case failed != nil && failed.Version == to:
-		return say(cluster.Blocked, `%s; mend that and run "etcd-pilot retry", or choose another version`, failed.Reason)
+		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; mend that and run "etcd-pilot retry", or choose another version`, failed.Reason)
 	case p.troubles(p.current) != "":
 		return p.pursue(p.propose(to, false), cluster.Degraded)
 	}

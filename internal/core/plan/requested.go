@@ -20,14 +20,14 @@ func (p *planner) startRequested() *Step {
 	case p.op != nil, isMigration(request.Kind) && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
 		return nil
 	case !p.Desired.Read || !p.Inventory.Read || p.checkingFloor() && p.serves(p.Self.Name):
-		return say(cluster.Working, "reading the store")
+		return say(cluster.CodeReadingStore, cluster.Working, "reading the store")
 	case p.lapsed(*request) != "":
 		return p.refusePending(p.lapsed(*request))
 	}
 	o := p.proposeRequest(*request)
 	// Agents that are only starting get a moment to be heard, and what will not pass does not hold up repairs for ever.
 	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || p.stuck() > patience) {
-		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0])
+		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0].Text)
 	}
 	o.Blockers = nil
 	return p.pursue(o, cluster.Working)
@@ -35,6 +35,7 @@ func (p *planner) startRequested() *Step {
 
 func (p *planner) refusePending(reason string) *Step {
 	step := p.noting("refusing the request to %s: %s", p.record.Pending.Kind, reason)
+	step.Code = cluster.CodeRequestRefused
 	return p.swapping(step, func(r *cluster.Record) { p.answerPending(r, cluster.Failed, reason) })
 }
 
@@ -55,18 +56,18 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		return p.proposeSwitchover(version)
 	case cluster.AskRollback:
 		if previous == nil || previous.Backup == "" || previous.ID != request.Generation {
-			o.block("that generation is no longer the previous one, or has no backup: restore a backup by its name")
+			o.refuse("that generation is no longer the previous one, or has no backup: restore a backup by its name")
 			return o
 		}
 		op.Kind, op.To, op.Source = cluster.Rollback, previous.Version, cluster.Source{Backup: previous.Backup}
 		op.Why = fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version)
 		if s := p.record.OfflineSnapshot; s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup {
-			o.Waits = append(o.Waits, "its last state is being saved")
+			o.wait(cluster.CodeOperationWaiting, "its last state is being saved")
 		}
 	case cluster.AskRecover:
 		op.Kind, op.Why, op.Source.Freshest, op.Source.Move = cluster.Recover, "recovering from the loss of quorum", true, cluster.MoveNone
 		if p.hasQuorum() && p.current.Rewound == "" {
-			o.block("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
+			o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
 		}
 	case cluster.AskRestore:
 		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime
@@ -75,21 +76,21 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 			_, journaling := Journal(*p.View)
 			if journaling && request.ToTime.After(p.Work.Journal.Through) && p.since(request.ToTime).Abs() < patience+p.record.Goal.Settings.JournalInterval ||
 				journaling && p.Work.Journal.Through.IsZero() && p.since(request.At) < patience {
-				o.Waits = append(o.Waits, "waiting for the journal to get that far")
+				o.wait(cluster.CodeOperationWaiting, "waiting for the journal to get that far")
 			}
 		}
 	default:
-		o.block(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
+		o.refuse(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
 		return o
 	}
 	op.From, _ = p.current.Versions()
 	op.Requested, op.Stages = true, p.replacingScript(op)
 	op.Members = p.founders(cmp.Or(len(p.current.Voters()), p.record.Goal.Members))
 	if o.Operation = op; op.To.IsZero() || len(op.Members) == 0 {
-		o.block(`the store has no cluster spec, so the size and version are not known: run "etcd-pilot init"`)
+		o.refuse(`the store has no cluster spec, so the size and version are not known: run "etcd-pilot init"`)
 		return o
 	}
-	o.block(op.To.Unsupported())
+	o.refuse(op.To.Unsupported())
 	p.checkPresence(&o, request.Gone)
 	p.checkAgents(&o, op.Members)
 	p.checkAPIServers(&o)
@@ -111,9 +112,9 @@ func (p *planner) replacingScript(op cluster.Operation) []cluster.Stage {
 func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	for _, name := range gone {
 		if p.accountedFor(name) {
-			o.block(fmt.Sprintf("%s is not gone: its agent is heard, so leave it out of --gone", name))
+			o.refuse(fmt.Sprintf("%s is not gone: its agent is heard, so leave it out of --gone", name))
 		} else if p.current != nil && p.current.Assignment(name) == nil {
-			o.block(fmt.Sprintf("%s is no member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
+			o.refuse(fmt.Sprintf("%s is no member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
 		}
 	}
 	absent := where(p.members(), not(p.accountedFor))
@@ -125,13 +126,13 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 		if slices.ContainsFunc(unaccounted, p.present) {
 			how = " at the old address or with the old data"
 		}
-		o.block(fmt.Sprintf("%s not heard%s, and may still be serving: start the agents, or make sure that they are off and add --gone %s",
+		o.refuse(fmt.Sprintf("%s not heard%s, and may still be serving: start the agents, or make sure that they are off and add --gone %s",
 			verb(unaccounted, "is", "are"), how, commas(absent)))
 	case p.current == nil && here+len(gone) < cluster.Quorum(size):
-		o.block(fmt.Sprintf("only %d of %d agents are here: start the others, or make sure that they are off and name them with --gone", here, size))
+		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, or make sure that they are off and name them with --gone", here, size))
 	}
 	if len(o.Operation.Members)+len(where(gone, not(p.present))) < size && p.stuck() <= patience {
-		o.Waits = append(o.Waits, "waiting a moment for the other agents")
+		o.wait(cluster.CodeOperationWaiting, "waiting a moment for the other agents")
 	}
 }
 
@@ -140,14 +141,14 @@ const nothingToMove = "the v2 keyspace holds nothing to move"
 func (p *planner) proposeSwitchover(version cluster.Version) (o proposal) {
 	switch {
 	case p.current == nil:
-		o.block("the cluster has not formed")
+		o.refuse("the cluster has not formed")
 	case version.IsV2():
-		o.block(`etcd2 has no v3 keyspace: run "etcd-pilot set-version" with a 3.x version`)
+		o.refuse(`etcd2 has no v3 keyspace: run "etcd-pilot set-version" with a 3.x version`)
 	case !version.HasV2() || p.Work.Survey != nil && p.Work.SurveyOf == p.surveyBasis() && p.Work.Survey.Keys == 0:
-		o.block(nothingToMove)
+		o.refuse(nothingToMove)
 	default:
 		if o = p.propose(version, true); p.troubles(p.current) != "" && p.stuck() > patience {
-			o.block("a switchover needs every member, and lacks " + p.troubles(p.current))
+			o.refuse("a switchover needs every member, and lacks " + p.troubles(p.current))
 		}
 	}
 	return o

@@ -56,13 +56,13 @@ func (p *planner) down() *Step {
 		gone = " --gone " + commas(absent)
 	}
 	if p.current.Rewound != "" {
-		return say(cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
+		return say(cluster.CodeDisksRewound, cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
 	}
 	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
-		return say(cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
+		return say(cluster.CodeDisksBlank, cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
 			`the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
 	}
-	return say(cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
+	return say(cluster.CodeNoQuorum, cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
 }
 
 func (p *planner) holdIfPaused() *Step {
@@ -73,7 +73,7 @@ func (p *planner) holdIfPaused() *Step {
 	if phase == cluster.Working || p.desiredProblem() != "" || p.blockOnSplitBackends() != nil {
 		phase = cluster.Blocked
 	}
-	return say(phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
+	return say(cluster.CodePaused, phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
 }
 
 func (p *planner) tally() string {
@@ -106,23 +106,32 @@ func (p *planner) rest() *Step {
 	short := p.record.Goal.Members - len(p.current.Assignments)
 	switch strangers, spares := p.strangers(), p.spares(); {
 	case len(strangers) > 0 && p.stuck() > patience && strangers[0].Name != "":
-		return say(cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
+		return say(cluster.CodeUnknownMember, cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
 	case p.troubles(p.current) != "":
-		return say(cluster.Degraded, "%s", p.tally())
+		return say(cluster.CodeMemberDown, cluster.Degraded, "%s", p.tally())
 	case p.denied():
-		return say(cluster.Degraded, "%s; no backups are taken, since %s", p.tally(), deniedProblem)
+		return say(cluster.CodeAuthDenied, cluster.Degraded, "%s; no backups are taken, since %s", p.tally(), deniedProblem)
 	case short > 0 && len(spares) > 0:
-		return say(cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
+		return say(cluster.CodeSpareUnfit, cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
 	case short > 0:
-		return say(cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Assignments))
+		return say(cluster.CodeTooFewAgents, cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Assignments))
 	case p.backupsStopped() != "":
-		return say(cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
+		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
 	case p.backupsFailing() != "":
-		return say(cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
+		return say(cluster.CodeBackupStale, cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
 	case p.listing():
-		return say(cluster.Working, "looking for the newest backup")
+		return say(cluster.CodeReadingStore, cluster.Working, "looking for the newest backup")
 	case p.checkingFloor():
-		return say(cluster.Working, "checking that the members hold all that the store does")
+		return say(cluster.CodeCheckingMembers, cluster.Working, "checking that the members hold all that the store does")
 	}
-	return say(p.phase(), "%s", p.tally())
+	switch phase := p.phase(); {
+	case phase == cluster.Ready:
+		return say(cluster.CodeHealthy, phase, "%s", p.tally())
+	case phase == cluster.Degraded && p.corruptAlarm():
+		return say(cluster.CodeCorruptAlarm, phase, "%s", p.tally())
+	case phase == cluster.Degraded:
+		return say(cluster.CodeMemberDiverged, phase, "%s", p.tally())
+	default:
+		return say(cluster.CodeOperationWaiting, phase, "%s", p.tally())
+	}
 }

@@ -41,11 +41,11 @@ func (p *planner) reclaimSpace() *Step {
 	worthTrying := len(full) > 0 && (compacts || p.health(full[0]).DBInUse == 0) && !p.defragmentedWithin(time.Minute)
 	if len(shrinkable) < len(full) && !worthTrying || len(full) > 0 && !p.canStop(full[0]) {
 		quota := p.limits(p.members()).QuotaBytes
-		return say(cluster.Blocked, "etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
+		return say(cluster.CodeNoSpace, cluster.Blocked, "etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
 			"set keepRevisions in control/settings.yaml, or give every agent --etcd-flag quota-backend-bytes=%d", cluster.Size(quota), 2*quota)
 	}
 	if p.defragmentedWithin(2 * time.Second) { // the reports may be from before
-		return say(cluster.Working, "waiting for the NOSPACE alarm to clear")
+		return say(cluster.CodeNoSpace, cluster.Working, "waiting for the NOSPACE alarm to clear")
 	}
 	script := stages(cluster.StageDisarm)
 	if len(full) > 0 { // all hold the same data, and a report may be from before the last writes

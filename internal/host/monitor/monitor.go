@@ -43,7 +43,7 @@ type Monitor struct {
 // New returns a Monitor that does not listen yet.
 func New() *Monitor {
 	m := &Monitor{}
-	m.Show(Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true}})
+	m.Show(Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Code: cluster.CodeStarting}})
 	registry := prometheus.NewRegistry() // the default one is full of the linked-in etcd's metrics
 	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
@@ -86,7 +86,10 @@ func (m *Monitor) serve(addr netip.AddrPort) error {
 func (m *Monitor) Close() { _ = m.server.Close() }
 
 // Show replaces what is served.
-func (m *Monitor) Show(s Snapshot) { m.latest.Store(&s) }
+func (m *Monitor) Show(s Snapshot) {
+	s.Status = s.Status.WithCodes()
+	m.latest.Store(&s)
+}
 
 // StoreRequest counts one call to the store.
 func (m *Monitor) StoreRequest(failed bool) {

@@ -1,0 +1,175 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// problems collects the status's warnings.
+type problems cluster.Problems
+
+// add appends a warning if when is true. The member is "" for one about the whole cluster.
+func (w *problems) add(when bool, code cluster.Code, member cluster.Name, format string, args ...any) {
+	if when {
+		*w = append(*w, cluster.NewProblem(code, member, fmt.Sprintf(format, args...)))
+	}
+}
+
+func (p *planner) problems(goal cluster.Goal, step Step) problems {
+	return slices.Concat(
+		p.outageWarnings(step), p.desiredWarnings(goal), p.backupWarnings(), p.jobWarnings(), p.v2Warnings(),
+		p.memberWarnings(), p.securityWarnings(), p.portWarnings(), p.apiServerWarnings(), p.dnsWarnings(),
+	)
+}
+
+// outageWarnings lists what keeps etcd from taking writes. The reason cannot be relied on for that, since it names
+// only one thing, which may be a pause or the operation that is dealing with the outage.
+func (p *planner) outageWarnings(step Step) (w problems) {
+	// Quorum is also away for a moment in some operations, and those steps have no critical code.
+	lost := p.current != nil && !p.hasQuorum() && step.Code.Severity() == cluster.Critical
+	w.add(lost, cluster.CodeNoQuorum, "", "etcd has no quorum, so it takes no writes and no backups are taken")
+	w.add(p.noSpace(), cluster.CodeNoSpace, "", "etcd refuses writes, because it has raised a NOSPACE alarm")
+	w.add(p.corruptAlarm(), cluster.CodeCorruptAlarm, "", "%s", corruptAlarm)
+	return w
+}
+
+func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
+	desired := p.Desired
+	specDiffers := desired.Read && !desired.Spec.Version.IsZero() && desired.Spec.Version != goal.Version && desired.KeyProblem == ""
+	w.add(specDiffers && !desired.Key.IsZero(), cluster.CodeSpecVersionIgnored, "",
+		"the version key (%s) overrides the spec's version (%s): that is harmless, and ends when control/etcd-cluster-spec has the same",
+		goal.Version, desired.Spec.Version)
+	w.add(specDiffers && desired.Key.IsZero(), cluster.CodeSpecVersionIgnored, "",
+		"the last desired version (%s) stays in force until the spec's version (%s) next changes", goal.Version, desired.Spec.Version)
+	w.add(desired.Read && desired.Spec.Members == 0 && desired.SpecProblem == "" && goal.Members > 0, cluster.CodeSpecMissing, "",
+		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)
+	w.add(desired.SpecWarning != "", cluster.CodeSpecUnknownKeys, "", "%s", desired.SpecWarning)
+	w.add(!goal.Doubted.IsZero(), cluster.CodeStoreRewound, "",
+		`an older copy of the store came back at %s: for now, a change of the control files needs "etcd-pilot accept"`,
+		cluster.Stamp(goal.Doubted))
+	w.add(desired.SettingsProblem != "" && p.backupsStopped() == "", cluster.CodeSettingsInvalid, "",
+		"%s; the last good settings stay in force", desired.SettingsProblem)
+	noSettingsFile := desired.Read && desired.Settings == nil && desired.SettingsProblem == ""
+	w.add(noSettingsFile && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()), cluster.CodeSettingsMissing, "",
+		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
+	w.add(goal.Members > 0 && goal.Members%2 == 0, cluster.CodeEvenMemberCount, "",
+		"%d members survive no more failures than %d: choose an odd number", goal.Members, goal.Members-1)
+	for _, c := range p.Inventory.Commands {
+		w.add(p.expired(c) && !p.answered(c), cluster.CodeRestoreCommandWaiting, "",
+			`a restore command from %s waits for confirmation: run "etcd-pilot restore %s", or delete %s`, cluster.Stamp(c.At), c.Backup, c.ID)
+	}
+	return w
+}
+
+func (p *planner) backupWarnings() (w problems) {
+	w.add(p.backupsStopped() != "", cluster.CodeBackupsNeedSettings, "", "%s", p.backupsStopped())
+	w.add(p.current != nil && p.current.Rewound != "", cluster.CodeDisksRewound, "",
+		"no backups are taken, because the members' disks are from an older copy")
+	if p.backupsFailing() != "" {
+		w.add(true, cluster.CodeBackupStale, "", "there has been no backup since %s", cluster.Stamp(p.Work.LastBackup.Time))
+	}
+	w.add(!p.canDecrypt(p.Self.Name), cluster.CodeBackupKeyMissing, p.Self.Name,
+		"backups are encrypted and %s has no key, so they cannot be verified: give every agent --age-identity", p.Self.Name)
+	w.add(p.Work.JournalProblem != "", cluster.CodeJournalBehind, "", "the journal is behind: %s", p.Work.JournalProblem)
+	w.add(p.since(p.Work.JournalBroke) < time.Hour, cluster.CodeJournalGap, "",
+		"the journal has a hole before %s, and started again from a full backup: %s",
+		cluster.Stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
+	if s := p.record.OfflineSnapshot; s != nil {
+		problem := p.report(s.Donor).SnapshotProblem
+		w.add(problem != "", cluster.CodeLastStateUnsaved, s.Donor, "the last state of generation %d is not saved yet: %s", s.Generation, problem)
+	}
+	return w
+}
+
+// jobFailures are the routine jobs whose failure is a warning.
+var jobFailures = []struct {
+	kind cluster.JobKind
+	code cluster.Code
+	text string
+}{
+	{cluster.JobRoutineBackup, cluster.CodeBackupFailed, "the last backup failed"},
+	{cluster.JobVerify, cluster.CodeVerificationFailed, "the newest backup failed verification"},
+	{cluster.JobPrune, cluster.CodePruneFailed, "old backups are not being removed"},
+	{cluster.JobCompare, cluster.CodeCompareFailed, "the members' data could not be shown to be equal"},
+	{cluster.JobMarker, cluster.CodeMarkerMissing, "the marker is missing"},
+	{cluster.JobFloor, cluster.CodeMemberCheckFailed, "no backups are taken until the members have been checked against the store"},
+	{cluster.JobClearCorrupt, cluster.CodeAlarmNotCleared, "the CORRUPT alarm was not cleared"},
+}
+
+func (p *planner) jobWarnings() (w problems) {
+	for _, job := range jobFailures {
+		run := p.Work.Upkeep[job.kind]
+		aboutBackups := job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup
+		superseded := aboutBackups && !run.Ended.IsZero() && p.Work.Verified.After(run.Ended)
+		w.add(run.Problem != "" && !superseded, job.code, "", "%s: %s", job.text, run.Problem)
+	}
+	return w
+}
+
+func (p *planner) v2Warnings() (w problems) {
+	version, _ := p.current.Versions()
+	w.add(!version.IsV2() && p.api() == cluster.V2, cluster.CodeEtcd2Mode, "",
+		`etcd %s runs in etcd2 mode, with its data in the v2 keyspace: "etcd-pilot switchover" or any change of version moves it to v3`,
+		version)
+	w.add(p.current != nil && p.current.Converting && p.op == nil, cluster.CodeCalicoPaused, "",
+		`Calico is paused for its conversion, so new pods get no network: upgrade it and run "etcd-pilot calico complete", `+
+			`or run "etcd-pilot calico abort"`)
+	others := sortedKeys(p.survey().Others)
+	w.add(version.Major == 3 && p.api() == cluster.V3 && len(others) > 0, cluster.CodeV2KeysStray, "",
+		"%s", strayKeys(others, "are outside keepV2"))
+	return w
+}
+
+func (p *planner) memberWarnings() (w problems) {
+	for _, r := range p.reports {
+		name := r.Name
+		for _, own := range r.AllProblems() { // with the severity that it came with, since its code may be a later release's
+			own.Member, own.Text = name, fmt.Sprintf("%s: %s", name, own.Text)
+			w = append(w, own)
+		}
+		w.add(r.FreeBytes < cluster.DiskMargin, cluster.CodeDiskSpaceLow, name,
+			"%s: its disk is nearly full: make room in its data directory", name)
+		if assigned, running := p.current.Assignment(name), p.health(name).Version; assigned != nil {
+			w.add(p.healthy(name) && running != assigned.Version, cluster.CodeEtcdSubstituted, name,
+				"%s runs etcd %s, because %s is not installed there", name, running, assigned.Version)
+			w.add(!running.CrashSafe(), cluster.CodeEtcdCrashUnsafe, name,
+				"%s runs etcd %s, which can lose writes when it or its agent crashes: upgrade to a later patch", name, running)
+		}
+	}
+	for _, r := range p.Peers {
+		holder := p.report(r.Name)
+		w.add(holder.Boot != r.Boot && p.present(r.Name), cluster.CodeNameTaken, r.Name,
+			"the agent at %s is refused: %s is the one at %s", r.Address, r.Name, holder.Address)
+	}
+	return w
+}
+
+// caWarning is how long before a CA expires the warning begins. A rotation has to go round every master twice.
+const caWarning = 60 * 24 * time.Hour
+
+func (p *planner) securityWarnings() (w problems) {
+	var caExpiry time.Time
+	for _, r := range p.reports {
+		if !r.CAExpiry.IsZero() && (caExpiry.IsZero() || r.CAExpiry.Before(caExpiry)) {
+			caExpiry = r.CAExpiry
+		}
+	}
+	w.add(!caExpiry.IsZero() && caExpiry.Sub(p.Now) < caWarning, cluster.CodeCAExpiring, "",
+		"a CA expires at %s, and every certificate with it: renew it on every master", cluster.Stamp(caExpiry))
+	plain := p.record.Schemes.Client == cluster.HTTP || p.record.Schemes.Peer == cluster.HTTP
+	w.add(plain && (p.Self.Schemes.Client == cluster.HTTPS || p.record.Adopted != 0), cluster.CodePlainHTTP, "",
+		"etcd serves plain HTTP, as it did before these agents ran it: whoever reaches its ports can read and change everything")
+	w.add(p.denied(), cluster.CodeAuthDenied, "", "%s", deniedProblem)
+	return w
+}
+
+func (p *planner) dnsWarnings() (w problems) {
+	for _, text := range p.Work.DNSProblems {
+		w.add(true, cluster.CodeDNSFailed, "", "%s", text)
+	}
+	return w
+}
