@@ -54,6 +54,7 @@ bench: build $(ETCDS) .cache/bin/etcdutl
 lint: .cache/bin/golangci-lint
 	go vet ./...
 	.cache/bin/golangci-lint run --allow-serial-runners
+	cd tools/image && go vet ./... && $(CURDIR)/.cache/bin/golangci-lint run --allow-serial-runners
 
 # The reference, the unit and the pod are written from the code; "make test" fails if they are behind.
 generate:
@@ -64,7 +65,8 @@ dist/etcd-pilot-linux-%: FORCE
 
 image: dist/etcd-pilot-linux-$(ARCH)
 	rm -rf dist/image
-	go run ./internal/image -binary $< -arch $(ARCH) -roots '$(CA_ROOTS)' -tag $(VERSION) -out dist/image
+	go build -C tools/image -o $(CURDIR)/bin/image .
+	bin/image -binary $< -arch $(ARCH) -roots '$(CA_ROOTS)' -tag $(VERSION) -out dist/image
 
 dist: dist/etcd-pilot-linux-amd64 dist/etcd-pilot-linux-arm64 .cache/bin/nfpm
 	rm -f dist/*.deb dist/*.rpm

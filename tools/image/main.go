@@ -1,5 +1,8 @@
 // Command image packs a static binary and CA roots into an image, with no Docker engine. It writes
 // an OCI layout, and beside it a tar that "ctr images import" and "docker load" take.
+//
+// It is a module of its own, so that programs that import etcd-pilot do not inherit its dependencies.
+// "make image" runs it.
 package main
 
 import (
@@ -20,13 +23,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// nsswitch is found from the top of the checkout, as the Dockerfile finds it.
+// nsswitch is relative to the top of the checkout, as it is in the Dockerfile.
 const nsswitch = "images/nsswitch.conf"
 
 func main() {
-	binary, arch := flag.String("binary", "", "the static etcd-pilot"), flag.String("arch", "amd64", "its architecture")
+	binary := flag.String("binary", "", "the static etcd-pilot")
+	arch := flag.String("arch", "amd64", "its architecture")
 	roots := flag.String("roots", "/etc/ssl/certs/ca-certificates.crt", "a bundle of CA roots")
-	tag, out := flag.String("tag", "dev", "the image's tag"), flag.String("out", "dist/image", "the layout's directory")
+	tag := flag.String("tag", "dev", "the image's tag")
+	out := flag.String("out", "dist/image", "the layout's directory")
 	flag.Parse()
 	if err := build(*binary, *roots, *arch, *tag, *out); err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
@@ -34,7 +39,8 @@ func main() {
 	}
 }
 
-func files(binary, roots string) ([]byte, error) {
+// layerTar returns the image's only layer, uncompressed.
+func layerTar(binary, roots string) ([]byte, error) {
 	var b bytes.Buffer
 	w := tar.NewWriter(&b)
 	var errs []error
@@ -45,26 +51,31 @@ func files(binary, roots string) ([]byte, error) {
 	for _, f := range []struct {
 		from, to string
 		mode     int64
-	}{{roots, "etc/ssl/certs/ca-certificates.crt", 0o644}, {nsswitch, "etc/nsswitch.conf", 0o644}, {binary, "usr/bin/etcd-pilot", 0o755}} {
+	}{
+		{roots, "etc/ssl/certs/ca-certificates.crt", 0o644},
+		{nsswitch, "etc/nsswitch.conf", 0o644},
+		{binary, "usr/bin/etcd-pilot", 0o755},
+	} {
 		content, err := os.ReadFile(f.from)
 		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: f.to, Mode: f.mode, Size: int64(len(content))}))
-		_, _ = w.Write(content)
+		_, _ = w.Write(content) // Close reports a failure
 	}
 	err := errors.Join(append(errs, w.Close())...)
 	return b.Bytes(), err
 }
 
 func build(binary, roots, arch, tag, out string) error {
-	content, err := files(binary, roots)
+	content, err := layerTar(binary, roots)
 	if err != nil {
 		return err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil },
-		tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }
+	layer, err := tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
 	if err != nil {
 		return err
 	}
-	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err := mutate.ConfigFile(base, &v1.ConfigFile{
 		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{Entrypoint: []string{"/usr/bin/etcd-pilot"}, Env: []string{"PATH=/usr/bin"}},
 	})
