@@ -5,7 +5,7 @@ import "time"
 // OperationKind says what an operation is for.
 type OperationKind string
 
-// The operations. Those on what was left on the v2 API are named as the requests for them are.
+// The operations. Each has an entry in the planner's table of kinds.
 const (
 	Form       OperationKind = "form"
 	Adopt      OperationKind = "adopt"
@@ -22,10 +22,14 @@ const (
 	Regroup    OperationKind = "regroup"
 )
 
-// operationKinds are all of the above.
-var operationKinds = []OperationKind{
-	Form, Adopt, Switchover, Upgrade, Downgrade, Restore, Rollback, Recover, Restart, Resize, Replace, Defragment, Regroup,
-}
+// The operations on what was left on the v2 API.
+const (
+	CalicoConvert  OperationKind = "calico-convert"
+	CalicoComplete OperationKind = "calico-complete"
+	CalicoAbort    OperationKind = "calico-abort"
+	MoveV2         OperationKind = "v2-move"
+	DropV2         OperationKind = "v2-drop"
+)
 
 // StageKind names a step of an operation.
 type StageKind string
@@ -65,14 +69,14 @@ const (
 
 // The stages of the operations on what was left on the v2 API.
 const (
-	StageCheck    StageKind = "check"
-	StageSave     StageKind = "save"
-	StagePause    StageKind = "pause"
-	StageDrain    StageKind = "drain"
-	StageConvert  StageKind = "convert"
-	StageComplete StageKind = "complete"
-	StageResume   StageKind = "resume"
-	StageRelease  StageKind = "release"
+	StageCheck            StageKind = "check"
+	StageSave             StageKind = "save"
+	StagePause            StageKind = "pause"
+	StageAwaitAllocations StageKind = "drain"
+	StageConvert          StageKind = "convert"
+	StageComplete         StageKind = "complete"
+	StageResume           StageKind = "resume"
+	StageRelease          StageKind = "release"
 )
 
 // Stage is one step of an operation, with whichever of the other fields its kind needs.

@@ -199,10 +199,11 @@ func (r *Record) Sound() bool {
 	if op == nil {
 		return r.Standby == nil
 	}
-	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested && op.Stage().Kind != StageDrain || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
+	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested && op.Stage().Kind != StageAwaitAllocations || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
 }
 
 // NotUnderstood names a value in r that only a later release knows, and that would be misread, or returns "".
+// The kinds of operations and stages are left to the planner, which has their tables.
 func (r *Record) NotUnderstood() string {
 	for _, g := range []*Generation{r.Current, r.Standby} {
 		for i := 0; g != nil && i < len(g.Assignments); i++ {
@@ -213,8 +214,6 @@ func (r *Record) NotUnderstood() string {
 	}
 	switch op := r.Operation; {
 	case op == nil:
-	case !slices.Contains(operationKinds, op.Kind) && !slices.Contains(requestKinds, RequestKind(op.Kind)):
-		return "the operation " + Quote(string(op.Kind))
 	case !slices.Contains([]Freeze{FreezeNone, FreezeBare, FreezeAll}, op.Freeze):
 		return "the freeze " + Quote(string(op.Freeze))
 	case !slices.Contains([]Move{MoveNone, MoveIfInV2, MoveAll}, op.Source.Move):

@@ -104,11 +104,6 @@ func (r Request) NotUnderstood() string {
 	}
 }
 
-// GivesUpData reports whether a request takes the operator's consent, which is good for one try.
-func (r Request) GivesUpData() bool {
-	return slices.Contains([]RequestKind{AskRestore, AskRollback, AskRecover, AskDropV2}, r.Kind) || r.Calico.Replace
-}
-
 // Answerable reports whether a request is one that the leader takes into the record.
 func (r Request) Answerable() bool {
 	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan

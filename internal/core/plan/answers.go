@@ -16,9 +16,16 @@ func (p *planner) expired(request cluster.Request) bool {
 	return p.since(request.At).Abs() > cluster.RequestLife
 }
 
+// givesUpData reports whether a request takes the operator's consent, which is good for one try.
+func givesUpData(request cluster.Request) bool {
+	k, _ := kindAskedBy(request.Kind)
+	return k.data == goesBack || k.data == deletesKeys || request.Calico.Replace
+}
+
 // lapsed says why a request must not be acted on, or returns "". Consent belongs to one moment and one generation.
 func (p *planner) lapsed(request cluster.Request) string {
-	ofCurrent := request.Kind == cluster.AskRestore || request.Kind == cluster.AskRecover || request.Kind == cluster.AskAccept
+	k, _ := kindAskedBy(request.Kind)
+	ofCurrent := k.data == goesBack && !k.toPrevious || request.Kind == cluster.AskAccept
 	switch committed := p.record.Edition().Committed; {
 	case request.NotUnderstood() != "":
 		return request.NotUnderstood()
@@ -51,45 +58,54 @@ func (p *planner) takeRequest() *Step {
 	return nil
 }
 
+// accept changes r as a request asks, and returns the answer. Its result is "" while the work goes on.
 func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
 	if why := p.lapsed(request); why != "" {
 		return cluster.Failed, why
 	}
-	switch request.Kind {
-	case cluster.AskBackup:
+	if _, isOperation := kindAskedBy(request.Kind); isOperation {
+		return p.acceptOperation(r, request)
+	}
+	switch kind := request.Kind; {
+	case kind == cluster.AskBackup:
 		return "", ""
-	case cluster.AskPause:
+	case kind == cluster.AskPause:
 		r.Paused = true
 		return cluster.Done, "paused: no operation starts, and backups go on"
-	case cluster.AskResume:
+	case kind == cluster.AskResume:
 		r.Paused = false
 		return cluster.Done, "resumed"
-	case cluster.AskAccept:
+	case kind == cluster.AskAccept:
 		return cluster.Done, p.acceptThePast(r)
-	case cluster.AskRetry:
-		if r.Failed == nil {
-			return cluster.Done, "nothing has failed"
-		} else if r.Failed.Request == nil {
-			r.Failed = nil
-			return cluster.Done, "trying again"
-		}
-		again := *r.Failed.Request
-		if again.GivesUpData() {
-			return cluster.Failed, fmt.Sprintf("what failed was a %s, asked for at %s. It gives up data, so a retry does not repeat it: "+
-				"run that command again if it is still wanted", again.Kind, cluster.Stamp(again.At))
-		}
-		again.ID, again.At = request.ID, request.At
-		result, text := p.accept(r, again)
-		if result == "" {
-			r.Failed = nil
-		}
-		return result, text
-	case cluster.AskSwitchover, cluster.AskRestore, cluster.AskRollback, cluster.AskRecover:
-	default:
-		if !isMigration(request.Kind) {
-			return cluster.Failed, "the leader does not know that request: upgrade the agents"
-		}
+	case kind == cluster.AskRetry:
+		return p.acceptRetry(r, request)
 	}
+	return cluster.Failed, "the leader does not know that request: upgrade the agents"
+}
+
+func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
+	if r.Failed == nil {
+		return cluster.Done, "nothing has failed"
+	}
+	if r.Failed.Request == nil {
+		r.Failed = nil
+		return cluster.Done, "trying again"
+	}
+	again := *r.Failed.Request
+	if givesUpData(again) {
+		return cluster.Failed, fmt.Sprintf("what failed was a %s, asked for at %s. It gives up data, so a retry does not repeat it: "+
+			"run that command again if it is still wanted", again.Kind, cluster.Stamp(again.At))
+	}
+	again.ID, again.At = request.ID, request.At
+	result, text := p.accept(r, again)
+	if result == "" {
+		r.Failed = nil
+	}
+	return result, text
+}
+
+// acceptOperation makes a request the pending one, unless the cluster cannot take one now.
+func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
 	switch {
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
 		return cluster.Failed, p.mixedProblem()
@@ -115,7 +131,7 @@ func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text s
 		r.Failed = &cluster.Failure{Reason: text, Request: request}
 	}
 	for _, command := range p.Inventory.Commands {
-		if result == cluster.Done && request.Kind == cluster.AskRestore && command.Backup == request.Backup && !p.answered(command) {
+		if result == cluster.Done && command.Kind == request.Kind && command.Backup == request.Backup && !p.answered(command) {
 			r.Answers = r.Answers.With(cluster.Answer{ID: command.ID, Kind: command.Kind, Result: result, Text: text})
 		}
 	}

@@ -56,11 +56,22 @@ func MaySwitch(v cluster.View) bool {
 
 // backendAfter returns the backend that an operation changes to, or "".
 func (p *planner) backendAfter(op cluster.Operation) cluster.Backend {
-	switch {
-	case op.Kind == cluster.Switchover && p.api() == cluster.V2:
+	if backend := kindOf(op.Kind).backend; backend != nil {
+		return backend(p)
+	}
+	return ""
+}
+
+func (p *planner) backendAfterSwitchover() cluster.Backend {
+	if p.api() == cluster.V2 {
 		return cluster.Etcd3
-	case op.Kind == cluster.Rollback && previousAPI(p.record.Previous) != p.api():
-		return previousAPI(p.record.Previous).Backend()
+	}
+	return ""
+}
+
+func (p *planner) backendAfterRollback() cluster.Backend {
+	if api := previousAPI(p.record.Previous); api != p.api() {
+		return api.Backend()
 	}
 	return ""
 }

@@ -28,7 +28,7 @@ func (p *planner) guardAttempt() *Step {
 		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
 	case len(gone) > 0:
 		return p.giveUp(cluster.Aborted, "%s not heard", verb(gone, "is", "are"))
-	case !frozen && !p.op.Requested && p.op.Kind != cluster.Regroup && p.record.Goal.Version != p.op.To:
+	case !frozen && !p.op.Requested && p.kind().forDesiredVersion() && p.record.Goal.Version != p.op.To:
 		return p.giveUp(cluster.Aborted, "the wish changed to %s", p.record.Goal.Version)
 	case p.stuck() > 2*longPatience:
 		return p.giveUp(cluster.Aborted, "it stood still for %s", 2*longPatience)
@@ -70,7 +70,7 @@ func (p *planner) stageBackup() *Step {
 		if len(fresh.Blockers) > 0 {
 			return p.giveUp(cluster.Aborted, "%s", fresh.Blockers[0].Text)
 		}
-		if p.op.Kind == cluster.Switchover && p.op.Requested && p.survey().Keys == 0 {
+		if p.op.Source.Move == cluster.MoveAll && p.op.Requested && p.survey().Keys == 0 {
 			return p.giveUp(cluster.Failed, nothingToMove)
 		}
 		if p.op.At == 0 && (fresh.Operation.Kind != p.op.Kind || fresh.Operation.Source != p.op.Source) {

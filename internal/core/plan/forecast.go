@@ -71,7 +71,7 @@ func (p *planner) writeGap(op cluster.Operation) string {
 		restarts = "; with fewer than three members, also one for each restart"
 	}
 	switch {
-	case op.Kind == cluster.Form:
+	case kindOf(op.Kind).data == startsEmpty:
 		return ""
 	case op.Source.Live:
 		return "a fraction of a second at the commit, whatever the size of the data" + restarts
@@ -85,14 +85,22 @@ func (p *planner) writeGap(op cluster.Operation) string {
 }
 
 func (p *planner) notes(op cluster.Operation) (w warnings) {
-	survey := p.survey()
 	w.add(p.record.Paused, `the cluster is paused: nothing starts until "etcd-pilot resume"`)
 	w.add(p.op != nil, "an operation is under way, and this is planned from where it has got to")
-	w.add(op.Kind == cluster.Upgrade && op.Source.Final, "with authentication on, etcd cannot go from 3.4 or earlier to 3.5 one member at a time: "+
-		"turn it off for the upgrade to avoid the write gap")
-	if op.Kind != cluster.Switchover {
-		return w
+	if notes := kindOf(op.Kind).notes; notes != nil {
+		w = append(w, notes(p, op)...)
 	}
+	return w
+}
+
+func (p *planner) upgradeNotes(op cluster.Operation) (w warnings) {
+	w.add(op.Source.Final, "with authentication on, etcd cannot go from 3.4 or earlier to 3.5 one member at a time: "+
+		"turn it off for the upgrade to avoid the write gap")
+	return w
+}
+
+func (p *planner) switchoverNotes(cluster.Operation) (w warnings) {
+	survey := p.survey()
 	others := slices.DeleteFunc(sortedKeys(survey.Others), func(prefix string) bool { return prefix == cluster.GuardKey })
 	w.add(p.Work.Survey != nil, "%d keys (%s) move to v3", survey.Keys, cluster.Size(survey.Bytes))
 	w.add(len(survey.Kept) > 0, "keys under %s stay on the v2 API", cluster.List(sortedKeys(survey.Kept)))

@@ -61,7 +61,7 @@ func (p *planner) founders(size int) []cluster.Name {
 }
 
 // obstacleToForming is safety rule 3: it returns "" only if nothing suggests that there has been a cluster here.
-func (p *planner) obstacleToForming() (cluster.Code, string) {
+func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 	var used []cluster.Name
 	for _, r := range append([]cluster.Report{p.Self}, p.Peers...) {
 		blank := r.Saved.Committed == 0
@@ -84,5 +84,5 @@ func (p *planner) obstacleToForming() (cluster.Code, string) {
 		return cluster.CodeEarlierMarker, "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
 			"or delete control/etcd-cluster-created to form an empty one"
 	}
-	return "", ""
+	return code, ""
 }

@@ -133,7 +133,7 @@ func (p *planner) declaredGone(name cluster.Name) bool {
 
 // commit is the one quorum change.
 func (p *planner) commit() *Step {
-	if p.op.Kind == cluster.Form {
+	if p.kind().data == startsEmpty {
 		if _, obstacle := p.obstacleToForming(); obstacle != "" {
 			return p.giveUp(cluster.Aborted, "%s", obstacle)
 		}
@@ -152,9 +152,9 @@ func (p *planner) sendCommit() *Step {
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
 		for _, name := range r.Current.Names(nil) {
-			r.Current.Assignment(name).Stopped = p.op.Kind == cluster.Form // until the marker is stored
+			r.Current.Assignment(name).Stopped = p.kind().data == startsEmpty // until the marker is stored
 		}
-		if r.Operation.Kind == cluster.Rollback {
+		if p.kind().toPrevious {
 			r.Goal.Overruled, r.Goal.Version = r.Goal.Version, r.Operation.To
 			if p.Desired.Key != r.Goal.Overruled || p.Desired.Key == r.Goal.Version {
 				r.Goal.Overruled = cluster.Version{}
@@ -176,7 +176,7 @@ func (p *planner) retire(r *cluster.Record) {
 	saved := p.op.Source.Final || p.op.Source.Freshest
 	donors := where(where(append([]cluster.Name{p.Self.Name}, p.members()...), p.holdsData), p.readable)
 	r.Previous = &cluster.Previous{ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved}
-	r.Previous.RolledBack = p.op.Kind == cluster.Rollback
+	r.Previous.RolledBack = p.kind().toPrevious
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}

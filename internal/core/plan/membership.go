@@ -12,16 +12,20 @@ func (p *planner) removal(name cluster.Name) cluster.Stage {
 	return cluster.Stage{Kind: cluster.StageRemove, Member: name, ID: m.ID}
 }
 
-// repair finishes what an earlier leader intended, and then replaces what is broken or long gone.
-func (p *planner) repair() *Step {
+func (p *planner) blockIfRepairDenied() *Step {
 	if broken := where(p.members(), p.broken); len(broken) > 0 && p.denied() {
 		return say(cluster.CodeAuthDenied, cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
 	}
+	return nil
+}
+
+// finishMemberChange carries out the additions and removals that an earlier leader recorded, and clears up after them.
+func (p *planner) finishMemberChange() *Step {
 	if len(p.list()) == 0 {
 		return nil
 	}
-	start := func(kind cluster.OperationKind, script []cluster.Stage, format string, args ...any) *Step {
-		return p.begin(cluster.Operation{Kind: kind, Stages: script, Why: fmt.Sprintf(format, args...)})
+	start := func(script []cluster.Stage, format string, args ...any) *Step {
+		return p.begin(cluster.Operation{Kind: cluster.Resize, Stages: script, Why: fmt.Sprintf(format, args...)})
 	}
 	for _, assigned := range p.current.Assignments {
 		others := without(p.members(), assigned.Name)
@@ -30,15 +34,23 @@ func (p *planner) repair() *Step {
 		case assigned.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
 			return p.swapping(p.noting("%s stays, as the only member", assigned.Name), func(r *cluster.Record) { r.Current.Assignments[0].State = cluster.Voter })
 		case assigned.State == cluster.Leaving && p.canRemove(assigned.Name):
-			return start(cluster.Resize, []cluster.Stage{p.removal(assigned.Name)}, "removing %s", assigned.Name)
+			return start([]cluster.Stage{p.removal(assigned.Name)}, "removing %s", assigned.Name)
 		case assigned.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(assigned.Name) != ""):
-			return start(cluster.Resize, joining(assigned.Name)[1:], "adding %s", assigned.Name)
+			return start(joining(assigned.Name)[1:], "adding %s", assigned.Name)
 		}
 	}
 	for _, m := range p.strangers() {
 		if m.Name == "" && p.stuck() > patience/2 { // an add that landed after its join was undone
-			return start(cluster.Resize, []cluster.Stage{{Kind: cluster.StageRemove, ID: m.ID}}, "removing a member that never started")
+			return start([]cluster.Stage{{Kind: cluster.StageRemove, ID: m.ID}}, "removing a member that never started")
 		}
+	}
+	return nil
+}
+
+// replaceBroken rebuilds a member whose data is of no use, or replaces one that has been gone for long with a spare.
+func (p *planner) replaceBroken() *Step {
+	if len(p.list()) == 0 {
+		return nil
 	}
 	spares := where(p.spares(), p.canJoin)
 	voters := p.current.Voters()

@@ -8,24 +8,13 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// migration is an operation on what was left on the v2 API. Each begins with a check and a backup.
-type migration struct {
-	why    string
-	stages []cluster.StageKind
+// migration returns how to propose an operation on what was left on the v2 API. A check and a backup come before its own stages.
+func migration(why string, own ...cluster.StageKind) func(*planner, cluster.Request) proposal {
+	return func(p *planner, request cluster.Request) proposal { return p.proposeMigration(request, why, own) }
 }
 
-var migrations = map[cluster.RequestKind]migration{
-	cluster.AskCalicoConvert:  {"converting Calico's data", []cluster.StageKind{cluster.StagePause, cluster.StageDrain, cluster.StageConvert}},
-	cluster.AskCalicoComplete: {"completing Calico's conversion", []cluster.StageKind{cluster.StageComplete}},
-	cluster.AskCalicoAbort:    {"aborting Calico's conversion", []cluster.StageKind{cluster.StageResume}},
-	cluster.AskMoveV2:         {"moving a prefix from v2 to v3", []cluster.StageKind{cluster.StageRelease}},
-	cluster.AskDropV2:         {"dropping a prefix from v2", []cluster.StageKind{cluster.StageRelease}},
-}
-
-func isMigration(kind cluster.RequestKind) bool { _, ok := migrations[kind]; return ok }
-
-func (p *planner) proposeMigration(request cluster.Request) (o proposal) {
-	m, survey := migrations[request.Kind], p.survey()
+func (p *planner) proposeMigration(request cluster.Request, why string, own []cluster.StageKind) (o proposal) {
+	survey := p.survey()
 	version, _ := p.current.Versions()
 	_, guarded := cluster.Prefixes{cluster.GuardKey}.Match(request.Prefix)
 	switch kept, isKept := p.record.Goal.Settings.KeepV2.Match(request.Prefix); {
@@ -33,7 +22,7 @@ func (p *planner) proposeMigration(request cluster.Request) (o proposal) {
 		o.refuse(`the leader's etcd is not serving: see "etcd-pilot status"`)
 	case version.IsV2():
 		o.refuse(`etcd2 has no v3 keyspace: switch over first, with "etcd-pilot set-version" and 3.5 or earlier`)
-	case guarded, slices.Contains(m.stages, cluster.StageRelease) && len(request.Prefix) < 2:
+	case guarded, slices.Contains(own, cluster.StageRelease) && len(request.Prefix) < 2:
 		o.refuse(`Kubernetes' own objects move only with "etcd-pilot switchover"`)
 	case isKept:
 		o.refuse(fmt.Sprintf("%s is in keepV2: take it out in control/settings.yaml first, once nothing reads it through v2", kept))
@@ -44,10 +33,10 @@ func (p *planner) proposeMigration(request cluster.Request) (o proposal) {
 	if inUse && p.health(p.Self.Name).V2Index == 0 {
 		script = append(script, cluster.StageServeV2)
 	}
-	script = slices.DeleteFunc(append(script, m.stages...), func(s cluster.StageKind) bool {
-		return s == cluster.StageDrain && !inUse && request.Backup != "" // there is no Calico 2 to wait for
+	script = slices.DeleteFunc(append(script, own...), func(s cluster.StageKind) bool {
+		return s == cluster.StageAwaitAllocations && !inUse && request.Backup != "" // there is no Calico 2 to wait for
 	})
-	o.Operation = cluster.Operation{Kind: cluster.OperationKind(request.Kind), Why: m.why, Requested: true, Stages: stages(script...)}
+	o.Operation = cluster.Operation{Kind: cluster.OperationKind(request.Kind), Why: why, Requested: true, Stages: stages(script...)}
 	return o
 }
 
@@ -66,7 +55,7 @@ func (p *planner) stageSave() *Step {
 	return p.advance(func(r *cluster.Record) { r.Operation.Backup = p.Work.Stage[cluster.JobBackup].Backup.Name })
 }
 
-func (p *planner) stageDrain() *Step {
+func (p *planner) stageAwaitAllocations() *Step {
 	if p.stuck() < p.record.Pending.Calico.Drain {
 		return p.working()
 	}

@@ -14,13 +14,8 @@ const (
 	mostAborts = 5
 )
 
-func stages(kinds ...cluster.StageKind) []cluster.Stage {
-	script := make([]cluster.Stage, len(kinds))
-	for i, kind := range kinds {
-		script[i].Kind = kind
-	}
-	return script
-}
+// kind returns the table's entry for the operation under way.
+func (p *planner) kind() *kindEntry { return kindOf(p.op.Kind) }
 
 // aborts counts how often in a row an operation of a kind has just been aborted.
 func (p *planner) aborts(kind cluster.OperationKind) (n int) {
@@ -49,7 +44,7 @@ func (p *planner) begin(op cluster.Operation) *Step {
 }
 
 func (p *planner) busyPhase() cluster.Phase {
-	if p.current == nil && p.record.Pending == nil || p.op != nil && p.op.Kind == cluster.Form {
+	if p.current == nil && p.record.Pending == nil || p.op != nil && p.kind().data == startsEmpty {
 		return cluster.Forming
 	}
 	return cluster.Working
@@ -57,7 +52,11 @@ func (p *planner) busyPhase() cluster.Phase {
 
 // holdIfUnknown is safety rule 10 for a record that a later release has written.
 func (p *planner) holdIfUnknown() *Step {
-	if unknown := p.record.NotUnderstood(); unknown != "" {
+	unknown := p.record.NotUnderstood()
+	if p.op != nil && p.kind() == &unknownKind {
+		unknown = "the operation " + cluster.Quote(string(p.op.Kind))
+	}
+	if unknown != "" {
 		return say(cluster.CodeAgentOutdated, cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
 	}
 	return nil
@@ -74,44 +73,10 @@ func (p *planner) carryOn() *Step {
 	if step := p.guardAttempt(); step != nil {
 		return step
 	}
-	if run, ok := stageRules[p.op.Stage().Kind]; ok {
-		return run(p)
+	if stage, ok := stageTable[p.op.Stage().Kind]; ok {
+		return stage.run(p)
 	}
 	return say(cluster.CodeAgentOutdated, cluster.Blocked, "%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
-}
-
-var stageRules = map[cluster.StageKind]rule{
-	cluster.StageBackup:          (*planner).stageBackup,
-	cluster.StageBase:            (*planner).stageBase,
-	cluster.StageStandby:         (*planner).stageStandby,
-	cluster.StageCatchUp:         (*planner).stageCatchUp,
-	cluster.StageSwitch:          (*planner).stageSwitch,
-	cluster.StageStop:            (*planner).stageStop,
-	cluster.StageOfflineSnapshot: (*planner).stageOfflineSnapshot,
-	cluster.StageCommit:          (*planner).commit,
-	cluster.StageOpen:            (*planner).stageOpen,
-	cluster.StageSettle:          (*planner).stageSettle,
-	cluster.StageFinish:          (*planner).stageFinish,
-	cluster.StageRoll:            (*planner).stageRoll,
-	cluster.StageAgree:           (*planner).stageAgree,
-	cluster.StageLower:           (*planner).stageLower,
-	cluster.StageServeV2:         (*planner).stageServeV2,
-	cluster.StageClearV2:         (*planner).stageClearV2,
-	cluster.StageShedV2:          (*planner).stageShedV2,
-	cluster.StageRemove:          (*planner).stageRemove,
-	cluster.StagePrepare:         (*planner).stagePrepare,
-	cluster.StageJoin:            (*planner).stageJoin,
-	cluster.StageCompact:         (*planner).stageCompact,
-	cluster.StageDefragment:      (*planner).stageDefragment,
-	cluster.StageDisarm:          (*planner).stageDisarm,
-	cluster.StageCheck:           (*planner).stageMigrate,
-	cluster.StageSave:            (*planner).stageSave,
-	cluster.StagePause:           (*planner).stageMigrate,
-	cluster.StageDrain:           (*planner).stageDrain,
-	cluster.StageConvert:         (*planner).stageMigrate,
-	cluster.StageComplete:        (*planner).stageMigrate,
-	cluster.StageResume:          (*planner).stageMigrate,
-	cluster.StageRelease:         (*planner).stageMigrate,
 }
 
 // doing says what the operation is about at the moment.
@@ -227,7 +192,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	switch {
 	case op.Requested && result != cluster.Aborted:
 		p.answerPending(r, result, conclusion(r, op, result, reason))
-	case result == cluster.Failed && !op.To.IsZero() && op.Kind != cluster.Regroup:
+	case result == cluster.Failed && !op.To.IsZero() && kindOf(op.Kind).forDesiredVersion():
 		r.Failed = &cluster.Failure{Reason: fmt.Sprintf("%s failed: %s", op.Why, reason), Version: op.To}
 	}
 }

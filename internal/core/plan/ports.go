@@ -83,7 +83,7 @@ func (p *planner) missingAgents() string {
 func (p *planner) checkPorts(o *proposal) {
 	needed := []cluster.PortUse{cluster.StandbyPeerPort, cluster.StandbyClientPort}
 	switch {
-	case o.Operation.Kind == cluster.Form:
+	case kindOf(o.Operation.Kind).data == startsEmpty:
 		needed = []cluster.PortUse{cluster.PeerPort}
 	case !o.Operation.Source.Lossless(): // a restore serves without the other, and may be urgent
 		needed = needed[:1]

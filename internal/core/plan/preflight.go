@@ -46,7 +46,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	o.block(cluster.CodeAdoptionIncomplete, p.mixedProblem())
 	p.checkAgents(&o, p.members())
 	p.checkAPIServers(&o)
-	if op.Kind == cluster.Switchover {
+	if op.Source.Move == cluster.MoveAll {
 		o.block(cluster.CodeDataTooLarge, survey.Unfit(p.limits(p.members()).On(to)))
 	} else if !to.HasV2() && survey.Keys > 0 {
 		o.block(cluster.CodeV2KeysStray, strayKeys(sortedKeys(survey.Others), fmt.Sprintf("etcd %s cannot keep", to)))
@@ -98,10 +98,11 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 		}
 	}
 	p.checkPorts(o)
-	if o.Operation.Kind != cluster.Form {
-		o.block(cluster.CodeBackupsNeedSettings, p.backupsStopped())
+	if kindOf(o.Operation.Kind).data == startsEmpty {
+		return // it reads no backup, and needs none
 	}
-	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 && o.Operation.Kind != cluster.Form {
+	o.block(cluster.CodeBackupsNeedSettings, p.backupsStopped())
+	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 {
 		o.block(cluster.CodeBackupKeyMissing, fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
 	}
 }

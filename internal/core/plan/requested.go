@@ -12,19 +12,23 @@ import (
 // getting on, and takes over from one that is not.
 func (p *planner) startRequested() *Step {
 	request := p.record.Pending
-	switch {
-	case request == nil || p.op != nil && p.op.Requested:
+	if request == nil || p.op != nil && p.op.Requested {
 		return nil
+	}
+	k, isOperation := kindAskedBy(request.Kind)
+	switch {
 	case p.op != nil && p.record.Attempt() == nil && !p.hasQuorum() && p.stuck() > patience:
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
-	case p.op != nil, isMigration(request.Kind) && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
+	case p.op != nil, k.needsOwnMember && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
 		return nil
 	case !p.Desired.Read || !p.Inventory.Read || p.checkingFloor() && p.serves(p.Self.Name):
 		return say(cluster.CodeReadingStore, cluster.Working, "reading the store")
 	case p.lapsed(*request) != "":
 		return p.refusePending(p.lapsed(*request))
+	case !isOperation:
+		return p.refusePending(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
 	}
-	o := p.proposeRequest(*request)
+	o := k.propose(p, *request)
 	// Agents that are only starting get a moment to be heard, and what will not pass does not hold up repairs for ever.
 	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || p.stuck() > patience) {
 		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0].Text)
@@ -40,9 +44,6 @@ func (p *planner) refusePending(reason string) *Step {
 }
 
 func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
-	if isMigration(request.Kind) {
-		return p.proposeMigration(request)
-	}
 	version, _ := p.current.Versions()
 	if requested := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || requested.Major == 3) {
 		version = requested // blank masters may well lack the version that the lost ones ran

@@ -52,14 +52,14 @@ func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 }
 
 func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
-	switch p.op.Stage().Kind {
-	case cluster.StageRoll:
+	stage := p.op.Stage().Kind
+	if stage == cluster.StageRoll {
 		return p.doing("restarting %s on %s", name, setup.Version)
-	case cluster.StageSettle:
-		return p.doing("restarting %s in its final place", name)
-	default:
-		return p.doing("restarting %s to clear the v2 API's leftovers", name)
 	}
+	if stage == cluster.StageSettle {
+		return p.doing("restarting %s in its final place", name)
+	}
+	return p.doing("restarting %s to clear the v2 API's leftovers", name)
 }
 
 func (p *planner) awaitRestarted(name cluster.Name) *Step {
@@ -90,7 +90,7 @@ func (p *planner) takeBack(name cluster.Name, exitMessage string) *Step {
 	})
 	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", assigned.Version, name, exitMessage)
 	step := p.leaveOff(reason)
-	if p.op.Kind == cluster.Upgrade || p.op.Kind == cluster.Downgrade {
+	if p.kind().failsWithMember {
 		step = p.giveUp(cluster.Failed, "%s", reason)
 	}
 	return step.and(func(r *cluster.Record) {

@@ -106,40 +106,68 @@ var (
 
 // route finds the way to a version. With move, the v2 keyspace goes into v3 even if it is not where the data is.
 func (p *planner) route(to cluster.Version, move bool) (op cluster.Operation, blocker string) {
-	from, highest := p.current.Versions()
+	from, _ := p.current.Versions()
 	op = cluster.Operation{From: from, To: to, Requested: move}
-	survey := p.survey()
-	downgrade := func() { op.Kind, op.Why = cluster.Downgrade, fmt.Sprintf("downgrading from %s to %s", highest, to) }
-	switch minors := to.MinorOnly().Compare(from.MinorOnly()); {
-	case to.IsV2() && minors < 0:
+	if to.IsV2() && minorChange(op) < 0 {
 		return op, p.noWayBack(from, to)
-	case !to.IsV2() && (from.IsV2() || move || survey.InV2()):
-		op.Kind, op.Why, op.Members = cluster.Switchover, fmt.Sprintf("switching over from %s to %s", from, to), p.members()
-		op.Stages, op.Source = finalScript, cluster.Source{Final: true, Move: cluster.MoveAll}
-		if !survey.HasV3 && p.health(p.Self.Name).V2Index > 0 || from.IsV2() {
-			op.Stages, op.Source = liveScript, cluster.Source{Live: true, Move: cluster.MoveAll}
+	}
+	for _, k := range kinds {
+		if k.route != nil && k.route(p, &op) {
+			op.Kind = k.name
+			break
 		}
-	case minors < 0 && !to.AtLeast(3, 5):
-		downgrade()
-		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
-	case minors < 0:
-		if downgrade(); !highest.SameMinor(from) {
-			op.Stages = hop(from)
-		}
-		op.Stages = append(op.Stages, p.downward(from, to)...)
-	case minors > 0 && p.authOn() && !highest.AtLeast(3, 5) && to.AtLeast(3, 5):
-		// 3.5 writes authentication's log entries in another way, so its members cannot run beside older ones.
-		op.Kind, op.Why = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to)
-		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
-	case minors > 0:
-		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), p.upward(from, to)
-	case to.Compare(highest) < 0:
-		downgrade()
-		op.Stages = hop(to)
-	default:
-		op.Kind, op.Why, op.Stages = cluster.Upgrade, fmt.Sprintf("upgrading from %s to %s", from, to), hop(to)
 	}
 	return op, ""
+}
+
+// minorChange is positive if an operation leads to a later minor version, and negative if to an earlier one.
+func minorChange(op cluster.Operation) int { return op.To.MinorOnly().Compare(op.From.MinorOnly()) }
+
+func (p *planner) routeSwitchover(op *cluster.Operation) bool {
+	survey := p.survey()
+	if op.To.IsV2() || !op.From.IsV2() && !op.Requested && !survey.InV2() {
+		return false
+	}
+	op.Why, op.Members = fmt.Sprintf("switching over from %s to %s", op.From, op.To), p.members()
+	op.Stages, op.Source = finalScript, cluster.Source{Final: true, Move: cluster.MoveAll}
+	if op.From.IsV2() || !survey.HasV3 && p.health(p.Self.Name).V2Index > 0 {
+		op.Stages, op.Source = liveScript, cluster.Source{Live: true, Move: cluster.MoveAll}
+	}
+	return true
+}
+
+func (p *planner) routeDowngrade(op *cluster.Operation) bool {
+	_, highest := p.current.Versions()
+	switch change := minorChange(*op); {
+	case change > 0, change == 0 && op.To.Compare(highest) >= 0:
+		return false
+	case change == 0:
+		op.Stages = hop(op.To)
+	case !op.To.AtLeast(3, 5):
+		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
+	case !highest.SameMinor(op.From): // an upgrade was left half done, and is undone first
+		op.Stages = append(hop(op.From), p.downward(op.From, op.To)...)
+	default:
+		op.Stages = p.downward(op.From, op.To)
+	}
+	op.Why = fmt.Sprintf("downgrading from %s to %s", highest, op.To)
+	return true
+}
+
+// routeUpgrade takes whatever the other two leave.
+func (p *planner) routeUpgrade(op *cluster.Operation) bool {
+	_, highest := p.current.Versions()
+	switch {
+	case minorChange(*op) == 0:
+		op.Stages = hop(op.To)
+	case p.authOn() && !highest.AtLeast(3, 5) && op.To.AtLeast(3, 5):
+		// 3.5 writes authentication's log entries in another way, so its members cannot run beside older ones.
+		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
+	default:
+		op.Stages = p.upward(op.From, op.To)
+	}
+	op.Why = fmt.Sprintf("upgrading from %s to %s", op.From, op.To)
+	return true
 }
 
 // noWayBack is the sentence for an etcd2 that is older than the data.

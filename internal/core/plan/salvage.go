@@ -44,7 +44,7 @@ func (p *planner) orderSnapshot() *Step {
 		})
 		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.instance(b).LogEnd.Compare(*p.instance(a).LogEnd) })
 	}
-	if p.op.Kind == cluster.Regroup && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
+	if p.op.Source.Freshest && p.kind().data == keepsWrites && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
 		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
 	}
 	if len(donors) == 0 {

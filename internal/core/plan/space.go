@@ -57,6 +57,14 @@ func (p *planner) reclaimSpace() *Step {
 	return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "making room, since etcd refuses writes", Stages: script})
 }
 
+func (p *planner) freeUnusedSpace() *Step {
+	bloated := p.bloated()
+	if len(bloated) == 0 || p.troubles(p.current) != "" || p.defragmentedWithin(longPatience) {
+		return nil
+	}
+	return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "freeing unused space", Stages: p.defragmenting(bloated)})
+}
+
 // bloated returns the members that defragmenting would at least halve, by an amount that matters.
 func (p *planner) bloated() []cluster.Name {
 	return where(p.members(), func(name cluster.Name) bool {

@@ -68,7 +68,7 @@ func (p *planner) hasOwnBackup() bool {
 // keyNeedsWriting is true after a rollback, until the version key matches it.
 func (p *planner) keyNeedsWriting() bool {
 	goal, history := p.record.Goal, p.record.History
-	rolledBack := p.op != nil && p.op.Kind == cluster.Rollback && p.record.Attempt() == nil
+	rolledBack := p.op != nil && p.kind().toPrevious && p.record.Attempt() == nil
 	if run := p.Work.Upkeep[cluster.JobWriteKey]; run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
 		return false // the wish may not have been read since
 	}
@@ -114,7 +114,7 @@ func (p *planner) backupDue() bool {
 		return false
 	}
 	// An operation takes its own backups, and restarts the member that this one would read.
-	if p.op != nil && p.op.Kind != cluster.Resize && p.op.Kind != cluster.Replace && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
+	if p.op != nil && !p.kind().backupsGoOn && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
 		return known && p.firstBackupDue()
 	}
 	for _, asked := range p.Work.Asked {

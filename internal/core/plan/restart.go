@@ -23,15 +23,12 @@ func (p *planner) restart(because string, name cluster.Name) *Step {
 	return p.begin(cluster.Operation{Kind: cluster.Restart, Why: "restarting members, since " + because, Stages: stages(cluster.StageSettle)})
 }
 
-// tidy does what can wait until there is nothing else to do.
-func (p *planner) tidy() *Step {
+// resetV2Mode restarts members that still have the v2 flags that an upgrade gave them for a while.
+func (p *planner) resetV2Mode() *Step {
 	for _, assigned := range p.current.Assignments {
 		if p.settled(assigned) != assigned.Setup {
 			return p.restart("the v2 API was set for an upgrade", assigned.Name)
 		}
-	}
-	if bloated := p.bloated(); len(bloated) > 0 && p.troubles(p.current) == "" && !p.defragmentedWithin(longPatience) {
-		return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "freeing unused space", Stages: p.defragmenting(bloated)})
 	}
 	return nil
 }
