@@ -28,7 +28,7 @@ spec:
       requests:
         cpu: 200m
         memory: 256Mi
-    # This fails only if the agent itself is stuck, never because the store or the peers are away.
+    # This fails only if the agent itself is stuck, never because the store or the peers are unreachable.
     livenessProbe:
       httpGet:
         path: /healthz

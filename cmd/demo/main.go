@@ -24,7 +24,8 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, *keys, *keep)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
 		os.Exit(1)
 	}
@@ -41,9 +42,11 @@ func run(ctx context.Context, keys int, keep bool) error {
 		return err
 	}
 	defer c.Close()
-	if err := switchOver(ctx, c, keys); ctx.Err() != nil {
+	err = switchOver(ctx, c, keys)
+	if ctx.Err() != nil {
 		return errors.New("interrupted, and cleaned up")
-	} else if err != nil || !keep {
+	}
+	if err != nil || !keep {
 		return err
 	}
 	heading("The cluster runs until Ctrl-C. In another terminal:")
@@ -127,6 +130,7 @@ func switchOver(ctx context.Context, c *rig.Cluster, keys int) error {
 		return fmt.Errorf("%d keys are lost, the first being %s", len(lost), lost[0])
 	}
 	fmt.Printf("all %d loaded keys and all %d acknowledged writes are there\n", len(data), len(writes.Acknowledged))
-	fmt.Printf("write gap at the switch, as the writer saw it: %d ms (its longest wait of all: %d ms)\n", writes.SwitchGap.Milliseconds(), writes.Gap.Milliseconds())
+	fmt.Printf("write gap at the switch, as the writer saw it: %d ms (its longest wait of all: %d ms)\n",
+		writes.SwitchGap.Milliseconds(), writes.Gap.Milliseconds())
 	return nil
 }

@@ -17,14 +17,14 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// inventory is a store's backups, with a place on this machine to unpack them.
-type inventory struct {
+// backupStore is a cluster's store and its backups, with a directory on this machine to unpack them in.
+type backupStore struct {
 	operator.Operator
 	*backup.Repo
 	scratch string
 }
 
-func onBackups(work func(cmd *cobra.Command, s inventory, args []string) error) func(*cobra.Command, []string) error {
+func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error) func(*cobra.Command, []string) error {
 	return onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 		scratch, err := os.MkdirTemp("", "etcd-pilot-")
 		if err != nil {
@@ -35,11 +35,11 @@ func onBackups(work func(cmd *cobra.Command, s inventory, args []string) error) 
 		if err != nil {
 			return err
 		}
-		return work(cmd, inventory{o, repo, scratch}, args)
+		return work(cmd, backupStore{o, repo, scratch}, args)
 	})
 }
 
-func (s inventory) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
+func (s backupStore) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
 	b, err := s.describe(cmd, typed)
 	if err != nil {
 		return nil, err
@@ -51,54 +51,59 @@ func (s inventory) fetch(cmd *cobra.Command, typed string) (*backup.State, error
 	return state, nil
 }
 
-// describe finds the backup that was typed. For "latest" it says which later ones it passes over.
-func (s inventory) describe(cmd *cobra.Command, typed string) (cluster.Backup, error) {
+// describe looks up the backup that the user named. For "latest", it warns about any later backups that it skips.
+func (s backupStore) describe(cmd *cobra.Command, typed string) (cluster.Backup, error) {
 	ctx, name := cmd.Context(), backupName(typed)
 	b, err := s.Describe(ctx, name)
 	if err != nil {
 		return b, s.Offer(ctx, name, err)
-	} else if name != cluster.Latest {
+	}
+	if name != cluster.Latest {
 		return b, nil
 	}
 	later, err := s.After(ctx, b.Name)
-	var passed []string
+	var skipped []string
 	for _, other := range later {
 		if other.Flaw != "" && other.UID == b.UID && other.Generation > b.Generation {
-			return b, fmt.Errorf(`generation %d has backup %s, but %s; %s is of an earlier generation, and may hold what a restore undid: name the one that you want`,
+			return b, fmt.Errorf("generation %d has backup %s, but %s; "+
+				"%s is of an earlier generation, and may hold what a restore undid: name the one that you want",
 				other.Generation, other.Name, other.Flaw.Words(), b.Name)
 		}
 		if other.Flaw != "" {
-			passed = append(passed, fmt.Sprintf("%s (%s)", other.Name, other.Flaw.Words()))
+			skipped = append(skipped, fmt.Sprintf("%s (%s)", other.Name, other.Flaw.Words()))
 		}
 	}
-	if len(passed) > 0 {
-		remark(cmd, `warning: "latest" is %s, and passes over %s`, b.Name, cluster.Some(passed))
+	if len(skipped) > 0 {
+		remark(cmd, `warning: "latest" is %s, and passes over %s`, b.Name, cluster.Some(skipped))
 	} else if b.Flaw != "" {
 		remark(cmd, `warning: there is no better backup than %s, and %s`, b.Name, b.Flaw.Words())
 	}
 	return b, err
 }
 
-// liveJournal is how far the leader last said that its journal had come.
-func (s inventory) liveJournal(cmd *cobra.Command) cluster.Journal {
+// liveJournal returns the journal's progress as the leader last published it.
+func (s backupStore) liveJournal(cmd *cobra.Command) cluster.Journal {
 	if p, _ := s.Status(cmd.Context()); p.View != nil {
 		return p.View.Work.Journal
 	}
 	return cluster.Journal{}
 }
 
-// backupName forgives the slash that a listing of the bucket puts after a folder.
+// backupName drops the trailing slash of a name that was copied from a listing of the bucket.
 func backupName(typed string) cluster.BackupName {
 	return cluster.BackupName(strings.TrimSuffix(strings.TrimSpace(typed), "/"))
 }
 
 func backupCommand() *cobra.Command {
-	now := &cobra.Command{Use: "now", Short: "Take a backup, and print its name", Example: "  etcd-pilot backup now", Args: cobra.NoArgs}
+	now := &cobra.Command{
+		Use: "now", Short: "Take a backup, and print its name", Args: cobra.NoArgs,
+		Example: "  etcd-pilot backup now",
+	}
 	w := waitFlags(now)
 	now.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		return w.ask(cmd, o, cluster.Request{Kind: cluster.AskBackup})
 	})
-	return family("backup", "Take, list, check and look into backups", now, listCommand(), verifyCommand(), serveCommand())
+	return parentCommand("backup", "Take, list, verify and inspect backups", now, listCommand(), verifyCommand(), serveCommand())
 }
 
 func listCommand() *cobra.Command {
@@ -107,8 +112,8 @@ func listCommand() *cobra.Command {
 		Example: "  etcd-pilot backup list",
 	}
 	asJSON, onlySpans := jsonFlag(cmd), cmd.Flags().Bool("spans", false, "list only the times that can be restored to")
-	quick := cmd.Flags().Bool("quick", false, "do not read the journal back; of damage, only a segment's wrong size is then seen")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
+	quick := cmd.Flags().Bool("quick", false, "do not read the journal back; the only damage then found is a segment of the wrong size")
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, _ []string) error {
 		if !*onlySpans {
 			backups, err := s.List(cmd.Context())
 			if err != nil {
@@ -135,7 +140,8 @@ func listCommand() *cobra.Command {
 			return printJSON(cmd, append([]cluster.Span{}, spans...))
 		}
 		for _, span := range spans {
-			say(cmd, "recoverable: %s to %s (generation %d)", cluster.FineStamp(span.From.Add(time.Millisecond-1)), cluster.FineStamp(span.To), span.Generation)
+			from := span.From.Add(time.Millisecond - 1) // rounded up, so that the printed time is inside the span
+			say(cmd, "recoverable: %s to %s (generation %d)", cluster.FineStamp(from), cluster.FineStamp(span.To), span.Generation)
 		}
 		return err
 	})
@@ -148,7 +154,7 @@ func verifyCommand() *cobra.Command {
 		Example: "  etcd-pilot backup verify latest",
 	}
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, args []string) error {
 		state, err := s.fetch(cmd, args[0])
 		if err != nil {
 			return err
@@ -163,13 +169,13 @@ func verifyCommand() *cobra.Command {
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "serve NAME|latest", Short: "Run a throwaway local etcd that holds a backup, until interrupted", Args: oneArgument,
+		Use: "serve NAME|latest", Short: "Run a temporary local etcd that holds a backup, until interrupted", Args: oneArgument,
 		Example: "  etcd-pilot backup serve latest --listen 127.0.0.1:12379",
 	}
-	listen := cmd.Flags().String("listen", "", "HOST:PORT to serve plain HTTP on")
-	dirs := cmd.Flags().StringArray("etcd-dir", agent.DefaultConfig().EtcdDirs, "where to look for an etcd that has the v2 API; repeatable")
-	_ = cmd.MarkFlagRequired("listen")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) error {
+	listen := required(cmd, "listen", "HOST:PORT to serve plain HTTP on")
+	dirs := cmd.Flags().StringArray("etcd-dir", agent.DefaultConfig().EtcdDirs,
+		"where to look for an etcd that has the v2 API; repeatable")
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, args []string) error {
 		tcp, err := net.ResolveTCPAddr("tcp", *listen)
 		if err != nil || tcp.Port == 0 || tcp.IP == nil {
 			return usagef("--listen %s is not HOST:PORT, such as 127.0.0.1:12379", cluster.Quote(*listen))

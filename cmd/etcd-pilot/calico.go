@@ -20,20 +20,21 @@ import (
 )
 
 func calicoCommand() *cobra.Command {
-	return family("calico", "Convert Calico 2.6's data to Calico 3's", calicoPlanCommand(), calicoConvertCommand(),
+	return parentCommand("calico", "Convert Calico 2.6's data to Calico 3's", calicoPlanCommand(), calicoConvertCommand(),
 		calicoEnding(cluster.AskCalicoComplete, "Mark the converted data ready, and delete Calico 2's after a backup",
 			`Every calico/node and CNI plugin must run Calico 3 by now: after this, "calico abort" no longer works.`),
 		calicoEnding(cluster.AskCalicoAbort, "Resume Calico 2, and remove the converted data after a backup",
 			"Any calico/node that was upgraded must go back to 2.6."))
 }
 
-// conversionFlags declares what plan and convert share, and returns what makes a request of them.
-func conversionFlags(cmd *cobra.Command) func(inventory) (cluster.Request, error) {
+// conversionFlags declares the flags that plan and convert share. The function that it returns builds the request.
+func conversionFlags(cmd *cobra.Command) func(backupStore) (cluster.Request, error) {
 	r := cluster.Request{Kind: cluster.AskCalicoConvert}
 	from := cmd.Flags().String("from-backup", "", "convert the v2 keyspace in this backup, and not the cluster's own")
 	cmd.Flags().BoolVar(&r.Calico.SkipUnreadable, "skip-unreadable", false, "leave out values that do not decode, and hidden keys")
-	cmd.Flags().BoolVar(&r.Calico.Replace, "replace", false, "delete what the v3 keyspace holds under /calico, such as a plain copy of the old keys")
-	return func(s inventory) (cluster.Request, error) {
+	cmd.Flags().BoolVar(&r.Calico.Replace, "replace", false,
+		"delete what the v3 keyspace holds under /calico, such as a plain copy of the old keys")
+	return func(s backupStore) (cluster.Request, error) {
 		if !cmd.Flags().Changed("from-backup") {
 			return r, nil
 		}
@@ -44,7 +45,7 @@ func conversionFlags(cmd *cobra.Command) func(inventory) (cluster.Request, error
 }
 
 func (w *waiting) calicoPlan(cmd *cobra.Command, o operator.Operator, r cluster.Request) (report calico.Report, err error) {
-	err = w.showing(cmd, o, func(ctx context.Context, o operator.Operator) error {
+	err = w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) error {
 		report, err = o.CalicoPlan(ctx, r)
 		return err
 	})
@@ -53,11 +54,11 @@ func (w *waiting) calicoPlan(cmd *cobra.Command, o operator.Operator, r cluster.
 
 func calicoPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "plan", Short: "Show what a conversion would make of every key, and all that stops it; change nothing", Args: cobra.NoArgs,
+		Use: "plan", Short: "Show what a conversion would do with every key, and what blocks it; change nothing", Args: cobra.NoArgs,
 		Example: "  etcd-pilot calico plan",
 	}
 	request, asJSON, w := conversionFlags(cmd), jsonFlag(cmd), timeoutFlag(cmd)
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, _ []string) error {
 		r, err := request(s)
 		if err != nil {
 			return err
@@ -97,18 +98,20 @@ func printConversion(w io.Writer, r calico.Report) {
 func calicoConvertCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "convert", Short: "Take a backup, pause Calico 2, and write its data as Calico 3's", Args: cobra.NoArgs,
-		Long: "Convert takes a backup, pauses Calico 2, and writes its data into the v3 keyspace as Calico 3 reads it. It can be run again.\n" +
+		Long: "Convert takes a backup, pauses Calico 2, and writes its data into the v3 keyspace as Calico 3 reads it. " +
+			"It can be run again.\n" +
 			`Until "calico complete" or "calico abort", running pods keep their network, and new ones get none.`,
 		Example: "  etcd-pilot calico convert\n  etcd-pilot calico convert --from-backup 2026-01-02T03:00:00Z-000001",
 	}
 	request, w, yes := conversionFlags(cmd), waitFlags(cmd), yesFlag(cmd)
 	drain := cmd.Flags().Duration("drain", 15*time.Second, "how long address allocations in flight get to finish after the pause")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, _ []string) error {
-		r, err := request(s)
-		if r.Calico.Drain = *drain; *drain < 0 || *drain > 10*time.Minute {
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, _ []string) error {
+		if *drain < 0 || *drain > 10*time.Minute {
 			return usagef("--drain is 0s to 10m, not %s", *drain)
 		}
-		if err == nil && !w.noWait { // the leader checks too, and its answer has room for only a few problems
+		r, err := request(s)
+		r.Calico.Drain = *drain
+		if err == nil && !w.noWait { // The leader checks too, but its answer has room for only a few problems.
 			var report calico.Report
 			report, err = w.calicoPlan(cmd, s.Operator, r)
 			err = errors.Join(err, blockedBy(report.Problems()))
@@ -124,7 +127,8 @@ func calicoConvertCommand() *cobra.Command {
 	return cmd
 }
 
-// calicoEnding asks only on a terminal: what it removes is in the other keyspace, and in a backup.
+// calicoEnding makes the complete or abort command. It asks for confirmation only on a terminal, because what it
+// removes is still in the other keyspace and in a backup.
 func calicoEnding(kind cluster.RequestKind, short, reminder string) *cobra.Command {
 	use := strings.TrimPrefix(string(kind), "calico-")
 	cmd := &cobra.Command{Use: use, Short: short, Example: "  etcd-pilot calico " + use, Args: cobra.NoArgs}

@@ -23,7 +23,7 @@ func supportedVersion(typed string) (cluster.Version, error) {
 func checkSize(cmd *cobra.Command, members int) error {
 	err := control.CheckMembers(int64(members))
 	if err == nil && members%2 == 0 {
-		remark(cmd, "warning: an even size survives no more failures than the odd one below it")
+		remark(cmd, "warning: an even size tolerates no more failures than the odd size below it")
 	}
 	return err
 }
@@ -33,8 +33,9 @@ func initCommand() *cobra.Command {
 		Use: "init", Short: "Write the cluster spec into a store that has none", Args: cobra.NoArgs,
 		Example: "  etcd-pilot init --store s3://my-bucket/etcd/main --members 3 --version 3.5.36",
 	}
-	members, typed := cmd.Flags().Int("members", 0, "how many members the cluster has"), cmd.Flags().String("version", "", "its exact etcd version")
-	_, _ = cmd.MarkFlagRequired("members"), cmd.MarkFlagRequired("version")
+	members := cmd.Flags().Int("members", 0, "how many members the cluster has")
+	_ = cmd.MarkFlagRequired("members")
+	typed := required(cmd, "version", "its exact etcd version")
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		version, err := supportedVersion(*typed)
 		if err = errors.Join(err, checkSize(cmd, *members)); err != nil {
@@ -42,7 +43,8 @@ func initCommand() *cobra.Command {
 		}
 		wrote, err := o.Init(cmd.Context(), cluster.Spec{Members: *members, Version: version})
 		if wrote {
-			say(cmd, `%s now wishes for %s at %s: start "etcd-pilot agent" on each master`, o.Store.URL(), cluster.Members(*members), version)
+			say(cmd, `%s now specifies %s at %s: start "etcd-pilot agent" on each master`,
+				o.Store.URL(), cluster.Members(*members), version)
 		} else if err == nil {
 			say(cmd, "%s already has this spec", o.Store.URL())
 		}
@@ -64,7 +66,7 @@ func setVersionCommand() *cobra.Command {
 		}
 		f, err := o.Plan(cmd.Context(), version)
 		if errors.Is(err, operator.ErrNoLeader) {
-			remark(cmd, "no leader has published lately, so the plan is checked when one does")
+			remark(cmd, "no leader has published a status recently, so the plan will be checked when one does")
 		} else if err = errors.Join(err, blockedBy(f.Blockers)); err != nil {
 			return fmt.Errorf("the version key is unchanged\n%w", err)
 		}
@@ -101,15 +103,15 @@ func setMembersCommand() *cobra.Command {
 	return cmd
 }
 
-// simpleRequests are the commands that ask the leader for something, and have nothing to add or confirm.
+// simpleRequests returns the commands that send the leader a request with no arguments and no confirmation.
 func simpleRequests() (commands []*cobra.Command) {
 	for _, c := range []struct {
 		kind  cluster.RequestKind
 		short string
 	}{
 		{cluster.AskSwitchover, "Move the data of an etcd 3.x from the v2 keyspace to v3, at the same version"},
-		{cluster.AskRetry, "Try a failed operation again, and wait; one that gives up data has to be asked for anew"},
-		{cluster.AskPause, "Have the leader start no operation, repairs included; backups go on"},
+		{cluster.AskRetry, "Try a failed operation again, and wait; one that discards data must be requested again instead"},
+		{cluster.AskPause, "Stop the leader from starting operations, including repairs; backups continue"},
 		{cluster.AskResume, "Let the leader start operations again"},
 	} {
 		cmd := &cobra.Command{Use: string(c.kind), Short: c.short, Example: "  etcd-pilot " + string(c.kind), Args: cobra.NoArgs}

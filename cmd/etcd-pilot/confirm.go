@@ -15,9 +15,10 @@ func yesFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
 }
 
-// confirm says what is about to be given up, and asks.
+// confirm prints the consequence of a command and, unless yes is set, asks whether to go ahead.
 func confirm(cmd *cobra.Command, yes bool, consequence string) error {
-	if remark(cmd, "%s", consequence); yes {
+	remark(cmd, "%s", consequence)
+	if yes {
 		return nil
 	}
 	if !term.IsTerminal(int(os.Stdin.Fd())) {

@@ -29,17 +29,18 @@ func optionalVersion(cmd *cobra.Command) (cluster.Version, error) {
 	return control.ParseVersion(stringFlag(cmd, "version"))
 }
 
-func twin(flag string) string {
+// envName returns the environment variable that sets a flag.
+func envName(flag string) string {
 	return "ETCD_PILOT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 // nextEtcdFlag finds where one NAME=VALUE ends and the next begins; a value may hold commas of its own.
 var nextEtcdFlag = regexp.MustCompile(`[,\s]+(-{0,2}[a-z][a-z0-9-]*=)`)
 
-// readEnvironment gives each flag that was not typed its twin's value.
+// readEnvironment sets each flag that is not on the command line from its environment variable.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		values := []string{strings.TrimSpace(os.Getenv(twin(f.Name)))}
+		values := []string{strings.TrimSpace(os.Getenv(envName(f.Name)))}
 		switch {
 		case f.Changed || values[0] == "" || f.Name == "help":
 			return
@@ -52,14 +53,14 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		}
 		for _, value := range values {
 			if setErr := flags.Set(f.Name, strings.TrimSpace(value)); setErr != nil {
-				err = fmt.Errorf("%s: %w", twin(f.Name), setErr)
+				err = fmt.Errorf("%s: %w", envName(f.Name), setErr)
 			}
 		}
 	})
 	return err
 }
 
-// oneArgument says what is missing by the command's own usage.
+// oneArgument requires exactly one argument. Its error names the argument, and shows the command's example.
 func oneArgument(cmd *cobra.Command, args []string) error {
 	if _, what, _ := strings.Cut(cmd.Use, " "); len(args) != 1 {
 		return fmt.Errorf("%s takes one %s, as in: %s", cmd.Name(), what, strings.TrimSpace(cmd.Example))

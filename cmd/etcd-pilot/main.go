@@ -32,16 +32,16 @@ func main() {
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
-// failure is an error from doing the work. Any other is cobra's, or ours, about how the command was typed.
+// failure is an error in a command's work, and gives exit status 1. Any other error is about usage, and gives 2.
 type failure struct{ error }
 
-// usageError is a mistake in the command line that only the command itself can see.
+// usageError is a mistake in the command line that the command finds itself, after cobra has accepted it.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// does marks the errors of a command's work as failures.
-func does(work func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
+// runE wraps a command's work so that its errors, except those of usage, become failures.
+func runE(work func(cmd *cobra.Command, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		err := work(cmd, args)
 		if _, misuse := errors.AsType[usageError](err); err == nil || misuse || errors.Is(err, store.ErrBadURL) {
@@ -73,7 +73,7 @@ func rootCommand() *cobra.Command {
 		Use:   "etcd-pilot",
 		Short: "Run etcd on Kubernetes masters, and change its version safely",
 		Long: "etcd-pilot runs etcd on each master, backs it up to a store, and changes its version without losing a write.\n\n" +
-			"Every flag has a twin in the environment: --data-dir is ETCD_PILOT_DATA_DIR. The flag wins.\n" +
+			"Every flag can also be set in the environment: --data-dir is ETCD_PILOT_DATA_DIR. The flag takes precedence.\n" +
 			"Exit status: 0 done, 1 failed or refused, 2 wrong usage.",
 		Example: `  export ETCD_PILOT_STORE=s3://my-bucket/etcd/main
   etcd-pilot init --members 3 --version 3.5.36
@@ -89,9 +89,11 @@ func rootCommand() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
-		{"Look", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
+		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
-		{"Back up and go back", []*cobra.Command{backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand()}},
+		{"Back up and restore", []*cobra.Command{
+			backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand(),
+		}},
 		{"Leave the v2 API", []*cobra.Command{calicoCommand(), v2Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
@@ -105,13 +107,14 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// family makes a command that only holds others.
-func family(use, short string, members ...*cobra.Command) *cobra.Command {
+// parentCommand makes a command that only holds subcommands.
+func parentCommand(use, short string, subcommands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
 	var names []string
-	for _, member := range members {
-		cmd.AddCommand(member)
-		names, cmd.Example = append(names, member.Name()), strings.TrimPrefix(cmd.Example+"\n"+member.Example, "\n")
+	for _, sub := range subcommands {
+		cmd.AddCommand(sub)
+		names = append(names, sub.Name())
+		cmd.Example = strings.TrimPrefix(cmd.Example+"\n"+sub.Example, "\n")
 	}
 	cmd.RunE = func(*cobra.Command, []string) error {
 		return usagef("%s needs one of: %s", use, strings.Join(names, ", "))
@@ -127,23 +130,27 @@ func ownVersion() string {
 }
 
 func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print this program's version, and that of the etcd in it", Example: "  etcd-pilot version", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "version", Short: "Print the version of this program, and of the etcd built into it", Args: cobra.NoArgs,
+		Example: "  etcd-pilot version",
+	}
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = does(func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = runE(func(cmd *cobra.Command, _ []string) error {
 		if *asJSON {
 			return printJSON(cmd, map[string]string{"version": ownVersion(), "etcd": etcd.LinkedVersion.String(), "go": runtime.Version()})
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "etcd-pilot %s, with etcd %s, built with %s\n", ownVersion(), etcd.LinkedVersion, runtime.Version())
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "etcd-pilot %s, with etcd %s, built with %s\n",
+			ownVersion(), etcd.LinkedVersion, runtime.Version())
 		return err
 	})
 	return cmd
 }
 
-// onCluster makes a command's work of something that an operator does on the store.
+// onCluster is runE for a command that works on the cluster in --store.
 func onCluster(work func(cmd *cobra.Command, o operator.Operator, args []string) error) func(*cobra.Command, []string) error {
-	return does(func(cmd *cobra.Command, args []string) error {
+	return runE(func(cmd *cobra.Command, args []string) error {
 		if stringFlag(cmd, "store") == "" {
-			return usagef("--store is required: s3://bucket/prefix or file:///dir, or set %s", twin("store"))
+			return usagef("--store is required: s3://bucket/prefix or file:///dir, or set %s", envName("store"))
 		}
 		s, err := store.Open(cmd.Context(), stringFlag(cmd, "store"))
 		if err != nil {

@@ -32,7 +32,7 @@ func call(t *testing.T, args ...string) (status int, stdout, stderr string) {
 	return run(t.Context(), args, &out, &errs), out.String(), errs.String()
 }
 
-func TestExitStatusAndWords(t *testing.T) {
+func TestExitStatusAndMessages(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("ETCD_PILOT_STORE", "file://"+dir+"/store/")
 	agent := "agent --address 127.0.0.1 --etcd-mirror off --hosts-file " + dir + "/hosts --data-dir " + dir + "/unmounted"
@@ -43,35 +43,42 @@ func TestExitStatusAndWords(t *testing.T) {
 	}{
 		{"nonsense", 2, "unknown command"}, {"backup", 2, "needs one of"}, {"status --bogus", 2, "unknown flag"},
 		{"status --store bucket", 2, "s3://bucket/prefix"}, {"status", 1, "does not exist"},
-		{"init --members 3", 2, "version"}, {"init --members 0 --version 3.6.17", 1, "cannot have 0"}, {"init --members 3 --version 3.6", 1, "not pinned"},
-		{"init --members 3 --version v3.6.17", 0, "now wishes"}, {"init --members 3 --version 3.6.17", 0, "already has this"},
-		{"init --members 5 --version 3.6.17", 1, "set-members"}, {"status", 0, "no agent has published"}, {"backup list --json", 0, "[]"}, {"history --json", 0, "[]"},
+		{"init --members 3", 2, "version"}, {"init --members 0 --version 3.6.17", 1, "cannot have 0"},
+		{"init --members 3 --version 3.6", 1, "not pinned"},
+		{"init --members 3 --version v3.6.17", 0, "now specifies"}, {"init --members 3 --version 3.6.17", 0, "already has this"},
+		{"init --members 5 --version 3.6.17", 1, "set-members"}, {"status", 0, "no agent has published"},
+		{"backup list --json", 0, "[]"}, {"history --json", 0, "[]"},
 		{"plan 3.6.1", 1, "no leader"}, {"plan 3.6", 1, "not pinned"}, {"set-members", 2, "takes one N, as in"},
 		{"plan", 1, "no leader"}, {"wait --timeout 50ms", 1, "gave up waiting"}, {"backup now --timeout 50ms", 1, "withdrawn"},
 		{"set-version latest", 1, "not pinned"}, {"set-members many", 2, "not a number"}, {"set-members 4 --no-wait", 0, "even size"},
-		{"restore", 2, "give a backup's name"}, {"restore --to-time noon", 2, "not a time"}, {"restore latest --yes", 1, "no such backup"},
+		{"restore", 2, "give a backup's name"}, {"restore --to-time noon", 2, "not a time"},
+		{"restore latest --yes", 1, "no such backup"},
 		{"rollback --yes", 1, "no earlier generation"}, {"recover", 1, "add --yes"},
-		{agent, 2, "give --pki-dir"}, {agent + " --insecure --pki-dir x", 2, "contradict"}, {agent + " --insecure", 1, "mount the volume"},
-		{agent + " --insecure --name a,b", 2, "--name"}, {agent + " --insecure --dns-suffix .a_b", 2, "--dns-suffix"}, {agent + " --insecure --peer-port 2379", 2, "twice"},
-		{agent + " --insecure --etcd-flag data-dir=/x", 2, "set by the agent"}, {agent + " --insecure --address 0.0.0.0", 2, "--address"},
+		{agent, 2, "give --pki-dir"}, {agent + " --insecure --pki-dir x", 2, "contradict"},
+		{agent + " --insecure", 1, "mount the volume"}, {agent + " --insecure --name a,b", 2, "--name"},
+		{agent + " --insecure --dns-suffix .a_b", 2, "--dns-suffix"}, {agent + " --insecure --peer-port 2379", 2, "twice"},
+		{agent + " --insecure --etcd-flag data-dir=/x", 2, "set by the agent"},
+		{agent + " --insecure --address 0.0.0.0", 2, "--address"},
 		{"manifest systemd -- --insecure --data-dir relative", 1, "absolute"}, {"manifest static-pod -- --what", 2, "unknown flag"},
 		{"version", 0, "with etcd 3.7"}, {"completion bash", 0, "complete"},
 	} {
-		if status, stdout, stderr := call(t, strings.Fields(c.line)...); status != c.status || !strings.Contains(stdout+stderr, c.saying) || status != 0 && stdout != "" {
+		status, stdout, stderr := call(t, strings.Fields(c.line)...)
+		if status != c.status || !strings.Contains(stdout+stderr, c.saying) || status != 0 && stdout != "" {
 			t.Errorf("%s: exit %d with %q and %q; want %d and %q", c.line, status, stdout, stderr, c.status, c.saying)
 		}
 	}
 	var status map[string]json.RawMessage
 	_, stdout, _ := call(t, "status", "--json")
 	testenv.Must(t, json.Unmarshal([]byte(stdout), &status))
-	for name := range strings.FieldsSeq("format updatedAt stale phase reason leader generation desiredVersion version api members operation lastOperation lastBackup warnings") {
+	for name := range strings.FieldsSeq("format updatedAt stale phase reason leader generation desiredVersion version api " +
+		"members operation lastOperation lastBackup warnings") {
 		if status[name] == nil {
 			t.Errorf("the status has no %s, among %v", name, slices.Collect(maps.Keys(status)))
 		}
 	}
 }
 
-func TestEnvironmentTwins(t *testing.T) {
+func TestFlagsFromTheEnvironment(t *testing.T) {
 	t.Setenv("ETCD_PILOT_NAME", "loses")
 	t.Setenv("ETCD_PILOT_DATA_DIR", "/data\r")
 	t.Setenv("ETCD_PILOT_ETCD_DIR", "/a:/b,/c")
@@ -81,7 +88,8 @@ func TestEnvironmentTwins(t *testing.T) {
 	testenv.Must(t, flags.Parse([]string{"--name", "wins"}))
 	testenv.Must(t, readEnvironment(flags))
 	c, _ := config()
-	if got := fmt.Sprintf("%s %s %q %q", c.Name, c.DataDir, c.EtcdDirs, c.EtcdFlags); got != `wins /data ["/a" "/b" "/c"] ["cipher-suites=A,B" "pre-vote=true" "--feature-gates=X=true,Y=false"]` {
+	want := `wins /data ["/a" "/b" "/c"] ["cipher-suites=A,B" "pre-vote=true" "--feature-gates=X=true,Y=false"]`
+	if got := fmt.Sprintf("%s %s %q %q", c.Name, c.DataDir, c.EtcdDirs, c.EtcdFlags); got != want {
 		t.Fatal(got)
 	}
 	t.Setenv("ETCD_PILOT_TIMEOUT", "soon")
@@ -93,7 +101,8 @@ func TestEnvironmentTwins(t *testing.T) {
 func TestManifestsKeepTextAsText(t *testing.T) {
 	flags := []string{"--", "--store", "file:///srv/a b", "--data-dir", "/mnt/d", "--insecure", "--etcd-flag", `x=100% "$(HOME)" \ é: #;`}
 	_, unit, _ := call(t, append([]string{"manifest", "systemd"}, flags...)...)
-	if want := `"--etcd-flag=x=100%% \"$$(HOME)\" \\ é: #;"`; !strings.Contains(unit, want) || !strings.Contains(unit, `ReadWriteDirectories="/srv/a b"`) {
+	if want := `"--etcd-flag=x=100%% \"$$(HOME)\" \\ é: #;"`; !strings.Contains(unit, want) ||
+		!strings.Contains(unit, `ReadWriteDirectories="/srv/a b"`) {
 		t.Errorf("no %s in:\n%s", want, unit)
 	}
 	_, text, _ := call(t, append([]string{"manifest", "static-pod"}, flags...)...)
@@ -104,11 +113,16 @@ func TestManifestsKeepTextAsText(t *testing.T) {
 		}
 	}
 	testenv.Must(t, yaml.Unmarshal([]byte(text), &pod))
-	want := []string{"agent", "--data-dir=/mnt/d", `--etcd-flag=x=100% "$$(HOME)" \ é: #;`, "--insecure", "--listen-localhost", "--store=file:///srv/a b"}
+	want := []string{
+		"agent", "--data-dir=/mnt/d", `--etcd-flag=x=100% "$$(HOME)" \ é: #;`, "--insecure", "--listen-localhost",
+		"--store=file:///srv/a b",
+	}
 	if !pod.Spec.HostNetwork || !slices.Equal(pod.Spec.Containers[0].Args, want) || !strings.Contains(text, `path: "/etc/hosts"`) {
 		t.Errorf("got:\n%s", text)
 	}
-	if status, _, _ := call(t, "manifest", "systemd", "--", "--store", "file:///s", "--data-dir", "/d\nExecStartPre=/bin/true", "--insecure"); status != 1 {
+	status, _, _ := call(t, "manifest", "systemd", "--",
+		"--store", "file:///s", "--data-dir", "/d\nExecStartPre=/bin/true", "--insecure")
+	if status != 1 {
 		t.Errorf("a line break got exit status %d", status)
 	}
 }
@@ -150,7 +164,8 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	var reference, unit strings.Builder
 	reference.WriteString("# Reference\n\n`make generate` writes this page from the code.\n\n## Commands\n")
 	describe(t, &reference, rootCommand())
-	reference.WriteString("\n## Settings\n\n`control/settings.yaml` is optional, and read live. A mistake in it is a warning with its line, and the last good settings stay in force.\n")
+	reference.WriteString("\n## Settings\n\n`control/settings.yaml` is optional, and changes apply without a restart. " +
+		"A mistake in it gives a warning with the line number, and the last good settings stay in force.\n")
 	markdownTable(&reference, "| name | default | meaning |", control.SettingsReference())
 	reference.WriteString("\n## Metrics\n")
 	markdownTable(&reference, "| name | labels | meaning |", monitor.Reference())
@@ -161,10 +176,13 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 		{Path: "/mnt", Written: true, Optional: true}, {Path: "/var/lib", Written: true},
 	}
 	testenv.Must(t, template.Systemd(&unit))
-	pod, _ := printed(t, []string{"AWS_REGION=eu-west-1"}, "static-pod", "--image", "etcd-pilot:0.0.0-dev", "--", "--store", "s3://my-bucket/etcd/main",
+	pod, _ := printed(t, []string{"AWS_REGION=eu-west-1"}, "static-pod", "--image", "etcd-pilot:0.0.0-dev", "--",
+		"--store", "s3://my-bucket/etcd/main",
 		"--data-dir", "/mnt/etcd", "--pki-dir", "/etc/etcd-pilot/pki", "--dns-suffix", ".internal.example.com")
 
-	for name, want := range map[string]string{"docs/reference.md": reference.String(), "images/etcd-pilot@.service": unit.String(), "images/static-pod.yaml": pod} {
+	for name, want := range map[string]string{
+		"docs/reference.md": reference.String(), "images/etcd-pilot@.service": unit.String(), "images/static-pod.yaml": pod,
+	} {
 		path := filepath.Join(testenv.Root(), name)
 		if *update {
 			testenv.Must(t, os.WriteFile(path, []byte(want), 0o644))
@@ -175,13 +193,13 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	}
 }
 
-func TestProgressSaysWhenTheAwaitedVersionIsNotWished(t *testing.T) {
+func TestProgressSaysWhenTheAwaitedVersionIsNotDesired(t *testing.T) {
 	var out strings.Builder
 	p := newProgress(&out, cluster.MustVersion("3.6.17"))
 	for _, requested := range []string{"3.5.36", "3.5.36", "3.6.17"} {
 		p.show(cluster.Status{Phase: cluster.Ready, Reason: "all is well", DesiredVersion: cluster.MustVersion(requested)})
 	}
-	if want := "waiting for the wish to change from 3.5.36 to 3.6.17\n"; out.String() != want {
+	if want := "waiting for the desired version to change from 3.5.36 to 3.6.17\n"; out.String() != want {
 		t.Fatalf("got %q, want %q", &out, want)
 	}
 }

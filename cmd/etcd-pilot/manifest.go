@@ -28,7 +28,7 @@ func manifestCommand() *cobra.Command {
 	unit.Flags().String("program", "", "the path of etcd-pilot on the master (default: this program's)")
 	pod := manifestOf("static-pod", "Print a static pod", flags, writePod)
 	pod.Flags().String("image", "", "the image (default: etcd-pilot, tagged with this program's version)")
-	return family("manifest", "Print a systemd unit or a static pod for an agent's flags", unit, pod)
+	return parentCommand("manifest", "Print a systemd unit or a static pod for an agent's flags", unit, pod)
 }
 
 func writeUnit(cmd *cobra.Command, a manifest.Agent) error { return a.Systemd(cmd.OutOrStdout()) }
@@ -45,7 +45,7 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 func manifestOf(use, short, example string, write func(*cobra.Command, manifest.Agent) error) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " -- AGENT FLAGS", Short: short, Example: "  etcd-pilot manifest " + use + example}
 	name := cmd.Flags().String("cluster", "", "what to call it, such as main or events (default: the last part of the store's URL)")
-	cmd.RunE = does(func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = runE(func(cmd *cobra.Command, args []string) error {
 		flags := pflag.NewFlagSet("agent", pflag.ContinueOnError)
 		flags.SetOutput(io.Discard)
 		flags.String("store", "", "")
@@ -68,10 +68,12 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 			remark(cmd, "warning: %v; run this on the master, so that the member's data and certificates are mounted too", err)
 		}
 		program, _ := os.Executable()
+		clusterName := fmt.Sprintf("%.40s", notInName.ReplaceAllString(strings.ToLower(path.Base(c.Store)), "-"))
 		a := manifest.Agent{
-			Cluster: cmp.Or(*name, strings.Trim(fmt.Sprintf("%.40s", notInName.ReplaceAllString(strings.ToLower(path.Base(c.Store)), "-")), "-"), "main"),
-			Program: cmp.Or(stringFlag(cmd, "program"), program), Image: cmp.Or(stringFlag(cmd, "image"), "etcd-pilot:"+strings.ReplaceAll(ownVersion(), "+", "-")),
-			Args: spelledOut(flags), HTTPPort: c.HTTPPort, Paths: slices.Concat(hostPaths(c), adopted, apiServerPaths(c)),
+			Cluster: cmp.Or(*name, strings.Trim(clusterName, "-"), "main"),
+			Program: cmp.Or(stringFlag(cmd, "program"), program),
+			Image:   cmp.Or(stringFlag(cmd, "image"), "etcd-pilot:"+strings.ReplaceAll(ownVersion(), "+", "-")),
+			Args:    flagArgs(flags), HTTPPort: c.HTTPPort, Paths: slices.Concat(hostPaths(c), adopted, apiServerPaths(c)),
 		}
 		if c.Address != "auto" {
 			a.Address = c.Address
@@ -89,8 +91,8 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 	return cmd
 }
 
-// spelledOut writes each flag that was given as one word.
-func spelledOut(flags *pflag.FlagSet) (args []string) {
+// flagArgs returns the flags that were set as arguments, one --name=value for each value.
+func flagArgs(flags *pflag.FlagSet) (args []string) {
 	flags.Visit(func(f *pflag.Flag) {
 		values := []string{f.Value.String()}
 		if list, ok := f.Value.(pflag.SliceValue); ok {
@@ -121,10 +123,11 @@ func hostPaths(c agent.Config) []manifest.Path {
 	return paths
 }
 
-// adoptedPaths are what the member to adopt refers to. Once its pod is retired, the agent's own notes say that.
+// adoptedPaths returns the paths that the member to adopt uses. Once its pod is retired, they come from the agent's
+// saved state.
 func adoptedPaths(c agent.Config) ([]manifest.Path, error) {
-	paths := beside(true, c.AdoptManifest)
-	if m, _ := adopt.Load(c.DataDir); m != nil && m.Taken { // the agent reports a file that cannot be read
+	paths := dirsOf(true, c.AdoptManifest)
+	if m, _ := adopt.Load(c.DataDir); m != nil && m.Taken { // If the file is unreadable, the agent reports that.
 		return append(paths, takenPaths(m)...), nil
 	}
 	var flags map[string]string
@@ -166,24 +169,25 @@ func takenPaths(m *adopt.Member) []manifest.Path {
 
 // certificatePaths are optional, because the agent issues its own certificates once the old ones are removed.
 func certificatePaths(files ...string) []manifest.Path {
-	paths := beside(false, files...)
+	paths := dirsOf(false, files...)
 	for i := range paths {
 		paths[i].Optional = true
 	}
 	return paths
 }
 
-// apiServerPaths are the manifest that an agent edits, and what it refers to, as far as it can be read here.
+// apiServerPaths returns the directories of the manifest that the agent edits and, if that can be read here, of the
+// certificates that it names.
 func apiServerPaths(c agent.Config) []manifest.Path {
-	paths := beside(true, c.APIServerManifest)
+	paths := dirsOf(true, c.APIServerManifest)
 	if pod, err := kube.ReadAPIServer(c.APIServerManifest, nil); err == nil {
-		paths = append(paths, beside(false, pod.CA, pod.Cert, pod.Key)...)
+		paths = append(paths, dirsOf(false, pod.CA, pod.Cert, pod.Key)...)
 	}
 	return paths
 }
 
-// beside returns the directories that hold the files, and what they link to.
-func beside(written bool, files ...string) (paths []manifest.Path) {
+// dirsOf returns the directories that hold the files and, for symbolic links, their targets.
+func dirsOf(written bool, files ...string) (paths []manifest.Path) {
 	for _, file := range files {
 		if file == "" {
 			continue

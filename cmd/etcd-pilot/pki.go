@@ -12,7 +12,7 @@ func pkiCommand() *cobra.Command {
 		Example: "  etcd-pilot pki init --pki-dir /etc/etcd-pilot/pki",
 	}
 	dir := required(create, "pki-dir", "where the CAs go")
-	create.RunE = does(func(cmd *cobra.Command, _ []string) error {
+	create.RunE = runE(func(cmd *cobra.Command, _ []string) error {
 		created, err := pki.Init(*dir)
 		for _, file := range created {
 			say(cmd, "%s", file)
@@ -20,7 +20,7 @@ func pkiCommand() *cobra.Command {
 		if err == nil && len(created) == 0 {
 			remark(cmd, "%s has all three CAs already", *dir)
 		} else if err == nil {
-			remark(cmd, "Copy this directory to every master. Whoever holds it holds the cluster.")
+			remark(cmd, "Copy this directory to every master. Anyone who has it has full access to the cluster.")
 		}
 		return err
 	})
@@ -28,24 +28,27 @@ func pkiCommand() *cobra.Command {
 		Use: "client", Short: "Issue ca.crt, client.crt and client.key for a client of etcd", Args: cobra.NoArgs,
 		Example: "  etcd-pilot pki client --pki-dir /etc/etcd-pilot/pki --name kube-apiserver --out /etc/kubernetes/pki/etcd-client",
 	}
-	from, name, out := required(client, "pki-dir", "the cluster's CAs"), required(client, "name", "the client's common name"), required(client, "out", "where its files go")
-	client.RunE = does(func(cmd *cobra.Command, _ []string) error {
+	from := required(client, "pki-dir", "the cluster's CAs")
+	name := required(client, "name", "the client's common name")
+	out := required(client, "out", "where its files go")
+	client.RunE = runE(func(cmd *cobra.Command, _ []string) error {
 		err := pki.IssueClient(*from, *name, *out)
 		if err == nil {
 			say(cmd, "wrote ca.crt, client.crt and client.key to %s", *out)
 		}
 		return err
 	})
-	return family("pki", "Make CAs and client certificates", create, client, gossipKeyCommand())
+	return parentCommand("pki", "Make CAs and client certificates", create, client, gossipKeyCommand())
 }
 
 func gossipKeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "gossip-key", Short: "Make a key for the agents' gossip, for masters that hold no CA's key; never overwrite", Args: cobra.NoArgs,
+		Use: "gossip-key", Args: cobra.NoArgs,
+		Short:   "Make a key for the agents' gossip, for masters that hold no CA's key; never overwrite",
 		Example: "  etcd-pilot pki gossip-key --pki-dir /etc/etcd-pilot/pki",
 	}
 	dir := required(cmd, "pki-dir", "where gossip.key goes")
-	cmd.RunE = does(func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = runE(func(cmd *cobra.Command, _ []string) error {
 		path, created, err := pki.InitGossipKey(*dir)
 		switch {
 		case err != nil:

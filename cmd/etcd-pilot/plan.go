@@ -15,10 +15,11 @@ import (
 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "plan [VERSION]", Short: "Show what a change of version would take, and what blocks it; change nothing", Args: cobra.MaximumNArgs(1),
+		Use: "plan [VERSION]", Args: cobra.MaximumNArgs(1),
+		Short:   "Show what a change of version would take, and what blocks it; change nothing",
 		Example: "  etcd-pilot plan --version 3.6.17",
 	}
-	cmd.Flags().String("version", "", "plan for this version, and not for today's wish")
+	cmd.Flags().String("version", "", "plan for this version instead of the desired version")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 		if len(args) > 0 {

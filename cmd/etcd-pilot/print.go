@@ -59,10 +59,12 @@ func printJSON[T any](cmd *cobra.Command, value T) error {
 	return out.Encode(value)
 }
 
+// say prints a line of a command's result, on stdout.
 func say(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintf(cmd.OutOrStdout(), format+"\n", args...)
 }
 
+// remark prints a line that is not part of the result, on stderr.
 func remark(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintf(cmd.ErrOrStderr(), format+"\n", args...)
 }

@@ -27,12 +27,13 @@ func newProgress(w io.Writer, awaited cluster.Version) *progress {
 }
 
 func (p *progress) show(s cluster.Status) {
-	// "Ready" is either the result, which goes to stdout, or from before the leader took notice.
+	// A ready status is not printed in a pipe. Either it is the result, which goes to stdout, or the leader has not yet
+	// noticed the change.
 	line, news := s.Reason, s.Phase != cluster.Ready || s.Stale
 	if s.Stale && !s.UpdatedAt.IsZero() {
-		line = "waiting for a leader; the last said: " + line
+		line = "waiting for a leader; the last one said: " + line
 	} else if operator.NotDesired(s, p.awaited) {
-		line, news = fmt.Sprintf("waiting for the wish to change from %s to %s", s.DesiredVersion, p.awaited), true
+		line, news = fmt.Sprintf("waiting for the desired version to change from %s to %s", s.DesiredVersion, p.awaited), true
 	}
 	if p.width == 0 {
 		if op := s.Operation; op != nil {
@@ -48,7 +49,8 @@ func (p *progress) show(s cluster.Status) {
 		const cells = 12
 		filled := cells * op.Done / op.Total
 		_, step, _ := strings.Cut(line, ": ")
-		line = fmt.Sprintf("%s%s %s: %s", strings.Repeat("█", filled), strings.Repeat("░", cells-filled), op.Kind, cmp.Or(step, line))
+		bar := strings.Repeat("█", filled) + strings.Repeat("░", cells-filled)
+		line = fmt.Sprintf("%s %s: %s", bar, op.Kind, cmp.Or(step, line))
 	}
 	runes := []rune(fmt.Sprintf("%3.0fs %s", time.Since(p.began).Seconds(), line))
 	if len(runes) >= p.width {

@@ -12,18 +12,19 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// goingBack has the flags of the commands that give up data by design.
-type goingBack struct {
+// destructive holds the flags of the commands that discard data by design.
+type destructive struct {
 	*waiting
 	yes  *bool
 	gone *[]string
 }
 
-func goingBackFlags(cmd *cobra.Command) goingBack {
-	return goingBack{waitFlags(cmd), yesFlag(cmd), cmd.Flags().StringSlice("gone", nil, "masters whose etcd is off and stays off; needed without a majority of agents")}
+func destructiveFlags(cmd *cobra.Command) destructive {
+	gone := cmd.Flags().StringSlice("gone", nil, "masters whose etcd is off and stays off; needed without a majority of agents")
+	return destructive{waiting: waitFlags(cmd), yes: yesFlag(cmd), gone: gone}
 }
 
-func (g goingBack) ask(cmd *cobra.Command, o operator.Operator, request cluster.Request, consequence string) error {
+func (g destructive) ask(cmd *cobra.Command, o operator.Operator, request cluster.Request, consequence string) error {
 	for _, typed := range *g.gone {
 		name, err := cluster.ParseName(strings.TrimSpace(typed))
 		if err != nil {
@@ -31,12 +32,13 @@ func (g goingBack) ask(cmd *cobra.Command, o operator.Operator, request cluster.
 		}
 		request.Gone = append(request.Gone, name)
 	}
-	if request.Kind != cluster.AskRollback { // the consent is to end the generation that there is now
+	if request.Kind != cluster.AskRollback { // The confirmation applies only to the generation that is current now.
 		record, _, _ := control.ReadRecord(cmd.Context(), o.Store)
 		request.Generation = record.Edition().Committed
 	}
 	if len(request.Gone) > 0 {
-		consequence += fmt.Sprintf("\nIf etcd still runs on %s, there will be two clusters that take writes.", cluster.List(request.Gone))
+		consequence += fmt.Sprintf("\nIf etcd still runs on %s, there will be two clusters that take writes.",
+			cluster.List(request.Gone))
 	}
 	if err := confirm(cmd, *g.yes, consequence); err != nil {
 		return err
@@ -44,17 +46,18 @@ func (g goingBack) ask(cmd *cobra.Command, o operator.Operator, request cluster.
 	return g.waiting.ask(cmd, o, request)
 }
 
-const presentSaved = " What the cluster holds now is saved as a backup first, if it can be read."
+const backedUpFirst = " What the cluster holds now is saved as a backup first, if it can be read."
 
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "restore [NAME|latest]", Short: "Replace the cluster's data with a backup, or with what it held at a time", Args: cobra.MaximumNArgs(1),
-		Long: "Restore builds and proves a new generation while the old one serves, and then switches with one commit.\n" +
+		Use: "restore [NAME|latest]", Args: cobra.MaximumNArgs(1),
+		Short: "Replace the cluster's data with a backup, or with what it held at a time",
+		Long: "Restore builds and verifies a new generation while the old one serves, and then switches with one commit.\n" +
 			"A backup that is missing or damaged is refused before anything stops. The size and version stay as they are.",
 		Example: "  etcd-pilot restore latest\n  etcd-pilot restore --to-time 2026-01-02T03:04:05Z --yes",
 	}
-	g, toTime := goingBackFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this RFC 3339 time")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s inventory, args []string) (err error) {
+	g, toTime := destructiveFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this RFC 3339 time")
+	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, args []string) (err error) {
 		request := cluster.Request{Kind: cluster.AskRestore}
 		if (len(args) == 0) == (*toTime == "") {
 			return usagef(`give a backup's name, "latest", or --to-time, and only one of them`)
@@ -63,41 +66,47 @@ func restoreCommand() *cobra.Command {
 			if request.ToTime, err = time.Parse(time.RFC3339, strings.ToUpper(strings.TrimSpace(*toTime))); err != nil {
 				return usagef("--to-time %s is not a time with its zone, such as 2026-01-02T03:04:05Z", cluster.Quote(*toTime))
 			}
-			if live := s.liveJournal(cmd); request.ToTime.Before(live.Through) { // of a later time, only the leader can tell
+			// Only the leader can check a time later than the journal's published end.
+			if live := s.liveJournal(cmd); request.ToTime.Before(live.Through) {
 				if err := s.CheckTime(cmd.Context(), request.ToTime, live); err != nil {
 					return err
 				}
 			}
-			return g.ask(cmd, s.Operator, request, "Restoring discards every write after "+cluster.FineStamp(request.ToTime)+"."+presentSaved)
+			consequence := "Restoring discards every write after " + cluster.FineStamp(request.ToTime) + "."
+			return g.ask(cmd, s.Operator, request, consequence+backedUpFirst)
 		}
-		// "latest" is pinned here, since the restore itself takes a later one.
+		// "latest" is resolved here, because the restore itself takes a later backup.
 		b, err := s.describe(cmd, args[0])
 		if err != nil {
 			return err
 		}
 		request.Backup = b.Name
-		return g.ask(cmd, s.Operator, request, fmt.Sprintf("Restoring %s discards every write since %s (%s).%s", b.Name, cluster.Stamp(b.Time), ago(b.Time), presentSaved))
+		consequence := fmt.Sprintf("Restoring %s discards every write since %s (%s).", b.Name, cluster.Stamp(b.Time), ago(b.Time))
+		return g.ask(cmd, s.Operator, request, consequence+backedUpFirst)
 	})
 	return cmd
 }
 
 func recoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "recover", Short: "After quorum is lost for good, start a new generation from the freshest data there is", Args: cobra.NoArgs,
+		Use: "recover", Args: cobra.NoArgs,
+		Short:   "After quorum is lost for good, start a new generation from the most recent data available",
 		Example: "  etcd-pilot recover\n  etcd-pilot recover --gone etcd-b,etcd-c",
 	}
-	g := goingBackFlags(cmd)
+	g := destructiveFlags(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		return g.ask(cmd, o, cluster.Request{Kind: cluster.AskRecover},
-			"Recovering starts from the freshest of the surviving members' data and the backups with their journal. Any write that only the lost members had is lost.")
+			"Recovering starts from whichever is most recent: a surviving member's data, or a backup with its journal. "+
+				"Any write that only the lost members had is lost.")
 	})
 	return cmd
 }
 
 func acceptCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "accept", Short: "Go on with disks or control files that have come back from an older copy", Args: cobra.NoArgs,
-		Long:    "The leader holds still when it finds the members' disks, or the store, to be from an older copy. Accept is your word that this is wanted.",
+		Use: "accept", Short: "Continue with disks or control files that have come back from an older copy", Args: cobra.NoArgs,
+		Long: "The leader changes nothing when it finds that the members' disks, or the store, are from an older copy. " +
+			"Accept confirms that this is intended.",
 		Example: "  etcd-pilot accept",
 	}
 	w, yes := waitFlags(cmd), yesFlag(cmd)

@@ -18,7 +18,7 @@ import (
 const stopControllers = "Stop kube-controller-manager and kube-scheduler on every master first, and start them afterwards: " +
 	"one that is left running acts on what it had cached before."
 
-// rollback is one cluster's, worked out and not yet asked for.
+// rollback is the rollback of one cluster, planned but not yet requested.
 type rollback struct {
 	operator.Operator
 	plan.RollbackEffect
@@ -32,7 +32,7 @@ func rollbackCommand() *cobra.Command {
 			"kube-apiserver has one storage backend for main and events, so a switchover is undone on both, with --with.",
 		Example: "  etcd-pilot rollback\n  etcd-pilot rollback --store s3://my-bucket/etcd/main --with s3://my-bucket/etcd/events",
 	}
-	g := goingBackFlags(cmd)
+	g := destructiveFlags(cmd)
 	with := cmd.Flags().StringSlice("with", nil, "the store of another cluster of the same kube-apiserver, to roll back too")
 	alone := cmd.Flags().Bool("alone", false, "go ahead although kube-apiserver could then not write to one of its clusters")
 	cmd.Flags().Bool("past-upgrades", false, "go ahead although the version has been changed since the previous generation ended")
@@ -46,12 +46,14 @@ func rollbackCommand() *cobra.Command {
 		case len(*with) > 0:
 			return rollBackTogether(cmd, g, own, *with)
 		case own.Split != "" && !*alone:
-			return fmt.Errorf("nothing was done: kube-apiserver has one storage backend, and this cluster would need %s while %s does not. "+
+			return fmt.Errorf("nothing was done: kube-apiserver has one storage backend, "+
+				"and this cluster would need %s while %s does not. "+
 				"Roll back both with --with and the other cluster's store, or add --alone", own.Backend, own.Split)
 		}
 		consequence := own.consequence()
 		if own.Backend != "" {
-			consequence += fmt.Sprintf("\nkube-apiserver then needs --storage-backend=%s, and so does every other etcd cluster that it uses.", own.Backend)
+			consequence += fmt.Sprintf("\nkube-apiserver then needs --storage-backend=%s, "+
+				"and so does every other etcd cluster that it uses.", own.Backend)
 		}
 		return g.ask(cmd, o, own.request(), consequence+"\n"+stopControllers)
 	})
@@ -64,7 +66,8 @@ func prepareRollback(cmd *cobra.Command, o operator.Operator) (rollback, error) 
 		return rollback{}, err
 	}
 	if record == nil || record.Previous == nil {
-		return rollback{}, errors.New("there is no earlier generation to roll back to: to return to an earlier version, use set-version")
+		return rollback{}, errors.New("there is no earlier generation to roll back to: " +
+			"to return to an earlier version, use set-version")
 	}
 	if past, _ := cmd.Flags().GetBool("past-upgrades"); !past {
 		if err := checkNoUpgradeSince(record); err != nil {
@@ -79,7 +82,8 @@ func prepareRollback(cmd *cobra.Command, o operator.Operator) (rollback, error) 
 	return r, err
 }
 
-// checkNoUpgradeSince refuses a rollback that is most likely meant to undo a rolling change of version, which made no generation.
+// checkNoUpgradeSince refuses a rollback that is probably meant to undo a rolling change of version. Such a change
+// makes no new generation, so the rollback would go back further than the user expects.
 func checkNoUpgradeSince(r *cluster.Record) error {
 	before, p := r.Current.Began, r.Previous
 	for _, o := range r.History {
@@ -91,8 +95,10 @@ func checkNoUpgradeSince(r *cluster.Record) error {
 	if before.IsZero() || before == now {
 		return nil
 	}
-	return fmt.Errorf(`nothing was done: the last change of version, to %s, was made in place, and the way back from it is "etcd-pilot set-version %s", which loses nothing. `+
-		"A rollback would return to generation %d, which ended at %s (%s): add --past-upgrades if that is meant", now, before, p.ID, cluster.Stamp(p.Ended), ago(p.Ended))
+	return fmt.Errorf("nothing was done: the last change of version, to %s, was made in place, "+
+		`and the way back from it is "etcd-pilot set-version %s", which loses nothing. `+
+		"A rollback would return to generation %d, which ended at %s (%s): add --past-upgrades if that is meant",
+		now, before, p.ID, cluster.Stamp(p.Ended), ago(p.Ended))
 }
 
 func (r rollback) request() cluster.Request {
@@ -105,11 +111,12 @@ func (r rollback) consequence() string {
 		since = taken
 	}
 	return fmt.Sprintf("Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s",
-		r.to.ID, r.to.Version, cluster.Stamp(since), ago(since), presentSaved)
+		r.to.ID, r.to.Version, cluster.Stamp(since), ago(since), backedUpFirst)
 }
 
-// rollBackTogether checks every cluster before it touches one. The main cluster goes last, since its commit restarts the apiserver.
-func rollBackTogether(cmd *cobra.Command, g goingBack, own rollback, stores []string) error {
+// rollBackTogether checks every cluster before it changes any. The main cluster goes last, because its commit
+// restarts the apiserver.
+func rollBackTogether(cmd *cobra.Command, g destructive, own rollback, stores []string) error {
 	all := []rollback{own}
 	for _, url := range stores {
 		s, err := store.Open(cmd.Context(), strings.TrimSpace(url))
@@ -123,7 +130,8 @@ func rollBackTogether(cmd *cobra.Command, g goingBack, own rollback, stores []st
 		case slices.ContainsFunc(all, func(r rollback) bool { return r.Store.URL() == s.URL() }):
 			return usagef("%s is named twice: give --with the other cluster's store", s.URL())
 		case other.Backend != own.Backend:
-			return fmt.Errorf("nothing was done: %s and %s would not return to the same storage backend: roll back only the one that differs", own.Store.URL(), s.URL())
+			return fmt.Errorf("nothing was done: %s and %s would not return to the same storage backend: "+
+				"roll back only the one that differs", own.Store.URL(), s.URL())
 		case other.Main:
 			all = append(all, other)
 		default:

@@ -20,17 +20,18 @@ func statusCommand() *cobra.Command {
 		Use: "status", Short: "Show the cluster at a glance", Args: cobra.NoArgs,
 		Example: "  etcd-pilot status --watch\n  etcd-pilot status --json | jq -r .phase",
 	}
-	asJSON, watch := jsonFlag(cmd), cmd.Flags().BoolP("watch", "w", false, "go on showing changes until interrupted")
+	asJSON, watch := jsonFlag(cmd), cmd.Flags().BoolP("watch", "w", false, "keep showing changes until interrupted")
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		out := cmd.OutOrStdout()
 		_, live := terminalWidth(out)
 		var last []byte
 		err := o.Follow(cmd.Context(), func(p cluster.Published) (bool, error) {
-			timeless := p.Status
+			timeless := p.Status // A status in which only the times moved does not count as a change.
 			timeless.UpdatedAt, timeless.JournalThrough = time.Time{}, time.Time{}
 			now, _ := json.Marshal(timeless)
 			var screen bytes.Buffer
-			switch printStatus(&screen, p.Status); {
+			printStatus(&screen, p.Status)
+			switch {
 			case !*watch && *asJSON:
 				return true, printJSON(cmd, p.Status)
 			case *watch && live && !*asJSON:
@@ -83,31 +84,35 @@ func printStatus(w io.Writer, s cluster.Status) {
 		fmt.Fprintln(w)
 		table(w, rows)
 	}
-	rows = nil
-	fact := func(known bool, name string, text func() string) {
-		if known {
-			rows = append(rows, []string{name + ":", text()})
-		}
+	var facts [][]string
+	fact := func(name, text string) { facts = append(facts, []string{name + ":", text}) }
+	if s.DesiredMembers > 0 {
+		fact("desired", fmt.Sprintf("%s at %s", cluster.Members(s.DesiredMembers), s.DesiredVersion))
 	}
-	fact(s.DesiredMembers > 0, "wish", func() string { return fmt.Sprintf("%s at %s", cluster.Members(s.DesiredMembers), s.DesiredVersion) })
-	fact(s.Generation > 0, "data", func() string { return fmt.Sprintf("generation %d, in the %s keyspace", s.Generation, s.API) })
-	fact(s.Generation > 0 && len(s.Spares) > 0, "spares", func() string { return cluster.List(s.Spares) })
-	fact(s.Operation != nil, "operation", func() string {
-		return fmt.Sprintf("%s, step %d of %d (%s)", s.Operation.Kind, s.Operation.Done+1, s.Operation.Total, s.Operation.Step)
-	})
-	fact(s.LastOperation != nil, "last operation", func() string {
-		o := s.LastOperation
-		return fmt.Sprintf("%s, %s %s", o.Kind, o.Result, ago(o.Ended)) + prefixed(", write gap ", gap(*o)) + prefixed(": ", o.Reason)
-	})
-	fact(s.LastBackup != nil, "last backup", func() string {
-		return fmt.Sprintf("%s, %s, %s", s.LastBackup.Name, ago(s.LastBackup.Time), either(s.LastBackup.Verified, "verified", "not verified"))
-	})
-	fact(!s.JournalThrough.IsZero(), "journal", func() string { return "up to " + cluster.Stamp(s.JournalThrough) })
+	if s.Generation > 0 {
+		fact("data", fmt.Sprintf("generation %d, in the %s keyspace", s.Generation, s.API))
+	}
+	if s.Generation > 0 && len(s.Spares) > 0 {
+		fact("spares", cluster.List(s.Spares))
+	}
+	if op := s.Operation; op != nil {
+		fact("operation", fmt.Sprintf("%s, step %d of %d (%s)", op.Kind, op.Done+1, op.Total, op.Step))
+	}
+	if o := s.LastOperation; o != nil {
+		details := prefixed(", write gap ", gap(*o)) + prefixed(": ", o.Reason)
+		fact("last operation", fmt.Sprintf("%s, %s %s%s", o.Kind, o.Result, ago(o.Ended), details))
+	}
+	if b := s.LastBackup; b != nil {
+		fact("last backup", fmt.Sprintf("%s, %s, %s", b.Name, ago(b.Time), either(b.Verified, "verified", "not verified")))
+	}
+	if !s.JournalThrough.IsZero() {
+		fact("journal", "up to "+cluster.Stamp(s.JournalThrough))
+	}
 	for _, warning := range s.Warnings {
-		rows = append(rows, []string{"warning:", warning})
+		fact("warning", warning)
 	}
-	if len(rows) > 0 {
+	if len(facts) > 0 {
 		fmt.Fprintln(w)
-		table(w, rows)
+		table(w, facts)
 	}
 }

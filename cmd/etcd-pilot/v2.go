@@ -12,9 +12,12 @@ import (
 )
 
 func v2Command() *cobra.Command {
-	release := func(kind cluster.RequestKind, short, consequence string) *cobra.Command {
+	subcommand := func(kind cluster.RequestKind, short, consequence string) *cobra.Command {
 		use := strings.TrimPrefix(string(kind), "v2-")
-		cmd := &cobra.Command{Use: use + " PREFIX", Short: short, Example: "  etcd-pilot v2 " + use + " /coreos.com/network", Args: oneArgument}
+		cmd := &cobra.Command{
+			Use: use + " PREFIX", Short: short, Args: oneArgument,
+			Example: "  etcd-pilot v2 " + use + " /coreos.com/network",
+		}
 		w, yes := waitFlags(cmd), yesFlag(cmd)
 		cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 			prefix := path.Clean("/" + strings.TrimSpace(args[0]))
@@ -28,7 +31,9 @@ func v2Command() *cobra.Command {
 		})
 		return cmd
 	}
-	return family("v2", "Take a prefix that has left keepV2 off the v2 API",
-		release(cluster.AskMoveV2, "Move a prefix's keys from v2 to v3 as they are, after a backup", "After a backup, the keys under %s move to v3, and clients that speak only v2 no longer see them."),
-		release(cluster.AskDropV2, "Delete a prefix's keys from v2, after a backup", "After a backup, every key under %s is deleted from the v2 keyspace."))
+	return parentCommand("v2", "Move or delete a v2 prefix that is no longer in keepV2",
+		subcommand(cluster.AskMoveV2, "Move a prefix's keys from v2 to v3 as they are, after a backup",
+			"After a backup, the keys under %s move to v3, and clients that speak only v2 no longer see them."),
+		subcommand(cluster.AskDropV2, "Delete a prefix's keys from v2, after a backup",
+			"After a backup, every key under %s is deleted from the v2 keyspace."))
 }

@@ -38,9 +38,9 @@ var variables = []struct {
 	{directories, `SSL_CERT_DIR`},
 }
 
-// Inherit gives the agent the variables that say how to reach the store, Route53 and the mirror, and the files that
-// they name. Those of AWS are for an agent that uses it. Whoever may list pods or units can read a manifest,
-// so secrets are left out, with a warning that does not show them.
+// Inherit gives the agent the variables that say how to reach the store, Route53 and the download mirror, and the
+// files that they name. It passes on AWS variables only if usesAWS is set. Anyone who may list pods or units can read
+// a manifest, so secrets are left out, with a warning that does not show their values.
 func (a *Agent) Inherit(getenv func(string) string, usesAWS bool) (warnings []string) {
 	var secrets []string
 	for _, group := range variables {
@@ -66,7 +66,7 @@ func (a *Agent) Inherit(getenv func(string) string, usesAWS bool) (warnings []st
 	return warnings
 }
 
-// profileFiles are where the SDK looks for a profile, below a home directory that neither a unit nor a pod has.
+// profileFiles are where the SDK looks for a profile, relative to $HOME. Neither a unit nor a pod has that directory.
 var profileFiles = map[string]string{"AWS_CONFIG_FILE": ".aws/config", "AWS_SHARED_CREDENTIALS_FILE": ".aws/credentials"}
 
 func valueOf(getenv func(string) string, name string) string {
@@ -88,7 +88,7 @@ func (a *Agent) inherit(name, value string, kind variableKind) error {
 		paths = []string{value}
 	case directories:
 		paths = filepath.SplitList(value)
-	default:
+	case setting, address, secret:
 		a.Env = append(a.Env, name+"="+value)
 		return nil
 	}

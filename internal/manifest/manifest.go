@@ -21,7 +21,7 @@ import (
 
 // Agent is what a unit or a pod needs to know of the agent that it runs.
 type Agent struct {
-	// Cluster tells main from events, in names and descriptions.
+	// Cluster is the cluster's short name, such as main or events, for names and descriptions.
 	Cluster string
 	// Program is the binary's path for a unit, and Image the image for a pod.
 	Program, Image string
@@ -40,11 +40,11 @@ type Agent struct {
 type Path struct {
 	Path          string
 	File, Written bool
-	// Optional is true for one that need not exist.
+	// Optional means that the path need not exist.
 	Optional bool
-	// Data is true for one that holds etcd's data: the agent must not start before its volume is mounted.
+	// Data means that it holds etcd's data, so the agent must not start before its volume is mounted.
 	Data bool
-	// Guarded is true for one that a unit keeps read-only, even within a directory that is written.
+	// Guarded means that a unit keeps it read-only, even within a writable directory.
 	Guarded bool
 }
 
@@ -94,7 +94,8 @@ func (a Agent) StaticPod(w io.Writer) error { return a.write(w, "pod.tmpl") }
 
 func (a Agent) write(w io.Writer, name string) error {
 	if !a.Template && !clusterName.MatchString(a.Cluster) {
-		return fmt.Errorf("%s cannot be part of a unit's or a pod's name: give --cluster up to 40 lower-case letters, digits and hyphens", cluster.Quote(a.Cluster))
+		return fmt.Errorf("%s cannot be part of a unit's or a pod's name: "+
+			"give --cluster up to 40 lower-case letters, digits and hyphens", cluster.Quote(a.Cluster))
 	}
 	texts := slices.Concat(a.Args, a.Env, []string{a.Program, a.Image})
 	for _, p := range a.Paths {
@@ -105,14 +106,15 @@ func (a Agent) write(w io.Writer, name string) error {
 	}
 	for _, text := range texts {
 		if !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
-			return fmt.Errorf("%s has a control character or a broken one: remove it", cluster.Quote(text))
+			return fmt.Errorf("%s has a control character or invalid UTF-8: remove it", cluster.Quote(text))
 		}
 	}
 	a.Paths = merged(a.Paths)
 	return templates.ExecuteTemplate(w, name, a)
 }
 
-// merged has each path once, with all that was asked for it, and parents before what is mounted within them.
+// merged combines the entries for the same path. It sorts the result, so that parents come before the mounts within
+// them.
 func merged(paths []Path) []Path {
 	byPath := map[string]Path{}
 	for _, p := range paths {

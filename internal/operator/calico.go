@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -10,7 +9,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// CalicoPlan has the leader convert in memory, with the options of a request to convert.
+// CalicoPlan asks the leader for a dry run of a conversion, with the options of the given request to convert.
 func (o Operator) CalicoPlan(ctx context.Context, r cluster.Request) (report calico.Report, err error) {
 	r.Kind = cluster.AskCalicoPlan
 	r = newRequest(r)
@@ -22,17 +21,22 @@ func (o Operator) CalicoPlan(ctx context.Context, r cluster.Request) (report cal
 			return false, errors.New("no etcd is serving: " + p.Reason)
 		case p.View.Work.PlannedFor == r.ID:
 			plan, err := control.ReadCalicoPlan(ctx, o.Store)
-			if err != nil || plan.For == r.ID && plan.Problem == "" {
-				report = cmp.Or(plan, &control.CalicoPlan{}).Report
+			if err != nil {
 				return true, err
-			} else if plan.For == r.ID {
-				return true, errors.New(plan.Problem)
+			}
+			if plan != nil && plan.For == r.ID {
+				if plan.Problem != "" {
+					return true, errors.New(plan.Problem)
+				}
+				report = plan.Report
+				return true, nil
 			}
 		}
-		if answer, _ := answers(p.View.Local.Record).To(r.ID); answer.Result == cluster.Failed { // from a leader that is too old
+		// A leader of an earlier release refuses the request, and that answer is in the record.
+		if answer, _ := answers(p.View.Local.Record).To(r.ID); answer.Result == cluster.Failed {
 			return false, errors.New(answer.Text)
 		}
-		_, err := o.offer(ctx, r) // again, if another command has taken the slot meanwhile
+		_, err := o.offer(ctx, r) // on every poll, in case another command has taken the request slot
 		return false, err
 	})
 	return report, err

@@ -1,4 +1,4 @@
-// Package operator does what an operator's commands do, through the store and nothing else.
+// Package operator implements the operator's commands. It reaches the cluster only through the store.
 package operator
 
 import (
@@ -17,20 +17,20 @@ import (
 
 const (
 	pollEvery = 100 * time.Millisecond
-	// lookAround is how long the agents take to notice a change on their masters or in their data, and to say so.
-	lookAround = 2200 * time.Millisecond
+	// noticeDelay is how long the agents take to notice and report a change on their masters or in their data.
+	noticeDelay = 2200 * time.Millisecond
 )
 
 // Operator works on one cluster.
 type Operator struct {
 	Store store.Store
-	// Progress is shown each status while a call waits.
+	// Progress, if set, is called with each status that is read while a call waits.
 	Progress func(cluster.Status)
-	// Written has the size or the version that this operator has just asked for. A wait fails once somebody asks for another.
+	// Written holds the size or version that this operator has just set. Wait fails if someone then sets another.
 	Written cluster.Spec
 }
 
-// Status returns the last published status, or one that says that there is none yet.
+// Status returns the last published status. If there is none yet, it returns a stale one that says so.
 func (o Operator) Status(ctx context.Context) (cluster.Published, error) {
 	return o.status(ctx, time.Since)
 }
@@ -53,7 +53,8 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 	s := cluster.Status{
 		Format: cluster.Format, Stale: true, Phase: cluster.Forming, Code: cluster.CodeNoStatus, Problems: cluster.Problems{},
 		Reason:         `no agent has published a status here yet: start "etcd-pilot agent" on each master`,
-		DesiredVersion: cmp.Or(desired.Key, desired.Spec.Version), DesiredMembers: desired.Spec.Members, Members: []cluster.MemberStatus{}, Warnings: []string{},
+		DesiredVersion: cmp.Or(desired.Key, desired.Spec.Version), DesiredMembers: desired.Spec.Members,
+		Members: []cluster.MemberStatus{}, Warnings: []string{},
 	}
 	if files.Spec.Tag == store.Absent {
 		return cluster.Published{Status: s}, fmt.Errorf(`%s holds no cluster: check --store, or run "etcd-pilot init"`, o.Store.URL())
@@ -61,14 +62,16 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 	return cluster.Published{Status: s}, nil
 }
 
-// Follow shows each status to done, until that says so or fails. It outlasts a store that is away for a while.
+// Follow polls the status and passes it to done, until done returns true or an error. After the first successful
+// read, it keeps polling through an outage of the store.
 func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool, error)) error {
 	var last string
-	// Once the status has been seen to change, its age no longer depends on two clocks agreeing.
+	// Once the status has changed, its age is measured on this machine's clock, so clock skew no longer matters.
 	var latest, seen time.Time
 	age := func(updated time.Time) time.Duration {
 		if !updated.Equal(latest) {
-			if seen = time.Now(); latest.IsZero() {
+			seen = time.Now()
+			if latest.IsZero() {
 				seen = updated
 			}
 			latest = updated
@@ -78,16 +81,17 @@ func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool
 	for answered := false; ; {
 		p, err := o.status(ctx, age)
 		switch {
-		case ctx.Err() != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-			return fmt.Errorf("gave up waiting, and the work goes on; last seen: %s", cmp.Or(last, "no status"))
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return fmt.Errorf("gave up waiting, but the cluster keeps working on it; last status: %s", cmp.Or(last, "none"))
 		case ctx.Err() != nil:
-			return errors.New("stopped waiting, and the work goes on")
+			return errors.New("stopped waiting, but the cluster keeps working on it")
 		case err != nil && (!answered || errors.Is(err, control.ErrNewer)):
 			return err
 		case err != nil:
 			last = err.Error()
 		default:
-			if answered, last = true, p.Reason; o.Progress != nil {
+			answered, last = true, p.Reason
+			if o.Progress != nil {
 				o.Progress(p.Status)
 			}
 			if finished, err := done(p); finished || err != nil {
@@ -104,14 +108,14 @@ func (o Operator) current(ctx context.Context, p cluster.Published) bool {
 	return err == nil && !p.Stale && p.View != nil && p.View.Desired.Edition == files.Edition()
 }
 
-// Wait returns once the cluster is ready, at a version if that is not zero, and fails once it is
-// blocked. It goes only by what a leader says after the call began.
+// Wait returns once the cluster is ready, and fails once it is blocked. If version is not zero, the cluster must be
+// ready at that version. Wait ignores any status that was published before the call.
 func (o Operator) Wait(ctx context.Context, version cluster.Version) (status cluster.Status, err error) {
 	first, err := o.Status(ctx)
 	if err != nil {
 		return status, err
 	}
-	// Without leave to write, the leader's heartbeat serves as well, only later.
+	// This needs write access to the store. Without it, the leader's next heartbeat brings a status, only later.
 	_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh}))
 	var blockedSince time.Time
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
@@ -119,19 +123,21 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		if p.View != nil && o.overtakenBy(p.View.Desired) != nil && o.current(ctx, p) {
 			return false, o.overtakenBy(p.View.Desired)
 		}
-		there := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
-		if p.UpdatedAt.Equal(first.UpdatedAt) || !there && p.Phase != cluster.Blocked || !o.current(ctx, p) {
+		ready := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
+		if p.UpdatedAt.Equal(first.UpdatedAt) || !ready && p.Phase != cluster.Blocked || !o.current(ctx, p) {
 			blockedSince = time.Time{}
 			return false, nil
 		}
-		// What blocks may have been mended just before the call.
-		if blockedSince = cmp.Or(blockedSince, time.Now()); !there && time.Since(blockedSince) > lookAround {
+		// The blocker may have been fixed just before the call, so give the agents time to notice.
+		blockedSince = cmp.Or(blockedSince, time.Now())
+		if !ready && time.Since(blockedSince) > noticeDelay {
 			return false, errors.New("blocked: " + p.Reason)
 		}
-		return there, nil
+		return ready, nil
 	})
 	if err != nil && ctx.Err() != nil && NotDesired(status, version) {
-		err = fmt.Errorf(`gave up waiting: the wish is %s, so run "etcd-pilot set-version %s"`, status.DesiredVersion, version)
+		err = fmt.Errorf(`gave up waiting: the desired version is %s, so run "etcd-pilot set-version %s"`,
+			status.DesiredVersion, version)
 	}
 	return status, err
 }
@@ -146,15 +152,17 @@ func (o Operator) overtakenBy(now cluster.Desired) error {
 	return nil
 }
 
-// NotDesired reports whether a cluster has come to rest at another version than the one awaited.
+// NotDesired reports whether a cluster is ready with a desired version other than the awaited one.
 func NotDesired(s cluster.Status, version cluster.Version) bool {
 	return s.Phase == cluster.Ready && !s.Stale && !version.IsZero() && s.DesiredVersion != version
 }
 
 // ErrNoLeader means that there is no leader's view to plan from.
-var ErrNoLeader = errors.New(`no leader has published a status lately, so there is nothing to plan from: start the agents, and see "etcd-pilot status"`)
+var ErrNoLeader = errors.New("no leader has published a status recently, so there is nothing to plan from: " +
+	`start the agents, and see "etcd-pilot status"`)
 
-// Plan runs the planner on the leader's view. Where the v2 keyspace matters it first has the leader look at that afresh.
+// Plan runs the planner on the leader's view. If the v2 keyspace matters, it first asks the leader to survey it
+// again.
 func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.Forecast, err error) {
 	began, survey := time.Now(), newRequest(cluster.Request{Kind: cluster.AskSurvey})
 	var offered, placed bool
@@ -166,14 +174,16 @@ func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.For
 		f = plan.Foresee(*p.View, version)
 		if !offered && len(f.Steps) > 0 && !f.From.IsZero() && f.From.HasV2() && p.Operation == nil {
 			offered = true
-			placed, _ = o.offer(ctx, survey) // without leave to write, the leader's last look must do
+			placed, _ = o.offer(ctx, survey) // without write access, the leader's last survey is used
 		}
 		if !offered && len(f.Blockers) > 0 {
 			offered = true
-			_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh})) // the agents look around when asked
+			// A refresh makes the agents check their masters again.
+			_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh}))
 		}
-		// What blocks may have been mended just before the call.
-		settled := (!placed || p.View.Work.SurveyFor == survey.ID) && (len(f.Blockers) == 0 || time.Since(began) > lookAround)
+		surveyed := !placed || p.View.Work.SurveyFor == survey.ID
+		// A blocker may have been fixed just before the call, so give the agents time to notice.
+		settled := surveyed && (len(f.Blockers) == 0 || time.Since(began) > noticeDelay)
 		return settled && o.current(ctx, p) || time.Since(began) > cluster.Heartbeat, nil
 	})
 	return f, err

@@ -17,7 +17,8 @@ func newRequest(r cluster.Request) cluster.Request {
 	return r
 }
 
-// offer puts a request in the slot, unless another waits there to be taken.
+// offer writes a request to the store's one request slot, unless the leader has yet to take the request that is
+// there.
 func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, err error) {
 	old, tag, err := control.ReadRequest(ctx, o.Store)
 	if err != nil || old.ID == r.ID {
@@ -45,8 +46,8 @@ func answers(r *cluster.Record) cluster.Answers {
 	return r.Answers
 }
 
-// Ask gives the leader a request and, if told to, waits for the answer. A request that no leader
-// has taken when the waiting ends is withdrawn, so that it cannot surprise anyone later.
+// Ask sends the leader a request and, if wait is set, waits for the answer. If ctx ends before a leader has taken the
+// request, Ask withdraws it, so that it cannot run unexpectedly later.
 func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text string, err error) {
 	r = newRequest(r)
 	placed := false
@@ -60,17 +61,19 @@ func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text s
 			return false, nil
 		}
 		answer, _ := answers(p.View.Local.Record).To(r.ID)
-		if text = answer.Text; answer.Result == cluster.Failed {
+		text = answer.Text
+		if answer.Result == cluster.Failed {
 			return false, errors.New(text)
 		}
 		return answer.Result == cluster.Done, nil
 	})
 	if ctx.Err() != nil && err != nil && (!placed || o.withdraw(context.WithoutCancel(ctx), r)) {
-		return "", errors.New(`no leader took the request in time, and it is withdrawn: see "etcd-pilot status"`)
+		return "", errors.New(`no leader took the request in time, so it was withdrawn: see "etcd-pilot status"`)
 	}
 	return text, err
 }
 
+// withdraw replaces a request with a harmless one, and reports whether it is certain that no leader took it.
 func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
 	taken := func() bool {
 		record, _, err := control.ReadRecord(ctx, o.Store)
@@ -81,7 +84,8 @@ func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
 	if err != nil || held.ID != r.ID || taken() {
 		return false
 	}
-	if _, err := control.SwapRequest(ctx, o.Store, newRequest(cluster.Request{Kind: cluster.AskRefresh}), tag); err != nil {
+	refresh := newRequest(cluster.Request{Kind: cluster.AskRefresh})
+	if _, err := control.SwapRequest(ctx, o.Store, refresh, tag); err != nil {
 		return false
 	}
 	pause.For(ctx, time.Second) // a leader may have read it just before

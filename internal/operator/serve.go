@@ -15,7 +15,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// Serving describes a throwaway etcd that is up.
+// Serving describes a temporary etcd that is up.
 type Serving struct {
 	URL     string
 	Version cluster.Version
@@ -23,15 +23,19 @@ type Serving struct {
 	V2, V3 bool
 }
 
-// Serve runs an etcd in scratch that holds a backup's data as it is, until ctx ends.
-func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch string, listen netip.AddrPort, up func(Serving)) error {
+// Serve runs a temporary etcd on a backup's unmodified data until ctx ends. It keeps the data in scratch, and calls
+// up once etcd answers.
+func Serve(
+	ctx context.Context, state *backup.State, etcdDirs []string, scratch string, listen netip.AddrPort, up func(Serving),
+) error {
 	from := state.Backup.Version
 	s := Serving{URL: etcd.URLs(cluster.HTTP, listen)[0], V2: from.IsV2() || state.Survey(nil).Keys > 0, V3: !from.IsV2()}
 	binaries := slices.DeleteFunc((&etcd.Catalog{Dirs: etcdDirs}).Scan(ctx), func(b etcd.Binary) bool {
 		return s.V2 && !b.Version.HasV2() || s.V3 && b.Version.IsV2()
 	})
 	if len(binaries) == 0 {
-		return fmt.Errorf("the backup has v2 keys, and only etcd up to 3.5 serves those: give --etcd-dir a directory with %s/etcd in it", from)
+		return fmt.Errorf("the backup has v2 keys, and only etcd up to 3.5 serves those: "+
+			"give --etcd-dir a directory with %s/etcd in it", from)
 	}
 	binary := binaries[len(binaries)-1]
 	if i := slices.IndexFunc(binaries, func(b etcd.Binary) bool { return b.Version.SameMinor(from) }); i >= 0 {
@@ -46,8 +50,9 @@ func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch 
 	peerURL := "http://" + l.Addr().String()
 	_ = l.Close()
 	config := etcd.Config{
-		Identity: etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": peerURL}},
-		DataDir:  filepath.Join(scratch, "data"), ListenClients: []string{s.URL}, ListenPeers: []string{peerURL}, ClientURL: s.URL,
+		Identity:      etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": peerURL}},
+		DataDir:       filepath.Join(scratch, "data"),
+		ListenClients: []string{s.URL}, ListenPeers: []string{peerURL}, ClientURL: s.URL,
 		V2: cluster.V2Serve, Flags: []etcd.Flag{{Name: "quota-backend-bytes", Value: "-1"}},
 	}
 	seed, err := state.AsIs()
@@ -57,7 +62,7 @@ func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch 
 	if err := seed.Bootstrap(config.DataDir, scratch, binary.Version, config.Identity); err != nil {
 		return err
 	}
-	// Were another etcd on the port, its answers would pass for this one's.
+	// Check that the port is free. If another etcd were listening there, its answers would be taken for this one's.
 	if l, err = net.Listen("tcp", listen.String()); err != nil {
 		return fmt.Errorf("%w: choose another --listen", errors.Unwrap(err))
 	}
@@ -75,7 +80,7 @@ func Serve(ctx context.Context, state *backup.State, etcdDirs []string, scratch 
 	for announced := false; ctx.Err() == nil; pause.For(ctx, pollEvery) {
 		select {
 		case <-p.Done():
-			return fmt.Errorf("etcd %s ended: %s", binary.Version, p.Exit().Reason)
+			return fmt.Errorf("etcd %s exited: %s", binary.Version, p.Exit().Reason)
 		default:
 		}
 		if !announced && client.Health(ctx).Serving {

@@ -11,7 +11,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// Init writes the spec into a store that has none, and reports whether it had to.
+// Init writes the spec if the store has none, and reports whether it wrote it.
 func (o Operator) Init(ctx context.Context, spec cluster.Spec) (wrote bool, err error) {
 	if err := store.MakeRoot(o.Store); err != nil {
 		return false, err
@@ -24,7 +24,8 @@ func (o Operator) Init(ctx context.Context, spec cluster.Spec) (wrote bool, err 
 		return false, err
 	}
 	if old.Tag == store.Absent {
-		if _, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), store.Absent); errors.Is(err, store.ErrConflict) {
+		_, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), store.Absent)
+		if errors.Is(err, store.ErrConflict) {
 			return o.Init(ctx, spec)
 		}
 		return err == nil, err
@@ -33,20 +34,21 @@ func (o Operator) Init(ctx context.Context, spec cluster.Spec) (wrote bool, err 
 	case err != nil:
 		return false, fmt.Errorf("%s already has a %s, which init never overwrites, and %w", o.Store.URL(), control.SpecKey, err)
 	case has != spec:
-		return false, fmt.Errorf("%s already has a spec, for %s at %s: change it with set-version or set-members, or use another --store",
+		return false, fmt.Errorf("%s already has a spec, for %s at %s: "+
+			"change it with set-version or set-members, or use another --store",
 			o.Store.URL(), cluster.Members(has.Members), has.Version)
 	}
 	return false, nil
 }
 
-// SetMembers changes the spec's size, and leaves its version.
+// SetMembers changes the size in the spec, and keeps its version.
 func (o Operator) SetMembers(ctx context.Context, members int) error {
 	old, err := control.ReadFile(ctx, o.Store, control.SpecKey)
 	if err != nil {
 		return err
 	}
 	spec, err := control.ParseSpec(old.Body)
-	if err != nil { // it is missing or spoiled, and the record has the last good one
+	if err != nil { // The spec is missing or invalid, so take the version of the last good one from the record.
 		record, _, recordErr := control.ReadRecord(ctx, o.Store)
 		if record == nil {
 			return cmp.Or(recordErr, fmt.Errorf(`%s has no cluster spec to change: run "etcd-pilot init"`, o.Store.URL()))
@@ -54,7 +56,8 @@ func (o Operator) SetMembers(ctx context.Context, members int) error {
 		spec.Version = record.Goal.SpecVersion
 	}
 	spec.Members = members
-	if _, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), old.Tag); errors.Is(err, store.ErrConflict) {
+	_, err = o.Store.Swap(ctx, control.SpecKey, control.EncodeSpec(spec), old.Tag)
+	if errors.Is(err, store.ErrConflict) {
 		return o.SetMembers(ctx, members)
 	}
 	return err

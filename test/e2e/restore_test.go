@@ -58,7 +58,7 @@ func TestRestore(t *testing.T) {
 	w.journaled()
 	w.refused("the nearest time that it does is", "restore", "--to-time", "2001-01-01T00:00:00Z") // before it asks
 	w.refused("the nearest time that it does is", "restore", "--to-time", "2101-01-01T00:00:00Z", "--yes")
-	w.refused(`the wish is `+linked+`, so run "etcd-pilot set-version 3.5.1"`, "wait", "--version", "3.5.1", "--timeout", "5s")
+	w.refused(`the desired version is `+linked+`, so run "etcd-pilot set-version 3.5.1"`, "wait", "--version", "3.5.1", "--timeout", "5s")
 	w.refused("has quorum", "recover", "--yes")
 	later := undisturbed()
 	equal(t, "the generation", w.becomes(cluster.Ready).Generation, 1)

@@ -39,14 +39,14 @@ func Listen(routes ...Route) (*Forwarder, error) {
 	return f, nil
 }
 
-// Refuse frees the ports, and leaves the open connections be.
+// Refuse closes the listeners, and keeps the open connections.
 func (f *Forwarder) Refuse() {
 	for _, l := range f.listeners {
 		_ = l.Close()
 	}
 }
 
-// Close frees the ports and cuts every connection.
+// Close closes the listeners and every connection.
 func (f *Forwarder) Close() {
 	f.Refuse()
 	f.cancel()
@@ -59,7 +59,7 @@ func (f *Forwarder) accept(l net.Listener, to netip.AddrPort) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			time.Sleep(10 * time.Millisecond) // out of descriptors
+			time.Sleep(10 * time.Millisecond) // The process may be out of file descriptors.
 		default:
 			f.workers.Go(func() { f.serve(client, to) })
 		}

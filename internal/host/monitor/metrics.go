@@ -9,7 +9,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// emit gives a metric one value, with one text for each of its labels.
+// emit reports one sample of a metric, with a value for each of its labels.
 type emit func(value float64, labels ...string)
 
 type metric struct {
@@ -18,16 +18,16 @@ type metric struct {
 	read       func(*Monitor, *Snapshot, emit)
 }
 
-func truth(b bool) float64 {
+func zeroOrOne(b bool) float64 {
 	if b {
 		return 1
 	}
 	return 0
 }
 
-func moment(t time.Time, e emit) {
+func emitTime(t time.Time, e emit, labels ...string) {
 	if !t.IsZero() {
-		e(float64(t.UnixMilli()) / 1000)
+		e(float64(t.UnixMilli())/1000, labels...)
 	}
 }
 
@@ -55,50 +55,65 @@ func lastOutcomes(read func(cluster.Outcome, emit)) func(*Monitor, *Snapshot, em
 var metrics = []metric{
 	{"phase", "1 for the cluster's phase, 0 for the others.", []string{"phase"}, func(_ *Monitor, s *Snapshot, e emit) {
 		for _, phase := range cluster.Phases {
-			e(truth(s.Status.Phase == phase), string(phase))
+			e(zeroOrOne(s.Status.Phase == phase), string(phase))
 		}
 	}},
-	{"leader", "1 on the agent that leads.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(truth(s.Leading)) }},
-	{"has_leader", "1 if this agent leads, or hears one that does.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(truth(!s.Status.Stale)) }},
-	{"paused", "1 while no operation may start.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(truth(s.Status.Paused)) }},
+	{"leader", "1 on the agent that leads.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(zeroOrOne(s.Leading)) }},
+	{"has_leader", "1 if this agent leads, or can reach the leader.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { e(zeroOrOne(!s.Status.Stale)) }},
+	{"paused", "1 while no operation may start.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(zeroOrOne(s.Status.Paused)) }},
 	{"generation", "The committed generation.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Status.Generation)) }},
-	{"version_info", "Always 1: the lowest etcd version running, the one wished, and the keyspace with the data.", []string{"version", "desired_version", "api"},
+	{"version_info", "Always 1: the lowest etcd version running, the desired version, and the keyspace with the data.",
+		[]string{"version", "desired_version", "api"},
 		func(_ *Monitor, s *Snapshot, e emit) {
 			e(1, s.Status.Version.String(), s.Status.DesiredVersion.String(), string(s.Status.API))
 		}},
-	{"member_healthy", "1 for each member that answers a linearizable read.", []string{"member", "version"}, func(_ *Monitor, s *Snapshot, e emit) {
-		for _, m := range s.Status.Members {
-			e(truth(m.Healthy), string(m.Name), m.Version.String())
-		}
-	}},
-	{"warnings", "The number of warnings in the status.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(float64(len(s.Status.Warnings))) }},
-	{"backup_age_seconds", "The age of the newest backup.", nil, lastBackup(func(b *cluster.BackupStatus, e emit) { e(time.Since(b.Time).Seconds()) })},
-	{"backup_size_bytes", "What the newest backup takes in the store.", nil, lastBackup(func(b *cluster.BackupStatus, e emit) { e(float64(b.Size)) })},
-	{"backup_proved_age_seconds", "The time since a backup was last read back and opened.", nil, func(_ *Monitor, s *Snapshot, e emit) {
-		if !s.Status.LastVerified.IsZero() {
-			e(time.Since(s.Status.LastVerified).Seconds())
-		}
-	}},
-	{"backup_failures_total", "Backups that this agent failed to take or prove.", nil, func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.backupFailures.Load())) }},
-	{"journal_timestamp_seconds", "The latest time that can be restored to.", nil, func(_ *Monitor, s *Snapshot, e emit) { moment(s.Status.JournalThrough, e) }},
-	{"operation_duration_seconds", "How long the last operation of each kind took.", []string{"kind", "result"}, lastOutcomes(func(o cluster.Outcome, e emit) {
-		e(o.Ended.Sub(o.Started).Seconds(), string(o.Kind), string(o.Result))
-	})},
-	{"write_gap_seconds", "The write gap of the last operation of each kind that had one.", []string{"kind"}, lastOutcomes(func(o cluster.Outcome, e emit) {
-		if o.WriteGapMs > 0 {
-			e(float64(o.WriteGapMs)/1000, string(o.Kind))
-		}
-	})},
-	{"certificate_expiry_timestamp_seconds", `When this member's first "leaf" certificate ends, and its first "ca".`, []string{"certificate"},
+	{"member_healthy", "1 for each member that answers a linearizable read.", []string{"member", "version"},
 		func(_ *Monitor, s *Snapshot, e emit) {
-			moment(s.Certificates.LeafExpiry, func(at float64, _ ...string) { e(at, "leaf") })
-			moment(s.Certificates.CAExpiry, func(at float64, _ ...string) { e(at, "ca") })
+			for _, m := range s.Status.Members {
+				e(zeroOrOne(m.Healthy), string(m.Name), m.Version.String())
+			}
 		}},
-	{"db_size_bytes", "The size of this member's v3 database.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Own.Health.DBBytes)) }},
-	{"db_quota_bytes", "The size at which this member refuses writes.", nil, func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Quota)) }},
-	{"store_requests_total", "This agent's calls to the store.", nil, func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.storeRequests.Load())) }},
-	{"store_errors_total", "Those that got no answer, or were refused.", nil, func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.storeErrors.Load())) }},
-	{"dns_errors_total", "Failures to update the hosts file or Route53.", nil, func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.dnsErrors.Load())) }},
+	{"warnings", "The number of warnings in the status.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { e(float64(len(s.Status.Warnings))) }},
+	{"backup_age_seconds", "The age of the newest backup.", nil,
+		lastBackup(func(b *cluster.BackupStatus, e emit) { e(time.Since(b.Time).Seconds()) })},
+	{"backup_size_bytes", "The size of the newest backup in the store.", nil,
+		lastBackup(func(b *cluster.BackupStatus, e emit) { e(float64(b.Size)) })},
+	{"backup_proved_age_seconds", "The time since a backup was last verified, by reading it back and opening it.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) {
+			if !s.Status.LastVerified.IsZero() {
+				e(time.Since(s.Status.LastVerified).Seconds())
+			}
+		}},
+	{"backup_failures_total", "Backups that this agent failed to take or verify.", nil,
+		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.backupFailures.Load())) }},
+	{"journal_timestamp_seconds", "The latest time that can be restored to.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.JournalThrough, e) }},
+	{"operation_duration_seconds", "How long the last operation of each kind took.", []string{"kind", "result"},
+		lastOutcomes(func(o cluster.Outcome, e emit) { e(o.Ended.Sub(o.Started).Seconds(), string(o.Kind), string(o.Result)) })},
+	{"write_gap_seconds", "The write gap of the last operation of each kind that had one.", []string{"kind"},
+		lastOutcomes(func(o cluster.Outcome, e emit) {
+			if o.WriteGapMs > 0 {
+				e(float64(o.WriteGapMs)/1000, string(o.Kind))
+			}
+		})},
+	{"certificate_expiry_timestamp_seconds", `The earliest expiry of this member's "leaf" certificates, and of its "ca" ones.`,
+		[]string{"certificate"},
+		func(_ *Monitor, s *Snapshot, e emit) {
+			emitTime(s.Certificates.LeafExpiry, e, "leaf")
+			emitTime(s.Certificates.CAExpiry, e, "ca")
+		}},
+	{"db_size_bytes", "The size of this member's v3 database.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Own.Health.DBBytes)) }},
+	{"db_quota_bytes", "The size at which this member refuses writes.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Quota)) }},
+	{"store_requests_total", "This agent's calls to the store.", nil,
+		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.storeRequests.Load())) }},
+	{"store_errors_total", "This agent's calls to the store that got no answer, or were refused.", nil,
+		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.storeErrors.Load())) }},
+	{"dns_errors_total", "Failures to update the hosts file or Route53.", nil,
+		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.dnsErrors.Load())) }},
 }
 
 const prefix = "etcd_pilot_"
@@ -113,7 +128,7 @@ func Reference() (rows [][3]string) {
 
 type collector struct{ *Monitor }
 
-// Describe names nothing, which makes this a collector whose metrics may come and go.
+// Describe sends nothing. That makes this an unchecked collector, whose metrics may come and go.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {

@@ -1,4 +1,4 @@
-// Package monitor is an agent's read-only HTTP face: probes, the status, and Prometheus metrics.
+// Package monitor is an agent's read-only HTTP server: probes, the status, and Prometheus metrics.
 package monitor
 
 import (
@@ -24,7 +24,7 @@ const stuckAfter = time.Minute
 // Snapshot is what the agent knew at one moment.
 type Snapshot struct {
 	At time.Time
-	// Status is the leader's if one is heard, and otherwise this agent's own, marked stale.
+	// Status is the leader's if one is reachable, and otherwise this agent's own, marked stale.
 	Status       cluster.Status
 	Leading      bool
 	Own          cluster.Instance
@@ -44,8 +44,9 @@ type Monitor struct {
 func New() *Monitor {
 	m := &Monitor{}
 	m.Show(Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Code: cluster.CodeStarting}})
-	registry := prometheus.NewRegistry() // the default one is full of the linked-in etcd's metrics
-	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := prometheus.NewRegistry() // The default registry is full of the embedded etcd's metrics.
+	registry.MustRegister(collector{m}, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	routes.HandleFunc("GET /healthz", m.healthz)
@@ -68,7 +69,7 @@ func (m *Monitor) Listen(addr netip.AddrPort) error {
 		return err
 	}
 	if ip := addr.Addr(); !ip.Is4() || !ip.IsLoopback() {
-		// Two agents can share a port if each was given an address, and then that is what their probes dial.
+		// This may fail, since two agents can share a port if each was given an address. Their probes then dial that address.
 		_ = m.serve(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port()))
 	}
 	return nil
@@ -93,7 +94,8 @@ func (m *Monitor) Show(s Snapshot) {
 
 // StoreRequest counts one call to the store.
 func (m *Monitor) StoreRequest(failed bool) {
-	if m.storeRequests.Add(1); failed {
+	m.storeRequests.Add(1)
+	if failed {
 		m.storeErrors.Add(1)
 	}
 }
@@ -101,10 +103,11 @@ func (m *Monitor) StoreRequest(failed bool) {
 // DNSFailed counts one failure to update the hosts file or Route53.
 func (m *Monitor) DNSFailed() { m.dnsErrors.Add(1) }
 
-// BackupFailed counts one backup that was not taken, or not proven.
+// BackupFailed counts one backup that could not be taken or verified.
 func (m *Monitor) BackupFailed() { m.backupFailures.Add(1) }
 
-// healthz depends on nothing but the agent itself: restarting it mends neither the store nor a peer, and takes etcd down.
+// healthz depends only on the agent itself. A restart of the agent fixes neither the store nor a peer, and takes etcd
+// down.
 func (m *Monitor) healthz(w http.ResponseWriter, _ *http.Request) {
 	if time.Since(m.latest.Load().At) > stuckAfter {
 		http.Error(w, "the agent's loop is stuck", http.StatusServiceUnavailable)

@@ -27,12 +27,12 @@ func timeoutFlag(cmd *cobra.Command) *waiting {
 
 func waitFlags(cmd *cobra.Command) *waiting {
 	w := timeoutFlag(cmd)
-	cmd.Flags().BoolVar(&w.noWait, "no-wait", false, "return once asked")
+	cmd.Flags().BoolVar(&w.noWait, "no-wait", false, "return as soon as the change is requested")
 	return w
 }
 
-// showing runs something that waits, within the timeout and with its progress on show.
-func (w *waiting) showing(cmd *cobra.Command, o operator.Operator, wait func(context.Context, operator.Operator) error) error {
+// withProgress calls wait under the timeout, and shows the cluster's progress meanwhile.
+func (w *waiting) withProgress(cmd *cobra.Command, o operator.Operator, wait func(context.Context, operator.Operator) error) error {
 	ctx := cmd.Context()
 	if w.timeout > 0 {
 		var cancel context.CancelFunc
@@ -51,7 +51,7 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 	}
 	var status cluster.Status
 	w.awaited = version
-	err := w.showing(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
+	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
 		status, err = o.Wait(ctx, version)
 		return err
 	})
@@ -66,7 +66,7 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 // ask gives the leader a request, and prints its answer.
 func (w *waiting) ask(cmd *cobra.Command, o operator.Operator, request cluster.Request) error {
 	var answer string
-	err := w.showing(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
+	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
 		answer, err = o.Ask(ctx, request, !w.noWait)
 		return err
 	})
@@ -76,4 +76,22 @@ func (w *waiting) ask(cmd *cobra.Command, o operator.Operator, request cluster.R
 		say(cmd, "%s", answer)
 	}
 	return err
+}
+
+func waitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "wait", Short: "Return when the cluster is ready, or fail when it is blocked", Args: cobra.NoArgs,
+		Example: "  etcd-pilot wait --version 3.6.17 --timeout 10m",
+	}
+	cmd.Flags().String("version", "", "wait until it is ready at this version")
+	jsonFlag(cmd)
+	w := timeoutFlag(cmd)
+	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		version, err := optionalVersion(cmd)
+		if err != nil {
+			return err
+		}
+		return w.untilReady(cmd, o, version)
+	})
+	return cmd
 }

@@ -11,26 +11,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-func waitCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "wait", Short: "Return when the cluster is ready, or fail when it is blocked", Args: cobra.NoArgs,
-		Example: "  etcd-pilot wait --version 3.6.17 --timeout 10m",
-	}
-	cmd.Flags().String("version", "", "wait until it is ready at this version")
-	jsonFlag(cmd)
-	w := timeoutFlag(cmd)
-	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		version, err := optionalVersion(cmd)
-		if err != nil {
-			return err
-		}
-		return w.untilReady(cmd, o, version)
-	})
-	return cmd
-}
-
 func historyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "history", Short: "List past operations, oldest first", Example: "  etcd-pilot history", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "history", Short: "List past operations, oldest first", Args: cobra.NoArgs,
+		Example: "  etcd-pilot history",
+	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
@@ -48,7 +33,9 @@ func historyCommand() *cobra.Command {
 		rows := [][]string{{"STARTED", "TOOK", "KIND", "RESULT", "WRITE GAP", "WHAT"}}
 		for _, h := range history {
 			took := h.Ended.Sub(h.Started).Round(100 * time.Millisecond).String()
-			rows = append(rows, []string{cluster.Stamp(h.Started), took, string(h.Kind), string(h.Result), cmp.Or(gap(h), "-"), h.Why + prefixed(": ", h.Reason)})
+			rows = append(rows, []string{
+				cluster.Stamp(h.Started), took, string(h.Kind), string(h.Result), cmp.Or(gap(h), "-"), h.Why + prefixed(": ", h.Reason),
+			})
 		}
 		table(cmd.OutOrStdout(), rows)
 		return nil
