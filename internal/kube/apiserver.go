@@ -18,13 +18,14 @@ import (
 
 // APIServer is kube-apiserver's manifest as it was at one moment.
 type APIServer struct {
-	// Release is Kubernetes' version, or zero.
+	// Release is the Kubernetes version in the image's tag, or zero.
 	Release cluster.Version
 	// Backend is empty if the flag is not given.
 	Backend cluster.Backend
-	// Edits has what would set each backend but the present one.
+	// Edits holds, for each backend but the present one, the edit that would set it.
 	Edits map[cluster.Backend]cluster.Edit
-	// Overrides are the endpoints of other etcd clusters, and CA, Cert and Key the files that it dials them with.
+	// Overrides are the endpoints of the other etcd clusters in --etcd-servers-overrides. CA, Cert and Key are the files
+	// that the apiserver connects to etcd with.
 	Overrides     []string
 	CA, Cert, Key string
 
@@ -36,8 +37,8 @@ type APIServer struct {
 	servers []string
 }
 
-// FindAPIServer returns the path of kube-apiserver's manifest in kubelet's folder, under the names
-// that kops and kubeadm give it, or "".
+// FindAPIServer returns the path of kube-apiserver's manifest in kubelet's folder, or "" if there is none. It tries
+// the names that kops and kubeadm use.
 func FindAPIServer(folder string) string {
 	for _, extension := range []string{".manifest", ".yaml", ".json"} {
 		path := filepath.Join(folder, "kube-apiserver"+extension)
@@ -48,8 +49,8 @@ func FindAPIServer(folder string) string {
 	return ""
 }
 
-// ReadAPIServer reads a manifest, and makes sure that either backend can be set in its text. If the
-// file is as it was for known, which may be nil, it returns that.
+// ReadAPIServer reads a manifest, and checks that its text can be patched to either backend. known is the result of
+// an earlier call, or nil. If the file has not changed since, known is returned.
 func ReadAPIServer(path string, known *APIServer) (*APIServer, error) {
 	raw, err := disk.ReadSmall(path)
 	if err != nil {
@@ -79,7 +80,7 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 			s.Edits[backend], s.patched[backend] = edit, patched
 		}
 	}
-	p, _ := parsePod(raw, apiserverNames...) // patch has seen both succeed
+	p, _ := parsePod(raw, apiserverNames...) // Neither call can fail, since patch has just made both.
 	flags, _ := p.flags()
 	value := func(name string) string { f, _ := last(flags, name); return f.value }
 	file := func(name string) string {
@@ -93,7 +94,8 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 	s.servers = strings.Split(value("etcd-servers"), ",")
 	for _, f := range flags {
 		if f.name != "etcd-servers-overrides" {
-			continue
+		}
+		if f.at.unknown {
 		} else if f.at.unknown {
 			return nil, fmt.Errorf("its --%s comes from a variable: write it out", f.name)
 		}
@@ -107,8 +109,10 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 		}
 	}
 	get := &s.health.Get
-	if *get = cmp.Or(p.Readiness.Get, p.Liveness.Get); get.Port == "" {
-		get.Scheme, get.Host, get.Port, get.Path = "https", value("bind-address"), cmp.Or(value("secure-port"), "6443"), "/healthz"
+	*get = cmp.Or(p.Readiness.Get, p.Liveness.Get)
+	if get.Port == "" {
+		get.Scheme, get.Path = "https", "/healthz"
+		get.Host, get.Port = value("bind-address"), cmp.Or(value("secure-port"), "6443")
 	}
 	for _, named := range p.Ports {
 		if named.Name == get.Port {
@@ -135,17 +139,18 @@ func (s *APIServer) IsOverride(port uint16) bool {
 	return slices.ContainsFunc(s.Overrides, onPort) && !slices.ContainsFunc(s.servers, onPort)
 }
 
-// HealthURL is the one that kubelet would ask, on a master with an address.
+// HealthURL returns the URL that kubelet would probe on the master with the given address.
 func (s *APIServer) HealthURL(master netip.Addr) string {
 	get := s.health.Get
 	if addr, _ := netip.ParseAddr(get.Host); get.Host == "" || addr.IsUnspecified() {
 		get.Host = master.String()
 	}
-	return strings.ToLower(cmp.Or(get.Scheme, "http")) + "://" + net.JoinHostPort(get.Host, get.Port) + "/" + strings.TrimPrefix(get.Path, "/")
+	scheme := strings.ToLower(cmp.Or(get.Scheme, "http"))
+	return scheme + "://" + net.JoinHostPort(get.Host, get.Port) + "/" + strings.TrimPrefix(get.Path, "/")
 }
 
-// SetBackend saves the manifest in a directory outside kubelet's folder, and then replaces it in
-// one step. It returns the saved file's path. With the backend already set, it does nothing.
+// SetBackend copies the manifest to saveIn, which must be outside kubelet's folder, and then replaces it atomically.
+// It returns the path of the copy. If the backend is already set, it does nothing.
 func (s *APIServer) SetBackend(to cluster.Backend, saveIn string) (saved string, err error) {
 	if s.Backend == to {
 		return "", nil
@@ -154,10 +159,10 @@ func (s *APIServer) SetBackend(to cluster.Backend, saveIn string) (saved string,
 	if err = disk.MkdirAll(saveIn); err == nil {
 		err = disk.WriteFile(saved, s.raw)
 	}
-	if now, readErr := os.ReadFile(s.path); err == nil && (readErr != nil || !bytes.Equal(now, s.raw)) {
-		return "", fmt.Errorf("%s changed while it was being patched", s.path)
-	}
 	if err == nil {
+		if now, err := os.ReadFile(s.path); err != nil || !bytes.Equal(now, s.raw) {
+			return "", fmt.Errorf("%s changed while it was being patched", s.path)
+		}
 		err = disk.Rewrite(s.path, s.patched[to])
 	}
 	if err != nil {

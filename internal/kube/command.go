@@ -11,11 +11,11 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// word is one argument of a program, and where it stands in the container's argv.
+// word is one argument of a program, with its position in the container's argv.
 type word struct {
 	text string
-	item int
-	// from and to bound it within the item, which is a shell script if inScript.
+	item int // an index into argv
+	// from and to are its byte range within that item. If inScript is set, the item is a shell script.
 	from, to int
 	inScript bool
 	// unknown is true if part of it is decided only when the container starts.
@@ -30,8 +30,9 @@ var (
 	reference = regexp.MustCompile(`\$\$|\$\([A-Za-z_][A-Za-z0-9_]*\)`)
 )
 
-// arguments returns those of the program, and false if the container runs another.
-func (c *container) arguments(programs []string, imagesOwn bool) (words []word, runs bool, err error) {
+// arguments returns the arguments with which the container runs one of the programs, and false if it runs none of
+// them. usesEntrypoint means that the container sets no command, so the image's name tells what it runs.
+func (c *container) arguments(programs []string, usesEntrypoint bool) (words []word, runs bool, err error) {
 	for _, item := range c.argv {
 		c.left.take(item)
 	}
@@ -63,7 +64,8 @@ func (c *container) arguments(programs []string, imagesOwn bool) (words []word, 
 		return after, true, nil
 	}
 	image, _, _ := strings.Cut(path.Base(c.Image), ":")
-	return words, imagesOwn && slices.Contains(programs, strings.TrimSuffix(strings.TrimSuffix(image, "-amd64"), "-arm64")), nil
+	image = strings.TrimSuffix(strings.TrimSuffix(image, "-amd64"), "-arm64")
+	return words, usesEntrypoint && slices.Contains(programs, image), nil
 }
 
 // variable returns a value from the container's environment, or marks the word as unknown.
@@ -73,12 +75,15 @@ func (c *container) variable(name string, in *word) string {
 	return c.left.take(value)
 }
 
+// afterProgram returns the words that follow the program's name. Only wrappers, with their options and variable
+// assignments, may come before it.
 func afterProgram(words []word, programs []string) ([]word, bool) {
 	for i, w := range words {
 		if slices.Contains(programs, path.Base(w.text)) && !strings.Contains(w.text, "=") {
 			return words[i+1:], true
 		}
-		if !slices.Contains(wrappers, path.Base(w.text)) && (i == 0 || !strings.HasPrefix(w.text, "-") && !strings.Contains(w.text, "=")) {
+		wrapperOption := i > 0 && (strings.HasPrefix(w.text, "-") || strings.Contains(w.text, "="))
+		if !wrapperOption && !slices.Contains(wrappers, path.Base(w.text)) {
 			break
 		}
 	}
@@ -114,7 +119,8 @@ func (c *container) scriptArguments(item int, programs []string) (words []word, 
 
 var escaped = regexp.MustCompile(`\\(.)`)
 
-// unquote returns the text of a word's parts, and marks the word if that is not all of it.
+// unquote returns the text of a word's parts. It marks the word as unknown if the shell may make something else of
+// it.
 func (c *container) unquote(parts []syntax.WordPart, w *word) string {
 	var text strings.Builder
 	for _, part := range parts {
@@ -139,7 +145,7 @@ func (c *container) unquote(parts []syntax.WordPart, w *word) string {
 	return text.String()
 }
 
-// flag is one setting on a command line. At is the word that holds its value.
+// flag is one setting on a command line. at is the word that holds its value.
 type flag struct {
 	name, value string
 	at          word
@@ -167,7 +173,7 @@ func (p *pod) flags() (flags []flag, err error) {
 	return flags, nil
 }
 
-// last returns the flag that counts, of those with a name.
+// last returns the last flag with a name, which is the one that takes effect.
 func last(flags []flag, name string) (flag, bool) {
 	for _, f := range slices.Backward(flags) {
 		if f.name == name {

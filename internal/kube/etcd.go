@@ -14,11 +14,13 @@ import (
 type Etcd struct {
 	// Version is zero if the image's tag holds none.
 	Version cluster.Version
-	// Flags has its flags and ETCD_* variables alike, by the flag's name. Paths are the master's.
+	// Flags holds both its flags and its ETCD_* variables, by flag name. Paths are translated to those on the master.
 	Flags map[string]string
 }
 
-var etcdPaths = []string{"data-dir", "wal-dir", "ca-file", "trusted-ca-file", "cert-file", "key-file", "client-crl-file", "crl-file"}
+var etcdPaths = []string{
+	"data-dir", "wal-dir", "ca-file", "trusted-ca-file", "cert-file", "key-file", "client-crl-file", "crl-file",
+}
 
 var etcdListeners = []string{"listen-client-urls", "listen-client-http-urls", "listen-peer-urls"}
 
@@ -43,7 +45,8 @@ func parseEtcd(raw []byte) (Etcd, error) {
 	var flags []flag
 	for _, variable := range p.Env {
 		if name, ok := strings.CutPrefix(variable.Name, "ETCD_"); ok {
-			flags = append(flags, flag{strings.ReplaceAll(strings.ToLower(name), "_", "-"), variable.Value, word{unknown: !variable.ValueFrom.IsZero()}})
+			name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+			flags = append(flags, flag{name, variable.Value, word{unknown: !variable.ValueFrom.IsZero()}})
 		}
 	}
 	typed, err := p.flags()
@@ -54,16 +57,17 @@ func parseEtcd(raw []byte) (Etcd, error) {
 	for _, f := range append(flags, typed...) {
 		switch {
 		case f.at.unknown && (strings.HasPrefix(f.name, "initial-") || f.name == "name" || strings.Contains(f.name, "advertise-")):
-			continue // the data has these too
+			continue // These are read from the member's data instead.
 		case f.at.unknown && !slices.Contains(etcdListeners, f.name):
 			return e, fmt.Errorf("etcd's %s is decided only when the pod starts: write it out", cluster.Quote(f.name))
 		case f.value == "":
 			continue
 		case slices.Contains(etcdPaths, strings.TrimPrefix(f.name, "peer-")):
-			var ok bool
-			if f.value, ok = p.onHost(f.value); !ok || !path.IsAbs(f.value) {
+			hostPath, ok := p.onHost(f.value)
+			if !ok || !path.IsAbs(hostPath) {
 				return e, fmt.Errorf("etcd's %s is not on a hostPath volume, so the agent cannot reach it", f.name)
 			}
+			f.value = hostPath
 		}
 		e.Flags[f.name] = f.value
 	}

@@ -7,7 +7,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 )
 
-// servesGRPC is for an endpoint that does not answer HTTP, as etcd's client port does not with listen-client-http-urls.
+// servesGRPC reports whether etcd answers gRPC at url. With listen-client-http-urls set, etcd's client port answers
+// no HTTP.
 func servesGRPC(ctx context.Context, secure *tls.Config, url string) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -78,7 +78,7 @@ func TestWhatIsNotUnderstoodIsRefused(t *testing.T) {
 		"0 of its containers":                head + "  - command: [/start.sh, secret]\n",
 		"2 of its containers":                head + "  - command: [kube-apiserver, -v]\n  - command: [kube-apiserver, -v]\n",
 		"come from a variable":               head + "  - command: [sh, -c, kube-apiserver --storage-backend=etcd2 $MORE]\n",
-		"not plainly etcd2 or etcd3":         head + "  - command: [kube-apiserver, --storage-backend=secret]\n",
+		"not literally etcd2 or etcd3":       head + "  - command: [kube-apiserver, --storage-backend=secret]\n",
 		"more than once":                     head + "  - command: [sh, -c, kube-apiserver -v || kube-apiserver -v]\n",
 		"without changing something else":    head + "  - command: [kube-apiserver, --storage-backend=$(B)]\n    env: [{name: B, value: etcd2}]\n",
 	} {

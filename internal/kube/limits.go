@@ -7,7 +7,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// The limits of a manifest, beside those of any YAML. Real ones are a few kilobytes.
+// These limits apply to a manifest in addition to those for any YAML. Real manifests are a few kilobytes.
 const (
 	maxManifestBytes = 256 << 10
 	// maxCommandBytes is for the command and args of all containers, and the variables that they use.
@@ -25,10 +25,10 @@ var (
 	errManyBrackets = fmt.Errorf("a container's shell script is over the limit of %d opening brackets: simplify it", maxBrackets)
 )
 
-// allowance is how many more bytes a pod's commands may have.
+// allowance is the number of bytes of maxCommandBytes that a pod has left.
 type allowance int
 
-// take returns text, or nothing once the allowance is spent.
+// take charges text to the allowance and returns it, or returns "" once the allowance is spent.
 func (a *allowance) take(text string) string {
 	*a -= allowance(len(text))
 	if a.spent() {

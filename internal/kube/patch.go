@@ -18,8 +18,8 @@ var apiserverNames = []string{"kube-apiserver", "apiserver"}
 
 // patch returns a manifest with its backend set, and every other byte as it was.
 //
-// YAML has too many ways to write a string for an edit to be planned from the parsed value. So it tries
-// each place where the text could be changed, and takes the edit after which the file parses as it should.
+// YAML has too many ways to write a string for an edit to be derived from the parsed value. So patch tries each place
+// where the text could be changed, and takes the first edit after which only that flag parses differently.
 func patch(raw []byte, to cluster.Backend) (patched []byte, edit cluster.Edit, err error) {
 	p, err := parsePod(raw, apiserverNames...)
 	if err != nil {
@@ -35,7 +35,7 @@ func patch(raw []byte, to cluster.Backend) (patched []byte, edit cluster.Edit, e
 	var tries iter.Seq2[int, string]
 	switch f, given := last(flags, backendFlag); {
 	case given && (f.at.unknown || f.value != string(cluster.Etcd2) && f.value != string(cluster.Etcd3)):
-		return nil, edit, errors.New("its --storage-backend is not plainly etcd2 or etcd3")
+		return nil, edit, errors.New("its --storage-backend is not literally etcd2 or etcd3")
 	case given && f.value == string(to):
 		return raw, cluster.Edit{}, nil
 	case given:
@@ -44,7 +44,7 @@ func patch(raw []byte, to cluster.Backend) (patched []byte, edit cluster.Edit, e
 		edit.Before, tries = "--"+backendFlag+"="+f.value, replacements(file, f.value, string(to))
 	case len(p.words) == 0 || p.words[0].text == "":
 		return nil, edit, errors.New("kube-apiserver has no flags in it")
-	default: // it goes before the first flag: after the last may come a redirection
+	default: // Insert it before the first flag, because a shell redirection may follow the last.
 		first := p.words[0]
 		if item := want[first.item]; first.inScript {
 			want[first.item] = item[:first.from] + token + " " + item[first.from:]
@@ -61,12 +61,14 @@ func patch(raw []byte, to cluster.Backend) (patched []byte, edit cluster.Edit, e
 			break
 		}
 		patched = encode(edited)
-		if q, err := parsePod(patched, apiserverNames...); err == nil && slices.Equal(q.argv, want) && slices.Equal(q.rest, p.rest) && q.backend() == to {
+		q, err := parsePod(patched, apiserverNames...)
+		if err == nil && slices.Equal(q.argv, want) && slices.Equal(q.rest, p.rest) && q.backend() == to {
 			edit.Line = 1 + strings.Count(text.Decode([]byte(file[:at])), "\n")
 			return patched, edit, nil
 		}
 	}
-	return nil, edit, fmt.Errorf("%s cannot be put in without changing something else: write that flag out, with the value that it has now", "--"+backendFlag)
+	return nil, edit, fmt.Errorf("--%s cannot be put in without changing something else: "+
+		"write that flag out, with the value that it has now", backendFlag)
 }
 
 func (p *pod) backend() cluster.Backend {
@@ -75,7 +77,7 @@ func (p *pod) backend() cluster.Backend {
 	return cluster.Backend(f.value)
 }
 
-// places returns where a text stands in a file, up to more than any manifest has.
+// places returns the offsets at which a text occurs in a file. It stops at a count that no real manifest reaches.
 func places(file, of string) (at []int) {
 	const most = 100
 	for _, match := range regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(of, ""))).FindAllStringIndex(file, most) {
@@ -94,15 +96,16 @@ func replacements(file, old, with string) iter.Seq2[int, string] {
 	}
 }
 
-// insertions puts token before each place where next stands: on a line of its own in a list with
-// dashes or with commas, within the line in a list with commas, and as a word in a script.
+// insertions yields the file with token inserted before each occurrence of next, in each way that might fit: on its
+// own line in a block or flow sequence, within the line in a flow sequence, and as a word in a script.
 func insertions(file, next, token string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		for _, at := range places(file, next) {
 			before := strings.TrimRight(file[:at], `"'\`)
 			quote := file[len(before):at]
 			line := strings.LastIndexAny(before, "\r\n") + 1
-			lineEnd, indent, item := before[len(strings.TrimRight(before[:line], "\r\n")):line], before[line:], quote+token+quote
+			lineEnd := before[len(strings.TrimRight(before[:line], "\r\n")):line]
+			indent, item := before[line:], quote+token+quote
 			if strings.Contains(lineEnd, "\r\n") {
 				lineEnd = "\r\n"
 			} else {
@@ -120,7 +123,7 @@ func insertions(file, next, token string) iter.Seq2[int, string] {
 					return
 				}
 			}
-			if !yield(at, file[:at]+token+" "+file[at:]) { // the quote opens the script, and not the word
+			if !yield(at, file[:at]+token+" "+file[at:]) { // The quote may open the whole script rather than the word.
 				return
 			}
 		}

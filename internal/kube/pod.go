@@ -1,5 +1,5 @@
 // Package kube reads the static pods of etcd and kube-apiserver, keeps the apiserver's manifest on the
-// right storage backend, and asks the apiserver how it is.
+// right storage backend, and probes the apiserver's health.
 package kube
 
 import (
@@ -19,7 +19,7 @@ import (
 // pod is a manifest, as far as it concerns the one container that runs a program.
 type pod struct {
 	container
-	// hostPaths has each volume's place on the master, or "" if it has none.
+	// hostPaths maps each volume's name to its path on the master, or to "" if it is not a hostPath volume.
 	hostPaths map[string]string
 	// weight is a rough measure, in bytes, of the work of parsing it.
 	weight int
@@ -50,7 +50,7 @@ type container struct {
 
 	// argv is Command and then Args.
 	argv []string
-	// values has those of Env that are written out.
+	// values holds the variables in Env that have a literal value.
 	values map[string]string
 	// left is shared by the pod's containers.
 	left *allowance
@@ -87,7 +87,8 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 		err = document.Decode(&file)
 	}
 	if err != nil || file.Kind != "Pod" {
-		return nil, fmt.Errorf("it is not a pod in YAML or JSON%s", strings.Replace(lineNumber.FindString(fmt.Sprint(err)), "line", ", at line", 1))
+		where := strings.Replace(lineNumber.FindString(fmt.Sprint(err)), "line", ", at line", 1)
+		return nil, fmt.Errorf("it is not a pod in YAML or JSON%s", where)
 	}
 	var found []*pod
 	left := allowance(maxCommandBytes)
@@ -120,6 +121,7 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 
 var lineNumber = regexp.MustCompile(`line \d+`)
 
+// flatten returns every value under n in document order, except for the command and args of one container.
 func flatten(n *yaml.Node, without *container) (values []string) {
 	for _, skipped := range []*yaml.Node{&without.Command, &without.Args} {
 		if n.Kind == skipped.Kind && n.Line == skipped.Line && n.Column == skipped.Column {
@@ -133,7 +135,7 @@ func flatten(n *yaml.Node, without *container) (values []string) {
 	return values
 }
 
-// onHost returns where a path in the container lies on the master.
+// onHost translates a path in the container to the path on the master, if it is on a hostPath volume.
 func (p *pod) onHost(inside string) (outside string, ok bool) {
 	longest, inside := -1, path.Clean(inside)+"/"
 	for _, m := range p.Mounts {

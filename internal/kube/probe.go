@@ -47,8 +47,8 @@ const (
 	Healthy
 )
 
-// Probe asks an apiserver as kubelet does: without checking its certificate, and without showing
-// one. So an apiserver that turns away anonymous requests can only be seen to answer.
+// Probe checks an apiserver as kubelet does, without verifying its certificate or presenting one. So an apiserver
+// that rejects anonymous requests counts as healthy if it answers at all.
 func Probe(ctx context.Context, url string) Liveness {
 	status, _, err := get(ctx, &tls.Config{InsecureSkipVerify: true}, url)
 	switch {
@@ -60,12 +60,12 @@ func Probe(ctx context.Context, url string) Liveness {
 	return Unhealthy
 }
 
-// ErrNoAnswer means that an endpoint could not be asked.
+// ErrNoAnswer means that an endpoint is unreachable.
 var ErrNoAnswer = errors.New("does not answer")
 
-// Keyspaces is what one of the overrides offers an apiserver.
+// Keyspaces describes the keyspaces that one of the overrides serves to an apiserver.
 type Keyspaces struct {
-	// Override has the endpoint without any password, and no backend if either can write to it.
+	// Override holds the endpoint, without any password. Its backend is empty if both backends can write to it.
 	cluster.Override
 	// InV2 is true if its v2 keyspace holds Kubernetes' objects.
 	InV2 bool
@@ -98,7 +98,8 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 	}
 	k := Keyspaces{Override: cluster.Override{Endpoint: name}}
 	var versions struct{ Etcdserver string }
-	if _, body, err := get(ctx, secure, name+"/version"); err != nil || json.Unmarshal(body, &versions) != nil {
+	_, body, err := get(ctx, secure, name+"/version")
+	if err != nil || json.Unmarshal(body, &versions) != nil {
 		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, context.DeadlineExceeded) && servesGRPC(ctx, secure, name) {
 			k.Needs = cluster.Etcd3
 			return k, nil

@@ -26,8 +26,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func places(t *testing.T, home string) Places {
-	at := Places{Home: home, Data: filepath.Join(home, "data", "token"), Saved: filepath.Join(home, "saved"), Scratch: filepath.Join(home, "tmp")}
+func places(t *testing.T, agentDir string) Places {
+	at := Places{Home: agentDir, Data: filepath.Join(agentDir, "data", "token"), Saved: filepath.Join(agentDir, "saved"), Scratch: filepath.Join(agentDir, "tmp")}
 	must(t, os.Mkdir(at.Scratch, 0o700))
 	return at
 }
@@ -66,15 +66,15 @@ func TestAnInterruptedMoveIsFinished(t *testing.T) {
 		"moved": {"data/token/member/" + log, "old/member"}, "removed": {"data/token/member/" + log}, "done": {"data/token/member/" + log, "old"},
 		"the pod came back": {"old/member.before-adoption/" + log, "old/member/wal/empty.wal"}, "with more in it": {"old/member/" + log, "old/lost+found/x"},
 	} {
-		home := t.TempDir()
+		agentDir := t.TempDir()
 		for _, file := range files {
-			must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, file)), 0o700))
-			must(t, os.WriteFile(filepath.Join(home, file), []byte("the data"), 0o600))
+			must(t, os.MkdirAll(filepath.Dir(filepath.Join(agentDir, file)), 0o700))
+			must(t, os.WriteFile(filepath.Join(agentDir, file), []byte("the data"), 0o600))
 		}
-		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(home, "old")}, places(t, home)
+		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(agentDir, "old")}, places(t, agentDir)
 		err := m.Take(t.Context(), at)
 		data, _ := os.ReadFile(filepath.Join(at.Data, "member", log))
-		if saved, _ := Load(home); err != nil || string(data) != "the data" || !saved.Taken || os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) == nil {
+		if saved, _ := Load(agentDir); err != nil || string(data) != "the data" || !saved.Taken || os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) == nil {
 			t.Errorf("%s: %v; the log holds %q; or an etcd could start in the old place", name, err, data)
 		}
 	}
@@ -82,9 +82,9 @@ func TestAnInterruptedMoveIsFinished(t *testing.T) {
 
 func TestWhatAnEarlierAdoptionLeftIsNotRunAgain(t *testing.T) {
 	for _, leftover := range []string{"old/member.before-adoption", "data/token/member"} {
-		home := t.TempDir()
-		must(t, errors.Join(os.MkdirAll(filepath.Join(home, "old/member/wal"), 0o700), os.MkdirAll(filepath.Join(home, leftover), 0o700)))
-		if err := (&Member{DataDir: filepath.Join(home, "old")}).Check(places(t, home)); err == nil || !strings.Contains(err.Error(), leftover+" is left") {
+		agentDir := t.TempDir()
+		must(t, errors.Join(os.MkdirAll(filepath.Join(agentDir, "old/member/wal"), 0o700), os.MkdirAll(filepath.Join(agentDir, leftover), 0o700)))
+		if err := (&Member{DataDir: filepath.Join(agentDir, "old")}).Check(places(t, agentDir)); err == nil || !strings.Contains(err.Error(), leftover+" is left") {
 			t.Errorf("%s gave %v", leftover, err)
 		}
 	}
@@ -124,13 +124,13 @@ func TestAnInterruptedMoveOfTheLogIsFinished(t *testing.T) {
 		"not linked":      {"data/token/member/snap/db", "old", "log/" + etcd.LogNotice, moved + "1.wal", moved + "2.wal"},
 		"the disk away":   {"data/token/member/snap/db", "old"},
 	} {
-		home := t.TempDir()
+		agentDir := t.TempDir()
 		for _, file := range files {
-			must(t, os.MkdirAll(filepath.Dir(filepath.Join(home, file)), 0o700))
-			must(t, os.WriteFile(filepath.Join(home, file), nil, 0o600))
+			must(t, os.MkdirAll(filepath.Dir(filepath.Join(agentDir, file)), 0o700))
+			must(t, os.WriteFile(filepath.Join(agentDir, file), nil, 0o600))
 		}
-		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(home, "old")}, places(t, home)
-		m.WALDir = filepath.Join(home, "log")
+		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(agentDir, "old")}, places(t, agentDir)
+		m.WALDir = filepath.Join(agentDir, "log")
 		err := errors.Join(m.Take(t.Context(), at), m.Take(t.Context(), at))
 		logs, _ := fs.Glob(os.DirFS(etcd.LogPath(at.Data)), "*")
 		left, _ := fs.Glob(os.DirFS(m.WALDir), "*.wal")
@@ -208,11 +208,11 @@ func TestEtcdManagersOwnStateFiles(t *testing.T) {
 func TestFormat1StillOpens(t *testing.T) {
 	m, err := Load("testdata")
 	must(t, err)
-	home := t.TempDir()
-	must(t, m.Save(home))
+	agentDir := t.TempDir()
+	must(t, m.Save(agentDir))
 	var before, after map[string]json.RawMessage
-	for dir, into := range map[string]*map[string]json.RawMessage{"testdata": &before, home: &after} {
-		raw, _ := os.ReadFile(file(dir))
+	for dir, into := range map[string]*map[string]json.RawMessage{"testdata": &before, agentDir: &after} {
+		raw, _ := os.ReadFile(memberFile(dir))
 		must(t, json.Unmarshal(raw, into))
 	}
 	for field, value := range before {

@@ -18,9 +18,10 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// Check finds what would stop Take half way. That the member must be stopped comes last, since all else can be mended while it serves.
+// Check finds anything that would stop Take half way. It checks last that the member is stopped, because every other
+// problem can be fixed while the member serves.
 func (m *Member) Check(at Places) error {
-	checks := []func(Places) error{m.checkLeftovers, m.checkTwins, m.checkDisks, m.checkRoom}
+	checks := []func(Places) error{m.checkLeftovers, m.checkOtherManifests, m.checkDisks, m.checkRoom}
 	if m.Manager { // its data stays where it is
 		checks = nil
 	}
@@ -36,7 +37,8 @@ func (m *Member) Check(at Places) error {
 	return err
 }
 
-// checkLeftovers finds what Take would mistake for its own work, and run in place of today's data.
+// checkLeftovers finds data from an earlier adoption, which Take would mistake for its own work and run in place of
+// the current data.
 func (m *Member) checkLeftovers(at Places) error {
 	leftovers := []string{filepath.Join(m.DataDir, asideName), filepath.Join(at.Data, "member")}
 	if m.WALDir != "" {
@@ -47,23 +49,25 @@ func (m *Member) checkLeftovers(at Places) error {
 	}
 	for _, leftover := range leftovers {
 		if _, err := os.Lstat(leftover); err == nil {
-			return fmt.Errorf("%s is left from an earlier adoption: if the data in %s is the newer, move the leftover away", leftover, filepath.Join(m.DataDir, "member"))
+			return fmt.Errorf("%s is left from an earlier adoption: if the data in %s is the newer, move the leftover away",
+				leftover, filepath.Join(m.DataDir, "member"))
 		}
 	}
 	return nil
 }
 
-// checkTwins finds another manifest that would keep this member's data or its port.
-func (m *Member) checkTwins(Places) error {
+// checkOtherManifests finds another static pod that would hold on to this member's data or its port.
+func (m *Member) checkOtherManifests(Places) error {
 	if m.Manifest == "" {
 		return nil
 	}
 	folder := filepath.Dir(m.Manifest)
-	others, err := kube.Beside(m.Manifest)
+	others, err := kube.OtherManifests(m.Manifest)
 	for _, path := range others {
 		if pod, err := kube.ReadEtcd(path); err == nil && m.clashesWith(pod.Flags) {
-			return fmt.Errorf(`kubelet runs every file in %s, whatever its name ends in, so %s would keep an etcd running in this one's place: run "%s"`,
-				folder, filepath.Base(path), command("mv", "--backup=numbered", path, filepath.Dir(folder)))
+			return fmt.Errorf("kubelet runs every file in %s, whatever its name ends in, "+
+				`so %s would keep an etcd running in this one's place: run "%s"`,
+				folder, filepath.Base(path), shellCommand("mv", "--backup=numbered", path, filepath.Dir(folder)))
 		}
 	}
 	return err
@@ -85,14 +89,15 @@ func (m *Member) clashesWith(flags map[string]string) bool {
 	return false
 }
 
-// device follows links, and is zero for what is not there.
+// device returns the device that holds a path, following links, or zero if the path does not exist.
 func device(path string) uint64 {
 	var stat syscall.Stat_t
 	_ = syscall.Stat(path, &stat)
 	return stat.Dev
 }
 
-// checkDisks goes by devices, since under a unit or in a pod every granted directory is a mount.
+// checkDisks refuses to move data off a dedicated disk. It compares devices rather than mounts, because under a
+// systemd unit or in a pod every granted directory is a mount.
 func (m *Member) checkDisks(at Places) error {
 	member := filepath.Join(m.DataDir, "member")
 	snap, log := filepath.Join(member, "snap"), etcd.LogPath(m.DataDir)
@@ -100,27 +105,32 @@ func (m *Member) checkDisks(at Places) error {
 		if info, err := os.Lstat(path); err != nil || !info.IsDir() || device(path) == device(filepath.Dir(path)) {
 			continue
 		}
-		return fmt.Errorf("a disk is mounted at %s, which the agent has to move: stop etcd, mount that disk elsewhere, and put a link to it in that place", path)
+		return fmt.Errorf("a disk is mounted at %s, which the agent has to move: "+
+			"stop etcd, mount that disk elsewhere, and put a link to it in that place", path)
 	}
-	// A pod sees the master's own disk in the files that it has of it.
+	// In a pod, / is not the master's system disk, but /etc/hosts and the manifests' folder are on it.
 	system := []uint64{device("/"), device("/etc/hosts"), device(filepath.Dir(cmp.Or(m.Manifest, "/")))}
 	own := cmp.Or(device(snap), device(m.DataDir))
-	if at.AcrossDisks || own == device(at.Home) || slices.Contains(system, own) || !slices.Contains(system, device(at.Home)) && isWholeDisk(at.Home) {
+	toDedicatedDisk := !slices.Contains(system, device(at.Home)) && isWholeDisk(at.Home)
+	if at.AcrossDisks || own == device(at.Home) || slices.Contains(system, own) || toDedicatedDisk {
 		return nil
 	}
 	cure := "give a --data-dir on that disk"
 	if beside := filepath.Join(m.DataDir, "pilot"); device(m.DataDir) == own {
-		cure = fmt.Sprintf(`run "%s", and give "--data-dir %s"`, command("mkdir", "-p", beside), command(beside))
+		cure = fmt.Sprintf(`run "%s", and give "--data-dir %s"`, shellCommand("mkdir", "-p", beside), shellCommand(beside))
 	}
-	return fmt.Errorf("the data in %s has a disk of its own, and would leave it for that of %s: %s; or, to move it all the same, add --adopt-across-disks",
+	return fmt.Errorf("the data in %s has a disk of its own, and would leave it for that of %s: %s; "+
+		"or, to move it anyway, add --adopt-across-disks",
 		m.DataDir, at.Home, cure)
 }
 
-// isWholeDisk reports whether dir is the top of a file system, which is a disk that someone has chosen for it.
+// isWholeDisk reports whether dir is the root of a mounted file system, which means that someone chose a disk for it.
 func isWholeDisk(dir string) bool {
 	dir, _ = filepath.EvalSymlinks(dir)
 	mounts, _ := procfs.GetMounts()
-	return slices.ContainsFunc(mounts, func(mount *procfs.MountInfo) bool { return mount.MountPoint == dir && mount.Root == "/" })
+	return slices.ContainsFunc(mounts, func(mount *procfs.MountInfo) bool {
+		return mount.MountPoint == dir && mount.Root == "/"
+	})
 }
 
 func (m *Member) checkRoom(at Places) error {
@@ -129,8 +139,9 @@ func (m *Member) checkRoom(at Places) error {
 			return err
 		}
 	}
-	// A rename of what does not exist tells whether the two are on one mount.
-	if err := os.Rename(filepath.Join(m.DataDir, "absent"), filepath.Join(at.Home, "absent")); !errors.Is(err, syscall.EXDEV) {
+	// Renaming a file that does not exist fails with EXDEV only if the two directories are on different mounts.
+	err := os.Rename(filepath.Join(m.DataDir, "absent"), filepath.Join(at.Home, "absent"))
+	if !errors.Is(err, syscall.EXDEV) {
 		return nil
 	}
 	need := int64(cluster.DiskMargin)

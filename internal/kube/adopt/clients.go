@@ -20,7 +20,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 )
 
-// IsOwn reports whether this master has an address.
+// IsOwn reports whether an address belongs to this master.
 func IsOwn(address netip.Addr) bool {
 	if !address.IsValid() {
 		return false
@@ -43,7 +43,7 @@ func InUse(at netip.AddrPort) bool {
 
 var anyHost = regexp.MustCompile(`^(https?)://.*:(\d+)/?$`)
 
-// listenedOn reads a URL. A name or a variable in it stands for the master's own address.
+// listenedOn parses a listen URL. A host name or a variable in it is taken to mean the master's own address.
 func listenedOn(url string, own netip.Addr) (cluster.Endpoint, error) {
 	e, err := cluster.ParseEndpoint(url)
 	if parts := anyHost.FindStringSubmatch(url); err != nil && parts != nil {
@@ -52,7 +52,8 @@ func listenedOn(url string, own netip.Addr) (cluster.Endpoint, error) {
 	return e, err
 }
 
-// KeepClients works out where and under which names the member must be served, once the agent has its own address.
+// KeepClients works out the endpoints and names at which the member must stay reachable for its clients. own is the
+// agent's address.
 func (m *Member) KeepClients(own netip.Addr) error {
 	main := cluster.Endpoint{Scheme: m.Schemes.Client, At: netip.AddrPortFrom(own, m.Self.Real.Client)}
 	m.Address, m.DNSSuffix = own, m.ManagerSuffix()
@@ -76,24 +77,30 @@ func (m *Member) KeepClients(own netip.Addr) error {
 	if err := checkSchemes(main, all); err != nil {
 		return fmt.Errorf("the member in %s %w", m.DataDir, err)
 	}
-	// The master's address may change, and 127.0.0.1 must then be served all the same.
-	m.Listen = slices.DeleteFunc(cluster.Distinct(all), func(e cluster.Endpoint) bool { return e == main && !cluster.IsLocal(own) })
+	// The main endpoint is implied, so it is left out, unless it is on loopback: that must still be served if the
+	// master's address changes.
+	m.Listen = slices.DeleteFunc(cluster.Distinct(all), func(e cluster.Endpoint) bool {
+		return e == main && !cluster.IsLocal(own)
+	})
 	if m.Unseen {
 		m.MayHaveServed(cluster.Localhost.String())
 	}
 	return m.keepHTTP(own)
 }
 
-// clientEndpoints are those in the member's flags. Where those do not tell, it has listened at least on what it advertised.
+// clientEndpoints returns the endpoints in the member's flags. If the flags are not fully known, it adds the
+// advertised ones, since the member must have listened at least there.
 func (m *Member) clientEndpoints(own netip.Addr) (all []cluster.Endpoint, err error) {
 	urls := etcd.List(m.flags["listen-client-urls"])
-	m.Unseen, m.Localhost = m.flags == nil, m.flags != nil && len(urls) == 0 // etcd's default
+	m.Unseen = m.flags == nil
+	m.Localhost = m.flags != nil && len(urls) == 0 // etcd listens on localhost by default.
 	for _, url := range urls {
 		switch e, err := listenedOn(url, own); {
 		case strings.HasPrefix(url, "unix"):
-			return nil, fmt.Errorf("the member in %s serves clients at %s, and the agent serves no unix sockets: move those clients to one of its other URLs, "+
+			return nil, fmt.Errorf("the member in %s serves clients at %s, and the agent serves no unix sockets: "+
+				"move those clients to one of its other URLs, "+
 				"and remove that one from listen-client-urls", m.DataDir, cluster.Quote(url))
-		case err != nil: // more than the host comes from a variable
+		case err != nil: // More than the host comes from a variable.
 			m.Unseen = true
 		default:
 			all = append(all, e)
@@ -104,7 +111,7 @@ func (m *Member) clientEndpoints(own netip.Addr) (all []cluster.Endpoint, err er
 	}
 	for _, url := range m.advertised {
 		if e, err := listenedOn(url, own); err == nil {
-			if !IsOwn(e.At.Addr()) { // something in front of the master has it
+			if !IsOwn(e.At.Addr()) { // The address is that of a proxy or NAT in front of the master.
 				e.At = netip.AddrPortFrom(own, e.At.Port())
 			}
 			all = append(all, e)
@@ -113,11 +120,13 @@ func (m *Member) clientEndpoints(own netip.Addr) (all []cluster.Endpoint, err er
 	return all, nil
 }
 
-// checkSchemes refuses what would have the agent serve an address with another scheme than it had, or open plain HTTP beside TLS.
+// checkSchemes refuses a setup in which the agent would change the scheme of an address, or open plain HTTP beside
+// TLS.
 func checkSchemes(main cluster.Endpoint, all []cluster.Endpoint) error {
 	for _, e := range all {
 		if slices.ContainsFunc(all, func(other cluster.Endpoint) bool { return other.At == e.At && other.Scheme != e.Scheme }) {
-			return fmt.Errorf("serves both http and https at %s, and the agent serves one scheme at an address: move the clients of one to the other, "+
+			return fmt.Errorf("serves both http and https at %s, and the agent serves one scheme at an address: "+
+				"move the clients of one to the other, "+
 				"and remove its URL from listen-client-urls and advertise-client-urls", e.At)
 		}
 	}
@@ -127,7 +136,8 @@ func checkSchemes(main cluster.Endpoint, all []cluster.Endpoint) error {
 	for _, e := range all {
 		if e.Scheme != main.Scheme && (e.Covers(main.At) || e.Scheme == cluster.HTTPS) {
 			e.At = netip.AddrPortFrom(main.At.Addr(), e.At.Port())
-			return fmt.Errorf("does not serve %s, which the agents would by what it advertises: set its advertise-client-urls to %s, and restart it", main, e)
+			return fmt.Errorf("does not serve %s, which the agents would serve because of what it advertises: "+
+				"set its advertise-client-urls to %s, and restart it", main, e)
 		}
 	}
 	return nil
@@ -148,18 +158,19 @@ func (m *Member) keepHTTP(own netip.Addr) error {
 	return nil
 }
 
-// MayHaveServed takes in names and addresses that clients may have used, short of those that are other members' own.
+// MayHaveServed adds names and addresses that clients may have used, except those of other members.
 func (m *Member) MayHaveServed(hosts ...string) {
 	for _, host := range hosts {
 		address, err := netip.ParseAddr(host)
-		anothers := func(n cluster.Node) bool {
-			return n.Name != m.Self.Name && (n.Host == host || string(n.Name) == host || err == nil && n.Address == address && !cluster.IsLocal(address))
+		ofAnother := func(n cluster.Node) bool {
+			sameAddress := err == nil && n.Address == address && !cluster.IsLocal(address)
+			return n.Name != m.Self.Name && (n.Host == host || string(n.Name) == host || sameAddress)
 		}
-		if slices.ContainsFunc(m.Nodes, anothers) {
+		if slices.ContainsFunc(m.Nodes, ofAnother) {
 			continue
 		}
 		m.AddHosts(host)
-		// Where something else listens now that the member has stopped, the member did not.
+		// The member has stopped, so if something listens at this address, it was never the member's.
 		free := IsOwn(address) && !InUse(netip.AddrPortFrom(address, m.Self.Real.Client))
 		if m.Unseen && free && address != m.Address && !address.IsUnspecified() && !slices.Contains(m.Likely, address) {
 			m.Likely = append(m.Likely, address)
@@ -167,14 +178,14 @@ func (m *Member) MayHaveServed(hosts ...string) {
 	}
 }
 
-// UsesTLS reports whether any of the member's ports does.
+// UsesTLS reports whether any of the member's ports uses TLS.
 func (m *Member) UsesTLS() bool {
 	return m.Schemes.Client == cluster.HTTPS || m.Schemes.Peer == cluster.HTTPS ||
 		slices.ContainsFunc(m.Listen, func(e cluster.Endpoint) bool { return e.Scheme == cluster.HTTPS })
 }
 
-// outward returns the host of the first URL that names more than this machine itself, or "".
-func outward(urls ...string) string {
+// externalHost returns the host of the first URL that is neither loopback nor a wildcard, or "".
+func externalHost(urls ...string) string {
 	for _, url := range urls {
 		switch e, err := parseURL(url); {
 		case err != nil || e.host == "localhost" || cluster.IsLocal(e.addr) || e.addr.IsUnspecified():
@@ -187,31 +198,32 @@ func outward(urls ...string) string {
 	return ""
 }
 
-// CheckPeerURL refuses a sole member that is listed at localhost by accident, as a restore by hand leaves it: the
-// agent would take that for the master's address. Given is that of --address, if any.
+// CheckPeerURL refuses a sole member whose peer URL is localhost by accident, as it is after a manual restore. The
+// agent would take that for the master's address. given is the value of --address, if any.
 func (m *Member) CheckPeerURL(given netip.Addr) error {
 	listed := m.Self.URL(m.Schemes.Peer, m.Self.Real.Peer)
-	if len(m.Nodes) > 1 || outward(listed) != "" {
+	if len(m.Nodes) > 1 || externalHost(listed) != "" {
 		return nil
 	}
-	host := outward(slices.Concat(m.advertised, etcd.List(m.flags["listen-client-urls"]))...)
+	host := externalHost(slices.Concat(m.advertised, etcd.List(m.flags["listen-client-urls"]))...)
 	var wanted string
 	for _, url := range etcd.List(m.flags["initial-advertise-peer-urls"] + "," + m.flags["listen-peer-urls"]) {
-		if outward(url) != "" {
+		if externalHost(url) != "" {
 			wanted = cmp.Or(wanted, url)
 		}
 	}
 	switch {
 	case given.IsValid() && !cluster.IsLocal(given) && (!m.Self.ByName || host != ""):
 		host = given.String()
-	case host == "" || m.flags != nil && wanted == "": // it is meant to be alone
+	case host == "" || m.flags != nil && wanted == "": // It was set up to have no peers.
 		return nil
 	}
 	wanted = cmp.Or(wanted, string(m.Schemes.Peer)+"://"+net.JoinHostPort(host, strconv.Itoa(int(m.Self.Real.Peer))))
-	return fmt.Errorf("etcd lists %s at %s, as after a restore by hand, and no other master could reach it there: %s", m.Self.Name, listed, m.PeerURLCure(wanted))
+	return fmt.Errorf("etcd lists %s at %s, as after a restore by hand, and no other master could reach it there: %s",
+		m.Self.Name, listed, m.PeerURLCure(wanted))
 }
 
-// PeerURLCure says how to give the member another peer URL.
+// PeerURLCure returns the instructions for changing the member's peer URL.
 func (m *Member) PeerURLCure(peerURL string) string {
 	endpoint := mainURL(m.advertised)
 	words, tlsFlags := []string{"etcdctl", "--endpoints", endpoint}, [3]string{"--cacert", "--cert", "--key"}
@@ -222,19 +234,19 @@ func (m *Member) PeerURLCure(peerURL string) string {
 	var also string
 	if f := m.TLS; f != nil && strings.HasPrefix(endpoint, "https:") {
 		cert, key := f.ServerCert, f.ServerKey
-		kubeadms := filepath.Join(filepath.Dir(cert), "healthcheck-client")
-		if _, err := os.Stat(kubeadms + ".key"); err == nil {
-			cert, key = kubeadms+".crt", kubeadms+".key"
+		kubeadmClient := filepath.Join(filepath.Dir(cert), "healthcheck-client")
+		if _, err := os.Stat(kubeadmClient + ".key"); err == nil {
+			cert, key = kubeadmClient+".crt", kubeadmClient+".key"
 		}
 		words = append(words, tlsFlags[0], cmp.Or(f.ClientCA, f.ServerCert), tlsFlags[1], cert, tlsFlags[2], key)
 	} else if strings.HasPrefix(endpoint, "https:") {
 		also = fmt.Sprintf(", adding a client's %s", cluster.List(tlsFlags[:]))
 	}
-	return fmt.Sprintf(`while its etcd is running, run "%s%s"%s`, api, command(append(words, update...)...), also)
+	return fmt.Sprintf(`while its etcd is running, run "%s%s"%s`, api, shellCommand(append(words, update...)...), also)
 }
 
-// command writes words so that a shell reads them back.
-func command(words ...string) string {
+// shellCommand quotes words for a POSIX shell, and joins them.
+func shellCommand(words ...string) string {
 	for i, word := range words {
 		if quoted, err := syntax.Quote(word, syntax.LangPOSIX); err == nil {
 			words[i] = quoted

@@ -24,19 +24,20 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/dns"
 )
 
-// ErrNothing means that there is no member where one was looked for, or none any more.
+// ErrNothing means that there is no member at the place that was searched, or that it is no longer there.
 var ErrNothing = errors.New("there is nothing to adopt")
 
 // Search says where to look. With neither DataDir nor Manifest it looks for etcd-manager's files in Home.
 type Search struct {
-	// Home is the agent's data directory, and WALDir its flag.
+	// Home is the agent's data directory, and WALDir is its --wal-dir.
 	Home, WALDir      string
 	DataDir, Manifest string
 	Hosts             dns.HostsFile
 }
 
-// Find reads a member, running or not. It returns nil if none was asked for, and Home is not etcd-manager's.
-// All that it writes is a note in Home of how a member without a manifest runs, for when that has been stopped.
+// Find reads a member, whether or not it is running. It returns nil if the search names no member and Home is not
+// etcd-manager's. If it finds a member without a manifest running, it saves that member's flags in Home, for use once
+// the member is stopped. It writes nothing else.
 func (s Search) Find(ctx context.Context) (*Member, error) {
 	m := &Member{Format: cluster.Format}
 	var version cluster.Version
@@ -49,7 +50,8 @@ func (s Search) Find(ctx context.Context) (*Member, error) {
 	case s.DataDir != "":
 		m.DataDir = s.DataDir
 	default:
-		if version, err = m.readManagerState(s.Home); err == nil && !m.Manager {
+		version, err = m.readManagerState(s.Home)
+		if err == nil && !m.Manager {
 			return nil, nil
 		}
 	}
@@ -84,28 +86,33 @@ func (m *Member) readManifest() (cluster.Version, error) {
 	if err := m.useFlags(pod.Flags); err != nil {
 		return pod.Version, fmt.Errorf("%s %w", m.Manifest, err)
 	}
-	if m.DataDir = pod.Flags["data-dir"]; m.DataDir == "" {
+	m.DataDir = pod.Flags["data-dir"]
+	if m.DataDir == "" {
 		return pod.Version, fmt.Errorf("%s gives etcd no data directory: check that it is the right file", m.Manifest)
 	}
 	return pod.Version, nil
 }
 
-// unsupported are flags that would change what the member is, were they left out, each with the way to do without it.
+// unsupported holds the flags that the agent can neither pass on nor safely drop, each with the way to do without it.
 var unsupported = map[string]string{
-	"config-file":           "write that file's settings as flags, and remove this one",
-	"auto-tls":              "give it a certificate from a CA with cert-file and key-file, and remove this flag",
-	"peer-auto-tls":         "give every member peer-cert-file and peer-key-file from one CA, and then peer-trusted-ca-file in place of this flag",
-	"client-cert-file":      "make the certificate in cert-file one for clients too, and remove this flag and client-key-file",
-	"peer-client-cert-file": "make the certificate in peer-cert-file one for clients too, and remove this flag and peer-client-key-file",
+	"config-file": "write that file's settings as flags, and remove this one",
+	"auto-tls":    "give it a certificate from a CA with cert-file and key-file, and remove this flag",
+	"peer-auto-tls": "give every member peer-cert-file and peer-key-file from one CA, " +
+		"and then peer-trusted-ca-file in place of this flag",
+	"client-cert-file": "make the certificate in cert-file one for clients too, and remove this flag and client-key-file",
+	"peer-client-cert-file": "make the certificate in peer-cert-file one for clients too, " +
+		"and remove this flag and peer-client-key-file",
 }
 
-// useFlags takes what the agent carries on of the flags that the member ran with. Their paths are this master's.
+// useFlags records the flags that the member ran with, and picks those that the agent keeps. Paths in f must be those
+// on the master.
 func (m *Member) useFlags(f map[string]string) error {
 	var kept []cluster.Flag
 	for _, name := range slices.Sorted(maps.Keys(f)) {
 		if cure, is := unsupported[name]; is && f[name] != "false" {
 			return fmt.Errorf("sets etcd's %s, which the agent cannot carry on: first %s", name, cure)
-		} else if flag, err := etcd.ParseFlag(name + "=" + f[name]); err == nil && name != etcd.HTTPFlag {
+		}
+		if flag, err := etcd.ParseFlag(name + "=" + f[name]); err == nil && name != etcd.HTTPFlag {
 			kept = append(kept, cluster.Flag(flag))
 		}
 	}
@@ -116,14 +123,16 @@ func (m *Member) useFlags(f map[string]string) error {
 	}
 	if f["cert-file"] != "" || f["peer-cert-file"] != "" {
 		m.TLS = &pki.Files{
-			ClientCA: cmp.Or(f["trusted-ca-file"], f["ca-file"]), ServerCert: f["cert-file"], ServerKey: f["key-file"], ClientsUnchecked: !checks(""),
-			PeerCA: cmp.Or(f["peer-trusted-ca-file"], f["peer-ca-file"]), PeerCert: f["peer-cert-file"], PeerKey: f["peer-key-file"], PeersUnchecked: !checks("peer-"),
+			ClientCA: cmp.Or(f["trusted-ca-file"], f["ca-file"]), ClientsUnchecked: !checks(""),
+			ServerCert: f["cert-file"], ServerKey: f["key-file"],
+			PeerCA: cmp.Or(f["peer-trusted-ca-file"], f["peer-ca-file"]), PeersUnchecked: !checks("peer-"),
+			PeerCert: f["peer-cert-file"], PeerKey: f["peer-key-file"],
 		}
 	}
 	return nil
 }
 
-// readData takes names and URLs from the member list, since that is what the others go by.
+// readData takes names and URLs from the member list rather than from flags, because the other members use that list.
 func (m *Member) readData(ctx context.Context, s Search) error {
 	id, err := m.identify(s.Home)
 	if err != nil {
@@ -143,16 +152,21 @@ func (m *Member) readData(ctx context.Context, s Search) error {
 		if err := cmp.Or(peerErr, clientErr); err != nil {
 			return err
 		}
-		node := cluster.Node{Name: listed.Name, Address: peer.addr, Host: string(peer.host), ByName: peer.host != "", Real: cluster.Ports{Client: client.port, Peer: peer.port}}
+		node := cluster.Node{
+			Name: listed.Name, Address: peer.addr, Host: string(peer.host), ByName: peer.host != "",
+			Real: cluster.Ports{Client: client.port, Peer: peer.port},
+		}
 		if node.ByName {
-			if node.Address, err = resolve(ctx, s.Hosts, peer.host); err != nil && (listed.ID != id.Self || !m.Manager) {
+			node.Address, err = resolve(ctx, s.Hosts, peer.host)
+			if err != nil && (listed.ID != id.Self || !m.Manager) {
 				return err
 			}
 		}
 		if slices.ContainsFunc(m.Nodes, func(n cluster.Node) bool { return n.Name == node.Name }) {
 			return fmt.Errorf("two of its members are called %s: restart one under another name first", node.Name)
 		}
-		if m.Nodes = append(m.Nodes, node); listed.ID == id.Self {
+		m.Nodes = append(m.Nodes, node)
+		if listed.ID == id.Self {
 			m.Self, m.Schemes = node, cluster.Schemes{Client: client.scheme, Peer: peer.scheme}
 			m.Ports, m.advertised = node.Real, listed.ClientURLs
 		}
@@ -163,21 +177,21 @@ func (m *Member) readData(ctx context.Context, s Search) error {
 	return nil
 }
 
-// mainURL picks the client URL whose scheme and port the agents use. With TLS on any, that is one with TLS.
+// mainURL picks the client URL whose scheme and port the agents use: the first with TLS, or else the first.
 func mainURL(urls []string) string {
 	return urls[max(0, slices.IndexFunc(urls, func(url string) bool { return strings.HasPrefix(url, "https:") }))]
 }
 
-// ownName holds the addresses that distributions' hosts files give the machine's own name.
+// ownName covers the loopback addresses that distributions' hosts files give to the machine's own name.
 var ownName = netip.MustParsePrefix("127.0.0.0/23")
 
-// HasAddress reports whether the member list tells the address that others find this master at.
+// HasAddress reports whether the member list gives the address at which others reach this master.
 func (m *Member) HasAddress() bool {
 	at := m.Self.Address
 	return at.IsValid() && (!m.Self.ByName || m.Self.Host == "localhost" || !ownName.Contains(at) && at != netip.IPv6Loopback())
 }
 
-// endpoint has a host or an address.
+// endpoint is a parsed URL. It has either a host name or an address.
 type endpoint struct {
 	scheme cluster.Scheme
 	host   dns.Host
@@ -209,7 +223,8 @@ func resolve(ctx context.Context, hosts dns.HostsFile, host dns.Host) (netip.Add
 	defer cancel()
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", string(host))
 	if err != nil || len(addrs) == 0 {
-		return netip.Addr{}, fmt.Errorf("its member %s has no address here: add it to %s. etcd-manager keeps these names in its container's own /etc/hosts", host, hosts.Path)
+		return netip.Addr{}, fmt.Errorf("its member %s has no address here: add it to %s. "+
+			"etcd-manager keeps these names in its container's own /etc/hosts", host, hosts.Path)
 	}
 	return addrs[0].Unmap(), nil
 }

@@ -14,12 +14,14 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// A log that has a directory of its own stays in it, and goes two levels down, beside those of later generations.
+// A write-ahead log that has its own directory stays there. It moves two levels down, next to the logs of later
+// generations.
 
 // logDir is where the member's log was found.
 func (m *Member) logDir() string { return cmp.Or(m.WALDir, etcd.LogPath(m.DataDir)) }
 
-// findLog settles where the log is: where the member's flags or a link say, else in the data directory, else in given.
+// findLog locates the log. It looks where the member's flags or a link point, then in the data directory, and then in
+// given, which is the agent's --wal-dir.
 func (m *Member) findLog(given string) error {
 	member := filepath.Join(m.DataDir, "member")
 	if m.WALDir == "" || m.WALDir == etcd.LogPath(m.DataDir) {
@@ -43,19 +45,22 @@ func (m *Member) findLog(given string) error {
 	case !has && m.WALDir != "":
 		return fmt.Errorf("the member in %s has its log in %s, and there is none: mount that disk", m.DataDir, m.WALDir)
 	case !has:
-		return fmt.Errorf("%w: %s has no member/wal; if etcd ran with a wal-dir, give the agent that as --wal-dir", ErrNothing, m.DataDir)
+		return fmt.Errorf("%w: %s has no member/wal; if etcd ran with a wal-dir, give the agent that as --wal-dir",
+			ErrNothing, m.DataDir)
 	case m.WALDir != "" && filepath.IsLocal(within):
-		return fmt.Errorf("the log in %s would move with the data: stop etcd, rename that directory to %s, and start etcd without wal-dir", m.WALDir, etcd.LogPath(m.DataDir))
+		return fmt.Errorf("the log in %s would move with the data: "+
+			"stop etcd, rename that directory to %s, and start etcd without wal-dir", m.WALDir, etcd.LogPath(m.DataDir))
 	}
 	return nil
 }
 
-// identify reads the data through links in a directory within home, if the log lies apart from it.
-func (m *Member) identify(home string) (etcdv2.Identity, error) {
+// identify reads the member's identity from its data. If the log is in a separate directory, it links the two into a
+// temporary data directory under agentDir.
+func (m *Member) identify(agentDir string) (etcdv2.Identity, error) {
 	if m.WALDir == "" {
 		return etcdv2.Identify(m.DataDir)
 	}
-	view, err := os.MkdirTemp(home, "pilot-view-")
+	view, err := os.MkdirTemp(agentDir, "pilot-view-")
 	if err != nil {
 		return etcdv2.Identity{}, err
 	}
@@ -69,7 +74,8 @@ func (m *Member) identify(home string) (etcdv2.Identity, error) {
 	return etcdv2.Identify(view)
 }
 
-// dropUnusedLog clears the place for the link to the real log: of an older link, or of the log from before there was a wal-dir.
+// dropUnusedLog makes room for the link to the real log. An older link may be in the way, or a log from before the
+// member had a wal-dir.
 func (m *Member) dropUnusedLog(member string) error {
 	path := filepath.Join(member, "wal")
 	switch info, err := os.Lstat(path); {
@@ -83,7 +89,8 @@ func (m *Member) dropUnusedLog(member string) error {
 	return os.Remove(path)
 }
 
-// takeLog can be repeated from any point. The notice comes first: an etcd that found no log there would delete the whole directory.
+// takeLog moves a separate log into the agent's layout, and can be repeated from any point. It writes the notice
+// first, because an etcd that found no log in the directory would delete all of it.
 func (m *Member) takeLog(at Places) error {
 	if m.WALDir == "" {
 		return nil
@@ -94,7 +101,13 @@ func (m *Member) takeLog(at Places) error {
 		return errors.New("there is no log: mount its disk")
 	}
 	entries, err := os.ReadDir(m.WALDir)
-	if err = cmp.Or(err, disk.WriteFile(filepath.Join(m.WALDir, etcd.LogNotice), []byte(notice)), disk.MkdirAll(target)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := disk.WriteFile(filepath.Join(m.WALDir, etcd.LogNotice), []byte(notice)); err != nil {
+		return err
+	}
+	if err := disk.MkdirAll(target); err != nil {
 		return err
 	}
 	for _, entry := range entries {

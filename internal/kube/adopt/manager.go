@@ -17,20 +17,21 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-func managerState(home string) string { return filepath.Join(home, "state") }
+func managerState(agentDir string) string { return filepath.Join(agentDir, "state") }
 
-// readManagerState leaves m as it is if there is no state, or an empty one: that means "no cluster".
-func (m *Member) readManagerState(home string) (version cluster.Version, err error) {
-	raw, err := disk.ReadSmall(managerState(home))
+// readManagerState reads etcd-manager's state file. A missing or empty file means "no cluster", and leaves m
+// unchanged.
+func (m *Member) readManagerState(agentDir string) (version cluster.Version, err error) {
+	raw, err := disk.ReadSmall(managerState(agentDir))
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(raw) == 0 {
 		return version, nil
 	} else if err != nil {
 		return version, err
 	}
 	if m.Token, version, err = parseManagerState(raw); err != nil {
-		return version, fmt.Errorf("%s, etcd-manager's file, %w", managerState(home), err)
+		return version, fmt.Errorf("%s, etcd-manager's file, %w", managerState(agentDir), err)
 	}
-	m.Manager, m.DataDir = true, filepath.Join(home, "data", string(m.Token))
+	m.Manager, m.DataDir = true, filepath.Join(agentDir, "data", string(m.Token))
 	return version, nil
 }
 
@@ -45,12 +46,13 @@ func parseManagerState(raw []byte) (cluster.Token, cluster.Version, error) {
 	case err != nil || !managerToken.Match(token):
 		return "", version, errors.New("cannot be read: if it is not etcd-manager's, move it away")
 	case len(quarantined) > 0 && quarantined[0] != 0:
-		return "", version, errors.New("says that the member is quarantined, in the middle of a restore or an upgrade: let etcd-manager finish that first")
+		return "", version, errors.New("says that the member is quarantined, in the middle of a restore or an upgrade: " +
+			"let etcd-manager finish that first")
 	}
 	return cluster.Token(token), version, nil
 }
 
-// fields takes a protobuf message apart, and returns nil for what is none.
+// fields splits a protobuf message into its fields. It returns nil if b is not a valid message.
 func fields(b []byte) map[protowire.Number][]byte {
 	all := map[protowire.Number][]byte{}
 	for len(b) > 0 {
@@ -59,7 +61,8 @@ func fields(b []byte) map[protowire.Number][]byte {
 			return nil
 		}
 		_, _, tag := protowire.ConsumeTag(b)
-		if all[number] = b[tag:size]; kind == protowire.BytesType {
+		all[number] = b[tag:size]
+		if kind == protowire.BytesType {
 			all[number], _ = protowire.ConsumeBytes(b[tag:])
 		}
 		b = b[size:]
@@ -68,9 +71,9 @@ func fields(b []byte) map[protowire.Number][]byte {
 }
 
 // ManagerCAs are the CAs that etcd-manager gave the member to trust.
-func (m *Member) ManagerCAs(home string) (files pki.Files) {
+func (m *Member) ManagerCAs(agentDir string) (files pki.Files) {
 	for side, path := range map[string]*string{"peers": &files.PeerCA, "clients": &files.ClientCA} {
-		ca := filepath.Join(home, "pki", string(m.Token), side, "ca.crt")
+		ca := filepath.Join(agentDir, "pki", string(m.Token), side, "ca.crt")
 		if _, err := os.Stat(ca); m.Manager && err == nil {
 			*path = ca
 		}
@@ -79,11 +82,12 @@ func (m *Member) ManagerCAs(home string) (files pki.Files) {
 }
 
 // ManagerCertificates is the directory in which etcd-manager kept the certificate for the client port.
-func (m *Member) ManagerCertificates(home string) string {
-	return filepath.Join(home, "pki", string(m.Token), "clients")
+func (m *Member) ManagerCertificates(agentDir string) string {
+	return filepath.Join(agentDir, "pki", string(m.Token), "clients")
 }
 
-// ManagerSuffix returns that of the members' names if etcd-manager published them, since nothing else does now.
+// ManagerSuffix returns the DNS suffix of the members' names if etcd-manager published them. The agent has to publish
+// them from now on.
 func (m *Member) ManagerSuffix() string {
 	if suffix, named := strings.CutPrefix(m.Self.Host, strings.ToLower(string(m.Self.Name))+"."); named && m.Manager {
 		return suffix
@@ -94,15 +98,15 @@ func (m *Member) ManagerSuffix() string {
 // managerPorts has the port of etcd-manager's own gRPC, by the client port that kops gives each cluster.
 var managerPorts = map[uint16]uint16{4001: 3996, 4002: 3997, 4003: 3991, 4004: 4006}
 
-// ManagerHolds reports whether a port is one that this member's etcd-manager lets go of when it is stopped.
+// ManagerHolds reports whether this member's etcd-manager listens on a port, which is then free once that is stopped.
 func (m *Member) ManagerHolds(port uint16) bool {
 	return m.Manager && port == cmp.Or(managerPorts[m.Self.Real.Client], managerPorts[4001])
 }
 
-// ShutOutManager sets etcd-manager's state aside, once it is no longer true: with it, a manager that
-// came back would start the wrong version, or a generation that has ended.
-func (m *Member) ShutOutManager(home string) error {
-	if err := disk.Rename(managerState(home), managerState(home)+".before-etcd-pilot"); !errors.Is(err, fs.ErrNotExist) {
+// ShutOutManager renames etcd-manager's state file. Call it once the file is out of date: an etcd-manager that came
+// back would use it to start the wrong version, or a generation that has ended.
+func (m *Member) ShutOutManager(agentDir string) error {
+	if err := disk.Rename(managerState(agentDir), managerState(agentDir)+".before-etcd-pilot"); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -17,8 +17,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// A member's data does not say where it listens, or with which certificates. Whatever starts it,
-// its process does; so an agent that finds it running notes its flags for when it has been stopped.
+// A member's data does not say where it listens or which certificates it uses, but its process does, however it was
+// started. So an agent that finds the member running saves its flags, for use once it has been stopped.
 
 // seen is pilot-seen.json.
 type seen struct {
@@ -27,31 +27,40 @@ type seen struct {
 	Flags   map[string]string `json:"flags"`
 }
 
-func seenFile(home string) string { return filepath.Join(home, "pilot-seen.json") }
+func seenFile(agentDir string) string { return filepath.Join(agentDir, "pilot-seen.json") }
 
-// readProcess takes the member's flags from its running etcd, or from the note of that. With neither it leaves m as it is.
-func (m *Member) readProcess(home string) error {
+// readProcess takes the member's flags from its running etcd, or else from pilot-seen.json. With neither, it leaves m
+// unchanged.
+func (m *Member) readProcess(agentDir string) error {
 	p, running := findProcess(m.DataDir)
 	if !running {
-		return m.readSeen(home)
+		return m.readSeen(agentDir)
 	}
 	flags, err := p.onMaster(m.Manager)
-	if m.Hidden = err; err == nil {
-		m.Hidden = m.useFlags(flags)
+	if err == nil {
+		err = m.useFlags(flags)
 	}
+	m.Hidden = err
 	switch {
-	case home == "":
+	case agentDir == "":
 		return nil
 	case m.Hidden != nil:
 		m.Hidden = fmt.Errorf("it %w", m.Hidden)
-		return os.RemoveAll(seenFile(home))
+		return os.RemoveAll(seenFile(agentDir))
 	}
 	raw, _ := json.MarshalIndent(seen{cluster.Format, m.DataDir, flags}, "", " ")
-	return disk.WriteFile(seenFile(home), raw)
+	return disk.WriteFile(seenFile(agentDir), raw)
 }
 
-func (m *Member) readSeen(home string) error {
-	raw, err := disk.ReadSmall(seenFile(home))
+// NotedFlags returns the flags that an agent has saved of the etcd that ran in dataDir, or nil if it has saved none.
+func NotedFlags(agentDir, dataDir string) (map[string]string, error) {
+	m := Member{DataDir: dataDir}
+	err := m.readSeen(agentDir)
+	return m.flags, err
+}
+
+func (m *Member) readSeen(agentDir string) error {
+	raw, err := disk.ReadSmall(seenFile(agentDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -62,12 +71,12 @@ func (m *Member) readSeen(home string) error {
 		err = m.useFlags(note.Flags)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w; remove it, and start the agent once more while etcd runs", seenFile(home), err)
+		return fmt.Errorf("%s: %w; remove it, and start the agent once more while etcd runs", seenFile(agentDir), err)
 	}
 	return nil
 }
 
-// process is a running etcd, by its directory in /proc.
+// process is a running etcd. dir is its directory in /proc.
 type process struct {
 	dir   string
 	flags map[string]string
@@ -79,18 +88,20 @@ var (
 	secretName = regexp.MustCompile(`password|secret`)
 )
 
-// findProcess looks at programs that are called etcd, and at no others.
+// findProcess finds the etcd that runs on dataDir. It reads the environment only of programs that are named like
+// etcd.
 func findProcess(dataDir string) (process, bool) {
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		command, _ := os.ReadFile(filepath.Join(dir, "cmdline"))
-		args := strings.Split(strings.TrimSuffix(string(command), "\x00"), "\x00")
+		cmdline, _ := os.ReadFile(filepath.Join(dir, "cmdline"))
+		args := strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
 		if !etcdProgram.MatchString(filepath.Base(args[0])) {
 			continue
 		}
 		environment, err := os.ReadFile(filepath.Join(dir, "environ"))
 		p := process{dir, parseFlags(args[1:], strings.Split(string(environment), "\x00"))}
-		if err == nil && disk.Same(p.sees(cmp.Or(p.flags["data-dir"], cmp.Or(p.flags["name"], "default")+".etcd")), dataDir) {
+		theirs := cmp.Or(p.flags["data-dir"], cmp.Or(p.flags["name"], "default")+".etcd")
+		if err == nil && disk.Same(p.resolve(theirs), dataDir) {
 			return p, true
 		}
 	}
@@ -125,16 +136,16 @@ func parseFlags(args, environment []string) map[string]string {
 // flagWord tells a flag from a value, which may be a negative number.
 var flagWord = regexp.MustCompile(`^--?[a-z]`)
 
-// sees returns the way to a file as the process names it, which may be in a container.
-func (p process) sees(path string) string {
+// resolve translates a path as the process sees it, possibly in a container, to one that the agent can open.
+func (p process) resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return p.dir + "/root" + path
 	}
-	return p.dir + "/cwd/" + path // Join would take ".." to lead out of cwd itself
+	return p.dir + "/cwd/" + path // filepath.Join would cancel a leading ".." against "cwd" instead of following the link.
 }
 
-// onMaster returns the flags with paths that the agent can use. etcd-manager's certificates are left
-// out, since they end with it.
+// onMaster returns the flags with paths that the agent can use. It leaves out etcd-manager's certificates, because
+// nothing renews them once etcd-manager is gone.
 func (p process) onMaster(manager bool) (map[string]string, error) {
 	if !disk.Same(p.dir+"/ns/net", "/proc/self/ns/net") {
 		return nil, errors.New("runs in a network namespace of its own")
@@ -151,7 +162,7 @@ func (p process) onMaster(manager bool) (map[string]string, error) {
 		case !filepath.IsAbs(path):
 			flags[name] = filepath.Join(cwd, path)
 		}
-		if !disk.Same(p.sees(path), flags[name]) {
+		if !disk.Same(p.resolve(path), flags[name]) {
 			return nil, fmt.Errorf("has its %s at another path than the agent sees", name)
 		}
 	}

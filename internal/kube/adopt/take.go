@@ -24,18 +24,19 @@ const (
 	notice         = "etcd-pilot has adopted this etcd member. This file keeps another etcd from starting here, empty.\n"
 )
 
-// Places are the agent's own.
+// Places holds the agent's own directories.
 type Places struct {
-	// Home is its data directory. Data is where the member's data goes, and Saved its manifest.
+	// Home is the agent's data directory. The member's data goes to Data, and a copy of its manifest to Saved.
 	Home, Data, Saved, Scratch string
-	// AcrossDisks lets the data leave a disk of its own.
+	// AcrossDisks allows the data to be moved off a dedicated disk.
 	AcrossDisks bool
 }
 
-// Running reports whether a process has the member's log locked. etcd2 uses flock, and etcd3 a lock on the open file.
+// Running reports whether a process has locked the member's log. etcd2 uses flock, and etcd3 an open file description
+// lock.
 func (m *Member) Running() (bool, error) {
 	dir := m.logDir()
-	logs, _ := os.ReadDir(dir) // without a log there is nothing to hold
+	logs, _ := os.ReadDir(dir) // Without a log there is nothing to lock.
 	for _, log := range logs {
 		f, err := os.Open(filepath.Join(dir, log.Name()))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -44,8 +45,10 @@ func (m *Member) Running() (bool, error) {
 			return false, err
 		}
 		lock := unix.Flock_t{Type: unix.F_WRLCK}
-		held := unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil || unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
-		if _ = f.Close(); held {
+		held := unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil ||
+			unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+		_ = f.Close()
+		if held {
 			return true, nil
 		}
 	}
@@ -60,7 +63,8 @@ func (m *Member) errHeld() error {
 	return fmt.Errorf("another process still holds the data in %s: %s", m.DataDir, who)
 }
 
-// Take retires the member's pod, waits for its etcd to go, and moves its data. If etcd does not go, the pod is put back.
+// Take retires the member's pod, waits for its etcd to stop, and moves its data. If etcd does not stop, the pod is
+// put back.
 func (m *Member) Take(ctx context.Context, at Places) error {
 	if err := m.Save(at.Home); err != nil {
 		return err
@@ -72,10 +76,11 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 	if err != nil {
 		if has, _ := etcd.HasLog(m.logDir()); !has || !isDir(filepath.Join(m.DataDir, "member")) {
 			return err
-		} else if stuck := putBack(); stuck != nil { // then only the saved file leads back to the member
+		}
+		if stuck := putBack(); stuck != nil { // Keep the saved state, which is now the only way back to the member.
 			return errors.Join(err, stuck)
 		}
-		return errors.Join(err, os.Remove(file(at.Home))) // nothing has moved, so it is as if it had not begun
+		return errors.Join(err, os.Remove(memberFile(at.Home))) // Nothing has moved, so the adoption is undone.
 	}
 	if !m.Manager {
 		if err := m.move(at); err != nil {
@@ -93,7 +98,7 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 	return nil
 }
 
-// retire takes the manifest out of kubelet's folder. Of a link, as kops has, it takes only the link.
+// retire moves the manifest out of kubelet's folder. If it is a link, as under kops, only the link is removed.
 func (m *Member) retire(saveIn string) (putBack func() error, err error) {
 	putBack = func() error { return nil }
 	if m.Manifest == "" {
@@ -101,7 +106,7 @@ func (m *Member) retire(saveIn string) (putBack func() error, err error) {
 	}
 	saved := filepath.Join(saveIn, filepath.Base(m.Manifest))
 	content, err := disk.ReadSmall(m.Manifest)
-	if errors.Is(err, fs.ErrNotExist) { // an earlier run got this far
+	if errors.Is(err, fs.ErrNotExist) { // An earlier run has removed it already.
 		content, err = disk.ReadSmall(saved)
 	}
 	restore := func() error { return disk.WriteFile(m.Manifest, content) }
@@ -134,8 +139,8 @@ func (m *Member) awaitStop(ctx context.Context) error {
 	}
 }
 
-// move shuts the old place before the new one has the data, so that the member can never run in
-// both. Across mounts it copies, and the original stays beside the file that shuts its place.
+// move blocks the old directory before the new one has the data, so that the member can never run in both. Across
+// mounts it copies the data, and the original stays next to the blocking file.
 func (m *Member) move(at Places) error {
 	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, asideName)
 	_, err := os.Lstat(filepath.Join(at.Data, "member"))
@@ -148,24 +153,24 @@ func (m *Member) move(at Places) error {
 				return err
 			}
 		}
-		if err := shut(member); err != nil {
+		if err := block(member); err != nil {
 			return err
 		}
 		if err := m.dropUnusedLog(aside); err != nil {
 			return err
 		}
-		if err := bring(aside, filepath.Join(at.Data, "member"), at.Scratch); err != nil {
+		if err := moveDir(aside, filepath.Join(at.Data, "member"), at.Scratch); err != nil {
 			return err
 		}
 	}
-	// Where the directory can go too, the file takes its place. A mount point, or one that holds more, cannot.
+	// If the data directory holds nothing else, replace it with the blocking file. That fails for a mount point.
 	if entries, err := os.ReadDir(m.DataDir); err == nil && len(entries) == 1 && entries[0].Type().IsRegular() {
 		_, _ = os.Remove(member), unix.Rmdir(m.DataDir)
 	}
 	if isDir(m.DataDir) {
-		return shut(member)
+		return block(member)
 	}
-	return shut(m.DataDir)
+	return block(m.DataDir)
 }
 
 func isDir(path string) bool {
@@ -173,8 +178,9 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// shut puts a plain file at a path. A directory there is an empty cluster that a returning pod has just made.
-func shut(path string) error {
+// block puts a regular file at a path, so that etcd cannot create its directory there. A directory that is in the way
+// holds an empty cluster, which a returning pod has just made.
+func block(path string) error {
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		if err := os.Rename(path, fmt.Sprintf("%s.stray-%d", path, time.Now().UnixNano())); err != nil {
 			return err
@@ -183,7 +189,8 @@ func shut(path string) error {
 	return disk.WriteFile(path, []byte(notice))
 }
 
-func bring(from, to, scratch string) error {
+// moveDir renames a directory or, across mounts, copies it by way of scratch and leaves the original.
+func moveDir(from, to, scratch string) error {
 	if err := disk.MkdirAll(filepath.Dir(to)); err != nil {
 		return err
 	}

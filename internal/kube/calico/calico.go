@@ -16,7 +16,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// Where Calico keeps things. IPAM has the same paths in both keyspaces.
+// These are Calico's paths in etcd. IPAM has the same paths in both keyspaces.
 const (
 	Root      = "/calico"
 	ReadyKey  = Root + "/v1/Ready"
@@ -29,7 +29,7 @@ const (
 // Data is keys and their values.
 type Data map[string]string
 
-// V1 is all that lies under [Root] in a v2 keyspace, hidden or not.
+// V1 is everything under [Root] in a v2 keyspace, including hidden keys.
 type V1 struct {
 	Keys Data
 	// Dirs matter too: a host's directory makes a Node, even if it is empty.
@@ -40,19 +40,19 @@ type V1 struct {
 type Options struct {
 	Now    time.Time
 	NewUID func() string
-	// SkipUnreadable leaves out what does not decode and what is hidden, as Calico's own converter does in silence.
+	// SkipUnreadable leaves out hidden keys and values that do not decode, as Calico's own converter silently does.
 	SkipUnreadable bool
 }
 
 // converter holds one conversion. Paths are below Root, without a leading slash.
 type converter struct {
 	Options
-	// unused has the keys that nothing has accounted for yet.
+	// unused holds the keys that no part of the conversion has consumed yet.
 	unused Data
 	paths  []string
 	dirs   []string
 	out    Data
-	// from has the v1 path of each v3 key.
+	// from maps each v3 key to the v1 path that it came from.
 	from   map[string]string
 	report Report
 }
@@ -62,10 +62,12 @@ func Convert(v1 V1, o Options) (Data, Report) {
 	c := &converter{Options: o, unused: Data{}, out: Data{}, from: map[string]string{}, report: Report{Counts: map[Kind]int{}}}
 	c.takeDirs(v1)
 	c.takeKeys(v1.Keys)
-	c.gate()
+	c.checkVersion()
 	delete(c.unused, "v1/Ready")
-	for _, family := range []func(){c.nodes, c.configuration, c.bgp, c.pools, c.policies, c.profiles, c.hostEndpoints, c.workloadEndpoints, c.ipam} {
-		family()
+	for _, convert := range []func(){
+		c.nodes, c.configuration, c.bgp, c.pools, c.policies, c.profiles, c.hostEndpoints, c.workloadEndpoints, c.ipam,
+	} {
+		convert()
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.unused)) {
 		c.report.Dropped.add(path, "Calico 3 has no place for it")
@@ -76,7 +78,7 @@ func Convert(v1 V1, o Options) (Data, Report) {
 	return c.out, c.report
 }
 
-// takeDirs notes every directory that Calico sees, listed or only implied by what is in it.
+// takeDirs records every directory that Calico sees, whether it is listed or only implied by its contents.
 func (c *converter) takeDirs(v1 V1) {
 	dirs := map[string]bool{}
 	for _, dir := range slices.Sorted(slices.Values(v1.Dirs)) {
@@ -115,7 +117,8 @@ func hidden(path string) bool { return strings.Contains("/"+path, "/_") }
 
 var versionPattern = regexp.MustCompile(`^v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})([-+][0-9A-Za-z.+-]*)?$`)
 
-func (c *converter) gate() {
+// checkVersion reports an error unless the data was written by Calico 2.6.5 or a later 2.x.
+func (c *converter) checkVersion() {
 	const path, remedy = "v1/config/CalicoVersion", "upgrade every calico/node to 2.6.5 or a later 2.6 first"
 	text, found := c.unused[path]
 	c.report.Version = text
@@ -176,7 +179,7 @@ func (c *converter) use(path string) (string, bool) {
 	return value, ok
 }
 
-// decode reports a value that is not what its key says, and a field that would be lost.
+// decode parses a JSON value. It reports one that does not decode, and any unknown field, which would be lost.
 func decode[T any](c *converter, path, value string) (decoded T, ok bool) {
 	if err := json.Unmarshal([]byte(value), &decoded); err != nil {
 		c.report.Unreadable.add(path, "it does not decode: %.200s", strings.TrimPrefix(err.Error(), "json: "))
@@ -210,8 +213,9 @@ type resource[Spec any] struct {
 func emit[Spec any](c *converter, path string, kind Kind, meta metadata, spec Spec) {
 	key := Resources + kind.plural() + "/" + strings.TrimPrefix(meta.Namespace+"/"+meta.Name, "/")
 	if other, taken := c.from[key]; taken {
-		if kind != kindFelixConfiguration { // their Nodes clash too
-			c.report.Clashes = append(c.report.Clashes, Clash{Kind: kind, Name: meta.Name, Keys: [2]string{Root + "/" + other, Root + "/" + path}})
+		if kind != kindFelixConfiguration { // That clash is already reported for the two Nodes.
+			keys := [2]string{Root + "/" + other, Root + "/" + path}
+			c.report.Clashes = append(c.report.Clashes, Clash{Kind: kind, Name: meta.Name, Keys: keys})
 		}
 		return
 	}
@@ -219,7 +223,8 @@ func emit[Spec any](c *converter, path string, kind Kind, meta metadata, spec Sp
 	if kind == kindGlobalNetworkPolicy {
 		name = strings.TrimPrefix(name, tierPrefix)
 	}
-	c.check(path, checkName(name), checkName(cmp.Or(meta.Namespace, "default")), checkLabels(meta.Labels), checkAnnotations(meta.Annotations))
+	c.check(path, checkName(name), checkName(cmp.Or(meta.Namespace, "default")),
+		checkLabels(meta.Labels), checkAnnotations(meta.Annotations))
 	meta.UID, meta.Created = c.NewUID(), cluster.Stamp(c.Now)
 	c.from[key] = path
 	put(c, kind, key, resource[Spec]{kind, "projectcalico.org/v3", meta, spec})
@@ -229,7 +234,7 @@ func put[T any](c *converter, kind Kind, key string, value T) {
 	if _, taken := c.out[key]; !taken {
 		c.report.Counts[kind]++
 	}
-	raw, _ := json.Marshal(value) // it is made of what was decoded
+	raw, _ := json.Marshal(value) // This cannot fail, since the value was built from decoded JSON.
 	c.out[key] = string(raw)
 }
 
@@ -258,7 +263,8 @@ func unless(holds bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// MarkReady returns the resource at [InfoKey] with its data marked ready, and all else that Calico 3 may have put in it.
+// MarkReady returns the resource at [InfoKey] with datastoreReady set. It keeps any other fields that Calico 3 has
+// added.
 func MarkReady(info string) (string, error) {
 	var whole, spec map[string]json.RawMessage
 	if json.Unmarshal([]byte(info), &whole) != nil || json.Unmarshal(whole["spec"], &spec) != nil || spec == nil {

@@ -43,7 +43,8 @@ func (c *converter) endpoint(path, host string, old endpointV1) endpoint {
 		c.check(path, checkName(profileName(profile)))
 	}
 	for _, p := range e.Ports {
-		c.check(path, unless((p.Protocol == "TCP" || p.Protocol == "UDP") && p.Port > 0, "its port %s is not TCP or UDP, in capitals, with a number: correct it", cluster.Quote(p.Name)))
+		c.check(path, unless((p.Protocol == "TCP" || p.Protocol == "UDP") && p.Port > 0,
+			"its port %s is not TCP or UDP, in capitals, with a number: correct it", cluster.Quote(p.Name)))
 	}
 	return e
 }
@@ -67,7 +68,8 @@ func (c *converter) hostEndpoints() {
 			old.Ports[i].Protocol = protocol(strings.ToUpper(string(p.Protocol)))
 		}
 		name, expected := objectName(nodeName(wild[0])+"."+unescape(wild[1])), slices.Concat(old.V4, old.V6)
-		c.check(path, checkInterface(cmp.Or(old.Name, "none")), unless(old.Name != "" || len(expected) > 0, "it has neither an interface nor expected addresses: add one, or delete it"))
+		c.check(path, checkInterface(cmp.Or(old.Name, "none")),
+			unless(old.Name != "" || len(expected) > 0, "it has neither an interface nor expected addresses: add one, or delete it"))
 		c.renamed(path, kindHostEndpoint, unescape(wild[1]), name)
 		emit(c, path, kindHostEndpoint, metadata{Name: name, Labels: old.Labels}, struct {
 			endpoint
@@ -132,7 +134,8 @@ func (c *converter) workloadEndpoint(path string, old workloadV1, host, orchestr
 	switch orchestrator {
 	case "k8s":
 		meta.Namespace, w.Pod, _ = strings.Cut(id, ".")
-		if w.Container = old.Instance; w.Pod == "" || meta.Namespace == "" {
+		w.Container = old.Instance
+		if w.Pod == "" || meta.Namespace == "" {
 			c.report.Errors.add(path, "its workload is not NAMESPACE.POD: delete it")
 			return
 		}
@@ -159,8 +162,9 @@ func (c *converter) workloadEndpoint(path string, old workloadV1, host, orchestr
 		c.check(path, unless(slices.ContainsFunc(w.Networks, func(own network) bool { return own.Contains(n.Internal.Addr) }),
 			"it translates %s, which is not its own address: correct it", n.Internal))
 	}
-	c.check(path, checkInterface(w.Interface), unless(containerID.MatchString(w.Container), "%s is not a container's ID: correct it", cluster.Quote(w.Container)))
-	const unnamed = "" // in v1 it has only a path, so its new name is always reported
+	c.check(path, checkInterface(w.Interface),
+		unless(containerID.MatchString(w.Container), "%s is not a container's ID: correct it", cluster.Quote(w.Container)))
+	const unnamed = "" // In v1 it has only a path, so its new name is always reported.
 	c.renamed(path, kindWorkloadEndpoint, unnamed, meta.Namespace+"/"+meta.Name)
 	emit(c, path, kindWorkloadEndpoint, meta, w)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// A felixType turns a setting's text into JSON; nil leaves the field out.
+// A felixType converts a setting's text to JSON. A nil result leaves the field out.
 type felixType func(text string) (json.RawMessage, error)
 
 func encoded[T any](value T, err error) (json.RawMessage, error) {
@@ -29,7 +29,8 @@ func felixText(text string) (json.RawMessage, error) {
 func felixDuration(unit time.Duration) felixType {
 	return func(text string) (json.RawMessage, error) {
 		n, err := strconv.ParseFloat(text, 64)
-		return encoded(time.Duration(n*float64(unit)).String(), errors.Join(err, unless(math.Abs(n*float64(unit)) < math.MaxInt64, "out of range")))
+		n *= float64(unit)
+		return encoded(time.Duration(n).String(), errors.Join(err, unless(math.Abs(n) < math.MaxInt64, "out of range")))
 	}
 }
 
@@ -43,7 +44,8 @@ func felixPorts(text string) (json.RawMessage, error) {
 		return json.RawMessage("[]"), nil
 	}
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.Trim(item, " "); item == "" {
+		item = strings.Trim(item, " ")
+		if item == "" {
 			continue
 		}
 		kind, number, named := strings.Cut(strings.ToUpper(item), ":")
@@ -59,30 +61,35 @@ func felixPorts(text string) (json.RawMessage, error) {
 	return encoded(ports, nil)
 }
 
+// felixTypes lists Felix's settings by type. The first field completes the error message "... is not".
 var felixTypes = []struct {
 	is      string
 	convert felixType
 	names   string
 }{
 	{"true or false", func(text string) (json.RawMessage, error) { return encoded(strconv.ParseBool(text)) },
-		`Ipv6Support IpInIpEnabled UseInternalDataplaneDriver IgnoreLooseRPF EndpointReportingEnabled DisableConntrackInvalidCheck HealthEnabled
-		PrometheusMetricsEnabled PrometheusGoMetricsEnabled PrometheusProcessMetricsEnabled UsageReportingEnabled DebugDisableLogDropping
-		VXLANEnabled XDPEnabled GenericXDPEnabled`},
+		`Ipv6Support IpInIpEnabled UseInternalDataplaneDriver IgnoreLooseRPF EndpointReportingEnabled
+		DisableConntrackInvalidCheck HealthEnabled PrometheusMetricsEnabled PrometheusGoMetricsEnabled
+		PrometheusProcessMetricsEnabled UsageReportingEnabled DebugDisableLogDropping VXLANEnabled XDPEnabled GenericXDPEnabled`},
 	{"a whole number", func(text string) (json.RawMessage, error) { return encoded(strconv.ParseInt(text, 10, 64)) },
 		`IpInIpMtu MaxIpsetSize MetadataPort HealthPort PrometheusMetricsPort VXLANMTU VXLANPort VXLANVNI`},
-	{"a decimal number of 32 bits", func(text string) (json.RawMessage, error) { return encoded(strconv.ParseUint(text, 10, 32)) }, `IptablesMarkMask`},
+	{"a decimal number of 32 bits", func(text string) (json.RawMessage, error) { return encoded(strconv.ParseUint(text, 10, 32)) },
+		`IptablesMarkMask`},
 	{"a number of seconds", felixDuration(time.Second),
-		`RouteRefreshInterval IptablesRefreshInterval IpsetsRefreshInterval IptablesPostWriteCheckIntervalSecs IptablesLockTimeoutSecs NetlinkTimeoutSecs
-		ReportingIntervalSecs ReportingTTLSecs EndpointReportingDelaySecs UsageReportingInitialDelaySecs UsageReportingIntervalSecs
+		`RouteRefreshInterval IptablesRefreshInterval IpsetsRefreshInterval IptablesPostWriteCheckIntervalSecs
+		IptablesLockTimeoutSecs NetlinkTimeoutSecs ReportingIntervalSecs ReportingTTLSecs EndpointReportingDelaySecs
+		UsageReportingInitialDelaySecs UsageReportingIntervalSecs
 		DebugSimulateCalcGraphHangAfter DebugSimulateDataplaneHangAfter XDPRefreshInterval`},
 	{"a number of milliseconds", felixDuration(time.Millisecond), `IptablesLockProbeIntervalMillis`},
 	{"text", felixText,
 		`DataplaneDriver IptablesLockFilePath MetadataAddr InterfacePrefix InterfaceExclude ChainInsertMode DefaultEndpointToHostAction
 		IptablesFilterAllowAction IptablesMangleAllowAction LogPrefix LogFilePath HealthHost PolicySyncPathPrefix DebugMemoryProfilePath
 		OpenstackRegion IptablesNATOutgoingInterfaceFilter`},
-	{"a log level", func(text string) (json.RawMessage, error) { return felixText(level(text)) }, `LogSeverityFile LogSeverityScreen LogSeveritySys`},
+	{"a log level", func(text string) (json.RawMessage, error) { return felixText(level(text)) },
+		`LogSeverityFile LogSeverityScreen LogSeveritySys`},
 	{"a list such as tcp:22,udp:68", felixPorts, `FailsafeInboundHostPorts FailsafeOutboundHostPorts`},
-	{"convertible, whatever it holds", func(string) (json.RawMessage, error) { return nil, errors.ErrUnsupported }, `KubeNodePortRanges NATPortRange ExternalNodesCIDRList`},
+	{"convertible, whatever it holds", func(string) (json.RawMessage, error) { return nil, errors.ErrUnsupported },
+		`KubeNodePortRanges NATPortRange ExternalNodesCIDRList`},
 }
 
 // xdpRefresh keeps its capitals, and is written even when it is null, since Calico 3 does both.
@@ -118,9 +125,10 @@ func (c *converter) felix(dir, name string) {
 	for _, t := range felixTypes {
 		for setting := range strings.FieldsSeq(t.names) {
 			text, ok := c.use(dir + "/" + setting)
-			if found = found || ok; !ok {
+			if !ok {
 				continue
 			}
+			found = true
 			raw, err := t.convert(text)
 			c.check(dir+"/"+setting, unless(err == nil, "%s is not %s: correct or delete it", cluster.Quote(text), t.is))
 			if raw != nil {

@@ -22,7 +22,8 @@ type block struct {
 	Deleted      bool    `json:"deleted"`
 }
 
-// ipam changes only the hosts' names. Nothing is cross-checked, so a leaked address stays leaked.
+// ipam copies the IPAM data, and changes only the hosts' names. It cross-checks nothing, so a leaked address stays
+// leaked.
 func (c *converter) ipam() {
 	c.each(func(path, value string, _ []string) {
 		b, ok := decode[block](c, path, value)
@@ -32,7 +33,8 @@ func (c *converter) ipam() {
 		if b.Affinity == nil && b.HostAffinity != nil {
 			b.Affinity = new("host:" + *b.HostAffinity)
 		}
-		if b.HostAffinity = nil; b.Affinity != nil && strings.HasPrefix(*b.Affinity, "host:") {
+		b.HostAffinity = nil
+		if b.Affinity != nil && strings.HasPrefix(*b.Affinity, "host:") {
 			*b.Affinity = "host:" + nodeName(strings.TrimPrefix(*b.Affinity, "host:"))
 		}
 		put(c, kindIPAMBlock, Root+"/"+path, b)
@@ -56,6 +58,7 @@ func (c *converter) ipam() {
 		}
 	}, "ipam/v2/handle/*")
 	if text, ok := c.use("ipam/v2/config"); ok {
-		c.report.Dropped.add("ipam/v2/config", "IPAM's own settings are not converted: set %s again in Calico 3, if it matters", cluster.Quote(text))
+		c.report.Dropped.add("ipam/v2/config",
+			"IPAM's own settings are not converted: set %s again in Calico 3, if it matters", cluster.Quote(text))
 	}
 }

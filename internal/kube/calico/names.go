@@ -28,22 +28,23 @@ func unescape(segment string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(segment, "%2f", "/"), "%25", "%")
 }
 
-// nodeName makes any text a name, and is never hashed: calico/node must arrive at the same one.
+// nodeName turns any text into a valid name. It adds no hash, because calico/node must derive the same name.
 func nodeName(s string) string {
 	s = foreignRun.ReplaceAllString(strings.ReplaceAll(strings.ToLower(s), "/", "."), "-")
 	return strings.Trim(dottedRun.ReplaceAllString(s, "."), ".-")
 }
 
-// tagged keeps apart names that differed only in what was changed.
-func tagged(original, changed string) string {
+// withHash appends a hash of the original to a name that was changed, so that different originals keep different
+// names.
+func withHash(original, changed string) string {
 	if original == changed {
 		return changed
 	}
 	return fmt.Sprintf("%s-%.4x", changed, sha1.Sum([]byte(original)))
 }
 
-func objectName(s string) string { return tagged(s, nodeName(s)) }
-func policyName(s string) string { return tagged(s, strings.ReplaceAll(nodeName(s), ".", "-")) }
+func objectName(s string) string { return withHash(s, nodeName(s)) }
+func policyName(s string) string { return withHash(s, strings.ReplaceAll(nodeName(s), ".", "-")) }
 
 func profileName(s string) string {
 	if namespace, ok := strings.CutPrefix(s, "k8s_ns."); ok {
@@ -60,7 +61,9 @@ var (
 )
 
 func checkName(name string) error {
-	return unless(len(name) <= 253 && dnsName.MatchString(name), "%s cannot be a name in Calico 3, which takes up to 253 lower-case letters, digits, dashes and dots: rename it", cluster.Quote(name))
+	return unless(len(name) <= 253 && dnsName.MatchString(name),
+		"%s cannot be a name in Calico 3, which takes up to 253 lower-case letters, digits, dashes and dots: rename it",
+		cluster.Quote(name))
 }
 
 func isLabelKey(key string) bool {
@@ -82,7 +85,8 @@ func checkAnnotations(annotations map[string]string) (err error) {
 	size := 0
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		size += len(key) + len(annotations[key])
-		err = errors.Join(err, unless(isLabelKey(strings.ToLower(key)), "the annotation %s breaks Kubernetes' rules for keys: change it", cluster.Quote(key)))
+		err = errors.Join(err, unless(isLabelKey(strings.ToLower(key)),
+			"the annotation %s breaks Kubernetes' rules for keys: change it", cluster.Quote(key)))
 	}
 	return errors.Join(err, unless(size <= 256<<10, "its annotations take more than 256 KiB: shorten them"))
 }

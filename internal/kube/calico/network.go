@@ -50,7 +50,7 @@ func (c *converter) nodes() {
 				}
 			}
 		}
-		if spec.BGP != (nodeBGP{}) { // without an address these two stay unused, and are reported as dropped
+		if spec.BGP != (nodeBGP{}) { // Without an address, these two keys stay unused and are reported as dropped.
 			if as, ok := optional(c, bgp+"/as_num", parseASNumber); ok {
 				spec.BGP.AS = &as
 			}
@@ -80,12 +80,15 @@ func (c *converter) bgp() {
 	}
 	if text, ok := c.use(global + "/node_mesh"); ok {
 		var mesh struct{ Enabled bool }
-		if spec.Mesh = &mesh.Enabled; json.Unmarshal([]byte(text), &mesh) != nil {
-			c.report.Warnings.add(global+"/node_mesh", "it does not decode, so the node-to-node mesh will be off: check that it should be")
+		spec.Mesh = &mesh.Enabled
+		if json.Unmarshal([]byte(text), &mesh) != nil {
+			c.report.Warnings.add(global+"/node_mesh",
+				"it does not decode, so the node-to-node mesh will be off: check that it should be")
 		}
 	}
 	text, _ := c.use(global + "/loglevel")
-	if spec.Level = level(text); spec.Level != "" || spec.Mesh != nil || spec.AS != nil {
+	spec.Level = level(text)
+	if spec.Level != "" || spec.Mesh != nil || spec.AS != nil {
 		emit(c, global, kindBGPConfiguration, metadata{Name: "default"}, spec)
 	}
 	c.each(c.peer, global+"/peer_v4/*", global+"/peer_v6/*", "bgp/v1/host/*/peer_v4/*", "bgp/v1/host/*/peer_v6/*")
@@ -139,7 +142,10 @@ func (c *converter) pools() {
 			return
 		}
 		cidr := old.CIDR.Prefix
-		p := pool{CIDR: old.CIDR, VXLAN: "Never", IPIP: "Always", NAT: old.Masquerade, Disabled: old.Disabled, BlockSize: cidr.Addr().BitLen() - blockBits, NodeSelector: "all()"}
+		p := pool{
+			CIDR: old.CIDR, VXLAN: "Never", IPIP: "Always", NAT: old.Masquerade, Disabled: old.Disabled,
+			BlockSize: cidr.Addr().BitLen() - blockBits, NodeSelector: "all()",
+		}
 		if old.Tunnel == "" {
 			p.IPIP = "Never"
 		} else if old.TunnelMode == "cross-subnet" {
@@ -148,7 +154,8 @@ func (c *converter) pools() {
 		c.check(path, unless(cidr == cidr.Masked(), "its network has host bits set: correct it"),
 			unless(p.Disabled || cidr.Bits() <= p.BlockSize, "it is smaller than one block of 64 addresses: widen or disable it"),
 			unless(cidr.Addr().Is4() || p.IPIP == "Never", "IP-in-IP does not work on IPv6: turn it off"),
-			unless(!cidr.Overlaps(netip.MustParsePrefix("169.254.0.0/16")) && !cidr.Overlaps(netip.MustParsePrefix("fe80::/10")), "it overlaps the link-local addresses: move it"))
+			unless(!cidr.Overlaps(netip.MustParsePrefix("169.254.0.0/16")) && !cidr.Overlaps(netip.MustParsePrefix("fe80::/10")),
+				"it overlaps the link-local addresses: move it"))
 		emit(c, path, kindIPPool, metadata{Name: dashes.Replace(cidr.String())}, p)
 	}, "v1/ipam/v4/pool/*", "v1/ipam/v6/pool/*")
 }

@@ -38,7 +38,8 @@ func (c *converter) policies() {
 			c.report.Skipped.add(path, remadeByControllers)
 		} else if old, ok := decode[policyV1](c, path, value); ok {
 			c.renamed(path, kindGlobalNetworkPolicy, name, policyName(name))
-			emit(c, path, kindGlobalNetworkPolicy, metadata{Name: tierPrefix + policyName(name), Annotations: old.Annotations}, c.policy(path, old))
+			meta := metadata{Name: tierPrefix + policyName(name), Annotations: old.Annotations}
+			emit(c, path, kindGlobalNetworkPolicy, meta, c.policy(path, old))
 		}
 	}, "v1/policy/tier/default/policy/*")
 }
@@ -50,12 +51,14 @@ func (c *converter) policy(path string, old policyV1) policy {
 	}
 	for _, text := range old.Types {
 		known := map[string]string{"ingress": "Ingress", "egress": "Egress"}[strings.ToLower(text)]
-		c.check(path, unless(known != "" && !slices.Contains(p.Types, known), "its type %s is unknown or repeated: correct it", cluster.Quote(text)))
+		c.check(path, unless(known != "" && !slices.Contains(p.Types, known),
+			"its type %s is unknown or repeated: correct it", cluster.Quote(text)))
 		p.Types = append(p.Types, known)
 	}
 	if len(p.Types) == 0 {
-		if p.Types = []string{"Ingress", "Egress"}; p.PreDNAT {
-			p.Types = p.Types[:1]
+		p.Types = []string{"Ingress"}
+		if !p.PreDNAT {
+			p.Types = append(p.Types, "Egress")
 		}
 	}
 	var err error
@@ -91,7 +94,7 @@ func (c *converter) profiles() {
 		labels, labelsOK := decode[map[string]string](c, path+"/labels", orNull(labelsText, hasLabels))
 		old, rulesOK := decode[rulesV1](c, path+"/rules", orNull(rulesText, hasRules))
 		if !tagsOK || !labelsOK || !rulesOK {
-			return // half a profile would allow or deny what the whole did not
+			return // Part of a profile could allow or deny traffic that the whole did not.
 		}
 		applied := map[string]string{}
 		maps.Copy(applied, labels)

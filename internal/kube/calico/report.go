@@ -39,7 +39,8 @@ type Report struct {
 	Version string       `json:"calicoVersion"`
 	Counts  map[Kind]int `json:"counts"`
 	Renamed []Rename     `json:"renamed,omitempty"`
-	// Skipped objects are made again by Calico 3, or left out on the operator's word. Dropped ones have no place in it.
+	// Skipped objects are recreated by Calico 3, or left out by --skip-unreadable. Dropped ones have no equivalent in
+	// Calico 3.
 	Skipped  Findings `json:"skipped,omitempty"`
 	Dropped  Findings `json:"dropped,omitempty"`
 	Warnings Findings `json:"warnings,omitempty"`
@@ -84,10 +85,11 @@ func (r Report) Problems() (problems []string) {
 		problems = append(problems, f.String())
 	}
 	for _, c := range r.Clashes {
-		problems = append(problems, fmt.Sprintf("%s and %s clash, as both become the %s %s: rename or delete one", cluster.Plain(c.Keys[0]), cluster.Plain(c.Keys[1]), c.Kind, c.Name))
+		problems = append(problems, fmt.Sprintf("%s and %s clash, as both become the %s %s: rename or delete one",
+			cluster.Plain(c.Keys[0]), cluster.Plain(c.Keys[1]), c.Kind, c.Name))
 	}
 	for _, f := range r.Unreadable {
-		problems = append(problems, f.String()+": mend or delete it, or leave it out with --skip-unreadable")
+		problems = append(problems, f.String()+": fix or delete it, or leave it out with --skip-unreadable")
 	}
 	return problems
 }

@@ -94,7 +94,8 @@ func (c *converter) rules(path string, old rulesV1) rules {
 				c.report.Dropped.add(path, "the log_prefix of %s", which)
 			}
 			if r.NotSrcTag != "" && r.NotSrcSelector != "" || r.NotDstTag != "" && r.NotDstSelector != "" {
-				c.report.Warnings.add(path, "%s negates a tag and a selector, and will exclude only peers that match both: check it after the conversion", which)
+				c.report.Warnings.add(path, "%s negates a tag and a selector, and will exclude only peers that match both: "+
+					"check it after the conversion", which)
 			}
 			converted = append(converted, next)
 		}
@@ -103,7 +104,9 @@ func (c *converter) rules(path string, old rulesV1) rules {
 	return rules{convert("inbound", old.Inbound), convert("outbound", old.Outbound)}
 }
 
-var actions = map[string]string{"": "Allow", "allow": "Allow", "deny": "Deny", "log": "Log", "pass": "Pass", "next-tier": "Pass"}
+var actions = map[string]string{
+	"": "Allow", "allow": "Allow", "deny": "Deny", "log": "Log", "pass": "Pass", "next-tier": "Pass",
+}
 
 func (old ruleV1) v3() (r rule, errs []error) {
 	nets := func(list []network, one *network) (all []netip.Prefix) {
@@ -116,9 +119,16 @@ func (old ruleV1) v3() (r rule, errs []error) {
 		return all
 	}
 	r = rule{
-		Action: actions[strings.ToLower(old.Action)], IPVersion: old.IPVersion, ICMP: icmp{old.ICMPType, old.ICMPCode}, NotICMP: icmp{old.NotICMPType, old.NotICMPCode},
-		Source:      peers{Nets: nets(old.SrcNets, old.SrcNet), NotNets: nets(old.NotSrcNets, old.NotSrcNet), Ports: old.SrcPorts, NotPorts: old.NotSrcPorts},
-		Destination: peers{Nets: nets(old.DstNets, old.DstNet), NotNets: nets(old.NotDstNets, old.NotDstNet), Ports: old.DstPorts, NotPorts: old.NotDstPorts},
+		Action: actions[strings.ToLower(old.Action)], IPVersion: old.IPVersion,
+		ICMP: icmp{old.ICMPType, old.ICMPCode}, NotICMP: icmp{old.NotICMPType, old.NotICMPCode},
+		Source: peers{
+			Nets: nets(old.SrcNets, old.SrcNet), Ports: old.SrcPorts,
+			NotNets: nets(old.NotSrcNets, old.NotSrcNet), NotPorts: old.NotSrcPorts,
+		},
+		Destination: peers{
+			Nets: nets(old.DstNets, old.DstNet), Ports: old.DstPorts,
+			NotNets: nets(old.NotDstNets, old.NotDstNet), NotPorts: old.NotDstPorts,
+		},
 	}
 	errs = make([]error, 6)
 	r.Protocol, errs[0] = old.Protocol.v3()
@@ -138,9 +148,11 @@ func (r rule) check() []error {
 	has4 := slices.ContainsFunc(nets, func(n netip.Prefix) bool { return n.Addr().Is4() })
 	has6 := slices.ContainsFunc(nets, func(n netip.Prefix) bool { return n.Addr().Is6() })
 	return []error{
-		unless(len(ports) == 0 || slices.Contains([]protocol{"TCP", "UDP", "6", "17"}, carries), "it has ports, and its protocol is not TCP or UDP: set one"),
+		unless(len(ports) == 0 || slices.Contains([]protocol{"TCP", "UDP", "6", "17"}, carries),
+			"it has ports, and its protocol is not TCP or UDP: set one"),
 		unless(!slices.ContainsFunc(ports, func(p port) bool { return p.name == "" && p.from == 0 }), "it has port 0: begin at 1"),
-		unless(r.ICMP == icmp{} && r.NotICMP == icmp{} || carries == "ICMP" || carries == "ICMPv6", "it has ICMP fields: set its protocol to icmp or icmpv6, by name"),
+		unless(r.ICMP == icmp{} && r.NotICMP == icmp{} || carries == "ICMP" || carries == "ICMPv6",
+			"it has ICMP fields: set its protocol to icmp or icmpv6, by name"),
 		r.ICMP.check(), r.NotICMP.check(),
 		unless(!has4 || !has6, "it mixes IPv4 and IPv6 networks: make two rules of it"),
 		unless(r.IPVersion == nil || version == 4 && !has6 && carries != "ICMPv6" || version == 6 && !has4 && carries != "ICMP",

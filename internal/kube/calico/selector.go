@@ -32,7 +32,8 @@ func parses(selector string) bool {
 		depth += strings.Count(rest[:len(rest)-len(term)], "(")
 		test := selectorTest.FindString(term)
 		rest = strings.TrimLeft(term[len(test):], ")"+selectorSpace)
-		if depth -= strings.Count(term[len(test):len(term)-len(rest)], ")"); test == "" || depth < 0 {
+		depth -= strings.Count(term[len(test):len(term)-len(rest)], ")")
+		if test == "" || depth < 0 {
 			return false
 		}
 		if rest != "" {
@@ -45,7 +46,8 @@ func parses(selector string) bool {
 	return depth == 0
 }
 
-// selector renames the namespace's label as plain text, within quotes too, and joins a tag to it.
+// selector converts a selector, and adds a test for tag if there is one. It renames the namespace label by plain text
+// replacement, so also within quotes.
 func selector(old, tag string) (string, error) {
 	s := strings.ReplaceAll(old, oldNamespace, newNamespace)
 	switch {

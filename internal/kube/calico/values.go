@@ -27,7 +27,7 @@ func (a *address) UnmarshalText(text []byte) error {
 	return unless(ok, "%s is not an address", cluster.Quote(string(text)))
 }
 
-// network takes a bare address for a network of one, and keeps host bits.
+// network is a CIDR that keeps its host bits. A bare address decodes as a network of that one address.
 type network struct{ netip.Prefix }
 
 func (n *network) UnmarshalText(text []byte) (err error) {
@@ -71,7 +71,9 @@ func numberOrText(raw []byte) (string, error) {
 // protocol is a name, or a number in digits.
 type protocol string
 
-var protocols = map[string]protocol{"tcp": "TCP", "udp": "UDP", "icmp": "ICMP", "icmpv6": "ICMPv6", "sctp": "SCTP", "udplite": "UDPLite"}
+var protocols = map[string]protocol{
+	"tcp": "TCP", "udp": "UDP", "icmp": "ICMP", "icmpv6": "ICMPv6", "sctp": "SCTP", "udplite": "UDPLite",
+}
 
 func (p *protocol) UnmarshalJSON(raw []byte) error {
 	text, err := numberOrText(raw)
@@ -121,7 +123,8 @@ func (p *port) UnmarshalJSON(raw []byte) error {
 		return unless(err == nil && portName.MatchString(text), "%s is not a port", cluster.Quote(text))
 	}
 	p.from, _ = strconv.ParseUint(m[1], 10, 64)
-	if p.to = p.from; m[2] != "" {
+	p.to = p.from
+	if m[2] != "" {
 		p.to, _ = strconv.ParseUint(m[2], 10, 64)
 	}
 	return unless(p.from <= p.to && p.to <= 65535, "%s is not a port or a range of them", cluster.Quote(text))
@@ -139,7 +142,8 @@ func (p port) MarshalJSON() ([]byte, error) {
 
 // level maps any log level of Calico 2 to one of the five of Calico 3.
 func level(text string) string {
-	switch text = strings.ToLower(text); text {
+	text = strings.ToLower(text)
+	switch text {
 	case "":
 		return ""
 	case "debug", "warning", "error", "fatal":

@@ -49,12 +49,14 @@ func (c Calico) convert(ctx context.Context, live *etcdv2.Keyspace) (calico.Data
 	return data, report, nil
 }
 
-// Plan converts in memory, and adds what stands in the way in the two keyspaces. It changes nothing.
+// Plan converts in memory, and adds to the report whatever blocks the conversion in either keyspace. It changes
+// nothing.
 func (c Calico) Plan(ctx context.Context) (calico.Report, error) {
 	m, err := c.marker(ctx)
 	if err != nil {
 		return calico.Report{}, err
-	} else if m.Progress == completing { // nothing is converted again, so nothing in v2 stands in the way
+	}
+	if m.Progress == completing { // Nothing is converted again at this point, so nothing in v2 can block it.
 		why := `Calico 3 is using the converted data: finish with "etcd-pilot calico complete"`
 		return calico.Report{Counts: map[calico.Kind]int{}, Warnings: calico.Findings{{Key: calico.Root, Why: why}}}, nil
 	}
@@ -63,15 +65,17 @@ func (c Calico) Plan(ctx context.Context) (calico.Report, error) {
 		return calico.Report{}, err
 	}
 	_, report, err := c.convert(ctx, live)
+	if err != nil {
+		return report, err
+	}
 	note := func(in *calico.Findings, key, why string) { *in = append(*in, calico.Finding{Key: key, Why: why}) }
 	switch ready, _ := live.Get(calico.ReadyKey); {
-	case err != nil:
-		return report, err
 	case m.Progress != notBegun:
 		note(&report.Warnings, calico.Root, `a conversion has begun, and ends with "etcd-pilot calico complete" or "abort"`)
 		return report, nil
 	case c.Backup == nil && ready.Value != "true":
-		note(&report.Errors, calico.ReadyKey, `it is not "true", so something else has paused Calico: end that first, as with "calico-upgrade abort"`)
+		note(&report.Errors, calico.ReadyKey,
+			`it is not "true", so something else has paused Calico: end that first, as with "calico-upgrade abort"`)
 	}
 	if c.Client.V3 == nil {
 		note(&report.Warnings, calico.Root, "etcd2 has no v3 keyspace to convert into: switch over to 3.5 or earlier first")
@@ -79,12 +83,14 @@ func (c Calico) Plan(ctx context.Context) (calico.Report, error) {
 	}
 	there, err := c.get(ctx, calico.Root+"/", clientv3.WithPrefix(), clientv3.WithCountOnly())
 	if err == nil && there.Count > 0 && !c.Replace {
-		note(&report.Errors, calico.Root, fmt.Sprintf("the v3 keyspace has %d keys under it already: unless Calico 3 uses them, have them deleted with --replace", there.Count))
+		note(&report.Errors, calico.Root, fmt.Sprintf("the v3 keyspace has %d keys under it already: "+
+			"unless Calico 3 uses them, have them deleted with --replace", there.Count))
 	}
 	return report, err
 }
 
-// stoppedBy keeps the answer short enough for the record.
+// stoppedBy returns a refusal with the report's problems, cut short enough to fit in the record, or nil if there are
+// none.
 func stoppedBy(report calico.Report) error {
 	const most = 10
 	problems := report.Problems()
@@ -97,7 +103,8 @@ func stoppedBy(report calico.Report) error {
 	return refuse("%.4000s", strings.Join(problems, "; "))
 }
 
-// CheckConvert returns words for the operator if there is nothing left to do.
+// CheckConvert refuses a conversion that cannot go ahead. If there is nothing left to do, it returns a message for
+// the operator.
 func (c Calico) CheckConvert(ctx context.Context) (done string, err error) {
 	m, err := c.marker(ctx)
 	if err != nil {
@@ -108,7 +115,7 @@ func (c Calico) CheckConvert(ctx context.Context) (done string, err error) {
 	}
 	_, err = c.whilePaused(ctx, m)
 	if m.Progress == completing && errors.Is(err, ErrRefused) {
-		return "", nil // Pause has work to do
+		return "", nil // Calico 2 was resumed, so Pause has to run again.
 	}
 	return "Calico's data is converted already. " + m.nextSteps(), err
 }
@@ -123,10 +130,12 @@ func (c Calico) whilePaused(ctx context.Context, m marker) (*etcdv2.Keyspace, er
 	case ready.Value != "true":
 		return live, nil
 	case m.Progress == completing:
-		return nil, refuse(`Calico 2 has been resumed while Calico 3 is using the converted data: run "etcd-pilot calico convert" to pause it again, ` +
-			`and then "etcd-pilot calico complete". What Calico 2 wrote meanwhile is not converted, and is kept in the backup that complete names`)
+		return nil, refuse(`Calico 2 has been resumed while Calico 3 is using the converted data: ` +
+			`run "etcd-pilot calico convert" to pause it again, and then "etcd-pilot calico complete". ` +
+			`What Calico 2 wrote meanwhile is not converted, and is kept in the backup that complete names`)
 	}
-	return nil, refuse(`Calico 2 has been resumed, so the converted data may be behind: run "etcd-pilot calico abort", and convert again`)
+	return nil, refuse(`Calico 2 has been resumed, so the converted data may be behind: ` +
+		`run "etcd-pilot calico abort", and convert again`)
 }
 
 // setReady pauses or resumes Calico 2, if there is one.
@@ -140,7 +149,7 @@ func (c Calico) setReady(ctx context.Context, from, to string) error {
 	return c.Client.PutV2(ctx, calico.ReadyKey, to, false, 0)
 }
 
-// Pause notes that a conversion has begun, and then stops Calico 2 from changing anything.
+// Pause records that a conversion has begun, and then stops Calico 2 from changing anything.
 func (c Calico) Pause(ctx context.Context) error {
 	m, err := c.marker(ctx)
 	if err == nil && m.Progress == notBegun {
@@ -148,7 +157,7 @@ func (c Calico) Pause(ctx context.Context) error {
 		if c.Replace {
 			ops = append(ops, clientv3.OpDelete(calico.Root+"/", clientv3.WithPrefix()))
 		}
-		_, err = c.advance(ctx, m.stands(), writing, ops...)
+		_, err = c.advance(ctx, m.unchanged(), writing, ops...)
 	}
 	if err != nil {
 		return err
@@ -157,10 +166,12 @@ func (c Calico) Pause(ctx context.Context) error {
 }
 
 func removeConverted() []clientv3.Op {
-	return []clientv3.Op{clientv3.OpDelete(calico.Resources, clientv3.WithPrefix()), clientv3.OpDelete(calico.IPAM, clientv3.WithPrefix())}
+	return []clientv3.Op{
+		clientv3.OpDelete(calico.Resources, clientv3.WithPrefix()), clientv3.OpDelete(calico.IPAM, clientv3.WithPrefix()),
+	}
 }
 
-// Convert writes the v3 data afresh, and reads it back.
+// Convert deletes any earlier output, writes the v3 data, and verifies it by reading it back.
 func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	m, err := c.marker(ctx)
 	switch {
@@ -171,7 +182,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	case m.Progress != writing:
 		return "Calico's data is converted. " + m.nextSteps(), nil
 	}
-	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
+	if m, err = c.advance(ctx, m.unchanged(), writing, removeConverted()...); err != nil {
 		return "", err
 	}
 	live, err := c.V2(ctx)
@@ -186,7 +197,7 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		ops = append(ops, clientv3.OpPut(key, data[key]))
 	}
-	if err := c.commitAll(ctx, m.stands(), ops); err != nil {
+	if err := c.commitAll(ctx, m.unchanged(), ops); err != nil {
 		return "", err
 	}
 	back, err := c.read(ctx, calico.Root+"/")
@@ -198,6 +209,6 @@ func (c Calico) Convert(ctx context.Context) (says string, err error) {
 			return "", refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(key))
 		}
 	}
-	m, err = c.advance(ctx, m.stands(), written)
+	m, err = c.advance(ctx, m.unchanged(), written)
 	return fmt.Sprintf("converted %s. %s", report.Summary(), m.nextSteps()), err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/kube/calico"
 )
 
-// CheckComplete refuses unless a whole conversion waits for it.
+// CheckComplete refuses unless a finished conversion is waiting to be completed.
 func (c Calico) CheckComplete(ctx context.Context) error {
 	m, err := c.marker(ctx)
 	switch {
@@ -59,24 +59,26 @@ func (c Calico) markReady(ctx context.Context, m marker) (marker, error) {
 	if err != nil {
 		return m, refusal{err}
 	}
-	conditions := append(m.stands(), unchanged(calico.InfoKey, info.Kvs[0].ModRevision)...)
+	conditions := append(m.unchanged(), unchanged(calico.InfoKey, info.Kvs[0].ModRevision)...)
 	return c.advance(ctx, conditions, completing, clientv3.OpPut(calico.InfoKey, ready))
 }
 
-// CheckAbort refuses unless a conversion has begun, and Calico 3 has not been let loose on its data.
+// CheckAbort refuses unless a conversion has begun, and its data has not yet been marked ready for Calico 3.
 func (c Calico) CheckAbort(ctx context.Context) error {
 	switch m, err := c.marker(ctx); {
 	case err != nil:
 		return err
 	case m.Progress == notBegun:
-		return refuse("no conversion is under way, so there is nothing to abort; the way back from a completed one is to restore the backup from before it")
+		return refuse("no conversion is under way, so there is nothing to abort; " +
+			"the way back from a completed one is to restore the backup from before it")
 	case m.Progress == completing:
 		return refuse(`Calico 3 is using the data: finish with "etcd-pilot calico complete"`)
 	}
 	return nil
 }
 
-// Abort removes what was converted, and resumes Calico 2. The marker goes last, so that it can be finished.
+// Abort removes the converted data, and resumes Calico 2. It deletes the marker last, so that an interrupted abort
+// can be repeated.
 func (c Calico) Abort(ctx context.Context) error {
 	m, err := c.marker(ctx)
 	if err != nil || m.Progress == notBegun {
@@ -84,7 +86,7 @@ func (c Calico) Abort(ctx context.Context) error {
 	} else if m.Progress == completing {
 		return errOvertaken
 	}
-	if m, err = c.advance(ctx, m.stands(), writing, removeConverted()...); err != nil {
+	if m, err = c.advance(ctx, m.unchanged(), writing, removeConverted()...); err != nil {
 		return err
 	}
 	if err := c.setReady(ctx, "false", "true"); err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// MarkerKey says in v3 how far a conversion has come. Lying beside the data, it is restored with
-// the data, and every v3 write is made on condition of it, so that a deposed leader's come to nothing.
+// MarkerKey is the v3 key that records how far a conversion has come. Because it is in etcd, it is restored with the
+// data. Every v3 write is conditional on it, so a deposed leader's writes fail.
 //
 // No v2 write can have that condition: a stalled leader may still pause or resume Calico 2, or delete
 // its data. Nor can Pause's first write tell an absent marker from one that has come and gone.
@@ -30,7 +30,7 @@ const (
 type marker struct {
 	Format   int      `json:"format"`
 	Progress progress `json:"progress"`
-	// Write differs each time.
+	// Write is random, so that no two markers are equal.
 	Write string `json:"write"`
 
 	revision int64
@@ -52,7 +52,8 @@ func (c Calico) marker(ctx context.Context) (marker, error) {
 	return *m, nil
 }
 
-func (m marker) stands() []clientv3.Cmp { return unchanged(MarkerKey, m.revision) }
+// unchanged is the condition that nobody has written the marker since it was read.
+func (m marker) unchanged() []clientv3.Cmp { return unchanged(MarkerKey, m.revision) }
 
 // advance writes a new marker in one transaction with ops, and returns it.
 func (c Calico) advance(ctx context.Context, conditions []clientv3.Cmp, to progress, ops ...clientv3.Op) (m marker, err error) {
@@ -62,9 +63,9 @@ func (c Calico) advance(ctx context.Context, conditions []clientv3.Cmp, to progr
 	return m, err
 }
 
-// end removes a marker that still stands.
+// end deletes the marker, unless it has changed.
 func (c Calico) end(ctx context.Context, m marker) error {
-	_, err := c.commit(ctx, m.stands(), clientv3.OpDelete(MarkerKey))
+	_, err := c.commit(ctx, m.unchanged(), clientv3.OpDelete(MarkerKey))
 	return err
 }
 
@@ -73,5 +74,6 @@ func (m marker) nextSteps() string {
 	if m.Progress == completing {
 		return `Calico 2 is paused: finish with "etcd-pilot calico complete"`
 	}
-	return `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
+	return `Next, upgrade every calico/node and CNI plugin to Calico 3 and start its controllers, ` +
+		`then run "etcd-pilot calico complete"; or go back with "etcd-pilot calico abort"`
 }

@@ -1,5 +1,5 @@
-// Package migrate takes what was left on the v2 API into v3 while the cluster serves: Calico's data,
-// converted, or any prefix as it is. Every step can be repeated, by whichever leader.
+// Package migrate moves data that was left on the v2 API into v3 while the cluster serves. It converts Calico's data,
+// and copies any other prefix as it is. Every step can be repeated, by any leader.
 package migrate
 
 import (
@@ -19,18 +19,18 @@ import (
 
 const callTimeout = 30 * time.Second
 
-// Reader returns a v2 keyspace as of now, hidden keys and all.
+// Reader returns the current v2 keyspace, including hidden keys.
 type Reader func(context.Context) (*etcdv2.Keyspace, error)
 
 // Member is the leader's own etcd.
 type Member struct {
 	Client *etcd.Client
 	Limits cluster.Limits
-	// V2 gives an empty keyspace where the version has none.
+	// V2 returns an empty keyspace if the etcd version has none.
 	V2 Reader
 }
 
-// ErrRefused marks what needs a person, and will not pass by being tried again.
+// ErrRefused marks an error that needs the operator, and that a retry will not fix.
 var ErrRefused = errors.New("refused")
 
 type refusal struct{ error }
@@ -45,7 +45,7 @@ func (m Member) get(ctx context.Context, key string, options ...clientv3.OpOptio
 	return m.Client.V3.Get(ctx, key, options...)
 }
 
-var errOvertaken = errors.New("another writer came between")
+var errOvertaken = errors.New("another writer changed the key first")
 
 // commit writes in one transaction, if the conditions hold, and returns its revision.
 func (m Member) commit(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (int64, error) {
@@ -91,7 +91,7 @@ func (m Member) read(ctx context.Context, prefix string) (map[string]*mvccpb.Key
 	}
 }
 
-// unchanged holds while a key was last written at a revision; with zero, while it is absent.
+// unchanged is the condition that a key was last written at a revision or, with zero, that it is absent.
 func unchanged(key string, revision int64) []clientv3.Cmp {
 	return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), "=", revision)}
 }

@@ -19,17 +19,18 @@ import (
 type Prefix struct {
 	Member
 	Path string
-	// Keep may lie within Path, and is left alone.
+	// Keep lists prefixes to leave alone, even if they are within Path.
 	Keep cluster.Prefixes
 	// Move takes the keys into v3; without it they are dropped.
 	Move bool
 }
 
-// Each copy is written together with a receipt, and is ours to replace for as long as the two have
-// one revision. Receipts stay until the prefix is empty, so any leader and any later request knows them.
+// Each v3 copy is written in one transaction with a receipt key. While the two have the same revision, no client has
+// written the copy, so it may be replaced. Receipts stay until the prefix is empty in v2, so that any leader and any
+// later request can recognise the copies.
 const receiptRoot, receipt = "/etcd-pilot/v2-move", `{"format":1}`
 
-// receiptKey ends in a slash, so that a directory's begins those of all in it, and no others.
+// receiptKey ends in a slash, so that a directory's receipt key is a prefix of exactly those of the keys in it.
 func receiptKey(path string) string { return receiptRoot + path + "/" }
 
 // listing is the prefix in both keyspaces.
@@ -38,8 +39,8 @@ type listing struct {
 	v3, receipts map[string]*mvccpb.KeyValue
 }
 
-// theirs reports whether v3 has a key that a client wrote.
-func (l listing) theirs(path string) bool {
+// writtenByClient reports whether v3 has a key at path that is not one of our copies.
+func (l listing) writtenByClient(path string) bool {
 	return l.v3[path] != nil && l.v3[path].ModRevision != l.receipts[receiptKey(path)].GetModRevision()
 }
 
@@ -78,7 +79,7 @@ func (p Prefix) Check(ctx context.Context) error {
 	return p.admit(l)
 }
 
-// admit refuses a move unless each key fits, and v3 has none, the same, or a copy of ours.
+// admit refuses a move unless each key fits in a request, and is absent from v3, equal there, or one of our copies.
 func (p Prefix) admit(l listing) error {
 	if !p.Move {
 		return nil
@@ -90,7 +91,7 @@ func (p Prefix) admit(l listing) error {
 	}
 	var clashes []string
 	for _, n := range l.keys {
-		if l.theirs(n.Path) && string(l.v3[n.Path].Value) != n.Value {
+		if l.writtenByClient(n.Path) && string(l.v3[n.Path].Value) != n.Value {
 			clashes = append(clashes, n.Path)
 		}
 		// The request names the key in its condition, its write and its receipt.
@@ -104,7 +105,8 @@ func (p Prefix) admit(l listing) error {
 	return nil
 }
 
-// Release deletes a key only if it is still as it was read, and copied. One that a client has written meanwhile goes in the next round.
+// Release moves or drops the keys. It deletes a key from v2 only if it is unchanged since it was read and copied. A
+// key that a client has written meanwhile is handled in the next round.
 func (p Prefix) Release(ctx context.Context) (says string, err error) {
 	const mostRounds = 5
 	released := map[string]bool{}
@@ -140,26 +142,27 @@ func (p Prefix) Release(ctx context.Context) (says string, err error) {
 
 func (p Prefix) finish(ctx context.Context, dirs []etcdv2.Node, released int) (says string, err error) {
 	for _, dir := range slices.Backward(dirs) {
-		_ = p.Client.DeleteV2(ctx, dir.Path, false) // one that holds kept keys stays
+		_ = p.Client.DeleteV2(ctx, dir.Path, false) // This fails for a directory that holds kept keys, as it should.
 	}
 	if _, err := p.commit(ctx, nil, clientv3.OpDelete(receiptKey(p.Path), clientv3.WithPrefix())); err != nil {
 		return "", err
 	}
-	if says = "dropped"; p.Move {
-		says = "moved to v3"
+	verb := "dropped"
+	if p.Move {
+		verb = "moved to v3"
 	}
-	return fmt.Sprintf("%s %d keys under %s", says, released, p.Path), nil
+	return fmt.Sprintf("%s %d keys under %s", verb, released, p.Path), nil
 }
 
-// move copies a key over what v3 was seen to hold, reads it back, and deletes it from v2.
-// If a client has changed or deleted it there meanwhile, the copy is taken back.
+// move copies a key to v3, provided that v3 has not changed since the listing. It reads the copy back, and deletes
+// the key from v2. If a client has changed or deleted the v2 key meanwhile, it removes the copy again.
 func (p Prefix) move(ctx context.Context, n etcdv2.Node, l listing, leases livecopy.Leases) (moved bool, err error) {
 	put, err := leases.Put(ctx, p.Client, n)
 	if err != nil {
 		return false, err
 	}
 	seen, writes := l.v3[n.Path], []clientv3.Op{put}
-	if !l.theirs(n.Path) {
+	if !l.writtenByClient(n.Path) {
 		writes = append(writes, clientv3.OpPut(receiptKey(n.Path), receipt))
 	}
 	revision, err := p.commit(ctx, unchanged(n.Path, seen.GetModRevision()), writes...)
@@ -174,10 +177,11 @@ func (p Prefix) move(ctx context.Context, n etcdv2.Node, l listing, leases livec
 	if len(back.Kvs) == 0 && !expired || len(back.Kvs) > 0 && string(back.Kvs[0].Value) != n.Value {
 		return false, refuse("%s is not read back as it was written: stop what else writes there", cluster.Quote(n.Path))
 	}
-	if moved, err = p.Client.DeleteV2If(ctx, n.Path, n.Modified); moved || err != nil {
+	moved, err = p.Client.DeleteV2If(ctx, n.Path, n.Modified)
+	if moved || err != nil {
 		return moved, err
 	}
-	// A value that v3 had already stays: it may be an earlier leader's copy, whose delete has just landed.
+	// Keep a value that v3 already had. It may be an earlier leader's copy, whose v2 delete has only just been applied.
 	if len(back.Kvs) > 0 && (seen == nil || string(seen.Value) != n.Value) {
 		_, err = p.commit(ctx, unchanged(n.Path, revision), clientv3.OpDelete(n.Path), clientv3.OpDelete(receiptKey(n.Path)))
 	}
