@@ -7,19 +7,19 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No backup has been taken and proven for an hour; etcd-pilot status says why.
+          summary: No backup has been taken and verified for an hour; etcd-pilot status says why.
       - alert: EtcdPilotBlocked
         expr: max by (job) (etcd_pilot_phase{phase="blocked"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The cluster needs a person; etcd-pilot status says what to do.
+          summary: The cluster needs an operator; etcd-pilot status says what to do.
       - alert: EtcdPilotDegraded
         expr: max by (job) (etcd_pilot_phase{phase="degraded"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The cluster serves, and is a member short.
+          summary: The cluster serves, but a member is missing, its data is in doubt, or backups have stopped.
       - alert: EtcdPilotDown
         expr: min by (job) (etcd_pilot_phase{phase="down"}) == 1
         for: 1m
@@ -37,7 +37,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A certificate ends within 30 days.
+          summary: A certificate expires within 30 days.
       - alert: EtcdPilotQuotaNearlyFull
         expr: max by (job) (etcd_pilot_db_size_bytes / etcd_pilot_db_quota_bytes) > 0.8
         for: 10m

@@ -13,7 +13,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: bad, severity: critical}
             exp_annotations:
-              summary: No backup has been taken and proven for an hour; etcd-pilot status says why.
+              summary: No backup has been taken and verified for an hour; etcd-pilot status says why.
   - interval: 1m
     input_series:
       - {series: 'etcd_pilot_phase{job="good", phase="blocked"}', values: 0x10 1x5 0x45}
@@ -24,7 +24,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: bad, severity: warning}
             exp_annotations:
-              summary: The cluster needs a person; etcd-pilot status says what to do.
+              summary: The cluster needs an operator; etcd-pilot status says what to do.
   - interval: 1m
     input_series:
       - {series: 'etcd_pilot_phase{job="good", phase="degraded"}', values: 0x25 1x35}
@@ -35,7 +35,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: bad, severity: warning}
             exp_annotations:
-              summary: The cluster serves, and is a member short.
+              summary: The cluster serves, but a member is missing, its data is in doubt, or backups have stopped.
   - interval: 1m
     input_series:
       - {series: 'etcd_pilot_phase{job="good", phase="down"}', values: 0x60}
@@ -68,7 +68,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: bad, severity: warning, certificate: ca}
             exp_annotations:
-              summary: A certificate ends within 30 days.
+              summary: A certificate expires within 30 days.
   - interval: 1m
     input_series:
       - {series: 'etcd_pilot_db_size_bytes{job="good"}', values: 70x60}
