@@ -234,3 +234,134 @@ func TestTheJournalGoesOnFromASurvivorOnlyIfItIsTheSameHistory(t *testing.T) {
 		}
 	}
 }
+
+// takeOffline stores the member's data as if it had stopped.
+func takeOffline(t *testing.T, r *Repo, o Order, at time.Time) cluster.Backup {
+	o.Name, o.Time, o.Member, o.DataDir = cluster.NewBackupName(at, 0), at, nil, ""
+	b, err := r.Take(t.Context(), o)
+	must(t, err)
+	return b
+}
+
+func TestOlderDataThatWasSavedLaterIsNotTheLatest(t *testing.T) {
+	t.Parallel()
+	r, m, now := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), time.Now()
+	write(t, m, map[string]string{}, "key", 2)
+	want := take(t, r, m)
+	apart, behind := orderFor(t, m), orderFor(t, m)
+	apart.Origin = cluster.Origin{}
+	behind.Revision--
+	takeOffline(t, r, apart, now.Add(20*time.Second))
+	takeOffline(t, r, behind, now.Add(21*time.Second))
+	if got, err := r.Describe(t.Context(), cluster.Latest); err != nil || got.Name != want.Name {
+		t.Fatalf("the latest is %s, %v; want %s", got.Name, err, want.Name)
+	}
+	want = takeOffline(t, r, orderFor(t, m), now.Add(22*time.Second))
+	if got, err := r.Describe(t.Context(), cluster.Latest); err != nil || got.Name != want.Name {
+		t.Fatalf("the latest is %s, %v; want the generation's last state", got.Name, err)
+	}
+}
+
+// hookedStore calls beforePut ahead of each Put, and fails the Put if that fails.
+type hookedStore struct {
+	store.Store
+	beforePut func(store.Key) error
+}
+
+func (s hookedStore) Put(ctx context.Context, key store.Key, body []byte) error {
+	if err := s.beforePut(key); err != nil {
+		return err
+	}
+	return s.Store.Put(ctx, key, body)
+}
+
+func TestABackupUnderWayWhenItsMemberIsFoundToDifferIsNeverRestored(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, linked, etcd.Seed{})
+	for _, file := range []string{pilotFile, metaFile} {
+		r, o := newRepo(t), orderFor(t, m)
+		o.TakenFrom = 0xbad
+		crashed := false
+		taker := &Repo{scratch: r.scratch, store: hookedStore{r.store, func(k store.Key) (err error) {
+			if crashed {
+				return errors.New("the leader has crashed")
+			}
+			if k == key(o.Name, file) {
+				_, err = r.Diverged(t.Context(), origin, o.TakenFrom)
+			}
+			crashed = k == key(o.Name, metaFile)
+			return err
+		}}}
+		_, _ = taker.Take(t.Context(), o)
+		if _, err := r.Verify(t.Context(), o.Name); !Lasting(err) {
+			t.Errorf("found to differ just before its %s was stored: verifying it gave %v", file, err)
+		}
+	}
+}
+
+func TestComparisonsInANewerFormatAreNotOverwritten(t *testing.T) {
+	r := newRepo(t)
+	must(t, r.store.Put(t.Context(), comparedKey, []byte(`{"format": 2, "diverged": {}}`)))
+	if err := r.Agreed(t.Context(), origin, time.Now()); !errors.Is(err, errNewer) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestTheJournalIsAFloorWithoutASoundBackup(t *testing.T) {
+	t.Parallel()
+	m, ctx := etcdtest.Start(t, linked, etcd.Seed{}), t.Context()
+	for name, dataDir := range map[string]string{"the backup is damaged": m.Config.DataDir, "the first release took over": ""} {
+		r := newRepo(t)
+		b := take(t, r, m)
+		caughtUp, stop := journal(t, r, m, b, func(j *Journal) { j.DataDir = dataDir })
+		write(t, m, map[string]string{}, "key", 2)
+		reached := caughtUp().Revision
+		stop()
+		if dataDir != "" {
+			must(t, r.Condemn(ctx, b.Name, errors.New("damaged")))
+		}
+		must(t, r.CheckStopped(ctx, origin, reached, m.Config.DataDir))
+		must(t, r.CheckServing(ctx, origin, m.Client, m.Config.DataDir))
+		if err := r.CheckStopped(ctx, origin, reached-1, m.Config.DataDir); !errors.Is(err, ErrRewound) {
+			t.Errorf("%s: a member that lacks the last write gave %v", name, err)
+		}
+	}
+}
+
+func TestASegmentMustHoldWhatItsNameSays(t *testing.T) {
+	s := segment{from: cluster.Position{Revision: 1}, to: cluster.Position{Revision: 3}}
+	put := func(revision int, extra string) string {
+		return fmt.Sprintf(`{"seen":1,"revision":%d,"ops":[{"key":"YQ=="}]%s}`+"\n", revision, extra)
+	}
+	for lines, sound := range map[string]bool{
+		put(2, "") + put(3, ""):                true,
+		put(2, ""):                             false,
+		put(2, "") + put(3, "") + put(4, ""):   false,
+		put(2, "") + put(3, `,"compact":true`): false,
+	} {
+		err := s.read(zstdWriter(nil).EncodeAll([]byte(`{"format":1}`+"\n"+lines), nil), func(change) error { return nil })
+		if sound && err != nil || !sound && !errors.Is(err, ErrUnusable) {
+			t.Errorf("%sgave %v", lines, err)
+		}
+	}
+	r := newRepo(t)
+	must(t, r.store.Put(t.Context(), s.key(), zstdWriter(nil).EncodeAll([]byte(`{"format":2}`+"\n"+put(2, "")), nil)))
+	if err := r.checkSegment(t.Context(), s); !errors.Is(err, errNewer) {
+		t.Errorf("a segment in a newer format gave %v", err)
+	}
+}
+
+func TestNoTimeIsOfferedPastADamagedSegmentOfLeases(t *testing.T) {
+	b := cluster.Backup{Origin: origin, Time: noon, Timeline: 1, Position: cluster.Position{Revision: 1}}
+	var segments []segment
+	for i, revisions := range [][2]int64{{1, 2}, {2, 2}, {2, 3}} {
+		segments = append(segments, segment{
+			Origin: origin, from: cluster.Position{Revision: revisions[0]}, to: cluster.Position{Revision: revisions[1]},
+			end: noon.Add(time.Duration(i+1) * time.Second), stored: noon, logEnd: logEnd{1, cluster.Anchor{Index: uint64(i + 1)}},
+		})
+	}
+	segments[1].damaged = true
+	if r := reachOf(b, segments); !r.to.Equal(segments[0].end) || r.at.Revision != 3 {
+		t.Fatalf("it offers times up to %s, and recovers revision %d", r.to, r.at.Revision)
+	}
+}

@@ -32,7 +32,7 @@ func (r *Repo) compared(ctx context.Context, of cluster.Origin) (compared, error
 	}
 	var c compared
 	if json.Unmarshal(body, &c) != nil || c.Origin != of {
-		c = compared{Format: format, Origin: of}
+		c = compared{Format: max(format, c.Format), Origin: of} // a newer format is kept, so that it is not overwritten
 	}
 	return c, nil
 }
@@ -59,7 +59,8 @@ func (r *Repo) Agreed(ctx context.Context, of cluster.Origin, began time.Time) e
 // Diverged marks the backups that were taken from a member since the members last agreed, so that none
 // of them is restored, and returns their names. No further backup is taken from that member.
 func (r *Repo) Diverged(ctx context.Context, of cluster.Origin, member cluster.MemberID) (marked []cluster.BackupName, err error) {
-	// This comes first: a backup that is published too late for the listing looks here afterwards.
+	// Take stores a backup's description, then reads this note, and only then publishes. So a backup that
+	// is under way is either refused there, or is found by the listing below.
 	c, err := r.noteComparison(ctx, of, func(c *compared) {
 		if !slices.Contains(c.Diverged, member) {
 			c.Diverged = append(c.Diverged, member)
@@ -71,7 +72,11 @@ func (r *Repo) Diverged(ctx context.Context, of cluster.Origin, member cluster.M
 	if c.Agreed.After(time.Now().Add(cluster.ClockSlack)) { // a wrong clock clears nothing
 		c.Agreed = time.Time{}
 	}
-	backups, err := r.List(ctx)
+	folders, err := r.folders(ctx, time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	backups, err := r.describeAll(ctx, slices.DeleteFunc(folders, func(f folder) bool { return !f.has(pilotFile) }))
 	if err != nil {
 		return nil, err
 	}

@@ -162,11 +162,13 @@ func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) e
 	folders, _ := r.folders(ctx, time.Time{})
 	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
 	if bad == cluster.Latest && len(folders) > 0 {
-		bad = latest(folders).name
+		bad, _ = r.latest(ctx, folders)
 	}
 	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.good() || f.flaw(time.Now()) != "" || f.name == bad })
 	for _, f := range slices.Backward(folders[max(0, len(folders)-mostTries):]) {
-		if _, err := r.Verify(ctx, f.name); err == nil {
+		b, err := r.Verify(ctx, f.name)
+		apart := f.has(pilotFile) && isOffline(f.name) && b.UID == "" // it is no part of the cluster's history
+		if err == nil && !apart {
 			return fmt.Errorf("%w; the last good backup is %s", cause, f.name)
 		}
 	}

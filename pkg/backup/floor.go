@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -28,35 +27,51 @@ type floor struct {
 	at     time.Time
 }
 
-// floorOf goes by the generation's newest backup of a serving member, and the journal after it.
-// The last state of a stopped member does not count: it may hold writes that were never committed.
-func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (f floor, err error) {
+// floorOf goes by the generation's newest backup of a serving member, and by the journal after it.
+// The data of a stopped member does not count, because it may hold writes that were never committed.
+func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (floor, error) {
+	b, err := r.newestServing(ctx, of)
+	if err != nil {
+		return floor{}, err
+	}
+	segments, err := r.segments(ctx, b.Time)
+	f, timeline := floor{b.Position, b.Anchor, b.Time}, b.Timeline
+	for _, s := range segments {
+		switch {
+		case s.Origin != of:
+		case s.timeline > timeline: // the backup that began this timeline is damaged or gone
+			f, timeline = floor{s.to, s.anchor, s.end}, s.timeline
+		case s.timeline == timeline && timeline != 0:
+			if s.anchor.Index > f.anchor.Index {
+				f = floor{f.Max(s.to), s.anchor, s.end}
+			}
+		case s.timeline == 0 && s.end.After(f.at):
+			f = floor{f.Max(s.to), f.anchor, s.end}
+		}
+	}
+	return f, err
+}
+
+// newestServing returns a generation's newest sound backup of a serving member, or the zero Backup.
+func (r *Repo) newestServing(ctx context.Context, of cluster.Origin) (cluster.Backup, error) {
 	const mostRead = 10
 	folders, err := r.folders(ctx, time.Time{})
 	if err != nil {
-		return f, err
+		return cluster.Backup{}, err
 	}
 	folders = slices.DeleteFunc(folders, func(f folder) bool {
-		return !f.published() || !f.has(pilotFile) || f.flaw(time.Now()) != "" || strings.HasSuffix(string(f.name), "-000000")
+		return !f.published() || !f.has(pilotFile) || f.flaw(time.Now()) != "" || isOffline(f.name)
 	})
-	for _, folder := range slices.Backward(folders[max(0, len(folders)-mostRead):]) {
-		m, err := r.describe(ctx, folder)
+	for _, f := range slices.Backward(folders[max(0, len(folders)-mostRead):]) {
+		m, err := r.describe(ctx, f)
 		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
-			return f, err
+			return cluster.Backup{}, err
 		}
-		if m.Origin != of {
-			continue
+		if m.Origin == of {
+			return m.Backup, nil
 		}
-		f = floor{m.Position, m.Anchor, m.Time}
-		segments, err := r.segments(ctx, m.Time)
-		for _, s := range segments {
-			if s.Origin == of && s.timeline == m.Timeline && s.end.After(f.at) {
-				f = floor{f.Max(s.to), s.anchor, s.end}
-			}
-		}
-		return f, err
 	}
-	return f, nil
+	return cluster.Backup{}, nil
 }
 
 func (f floor) check(revision int64, dataDir string) error {

@@ -37,7 +37,15 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		if !ok {
 			return nil, r.Offer(ctx, "", all.exhausted())
 		}
-		s, err := r.Fetch(ctx, best.backup.Name)
+		err := r.audit(ctx, best, endOfTime, all.listed)
+		if found, ok := errors.AsType[contradiction](err); ok {
+			all.distrust(best, found)
+			continue
+		}
+		var s *State
+		if err == nil {
+			s, err = r.Fetch(ctx, best.backup.Name)
+		}
 		if errors.Is(err, ErrUnusable) || errors.Is(err, ErrMissing) {
 			all.dropBackup(best.backup, err)
 			continue
@@ -98,13 +106,10 @@ type sources struct {
 	of   cluster.Origin
 	last cluster.BackupName
 	// usable shrinks; listed stays.
-	usable, listed struct {
-		backups  []cluster.Backup
-		segments []segment
-	}
+	usable, listed history
 	// timelines gives a backup that has none the newest from before it.
 	timelines map[cluster.BackupName]cluster.Timeline
-	// forked are stopped members' data whose last changes are not the journal's.
+	// forked are the backups whose last changes are not the journal's, so that they can be used only alone.
 	forked map[cluster.BackupName]bool
 	faults []fault
 }
@@ -139,22 +144,29 @@ func newSources(of cluster.Origin, last cluster.BackupName, backups []cluster.Ba
 			all.faults = append(all.faults, fault{s.end, fmt.Sprintf("segment %s is damaged", s.key())})
 		}
 	}
+	all.listed = newHistory(all.listed.backups, all.listed.segments)
 	return all
 }
 
 func (all *sources) reach(b cluster.Backup) reach {
-	if t := b.Ancestor.Timeline; t != 0 && t == all.timelines[b.Name] && !all.forked[b.Name] {
-		if r, beyond := reachFromAncestor(b, all.usable.segments); beyond {
+	if all.forked[b.Name] {
+		return reachOf(b, nil)
+	}
+	if t := b.Ancestor.Timeline; t != 0 && t == all.timelines[b.Name] {
+		if r, beyond := reachFromAncestor(b, all.listed.rewinds.segmentsFor(b, all.usable.segments)); beyond {
 			return r
 		}
 	}
-	return reachOf(b, all.usable.segments)
+	return reachOf(b, all.listed.rewinds.segmentsFor(b, all.usable.segments))
 }
 
-// compare puts a later timeline first, whatever its revision: the earlier may have been abandoned.
+// compare ranks a later timeline, or data from after a rewind, higher whatever its revision: what came before was abandoned.
 func (all *sources) compare(a, b reach) int {
-	return cmp.Or(cmp.Compare(all.timelines[a.backup.Name], all.timelines[b.backup.Name]),
-		cmp.Compare(a.at.Revision, b.at.Revision), cmp.Compare(a.at.Raft, b.at.Raft))
+	return cmp.Or(
+		cmp.Compare(all.timelines[a.backup.Name], all.timelines[b.backup.Name]),
+		cmp.Compare(all.listed.rewinds.before(all.of, a.backup.Time), all.listed.rewinds.before(all.of, b.backup.Time)),
+		cmp.Compare(a.at.Revision, b.at.Revision),
+		cmp.Compare(a.at.Raft, b.at.Raft))
 }
 
 // best is the source that promises most. Of equals it is the survivor, or else the latest backup.
@@ -176,6 +188,18 @@ func (all *sources) dropBackup(bad cluster.Backup, why error) {
 func (all *sources) dropSegment(bad segmentError) {
 	all.usable.segments = slices.DeleteFunc(all.usable.segments, func(s segment) bool { return s.key() == bad.segment.key() })
 	all.faults = append(all.faults, fault{bad.segment.end, fmt.Sprintf("segment %s: %v", bad.segment.key(), bad.cause)})
+}
+
+// distrust cuts the journal where an audit stopped trusting it.
+func (all *sources) distrust(from reach, found contradiction) {
+	if found.withBackup || found.trusted == len(from.links) {
+		all.forked[from.backup.Name] = true
+		all.faults = append(all.faults, fault{from.backup.Time, found.Error()})
+		return
+	}
+	cut := from.links[found.trusted]
+	all.usable.segments = slices.DeleteFunc(all.usable.segments, func(s segment) bool { return s.key() == cut.key() })
+	all.faults = append(all.faults, fault{cut.end, found.Error()})
 }
 
 // reasons lists the faults from a time on.
@@ -210,9 +234,10 @@ func (all *sources) leftOut(got reach) string {
 	}
 	for _, b := range all.listed.backups {
 		usable := slices.ContainsFunc(all.usable.backups, func(u cluster.Backup) bool { return u.Name == b.Name })
+		abandoned := all.listed.rewinds.before(all.of, b.Time) < all.listed.rewinds.before(all.of, got.backup.Time)
 		same := all.timelines[b.Name] == timeline && !b.Version.IsZero() && got.at.Revision >= b.Revision &&
 			(got.at.Raft >= b.Raft || got.backup.V2Index == b.V2Index)
-		if !usable && !same && (b.Time.After(got.to) || all.timelines[b.Name] >= timeline && b.Revision > got.at.Revision) {
+		if !usable && !same && !abandoned && (b.Time.After(got.to) || all.timelines[b.Name] >= timeline && b.Revision > got.at.Revision) {
 			later(b.Time)
 		}
 	}

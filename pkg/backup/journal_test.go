@@ -21,6 +21,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
+func newRand(seed int) *rand.Rand { return rand.New(rand.NewPCG(uint64(seed), 0)) }
+
 // randomChange makes a random change to a member and to the model of it.
 func randomChange(t *testing.T, rng *rand.Rand, m *etcdtest.Member, model map[string]string) {
 	key, value := func(i int) string { return fmt.Sprintf("/%d/%d", i%3, i) }, fmt.Sprint(rng.Int())
@@ -101,7 +103,7 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 	for seed, version := range []string{linked, linked, "2.3.8", "3.1.12"} {
 		t.Run(fmt.Sprint(version, "/", seed), func(t *testing.T) {
 			t.Parallel()
-			r, m, rng := newRepo(t), etcdtest.Start(t, version, etcd.Seed{}), rand.New(rand.NewPCG(uint64(seed), 0))
+			r, m, rng := newRepo(t), etcdtest.Start(t, version, etcd.Seed{}), newRand(seed)
 			newest, model, moments := take(t, r, m), map[string]string{}, map[time.Time]map[string]string{}
 			caughtUp, stop := journal(t, r, m, newest)
 			var last time.Time
@@ -157,7 +159,7 @@ func TestABusyClustersJournalMissesNothing(t *testing.T) {
 	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}, etcd.Flag{Name: "unsafe-no-fsync", Value: "true"})
 	w := &journalWriter{repo: r, Journal: Journal{From: take(t, r, m), Member: m.Client}}
 	w.sealed, w.at = w.From.Position, w.From.Position
-	f, rng, model := &v3Follower{journalWriter: w, after: w.From.Revision}, rand.New(rand.NewPCG(1, 0)), map[string]string{}
+	f, rng, model := &v3Follower{journalWriter: w, after: w.From.Revision}, newRand(1), map[string]string{}
 	moments := map[time.Time]map[string]string{}
 	for range 3 { // one batch is larger than a reply of etcd's
 		for range 4 {

@@ -159,7 +159,8 @@ func expired(folders []folder, r cluster.Retention, now time.Time, keep []cluste
 			continue
 		}
 		newest[f.flaw(now)] = f.name
-		if f.flaw(now) == "" && now.Sub(f.time) >= r.All {
+		// The journal does not depend on a stopped member's data, and still needs the backup before it.
+		if f.flaw(now) == "" && now.Sub(f.time) >= r.All && !isOffline(f.name) {
 			start = f
 		}
 	}

@@ -262,3 +262,14 @@ func TestFormat1StillOpens(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestAStoppedMembersDataDoesNotReplaceTheJournalsBackup(t *testing.T) {
+	for _, counter := range []int{0, 900_001} {
+		serving, stopped := aged(40*time.Hour, dataFile, pilotFile, metaFile), aged(30*time.Hour, dataFile, pilotFile, metaFile)
+		stopped.name = cluster.NewBackupName(stopped.time, counter)
+		gone, journalFrom := expired([]folder{serving, stopped}, cluster.Retention{All: 24 * time.Hour}, noon, nil)
+		if len(gone) > 0 || !journalFrom.Equal(serving.time) {
+			t.Errorf("after %s, these go: %v; the journal is kept from %s", stopped.name, gone, journalFrom)
+		}
+	}
+}

@@ -75,7 +75,7 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 		_ = g.Wait()
 		for i, link := range batch {
 			if errs[i] == nil {
-				errs[i] = readSegment(packed[i], p.apply)
+				errs[i] = link.read(packed[i], p.apply)
 			}
 			if errors.Is(errs[i], ErrUnusable) && !good.Before(t) {
 				return nil

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -73,6 +74,14 @@ func New(s store.Store, scratch, identityFile string) (*Repo, error) {
 }
 
 func key(name cluster.BackupName, file string) store.Key { return store.Key(string(name) + "/" + file) }
+
+// isOffline reports whether a name is that of a stopped member's data. The counter in it is 0 for the last state
+// of a generation, and 900000 plus the member's place for a member that missed the end of its generation.
+func isOffline(name cluster.BackupName) bool {
+	const firstRescue = 900_000
+	counter, err := strconv.Atoi(string(name[strings.LastIndexByte(string(name), '-')+1:]))
+	return err == nil && (counter == 0 || counter >= firstRescue && counter < firstRescue+cluster.MaxMembers)
+}
 
 // meta is etcd-manager's file, to which nothing may be added.
 type meta struct {
@@ -156,7 +165,11 @@ func (r *Repo) since(ctx context.Context, t time.Time) ([]cluster.Backup, error)
 	if err != nil {
 		return nil, err
 	}
-	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
+	return r.describeAll(ctx, slices.DeleteFunc(folders, func(f folder) bool { return !f.published() }))
+}
+
+// describeAll gives a folder whose description cannot be read only what the listing says of it.
+func (r *Repo) describeAll(ctx context.Context, folders []folder) ([]cluster.Backup, error) {
 	backups := make([]cluster.Backup, len(folders))
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(16)
@@ -192,7 +205,9 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 		if len(folders) == 0 {
 			return manifest{}, fmt.Errorf("%w: %s has no backups: check --store", ErrMissing, r.store.URL())
 		}
-		name = latest(folders).name
+		if name, err = r.latest(ctx, folders); err != nil {
+			return manifest{}, err
+		}
 	}
 	if i := slices.IndexFunc(folders, func(f folder) bool { return f.name == name }); i >= 0 {
 		return r.describe(ctx, folders[i])
@@ -200,15 +215,36 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 	return manifest{}, fmt.Errorf("%w: %s has none called %s", ErrMissing, r.store.URL(), name)
 }
 
-// latest is what [cluster.Latest] stands for among published folders, of which there must be one.
-func latest(folders []folder) folder {
+// latest returns the backup that [Latest] stands for. The folders must be published, and there must be at least one.
+//
+// A stopped member's data is dated when it was saved, and may be much older than that. It is passed over
+// if it is no part of the cluster's history, or if the last backup of a serving member holds more.
+func (r *Repo) latest(ctx context.Context, folders []folder) (cluster.BackupName, error) {
 	now := time.Now()
-	for _, f := range slices.Backward(folders) {
-		if f.flaw(now) == "" {
-			return f
+	sound := slices.DeleteFunc(slices.Clone(folders), func(f folder) bool { return f.flaw(now) != "" })
+	if len(sound) == 0 {
+		return folders[len(folders)-1].name, nil
+	}
+	i := len(sound) - 1
+	for i > 0 && isOffline(sound[i].name) && sound[i].has(pilotFile) {
+		i--
+	}
+	if i == len(sound)-1 {
+		return sound[i].name, nil
+	}
+	var best cluster.Backup
+	for _, f := range sound[i:] {
+		m, err := r.describe(ctx, f)
+		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+			return "", err
+		}
+		apart := err == nil && m.UID == ""
+		behind := m.UID == best.UID && (m.Generation < best.Generation || m.Generation == best.Generation && !m.Covers(best.Position))
+		if best.Name == "" || !apart && !behind {
+			best = m.Backup
 		}
 	}
-	return folders[len(folders)-1]
+	return best.Name, nil
 }
 
 // After describes the backups whose names come after one, oldest first.

@@ -90,26 +90,6 @@ func (r *Repo) segments(ctx context.Context, t time.Time) ([]segment, error) {
 	return segments, err
 }
 
-// chain returns the segments that carry on from a backup without a hole, and where they lead.
-// Two leaders may have written the same changes; one that adds nothing is left out.
-func chain(b cluster.Backup, segments []segment) (links []segment, at cluster.Position) {
-	at = b.Position
-	index, end := b.Anchor.Index, b.Time
-	link := func(follows func(segment) bool) {
-		for _, s := range segments {
-			adds := !at.Covers(s.to) || s.anchor.Index > index // it may hold only leases
-			if s.Origin == b.Origin && !s.damaged && follows(s) && at.Covers(s.from) && adds {
-				links, at, index, end = append(links, s), at.Max(s.to), max(index, s.anchor.Index), s.end
-			}
-		}
-	}
-	link(func(s segment) bool { return s.timeline == b.Timeline })
-	if b.Timeline != 0 { // a leader of the first release may have taken over
-		link(func(s segment) bool { return s.timeline == 0 && s.end.After(end) })
-	}
-	return links, at
-}
-
 // change is one line of a segment: a v3 transaction, an entry of the v2 log, or the grant or end of a lease.
 type change struct {
 	// Format is set on the first line alone, which has nothing else.
@@ -148,12 +128,17 @@ func (r *Repo) fetchSegment(ctx context.Context, s segment) (packed []byte, err 
 	return packed, err
 }
 
-// checkSegment reads one through to its checksum, and keeps none of it.
+// checkSegment checks a segment's format line and its checksum, and keeps none of it in memory.
 func (r *Repo) checkSegment(ctx context.Context, s segment) error {
 	return r.download(ctx, s.key(), "", func(plain io.Reader) error {
 		unpacked := zstdReader(plain)
 		defer unpacked.Close()
-		return checkWhole(unpacked)
+		lines := bufio.NewReader(unpacked)
+		header, _ := lines.ReadSlice('\n')
+		if _, err := parseLine(header, true); err != nil {
+			return err
+		}
+		return checkWhole(lines)
 	})
 }
 
@@ -162,6 +147,37 @@ func checkWhole(unpacked io.Reader) error {
 		return unusable{errors.New("it is damaged")}
 	}
 	return nil
+}
+
+// read is readSegment, and also fails if the content does not lead from and to the positions in the segment's name.
+func (s segment) read(packed []byte, use func(change) error) error {
+	misnamed := unusable{errors.New("it does not hold the changes that its name says")}
+	at := s.from
+	err := readSegment(packed, func(c change) error {
+		if c.Lease == nil && (at.Covers(c.Position) || !s.to.Covers(c.Position)) {
+			return misnamed
+		}
+		at = at.Max(c.Position)
+		return use(c)
+	})
+	if err == nil && at != s.to {
+		return misnamed
+	}
+	return err
+}
+
+// parseLine refuses a field that it does not know, because a change that is half understood would be replayed wrongly.
+func parseLine(line []byte, first bool) (c change, err error) {
+	strict := json.NewDecoder(bytes.NewReader(line))
+	strict.DisallowUnknownFields()
+	err = strict.Decode(&c)
+	if c.Format > format {
+		return c, newer("it", c.Format)
+	}
+	if err != nil || first != (c.Format > 0) {
+		return c, unusable{errors.New("it holds something other than changes")}
+	}
+	return c, nil
 }
 
 // readSegment checks the whole of a segment before it hands out any change.
@@ -175,16 +191,12 @@ func readSegment(packed []byte, use func(change) error) error {
 	lines := bufio.NewScanner(unpacked)
 	lines.Buffer(nil, maxChangeBytes)
 	for first := true; lines.Scan(); first = false {
-		var c change
-		switch err := json.Unmarshal(lines.Bytes(), &c); {
-		case c.Format > format:
-			return newer("it", c.Format)
-		case err != nil || first != (c.Format > 0):
-			return unusable{errors.New("it holds something other than changes")}
-		case !first:
-			if err := use(c); err != nil {
-				return err
-			}
+		c, err := parseLine(lines.Bytes(), first)
+		if err == nil && !first {
+			err = use(c)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	if lines.Err() != nil {

@@ -50,14 +50,7 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 	if err := r.checkMember(ctx, o.Backup); err != nil {
 		return cluster.Backup{}, err
 	}
-	b, err := r.publish(ctx, o)
-	if err != nil {
-		return b, err
-	}
-	if err = r.checkMember(ctx, b); errors.Is(err, errDivergedMember) { // it was found out meanwhile
-		return b, cmp.Or(r.markDiverged(ctx, b), err)
-	}
-	return b, err
+	return r.publish(ctx, o)
 }
 
 func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
@@ -122,6 +115,9 @@ func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err erro
 	if err = g.Wait(); err == nil {
 		ours, _ := json.MarshalIndent(m, "", "  ")
 		err = r.store.Put(ctx, key(o.Name, pilotFile), ours)
+	}
+	if err == nil {
+		err = r.checkMember(ctx, m.Backup) // it may have been found to differ meanwhile
 	}
 	if err = cmp.Or(err, arriving.Wait()); err != nil {
 		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File), key(o.Name, pilotFile)) // pruning may take these for another tool's
