@@ -33,7 +33,8 @@ func (w world) unmanaged(a *rig.Agent, version, dir string, host func(*rig.Agent
 	args := slices.Concat(a.Wrap, []string{
 		testenv.Etcd(w.t, version), "--name", string(a.Name), "--data-dir", dir, "--initial-cluster", strings.Join(peers, ","),
 		"--listen-client-urls", a.URL(), "--advertise-client-urls", fmt.Sprintf("%s://%s:%d", scheme, host(a), a.Port),
-		"--listen-peer-urls", fmt.Sprintf("%s://%s:2380", scheme, a.Address), "--initial-advertise-peer-urls", fmt.Sprintf("%s://%s:2380", scheme, host(a)),
+		"--listen-peer-urls", fmt.Sprintf("%s://%s:2380", scheme, a.Address),
+		"--initial-advertise-peer-urls", fmt.Sprintf("%s://%s:2380", scheme, host(a)),
 	}, flags)
 	ctx, cancel := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
@@ -55,7 +56,7 @@ func (w world) rejoins(a *rig.Agent, version string) {
 
 func byAddress(a *rig.Agent) string { return a.Address.String() }
 
-// turnedAway starts an agent that must end at once, saying so much.
+// turnedAway starts an agent that must exit at once, and print a text.
 func (w world) turnedAway(a *rig.Agent, saying string) {
 	w.t.Helper()
 	_, err := w.Run(append([]string{"agent"}, a.Args()...)...)
@@ -75,17 +76,17 @@ func (w world) listing(dir string) (all string) {
 func TestADataDirectoryIsAdoptedOrLeftUntouched(t *testing.T) {
 	needs(t, etcd2)
 	w := empty(t, rig.Options{Insecure: true})
-	stranger := another(t, rig.Options{Insecure: true})
+	foreign := another(t, rig.Options{Insecure: true})
 	old := func(a *rig.Agent) string { return filepath.Join(a.Dir, "old") }
 	var stops []func()
 	for _, a := range []*rig.Agent{w.add(), w.add(), w.add()} {
 		a.Port, a.Unnamed, a.Flags = 4001, true, []string{"--adopt-data-dir", old(a)}
 		stops = append(stops, w.unmanaged(a, etcd2, old(a), byAddress))
 	}
-	other := stranger.add()
-	stopOther := stranger.unmanaged(other, etcd2, old(other), byAddress)
+	other := foreign.add()
+	stopOther := foreign.unmanaged(other, etcd2, old(other), byAddress)
 	w.serves(cluster.V2)
-	stranger.serves(cluster.V2)
+	foreign.serves(cluster.V2)
 	stopOther()
 	a, b := w.Agents[0], w.Agents[1]
 	data, writer := w.load(cluster.V2, 50), w.write(cluster.V2)
@@ -103,14 +104,14 @@ func TestADataDirectoryIsAdoptedOrLeftUntouched(t *testing.T) {
 	equal(t, "the data", w.listing(old(a)), before)
 	a.Flags = a.Flags[:2]
 	w.start(a)
-	w.becomes(cluster.Forming, "1 of 3 masters adopted")
+	equal(t, "the number still to adopt", len(w.becomes(cluster.Forming, cluster.CodeAdoptionIncomplete).Unmanaged), 2)
 
 	before, b.Flags[1] = w.listing(old(other)), old(other)
 	w.turnedAway(b, "is of another cluster")
 	equal(t, "the other cluster's data", w.listing(old(other)), before)
 	b.Flags[1] = old(b)
 
-	// A wish waits for the last master, and an agent that restarts meanwhile runs its member without the store.
+	// A change of version waits for the last master, and an agent that restarts meanwhile runs its member without the store.
 	w.put("control/etcd-version", linked)
 	w.S3.Intercept(unavailable)
 	w.restart(a)
@@ -175,11 +176,13 @@ func TestEtcdManagersMembersAreAdoptedInPlace(t *testing.T) {
 	}
 	state := string(slices.Concat(field(2, field(5, []byte(token))), field(3, []byte("3.5.36"))))
 	run := func(a *rig.Agent) func() {
-		keeper, err := pki.NewKeeper(w.PKI(), filepath.Join(a.DataDir(), "pki", token), pki.Identity{Name: string(a.Name), Hosts: []string{named(a)}, Address: a.Address}, time.Hour)
+		keeper, err := pki.NewKeeper(w.PKI(), filepath.Join(a.DataDir(), "pki", token),
+			pki.Identity{Name: string(a.Name), Hosts: []string{named(a)}, Address: a.Address}, time.Hour)
 		must(t, err)
 		f := keeper.Files()
 		return w.unmanaged(a, "3.5.36", filepath.Join(a.DataDir(), "data", token), named, "--client-cert-auth", "--peer-client-cert-auth",
-			"--cert-file", f.ServerCert, "--key-file", f.ServerKey, "--trusted-ca-file", f.ClientCA, "--peer-cert-file", f.PeerCert, "--peer-key-file", f.PeerKey, "--peer-trusted-ca-file", f.PeerCA)
+			"--cert-file", f.ServerCert, "--key-file", f.ServerKey, "--trusted-ca-file", f.ClientCA,
+			"--peer-cert-file", f.PeerCert, "--peer-key-file", f.PeerKey, "--peer-trusted-ca-file", f.PeerCA)
 	}
 	var stops []func()
 	for _, a := range w.Agents {

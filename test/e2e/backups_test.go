@@ -47,7 +47,7 @@ func TestWritesJustAfterACommitCanBeRestored(t *testing.T) {
 	if last := spans[len(spans)-1]; !last.From.Equal(first.Time) || last.To.Before(now) {
 		t.Fatalf("the spans are %+v, and the first backup is from %s", spans, first.Time)
 	}
-	equal(t, "the warnings", fmt.Sprint(w.status().Warnings), "[]")
+	equal(t, "the problems", fmt.Sprint(w.status().Problems), "[]")
 }
 
 func TestADiskThatIsPutBackStartsANewTimeline(t *testing.T) {
@@ -74,9 +74,9 @@ func TestADiskThatIsPutBackStartsANewTimeline(t *testing.T) {
 	await(w, a.Signal(syscall.SIGTERM))
 	must(t, errors.Join(os.RemoveAll(etcdDirs), os.Rename(copied, etcdDirs)))
 	w.start(a)
-	w.becomes(cluster.Blocked, "from an older copy")
+	w.becomes(cluster.Blocked, cluster.CodeDisksRewound)
 	w.run("accept", "--yes")
-	w.warns("put back from an older copy")
+	w.warns(cluster.CodeJournalGap, "older copy")
 	maps.Copy(data, more("kept", 30))
 	w.run("restore", "--to-time", cluster.FineStamp(w.journalPasses().Add(time.Millisecond)), "--yes")
 	w.holdsExactly(cluster.V3, data)
@@ -88,7 +88,7 @@ func TestADivergedMembersBackupIsNotTheLatest(t *testing.T) {
 	w.put("control/settings.yaml", "compareInterval: 0s\n")
 	data := w.load(cluster.V3, 20)
 	w.run("backup", "now")
-	w.everyMemberHasIt()
+	w.flushEveryMember()
 	odd := w.Agents[0]
 	if odd == w.leader() {
 		odd = w.Agents[1]
@@ -128,7 +128,7 @@ func TestWhatARestoreUndidComesBackOnlyByName(t *testing.T) {
 		w.put(string(b.Name)+"/_pilot.bad", "it is damaged\n")
 	}
 	w.start(a)
-	w.becomes(cluster.Blocked, "blank")
+	w.becomes(cluster.Blocked, cluster.CodeDisksBlank)
 	w.refused("generation 2 has no backup that can be used", "recover", "--yes")
 	w.refused("may hold what a restore undid", "restore", "latest", "--yes")
 	w.run("restore", string(before), "--yes")
@@ -143,7 +143,8 @@ func TestMistypedFirstSettingsSendNothingInPlain(t *testing.T) {
 	w.put("control/settings.yaml", settings+"retenton: {}\n")
 	w.run("init", "--members", "1", "--version", linked)
 	w.start(w.add())
-	w.becomes(cluster.Degraded, "1 of 1", "retenton", "no backup is taken or removed")
+	w.becomes(cluster.Degraded, cluster.CodeBackupsNeedSettings, "retenton")
+	equal(t, "the severity", w.warns(cluster.CodeBackupsNeedSettings).Severity, cluster.Critical)
 	w.load(cluster.V3, 5)
 	w.refused("no backup is taken or removed", "backup", "now")
 	equal(t, "the number of backups and segments", len(w.keys("2"))+len(w.keys("pilot/journal/")), 0)

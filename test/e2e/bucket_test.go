@@ -18,7 +18,9 @@ func (w world) prefix() string { return strings.TrimPrefix(w.Store, "s3://"+test
 // put writes an object as an operator's own tools would.
 func (w world) put(key, content string) {
 	w.t.Helper()
-	_, err := w.S3.S3().PutObject(w.t.Context(), &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: new(w.prefix() + key), Body: strings.NewReader(content)})
+	_, err := w.S3.S3().PutObject(w.t.Context(), &s3.PutObjectInput{
+		Bucket: new(testenv.Bucket), Key: new(w.prefix() + key), Body: strings.NewReader(content),
+	})
 	must(w.t, err)
 }
 
@@ -34,7 +36,9 @@ func (w world) get(key string) string {
 
 func (w world) keys(prefix string) (keys []string) {
 	w.t.Helper()
-	out, err := w.S3.S3().ListObjectsV2(w.t.Context(), &s3.ListObjectsV2Input{Bucket: new(testenv.Bucket), Prefix: new(w.prefix() + prefix)})
+	out, err := w.S3.S3().ListObjectsV2(w.t.Context(), &s3.ListObjectsV2Input{
+		Bucket: new(testenv.Bucket), Prefix: new(w.prefix() + prefix),
+	})
 	must(w.t, err)
 	for _, o := range out.Contents {
 		keys = append(keys, strings.TrimPrefix(*o.Key, w.prefix()))

@@ -27,9 +27,10 @@ import (
 
 var calico2 = rig.Data{
 	calico.ReadyKey: "true", "/calico/v1/config/CalicoVersion": "v2.6.7", "/calico/bgp/v1/host/Node_1/ip_addr_v4": "10.0.0.1",
-	"/calico/v1/host/Node_1/workload/k8s/shop.web/endpoint/eth0": `{"name":"cali1","ipv4_nets":["100.96.0.1/32"],"profile_ids":["k8s_ns.shop"]}`,
-	"/calico/v1/policy/profile/k8s_ns.shop/tags":                 `[]`,
-	"/calico/ipam/v2/host/Node_1/ipv4/block/100.96.0.0-26":       "",
+	"/calico/v1/host/Node_1/workload/k8s/shop.web/endpoint/eth0": `{"name":"cali1","ipv4_nets":["100.96.0.1/32"],` +
+		`"profile_ids":["k8s_ns.shop"]}`,
+	"/calico/v1/policy/profile/k8s_ns.shop/tags":           `[]`,
+	"/calico/ipam/v2/host/Node_1/ipv4/block/100.96.0.0-26": "",
 }
 
 func (w world) calico3() rig.Data {
@@ -53,7 +54,8 @@ func (w world) felix(prefix string) (sees func(value string)) {
 			if index > 0 {
 				query["wait"], query["waitIndex"] = []string{"true"}, []string{fmt.Sprint(index + 1)}
 			}
-			request, _ := http.NewRequestWithContext(ctx, http.MethodGet, w.Agents[i%len(w.Agents)].URL()+"/v2/keys"+prefix+"?"+query.Encode(), nil)
+			request, _ := http.NewRequestWithContext(ctx, http.MethodGet,
+				w.Agents[i%len(w.Agents)].URL()+"/v2/keys"+prefix+"?"+query.Encode(), nil)
 			reply, err := transport.RoundTrip(request)
 			if err != nil {
 				time.Sleep(10 * time.Millisecond)
@@ -95,7 +97,11 @@ func (w world) felix(prefix string) (sees func(value string)) {
 func TestFromCalico2OnEtcd2ToCalico3OnTheNewest(t *testing.T) {
 	needs(t, "3.5.36", "3.6.17")
 	w := formed(t, 3, etcd2)
-	const lease, broken, status = "/coreos.com/network/subnets/a", "/calico/v1/policy/tier/default/policy/broken", "/calico/felix/v1/host/Node_1/status"
+	const (
+		lease  = "/coreos.com/network/subnets/a"
+		broken = "/calico/v1/policy/tier/default/policy/broken"
+		status = "/calico/felix/v1/host/Node_1/status"
+	)
 	data := w.load(cluster.V2, 20)
 	must(t, w.Load(t.Context(), cluster.V2, calico2))
 	must(t, w.Agents[0].V2().PutV2(t.Context(), "/calico/v1/host/retired", "", true, 0))
@@ -103,7 +109,8 @@ func TestFromCalico2OnEtcd2ToCalico3OnTheNewest(t *testing.T) {
 	w.putV2("/skydns/a", "b", 0)
 	sees := w.felix("/calico")
 	sees("v2.6.7")
-	contains(t, w.run("calico", "plan"), "2 Node", "renamed: /calico/v1/host/Node_1 becomes the Node node-1", "skipped: /calico/v1/policy/profile/k8s_ns.shop", "switch over to 3.5")
+	contains(t, w.run("calico", "plan"), "2 Node", "renamed: /calico/v1/host/Node_1 becomes the Node node-1",
+		"skipped: /calico/v1/policy/profile/k8s_ns.shop", "switch over to 3.5")
 	w.refused("switch over first", "calico", "convert")
 	w.put("control/settings.yaml", "keepV2: [/calico, /coreos.com/network, /skydns]")
 	w.run("set-version", "3.5.36")
@@ -136,7 +143,7 @@ func TestFromCalico2OnEtcd2ToCalico3OnTheNewest(t *testing.T) {
 	killed.Kill()
 	w.start(killed)
 	w.run("wait")
-	w.warns("Calico is paused")
+	w.warns(cluster.CodeCalicoPaused)
 	contains(t, w.run("calico", "convert", "--skip-unreadable"), "converted already")
 	equal(t, "Calico's readiness", w.read(cluster.V2)[calico.ReadyKey], "false")
 	w.run("calico", "abort")
@@ -226,7 +233,8 @@ func TestCalicosOwnConverterAgrees(t *testing.T) {
 				V2ChangedByStart, V3ChangedByComplete rig.Data
 			}
 			read := func(file string) []byte { return []byte(w.readFile(filepath.Join(dir, c.Name(), file))) }
-			must(t, errors.Join(json.Unmarshal(read("input.json"), &input), json.Unmarshal(read("expected.json"), &expected), json.Unmarshal(read("meta.json"), &meta)))
+			must(t, errors.Join(json.Unmarshal(read("input.json"), &input),
+				json.Unmarshal(read("expected.json"), &expected), json.Unmarshal(read("meta.json"), &meta)))
 			must(t, w.Load(t.Context(), cluster.V2, input))
 			for _, empty := range meta.EmptyDirs {
 				must(t, w.Agents[0].V2().PutV2(t.Context(), empty, "", true, 0))

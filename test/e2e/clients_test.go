@@ -54,8 +54,8 @@ func (w world) watchOver(api cluster.API) (undisturbed func() rig.Data) {
 	}
 }
 
-// everyMemberHasIt returns once every write so far is in each member's database file, which asking for a snapshot sees to.
-func (w world) everyMemberHasIt() {
+// flushEveryMember returns once every write so far is in each member's database file. Asking for a snapshot flushes it.
+func (w world) flushEveryMember() {
 	w.t.Helper()
 	for _, a := range w.Agents {
 		client, err := etcd.Dial(a.URL(), etcd.LinkedVersion, w.TLS)

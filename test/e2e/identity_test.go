@@ -42,12 +42,14 @@ func (w world) twins() world {
 	twins := exactly(w.t, rig.Options{Insecure: true})
 	twins.Store = w.Store
 	for range w.Agents {
-		twins.add().Wrap = []string{testenv.Program(w.t, "nsenter"), "--target", fmt.Sprint(network.Process.Pid), "--user", "--net", "--preserve-credentials"}
+		twins.add().Wrap = []string{
+			testenv.Program(w.t, "nsenter"), "--target", fmt.Sprint(network.Process.Pid), "--user", "--net", "--preserve-credentials",
+		}
 	}
 	return twins
 }
 
-// signalAgents leaves their members be.
+// signalAgents signals every agent, and not its etcd.
 func (w world) signalAgents(s syscall.Signal) {
 	for _, a := range w.Agents {
 		a.Signal(s)
@@ -73,7 +75,7 @@ func TestCopiesOfTheMastersDoNotTakeTheirPlace(t *testing.T) {
 func TestMembersThatServeObeyNoRecordThatGivesTheirPlaceAway(t *testing.T) {
 	w := onDirectory(t)
 	data, copies := w.load(cluster.V3, 20), w.twins()
-	w.everyMemberHasIt()
+	w.flushEveryMember()
 	for i, disk := range w.snapshotDisks() {
 		must(t, errors.Join(os.Remove(copies.Agents[i].DataDir()), os.Rename(disk, copies.Agents[i].DataDir())))
 	}
@@ -83,7 +85,7 @@ func TestMembersThatServeObeyNoRecordThatGivesTheirPlaceAway(t *testing.T) {
 	copies.finishes(cluster.Regroup, time.Time{})
 	w.signalAgents(syscall.SIGCONT)
 	for _, a := range w.Agents {
-		w.logs(a, "gives the place of "+string(a.Name)+" to a master elsewhere")
+		w.says(a, cluster.CodeNameContested, string(a.Name))
 	}
 	written := undisturbed()
 	w.restart(w.Agents[0])
@@ -105,7 +107,7 @@ func (w world) rescued(a *rig.Agent) string {
 	return rescuedIn.FindStringSubmatch(w.log(a))[1]
 }
 
-func TestBlankNamesakesDoNotStandForMembersThatServe(t *testing.T) {
+func TestBlankMastersWithTheSameNamesDoNotStandForMembersThatServe(t *testing.T) {
 	w := onDirectory(t)
 	w.load(cluster.V3, 20)
 	w.run("backup", "now")
@@ -117,7 +119,7 @@ func TestBlankNamesakesDoNotStandForMembersThatServe(t *testing.T) {
 	// The operator's word is untrue. The old members stop when they learn of it, and what they took meanwhile is kept.
 	blank.run("recover", "--yes", "--gone", "etcd-a,etcd-b,etcd-c")
 	meanwhile := w.loadUnder(cluster.V3, "meanwhile", 10)
-	w.everyMemberHasIt()
+	w.flushEveryMember()
 	w.signalAgents(syscall.SIGCONT)
 	backup := w.rescued(w.Agents[0])
 	for _, a := range w.Agents {
@@ -140,7 +142,7 @@ func TestGoneMastersRejoinAClusterThatWasRecoveredWithoutARecord(t *testing.T) {
 	w.start(w.Agents[0])
 	w.run("recover", "--yes", "--gone", "etcd-b,etcd-c")
 	w.start(w.Agents...)
-	w.becomes(cluster.Ready, "3 of 3")
+	w.becomesReady()
 	w.rescued(w.Agents[1])
 	w.holds(cluster.V3, data, w.acknowledged(w.write(cluster.V3)))
 }
@@ -158,7 +160,7 @@ func TestNoWriteIsTakenBeforeTheMarkerIsStored(t *testing.T) {
 	a := w.add()
 	w.run("init", "--members", "1", "--version", linked)
 	w.start(a)
-	w.warns("the marker is missing")
+	w.warns(cluster.CodeMarkerMissing)
 	equal(t, "the member's having started", strings.Contains(w.log(a), `msg="starting etcd`), false)
 	w.S3.Intercept(nil)
 	w.run("wait")
@@ -175,7 +177,7 @@ func TestAgentsSayWhyAFreezeOutlastsItsLeader(t *testing.T) {
 	})
 	follower := w.follower()
 	w.run("set-version", linked, "--no-wait")
-	w.logs(follower, "only it or the store can tell whether it did")
+	w.says(follower, cluster.CodeCommitUndecided, string(leader.Name))
 	w.S3.Intercept(nil)
 	w.start(leader)
 	w.run("wait", "--version", linked)

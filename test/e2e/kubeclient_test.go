@@ -119,7 +119,7 @@ func differences(got, want rig.Data) error {
 	return nil
 }
 
-// watch opens one, and returns a channel that is closed when the server has ended it.
+// watch opens a watch, and returns a channel that is closed when the server has ended it.
 func (k kubeAPI) watch(path string) <-chan struct{} {
 	k.t.Helper()
 	request, err := http.NewRequestWithContext(k.t.Context(), http.MethodGet, k.url+path, nil)

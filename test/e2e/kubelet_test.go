@@ -25,7 +25,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
-// kubelet stands in for one master's: it runs what is in a folder, restarts it when it ends or its
+// kubelet stands in for one master's kubelet: it runs what is in a folder, restarts it when it ends or its
 // file changes, and stops it when the file goes. In place of mounts, it rewrites paths.
 type kubelet struct {
 	world
@@ -48,7 +48,8 @@ func (w world) kubelet(master *rig.Agent, programs map[string]string) kubelet {
 			files, _ := filepath.Glob(filepath.Join(k.folder, "[^.]*"))
 			for _, file := range files {
 				raw, _ := os.ReadFile(file)
-				if wanted[string(raw)] = true; pods[string(raw)] == nil {
+				wanted[string(raw)] = true
+				if pods[string(raw)] == nil {
 					var life context.Context
 					life, pods[string(raw)] = context.WithCancel(ctx)
 					slot := cmp.Or(slots[file], &sync.Mutex{})
@@ -145,16 +146,19 @@ func (w world) readFile(path string) string {
 	return string(content)
 }
 
-// apiserverFlags are all that a real one needs besides its etcd.
+// apiserverFlags are all that a real kube-apiserver needs besides its etcd.
 func (w world) apiserverFlags(a *rig.Agent) []string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(w.t, err)
 	der, _ := x509.MarshalECPrivateKey(key)
 	signing := w.writeFile(filepath.Join(a.Dir, "sa.key"), string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	return []string{
-		"--advertise-address=" + a.Address.String(), "--bind-address=" + a.Address.String(), "--secure-port=6443", "--cert-dir=" + filepath.Join(a.Dir, "certs"),
-		"--endpoint-reconciler-type=none", "--service-account-issuer=test", "--service-account-key-file=" + signing, "--service-account-signing-key-file=" + signing,
-		"--service-cluster-ip-range=10.96.0.0/24", "--token-auth-file=" + w.writeFile(filepath.Join(a.Dir, "tokens"), "open,admin,1,system:masters\n"),
+		"--advertise-address=" + a.Address.String(), "--bind-address=" + a.Address.String(),
+		"--secure-port=6443", "--cert-dir=" + filepath.Join(a.Dir, "certs"),
+		"--endpoint-reconciler-type=none", "--service-account-issuer=test",
+		"--service-account-key-file=" + signing, "--service-account-signing-key-file=" + signing,
+		"--service-cluster-ip-range=10.96.0.0/24",
+		"--token-auth-file=" + w.writeFile(filepath.Join(a.Dir, "tokens"), "open,admin,1,system:masters\n"),
 	}
 }
 

@@ -32,9 +32,11 @@ func (w world) kopsPod(k kubelet, a *rig.Agent, peerPort int, version string) (l
 	volume, host := filepath.Join(a.Dir, "volume"), string(a.Name)+suffix
 	var env string
 	for pair := range slices.Chunk([]string{
-		"NAME", string(a.Name), "DATA_DIR", "/var/etcd/data", "INITIAL_CLUSTER", strings.Join(peers, ","), "INITIAL_CLUSTER_STATE", "new", "ELECTION_TIMEOUT", "1200",
+		"NAME", string(a.Name), "DATA_DIR", "/var/etcd/data", "INITIAL_CLUSTER", strings.Join(peers, ","),
+		"INITIAL_CLUSTER_STATE", "new", "ELECTION_TIMEOUT", "1200",
 		"LISTEN_PEER_URLS", fmt.Sprintf("http://%s:%d", a.Address, peerPort), "LISTEN_CLIENT_URLS", a.URL(),
-		"INITIAL_ADVERTISE_PEER_URLS", fmt.Sprintf("http://%s:%d", host, peerPort), "ADVERTISE_CLIENT_URLS", fmt.Sprintf("http://%s:%d", host, a.Port),
+		"INITIAL_ADVERTISE_PEER_URLS", fmt.Sprintf("http://%s:%d", host, peerPort),
+		"ADVERTISE_CLIENT_URLS", fmt.Sprintf("http://%s:%d", host, a.Port),
 	}, 2) {
 		env += fmt.Sprintf("    - name: ETCD_%s\n      value: %q\n", pair[0], pair[1])
 	}
@@ -82,15 +84,18 @@ type kops struct {
 
 // kopsMasters runs the programs on the first master, and only etcd on the others: one real apiserver is enough.
 // The apiserver function gives its flags and the rest of its container.
-func kopsMasters(t *testing.T, version string, programs map[string]string, apiserver func(world, *rig.Agent) (flags []string, rest string)) kops {
+func kopsMasters(t *testing.T, version string, programs map[string]string,
+	apiserver func(world, *rig.Agent) (flags []string, rest string)) kops {
 	w := empty(t, rig.Options{Insecure: true, Flags: []string{"--dns-suffix", suffix}})
 	events := another(t, rig.Options{
-		S3: w.S3, Insecure: true, Flags: []string{"--standby-client-port=3995", "--standby-peer-port=3985", "--gossip-port=3997", "--http-port=3987"},
+		S3: w.S3, Insecure: true,
+		Flags: []string{"--standby-client-port=3995", "--standby-peer-port=3985", "--gossip-port=3997", "--http-port=3987"},
 	})
 	c, hosts := kops{main: w, events: events}, "127.0.0.1 localhost\n"
 	for i := range 3 {
 		a, e := w.add(), events.add()
-		a.Port, a.Unnamed, e.Port, e.Unnamed, e.Address, e.Name = 4001, true, 4002, true, a.Address, cluster.Name(fmt.Sprintf("etcd-events-%c", 'a'+i))
+		a.Port, a.Unnamed = 4001, true
+		e.Port, e.Unnamed, e.Address, e.Name = 4002, true, a.Address, cluster.Name(fmt.Sprintf("etcd-events-%c", 'a'+i))
 		hosts += fmt.Sprintf("%s %s%s %s%[3]s\n", a.Address, a.Name, suffix, e.Name)
 	}
 	for i, a := range w.Agents {
@@ -126,7 +131,8 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	})
 	w, events, manifests, originals, links, oldData := c.main, c.events, c.manifests, c.originals, c.links, c.oldData
 	object := func(kind, name, rest string) string {
-		return fmt.Sprintf(`{"kind":%q,"apiVersion":"v1","metadata":{"name":%q,"uid":"%[2]s-1","creationTimestamp":"2018-01-01T00:00:00Z"%s}`, kind, name, rest)
+		return fmt.Sprintf(`{"kind":%q,"apiVersion":"v1","metadata":{"name":%q,"uid":"%[2]s-1","creationTimestamp":"2018-01-01T00:00:00Z"%s}`,
+			kind, name, rest)
 	}
 	w.putV2("/registry/namespaces/shop", object("Namespace", "shop", `},"status":{"phase":"Active"}`), 0)
 	w.putV2("/registry/configmaps/shop/prices", object("ConfigMap", "prices", `,"namespace":"shop"},"data":{"tea":"3"}`), 0)
@@ -143,9 +149,9 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	w.run("init", "--members", "3", "--version", etcd2)
 	events.run("init", "--members", "3", "--version", etcd2)
 	w.start(first)
-	s := w.becomes(cluster.Forming, "1 of 3 masters adopted", "etcd-b and etcd-c are adopted too")
+	s := w.becomes(cluster.Forming, cluster.CodeAdoptionIncomplete, "etcd-b and etcd-c")
 	equal(t, "the members still to do", cluster.List(s.Unmanaged), "etcd-b and etcd-c")
-	w.warns("plain HTTP")
+	w.warns(cluster.CodePlainHTTP)
 	contains(t, w.run("backup", "now"), "Z-0")
 	w.refused("etcd-b and etcd-c are adopted too", "set-version", linked)
 	w.refused("etcd-b and etcd-c are adopted too", "restore", "latest", "--yes")
@@ -157,26 +163,30 @@ func TestKopsIsAdoptedAndSwitchedUnderKubernetes(t *testing.T) {
 	must(t, err)
 	equal(t, "the member list", fmt.Sprint(after), fmt.Sprint(members))
 	contains(t, w.readFile(oldData[0]), "has adopted")
-	equal(t, "etcd's flags", strings.Contains(w.readFile(fmt.Sprintf("/proc/%d/cmdline", first.Etcds()[0])), "--election-timeout=1200"), true)
+	equal(t, "etcd's flags", strings.Contains(w.readFile(fmt.Sprintf("/proc/%d/cmdline", first.Etcds()[0])),
+		"--election-timeout=1200"), true)
 	must(t, os.Symlink(filepath.Join(first.Dir, "volume/k8s.io/manifests/etcd.manifest"), links[0]))
-	w.warns("--manage-etcd=false")
+	w.warns(cluster.CodeOldPodBack, "--manage-etcd=false")
 	must(t, os.Remove(links[0]))
 
 	w.put("control/etcd-version", linked)
-	w.becomes(cluster.Blocked, ":4002 runs etcd2")
+	w.becomes(cluster.Blocked, cluster.CodeAPIServerOverrideBehind, ":4002")
 	plan, _ := w.try("plan")
-	contains(t, plan, "etcd-c: "+manifests[2]+", line 10\n  - --storage-backend=etcd2\n  + --storage-backend=etcd3", "until kubelet has restarted kube-apiserver")
+	contains(t, plan, "etcd-c: "+manifests[2]+", line 10\n  - --storage-backend=etcd2\n  + --storage-backend=etcd3",
+		"until kubelet has restarted kube-apiserver")
 	events.put("control/etcd-version", linked)
 	w.finishes(cluster.Switchover, time.Time{})
 	w.holds(cluster.V3, w.acknowledged(writer))
 	for i, manifest := range manifests {
 		equal(t, "the manifest", w.readFile(manifest), strings.Replace(originals[i], "=etcd2", "=etcd3", 1))
 	}
-	s = w.until(func(s cluster.Status) bool { return s.Members[0].APIServer != nil && s.Members[0].APIServer.Healthy })
-	_, saved, _ := strings.Cut(s.Warnings[len(s.Warnings)-1], "etcd-c: kube-apiserver has not come up since it was set to etcd3; its manifest from before is in ")
+	w.until(func(s cluster.Status) bool { return s.Members[0].APIServer != nil && s.Members[0].APIServer.Healthy })
+	down := w.warns(cluster.CodeAPIServerDown, "etcd-c: ").Text
+	saved := down[strings.LastIndex(down, " ")+1:]
 	equal(t, "the saved manifest", w.readFile(saved), originals[2])
 
-	equal(t, "the objects", w.kubectl(first, "get", "-n", "shop", "-o", "name", "configmaps,secrets,events"), "configmap/prices\nsecret/till\nevent/opened")
+	equal(t, "the objects", w.kubectl(first, "get", "-n", "shop", "-o", "name", "configmaps,secrets,events"),
+		"configmap/prices\nsecret/till\nevent/opened")
 	watch := w.kubectlCommand(first, "get", "-n", "shop", "configmap", "prices", "--watch", "-o", `jsonpath={.data.tea}{"\n"}`)
 	pipe, _ := watch.StdoutPipe()
 	must(t, watch.Start())
@@ -212,11 +222,13 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 		peers, urls = append(peers, fmt.Sprintf("%s=https://%s:2380", a.Name, a.Address)), append(urls, a.URL())
 	}
 	pod := func(image string, mounts string, command ...string) string {
-		return fmt.Sprintf("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - command:\n    - %s\n    image: registry.example/%s\n%s", strings.Join(command, "\n    - "), image, mounts)
+		return fmt.Sprintf("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - command:\n    - %s\n    image: registry.example/%s\n%s",
+			strings.Join(command, "\n    - "), image, mounts)
 	}
 	var kubelets []kubelet
 	for _, a := range w.Agents {
-		_, err := pki.NewKeeper(w.PKI(), filepath.Join(a.Dir, "pki"), pki.Identity{Name: string(a.Name), Address: a.Address}, 365*24*time.Hour)
+		_, err := pki.NewKeeper(w.PKI(), filepath.Join(a.Dir, "pki"),
+			pki.Identity{Name: string(a.Name), Address: a.Address}, 365*24*time.Hour)
 		must(t, err)
 		k, peer, in := w.kubelet(a, programs), fmt.Sprintf("https://%s:2380", a.Address), "/etc/kubernetes/pki/etcd/"
 		a.Unnamed, kubelets = true, append(kubelets, k)
@@ -224,9 +236,12 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 			fmt.Sprintf("    volumeMounts: [{mountPath: /var/lib/etcd, name: d}, {mountPath: /etc/kubernetes/pki/etcd, name: c}]\n"+
 				"  volumes: [{name: d, hostPath: {path: %s/etcd}}, {name: c, hostPath: {path: %[1]s/pki}}]\n", a.Dir),
 			"etcd", "--advertise-client-urls="+a.URL(), "--cert-file="+in+"server.crt", "--client-cert-auth=true", "--data-dir=/var/lib/etcd",
-			"--experimental-initial-corrupt-check=true", "--initial-advertise-peer-urls="+peer, "--initial-cluster="+strings.Join(peers, ","), "--key-file="+in+"server.key",
-			"--listen-client-urls="+a.URL(), fmt.Sprintf("--listen-metrics-urls=http://%s:2381", a.Address), "--listen-peer-urls="+peer, "--name="+string(a.Name),
-			"--peer-cert-file="+in+"peer.crt", "--peer-client-cert-auth=true", "--peer-key-file="+in+"peer.key", "--peer-trusted-ca-file="+in+"peer-ca.crt",
+			"--experimental-initial-corrupt-check=true", "--initial-advertise-peer-urls="+peer,
+			"--initial-cluster="+strings.Join(peers, ","), "--key-file="+in+"server.key",
+			"--listen-client-urls="+a.URL(), fmt.Sprintf("--listen-metrics-urls=http://%s:2381", a.Address),
+			"--listen-peer-urls="+peer, "--name="+string(a.Name),
+			"--peer-cert-file="+in+"peer.crt", "--peer-client-cert-auth=true",
+			"--peer-key-file="+in+"peer.key", "--peer-trusted-ca-file="+in+"peer-ca.crt",
 			"--snapshot-count=10000", "--trusted-ca-file="+in+"client-ca.crt"))}
 	}
 	w.serves(cluster.V3)
@@ -248,7 +263,8 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 	defer stop()
 	loop.Go(func() {
 		for i := 0; looping.Err() == nil; i++ {
-			if name := fmt.Sprintf("order-%04d", i); w.kubectlCommand(first, "create", "-n", "shop", "configmap", name, "--request-timeout=5s").Run() == nil {
+			name := fmt.Sprintf("order-%04d", i)
+			if w.kubectlCommand(first, "create", "-n", "shop", "configmap", name, "--request-timeout=5s").Run() == nil {
 				created = append(created, "configmap/"+name)
 			}
 			time.Sleep(300 * time.Millisecond)
@@ -262,14 +278,15 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 	loop.Wait()
 	list := func() string { return w.kubectl(first, "get", "-n", "shop", "configmaps", "-o", "name") }
 	before := list()
-	if contains(t, before, created...); len(created) < 5 {
+	contains(t, before, created...)
+	if len(created) < 5 {
 		t.Fatalf("the loop made only %v", created)
 	}
 	conn, err := tls.Dial("tcp", first.Address.String()+":2379", w.TLS)
 	must(t, err)
 	defer conn.Close()
-	equal(t, "the server's certificate", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: conn.ConnectionState().PeerCertificates[0].Raw})),
-		w.readFile(filepath.Join(first.Dir, "pki/server.crt")))
+	served := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: conn.ConnectionState().PeerCertificates[0].Raw})
+	equal(t, "the server's certificate", string(served), w.readFile(filepath.Join(first.Dir, "pki/server.crt")))
 
 	backup := w.run("backup", "now")
 	w.kubectl(first, "delete", "-n", "shop", created[0])
@@ -277,7 +294,8 @@ func TestKubeadmIsAdoptedUpgradedAndRestoredUnderKubernetes(t *testing.T) {
 	w.run("restore", backup, "--yes")
 	equal(t, "the list", list(), before)
 	w.eventually(func() error { // a list at any version comes from the cache, which has until now to start over
-		if cached := w.kubectl(first, "get", "--raw", "/api/v1/namespaces/shop/configmaps?resourceVersion=0"); strings.Contains(cached, `"late"`) {
+		cached := w.kubectl(first, "get", "--raw", "/api/v1/namespaces/shop/configmaps?resourceVersion=0")
+		if strings.Contains(cached, `"late"`) {
 			return errors.New("the apiserver's cache is stale")
 		}
 		return nil

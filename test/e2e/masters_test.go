@@ -62,7 +62,8 @@ func TestAFirewallIsNamedBeforeItMatters(t *testing.T) {
 	}
 	firewall := func(rules ...string) {
 		cmd := exec.Command(nft, "-f", "-")
-		cmd.Stdin = strings.NewReader("flush ruleset\ntable ip test { chain in { type filter hook input priority 0;\n" + strings.Join(rules, "\n") + "\n}\n}\n")
+		cmd.Stdin = strings.NewReader("flush ruleset\ntable ip test { chain in { type filter hook input priority 0;\n" +
+			strings.Join(rules, "\n") + "\n}\n}\n")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
@@ -70,23 +71,25 @@ func TestAFirewallIsNamedBeforeItMatters(t *testing.T) {
 	w := another(t, rig.Options{})
 	a, b, c := w.add(), w.add(), w.add()
 	w.run("init", "--members", "3", "--version", etcd2)
-	healed := w.LeaderMayChange() // the other two may hear each other first
+	healed := w.LeaderMayChange() // the other two may reach each other first
 	firewall("tcp dport 3996 drop", "udp dport 3996 drop")
 	w.start(a)
-	w.becomes(cluster.Forming, "1 of 3 agents are here")
+	w.becomes(cluster.Forming, cluster.CodeTooFewAgents, "1 of 3")
 	w.start(b, c)
-	w.becomes(cluster.Forming, fmt.Sprintf("etcd-b's gossip port, %s:3996 (no answer)", b.Address), "etcd-c's gossip port")
+	w.becomes(cluster.Forming, cluster.CodeTooFewAgents, fmt.Sprintf("etcd-b's gossip port, %s:3996 (no answer)", b.Address),
+		"etcd-c's gossip port")
 
-	firewall(fmt.Sprintf("ip daddr %s tcp dport 3984 drop", b.Address), fmt.Sprintf("ip daddr %s tcp dport 3994 reject with icmp type host-prohibited", c.Address))
+	firewall(fmt.Sprintf("ip daddr %s tcp dport 3984 drop", b.Address),
+		fmt.Sprintf("ip daddr %s tcp dport 3994 reject with icmp type host-prohibited", c.Address))
 	w.run("wait")
 	healed()
 	data := w.load(cluster.V2, 20)
-	w.warns(fmt.Sprintf("etcd-c cannot reach etcd-b's standby peer port, %s:3984", b.Address))
-	w.warns("etcd-a cannot reach etcd-c's standby client port")
+	w.warns(cluster.CodePortUnreachable, "etcd-c", fmt.Sprintf("etcd-b's standby peer port, %s:3984", b.Address))
+	w.warns(cluster.CodePortUnreachable, "etcd-a", "etcd-c's standby client port")
 	w.refused("open that port between the masters", "set-version", linked)
 
 	firewall()
-	w.until(func(s cluster.Status) bool { return !strings.Contains(strings.Join(s.Warnings, ""), "cannot reach") })
+	w.until(func(s cluster.Status) bool { return !s.Problems.Has(cluster.CodePortUnreachable) })
 	w.run("set-version", linked)
 	w.holdsExactly(cluster.V3, data)
 }
@@ -116,7 +119,8 @@ func TestEtcd32HandsOverUnderAnOpenWatch(t *testing.T) {
 	afterSettling := handovers()
 	w.run("set-version", "3.3.15")
 	if afterSettling == 0 || handovers() == afterSettling {
-		t.Fatalf("raft's leader handed over %d times while the members settled, and %d times in the upgrade", afterSettling, handovers()-afterSettling)
+		t.Fatalf("raft's leader handed over %d times while the members settled, and %d times in the upgrade",
+			afterSettling, handovers()-afterSettling)
 	}
 }
 
@@ -124,8 +128,8 @@ func TestAnEtcdThatCachesTheHostsFileIsRestartedWhenThatChanges(t *testing.T) {
 	slow(t)
 	w := empty(t, rig.Options{Flags: []string{"--dns-suffix", suffix}})
 	dir := filepath.Join(w.Dir, "old", etcd2)
-	w.install(dir, fmt.Sprintf("#!/bin/sh\n[ \"$*\" = --version ] && printf 'etcd Version: %s\\nGo Version: go1.5.1\\n' && exit\nexec %s \"$@\"\n",
-		etcd2, testenv.Etcd(t, etcd2)))
+	w.install(dir, fmt.Sprintf("#!/bin/sh\n[ \"$*\" = --version ] && printf 'etcd Version: %s\\nGo Version: go1.5.1\\n' && exit\n"+
+		"exec %s \"$@\"\n", etcd2, testenv.Etcd(t, etcd2)))
 	for range 3 {
 		a := w.add()
 		a.EtcdDirs = []string{filepath.Dir(dir)}

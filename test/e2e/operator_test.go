@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
@@ -19,10 +20,15 @@ import (
 
 // The helpers in this file run commands, and wait for what the agents say.
 
-var waits = []string{"wait", "set-version", "set-members", "restore", "rollback", "recover", "switchover", "retry", "pause", "resume", "now", "convert", "complete", "abort", "move", "drop"}
+// waitingCommands are the commands and subcommands that take --timeout.
+var waitingCommands = []string{
+	"wait", "set-version", "set-members", "restore", "rollback", "recover", "switchover", "retry", "pause", "resume",
+	"now", "convert", "complete", "abort", "move", "drop",
+}
 
 func (w world) try(args ...string) (string, error) {
-	if slices.ContainsFunc(args[:min(2, len(args))], func(arg string) bool { return slices.Contains(waits, arg) }) && !slices.Contains(args, "--timeout") {
+	waits := slices.ContainsFunc(args[:min(2, len(args))], func(arg string) bool { return slices.Contains(waitingCommands, arg) })
+	if waits && !slices.Contains(args, "--timeout") {
 		args = append(args, "--timeout", limit.String())
 	}
 	return w.Run(args...)
@@ -35,11 +41,12 @@ func (w world) run(args ...string) string {
 	return out
 }
 
-// refused runs a command that must exit with 1, and say so much.
+// refused runs a command that must exit with 1, and print a text.
 func (w world) refused(saying string, args ...string) {
 	w.t.Helper()
 	_, err := w.try(args...)
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(err.Error()[strings.Index(err.Error(), "\n")+1:], saying) {
+	_, printed, _ := strings.Cut(fmt.Sprint(err), "\n") // the first line repeats the arguments
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 || !strings.Contains(printed, saying) {
 		w.t.Fatalf("%v: want exit status 1 and %q, got %v", args, saying, err)
 	}
 }
@@ -55,7 +62,7 @@ func (w world) history() []cluster.Outcome { return decoded[[]cluster.Outcome](w
 func (w world) backups() []cluster.Backup  { return decoded[[]cluster.Backup](w, "backup", "list") }
 func (w world) leader() *rig.Agent         { return w.Agent(w.status().Leader) }
 
-// newest is zero until a new leader has looked in the store.
+// newest returns the newest backup. It is zero until a new leader has looked in the store.
 func newest(s cluster.Status) cluster.BackupStatus {
 	return *cmp.Or(s.LastBackup, &cluster.BackupStatus{})
 }
@@ -70,32 +77,66 @@ func (w world) eventually(check func() error) {
 	testenv.Eventually(w.t, limit, check)
 }
 
+// until waits for a fresh status that passes a test.
 func (w world) until(test func(cluster.Status) bool) (s cluster.Status) {
 	w.t.Helper()
 	w.eventually(func() (err error) {
 		time.Sleep(100 * time.Millisecond)
-		if s, err = w.Status(); err == nil && (s.Stale || !test(s)) {
-			err = fmt.Errorf("the status is %s: %s %q", s.Phase, s.Reason, s.Warnings)
+		s, err = w.Status()
+		if err == nil && (s.Stale || !test(s)) {
+			err = fmt.Errorf("the status is %s (%s): %s %+v", s.Phase, s.Code, s.Reason, s.Problems)
 		}
 		return err
 	})
+	if s.Code == cluster.CodeUnclassified || !slices.Equal(s.Problems.Texts(), s.Warnings) {
+		w.t.Fatalf("a reason or a warning has no code: %+v", s)
+	}
 	return s
 }
 
-// becomes waits for a phase, with a reason that says so much.
-func (w world) becomes(phase cluster.Phase, saying ...string) cluster.Status {
+func hasAll(text string, parts []string) bool {
+	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
+}
+
+// becomes waits for a phase and a code. The reason must name whatever else is given, such as a member or a command.
+func (w world) becomes(phase cluster.Phase, code cluster.Code, naming ...string) cluster.Status {
 	w.t.Helper()
-	return w.until(func(s cluster.Status) bool {
-		return s.Phase == phase && !slices.ContainsFunc(saying, func(text string) bool { return !strings.Contains(s.Reason, text) })
+	return w.until(func(s cluster.Status) bool { return s.Phase == phase && s.Code == code && hasAll(s.Reason, naming) })
+}
+
+func (w world) becomesReady() cluster.Status {
+	w.t.Helper()
+	return w.becomes(cluster.Ready, cluster.CodeHealthy)
+}
+
+// warns waits for a problem with a code, whose text names whatever else is given.
+func (w world) warns(code cluster.Code, naming ...string) cluster.Problem {
+	w.t.Helper()
+	wanted := func(p cluster.Problem) bool { return p.Code == code && hasAll(p.Text, naming) }
+	problems := w.until(func(s cluster.Status) bool { return slices.ContainsFunc(s.Problems, wanted) }).Problems
+	return problems[slices.IndexFunc(problems, wanted)]
+}
+
+// says waits for a code in an agent's own /status, which is where one that does not lead gives its reason.
+func (w world) says(a *rig.Agent, code cluster.Code, naming ...string) {
+	w.t.Helper()
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: limit}
+	w.eventually(func() error {
+		reply, err := client.Get(fmt.Sprintf("http://%s:3986/status", a.Address))
+		if err != nil {
+			return err
+		}
+		defer reply.Body.Close()
+		var s cluster.Status
+		err = json.NewDecoder(reply.Body).Decode(&s)
+		if err == nil && (s.Code != code || !hasAll(s.Reason, naming)) {
+			err = fmt.Errorf("%s says %s: %s", a.Name, s.Code, s.Reason)
+		}
+		return err
 	})
 }
 
-func (w world) warns(saying string) {
-	w.t.Helper()
-	w.until(func(s cluster.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), saying) })
-}
-
-// finishes waits for an operation of a kind to be done after now, and the cluster to be ready.
+// finishes waits for an operation of a kind to be done after a time, and the cluster to be ready.
 func (w world) finishes(kind cluster.OperationKind, since time.Time) {
 	w.t.Helper()
 	w.until(func(s cluster.Status) bool {
@@ -133,7 +174,7 @@ func (w world) when(do func(*rig.Agent), texts ...string) <-chan *rig.Agent {
 	hit := make(chan *rig.Agent, 1)
 	var once sync.Once
 	w.OnLine.Store(new(func(a *rig.Agent, line string) {
-		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
+		if hasAll(line, texts) {
 			once.Do(func() { do(a); hit <- a })
 		}
 	}))

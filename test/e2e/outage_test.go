@@ -55,7 +55,7 @@ func TestTheWrongStoreHarmsNeitherCluster(t *testing.T) {
 	data, stray := w.load(cluster.V3, 20), w.Agents[0]
 	stray.Flags = []string{"--store", other.Store}
 	w.restart(stray)
-	w.logs(stray, "the store holds another cluster than the data on etcd-a: correct --store")
+	w.says(stray, cluster.CodeStoreForeign, "etcd-a", "--store")
 	w.holdsExactly(cluster.V3, data)
 	out, err := other.Run("wait", "--timeout", "1m")
 	must(t, err)
@@ -65,7 +65,7 @@ func TestTheWrongStoreHarmsNeitherCluster(t *testing.T) {
 	w.put("pilot/record.json", newer)
 	stray.Flags = nil
 	w.restart(stray)
-	w.logs(stray, "newer format")
+	w.says(stray, cluster.CodeAgentOutdated)
 	w.holdsExactly(cluster.V3, data)
 	equal(t, "the newer record", w.get("pilot/record.json"), newer)
 }
@@ -114,14 +114,14 @@ func TestLostQuorum(t *testing.T) {
 		w.put("control/settings.yaml", "journalInterval: 0s\n")
 		w.run("wait")
 		data := w.load(cluster.V3, 100) // which no backup holds
-		w.everyMemberHasIt()
+		w.flushEveryMember()
 		for _, a := range []*rig.Agent{w.leader(), w.follower()} {
 			must(t, a.Wipe())
 			w.start(a)
 		}
-		w.becomes(cluster.Down, "it has no data", `"etcd-pilot recover"`)
+		w.becomes(cluster.Down, cluster.CodeNoQuorum, "it has no data", `"etcd-pilot recover"`)
 		w.run("recover", "--yes")
-		w.becomes(cluster.Ready, "3 of 3")
+		w.becomesReady()
 		w.holdsExactly(cluster.V3, data)
 	})
 	t.Run("the survivor has more than keys", func(t *testing.T) {
@@ -131,7 +131,7 @@ func TestLostQuorum(t *testing.T) {
 		roleIsThere, lost := w.addRoleAfterTheLastKey(), w.follower()
 		must(t, lost.Wipe())
 		w.start(lost)
-		w.becomes(cluster.Down, "it has no data")
+		w.becomes(cluster.Down, cluster.CodeNoQuorum, "it has no data")
 		w.run("recover", "--yes")
 		roleIsThere()
 	})
@@ -150,7 +150,7 @@ func TestLostQuorum(t *testing.T) {
 			must(t, a.Wipe())
 		}
 		w.start(w.Agents...)
-		w.becomes(cluster.Blocked, "disks are blank", "etcd-pilot restore 2")
+		w.becomes(cluster.Blocked, cluster.CodeDisksBlank, "etcd-pilot restore 2")
 		w.run("recover", "--yes")
 		w.holdsExactly(cluster.V2, data)
 	})
@@ -167,22 +167,24 @@ func TestLostQuorum(t *testing.T) {
 				}
 			}
 			if signal == syscall.SIGSTOP {
-				w.becomes(cluster.Down, "recover --gone "+gone)
+				w.becomes(cluster.Down, cluster.CodeNoQuorum, "recover --gone "+gone)
 				w.refused("add --gone "+gone, "recover", "--yes")
 			}
 		}
-		equal(t, "the generation", w.becomes(cluster.Ready).Generation, 1)
+		equal(t, "the generation", w.becomesReady().Generation, 1)
 
 		away[0].Kill()
 		away[1].Kill()
-		w.becomes(cluster.Down, "recover --gone "+gone)
+		w.becomes(cluster.Down, cluster.CodeNoQuorum, "recover --gone "+gone)
 		w.run("restore", name, "--yes", "--gone", gone)
 		writer := w.write(cluster.V3)
 		w.start(away...)
-		w.becomes(cluster.Ready, "3 of 3")
+		w.becomesReady()
 		w.holds(cluster.V3, data, w.acknowledged(writer))
 		for _, a := range away {
-			equal(t, "the number of times that the old generation was started", strings.Count(w.log(a), `msg="starting etcd `+linked+`" dir=`+filepath.Base(filepath.Dir(filepath.Dir(w.files(a, "wal")[0])))+" "), 1)
+			oldDir := filepath.Base(filepath.Dir(filepath.Dir(w.files(a, "wal")[0])))
+			starts := strings.Count(w.log(a), `msg="starting etcd `+linked+`" dir=`+oldDir+" ")
+			equal(t, "the number of times that the old generation was started", starts, 1)
 		}
 	})
 }

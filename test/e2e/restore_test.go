@@ -61,7 +61,7 @@ func TestRestore(t *testing.T) {
 	w.refused(`the desired version is `+linked+`, so run "etcd-pilot set-version 3.5.1"`, "wait", "--version", "3.5.1", "--timeout", "5s")
 	w.refused("has quorum", "recover", "--yes")
 	later := undisturbed()
-	equal(t, "the generation", w.becomes(cluster.Ready).Generation, 1)
+	equal(t, "the generation", w.becomesReady().Generation, 1)
 
 	before, err := client.Get(ctx, "/leased")
 	must(t, err)
@@ -129,7 +129,7 @@ func TestACompactedJournalStartsOver(t *testing.T) {
 	_, err := client.Compact(ctx, 4)
 	must(t, err)
 	w.put("control/settings.yaml", "journalInterval: 1s\n")
-	w.warns("started again from a full backup: the journal cannot carry on: etcd has compacted")
+	w.warns(cluster.CodeJournalGap, "compacted")
 	w.until(func(s cluster.Status) bool { return s.JournalThrough.After(newest(s).Time) && len(w.backups()) == 2 })
 }
 
@@ -149,13 +149,13 @@ func TestRestoreOntoBlankMastersOfAnotherVersion(t *testing.T) {
 			w.run("init", "--members", "3", "--version", pair[1])
 			w.start(w.Agents[0], w.add(), w.add())
 			w.until(func(s cluster.Status) bool {
-				return len(s.Spares) == 3 && s.Phase == cluster.Blocked && strings.Contains(s.Reason, "etcd-pilot restore "+name)
+				return len(s.Spares) == 3 && s.Code == cluster.CodeEarlierBackups && strings.Contains(s.Reason, "etcd-pilot restore "+name)
 			})
 			for _, a := range w.Agents {
 				equal(t, "the number of etcd processes", len(a.Etcds()), 0)
 			}
 			w.run("restore", "latest", "--yes")
-			equal(t, "the number of members", len(w.becomes(cluster.Ready, pair[1]).Members), 3)
+			equal(t, "the number of members", len(w.becomes(cluster.Ready, cluster.CodeHealthy, pair[1]).Members), 3)
 			w.holdsExactly(apiOf(pair[1]), data)
 		})
 	}
@@ -170,7 +170,8 @@ func TestEtcdManagersCommands(t *testing.T) {
 	command := func(at time.Time) {
 		must(t, w.Load(t.Context(), cluster.V3, rig.Data{"/later": "x"}))
 		w.put("control/"+cluster.Stamp(at)+"-000000/_command.json",
-			fmt.Sprintf(`{"timestamp":"%d","restoreBackup":{"clusterSpec":{"memberCount":5,"etcdVersion":"3.5.1"},"backup":%q}}`, at.UnixNano(), name))
+			fmt.Sprintf(`{"timestamp":"%d","restoreBackup":{"clusterSpec":{"memberCount":5,"etcdVersion":"3.5.1"},"backup":%q}}`,
+				at.UnixNano(), name))
 	}
 	obeyed := func(since time.Time) {
 		w.finishes(cluster.Restore, since)
@@ -178,7 +179,7 @@ func TestEtcdManagersCommands(t *testing.T) {
 		w.until(func(s cluster.Status) bool { return len(w.keys("control/2")) == 0 && s.Version.String() == linked })
 	}
 	command(time.Now().Add(-7 * 24 * time.Hour))
-	w.warns(`waits for confirmation: run "etcd-pilot restore ` + name)
+	w.warns(cluster.CodeRestoreCommandWaiting, "etcd-pilot restore "+name)
 	equal(t, "the generation", w.status().Generation, 1)
 	w.run("restore", name, "--yes")
 	obeyed(time.Time{})
@@ -199,7 +200,7 @@ func TestEncryption(t *testing.T) {
 	data := w.load(cluster.V2, 20)
 	w.refused("is stored, but not verified", "backup", "now")
 	name := string(newest(w.status()).Name)
-	w.warns("cannot be verified")
+	w.warns(cluster.CodeBackupKeyMissing)
 	w.refused("give --age-identity", "backup", "verify", name)
 	w.run("backup", "verify", name, "--age-identity", keyFile)
 	w.refused("etcd-a has no key for ageRecipients", "set-version", linked)
@@ -213,7 +214,8 @@ func TestEncryption(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if data := strings.HasSuffix(r.URL.Path, ".zst") || strings.HasSuffix(r.URL.Path, ".gz"); data && r.Method == http.MethodPut {
-			if bases.Add(int32(strings.Count(r.URL.Path, "/bases/"))); !bytes.HasPrefix(body, []byte("age-encryption.org/v1")) {
+			bases.Add(int32(strings.Count(r.URL.Path, "/bases/")))
+			if !bytes.HasPrefix(body, []byte("age-encryption.org/v1")) {
 				t.Errorf("%s is not encrypted", r.URL.Path)
 			}
 		}
@@ -237,7 +239,7 @@ func TestSettingsAreLiveAndRetentionWorks(t *testing.T) {
 	first := w.backups()[1].Name
 	w.until(func(cluster.Status) bool { return len(w.keys(string(first))) == 0 })
 	w.put("control/settings.yaml", "# faster\nbackupInterval: fast\n")
-	w.warns(`control/settings.yaml: line 2: "fast" is not a time`)
+	w.warns(cluster.CodeSettingsInvalid, "control/settings.yaml: line 2", `"fast"`)
 	last := newest(w.status()).Name
 	w.until(func(s cluster.Status) bool { return newest(s).Name != last && s.Phase == cluster.Ready })
 	equal(t, "the number of another tool's files", len(w.keys(foreign)), 1)
@@ -313,7 +315,7 @@ func TestEtcdManagersOwnBackups(t *testing.T) {
 			}))
 			w.put("control/etcd-version", linked)
 			w.start(w.add(), w.add(), w.add())
-			w.becomes(cluster.Blocked, "etcd-pilot restore")
+			w.becomes(cluster.Blocked, cluster.CodeEarlierBackups, "etcd-pilot restore")
 			w.run("restore", "latest", "--yes")
 			var want rig.Data
 			raw, err := os.ReadFile(expected)

@@ -25,7 +25,8 @@ import (
 )
 
 func answers(config *tls.Config, url string) bool {
-	reply, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: 10 * time.Second}).Get(url + "/version")
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: 10 * time.Second}
+	reply, err := client.Get(url + "/version")
 	if err != nil {
 		return false
 	}
@@ -33,17 +34,23 @@ func answers(config *tls.Config, url string) bool {
 	return reply.StatusCode == http.StatusOK
 }
 
-// keepsStrangersOut tries a client port and a peer port with every wrong credential, and then with the right one.
-func (w world) keepsStrangersOut(a *rig.Agent, clientPort, peerPort int) {
+// keepsWrongCredentialsOut tries a client port and a peer port with every wrong credential, and then with the right one.
+func (w world) keepsWrongCredentialsOut(a *rig.Agent, clientPort, peerPort int) {
 	w.t.Helper()
-	stranger, err := rig.New(rig.Options{Dir: w.t.TempDir(), Program: program})
+	outsider, err := rig.New(rig.Options{Dir: w.t.TempDir(), Program: program})
 	must(w.t, err)
-	peer, err := tls.LoadX509KeyPair(filepath.Join(a.DataDir(), "pilot-pki", "peer.crt"), filepath.Join(a.DataDir(), "pilot-pki", "peer.key"))
+	peer, err := tls.LoadX509KeyPair(filepath.Join(a.DataDir(), "pilot-pki", "peer.crt"),
+		filepath.Join(a.DataDir(), "pilot-pki", "peer.key"))
 	must(w.t, err)
 	for port, right := range map[int]string{clientPort: "a client's", peerPort: "a peer's"} {
-		for kind, certificates := range map[string][]tls.Certificate{"no": {{}}, "another CA's": stranger.TLS.Certificates, "a client's": w.TLS.Certificates, "a peer's": {peer}} {
+		for kind, certificates := range map[string][]tls.Certificate{
+			"no": {{}}, "another CA's": outsider.TLS.Certificates, "a client's": w.TLS.Certificates, "a peer's": {peer},
+		} {
 			// The certificate is sent even if the server does not ask for its kind.
-			config := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificates[0], nil }}
+			config := &tls.Config{
+				InsecureSkipVerify:   true,
+				GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificates[0], nil },
+			}
 			if got := answers(config, fmt.Sprintf("https://%s:%d", a.Address, port)); got != (kind == right) {
 				w.t.Errorf("port %d with %s certificate: entry is %v", port, kind, got)
 			}
@@ -54,12 +61,12 @@ func (w world) keepsStrangersOut(a *rig.Agent, clientPort, peerPort int) {
 	}
 }
 
-func TestEveryVersionFormsAndKeepsStrangersOut(t *testing.T) {
+func TestEveryVersionFormsAndKeepsWrongCredentialsOut(t *testing.T) {
 	t.Parallel()
 	for _, version := range append([]string{etcd2}, etcdtest.V3Versions...) {
 		t.Run(version, func(t *testing.T) {
 			w := formed(t, 1, version)
-			w.keepsStrangersOut(w.Agents[0], 2379, 2380)
+			w.keepsWrongCredentialsOut(w.Agents[0], 2379, 2380)
 			data := w.load(apiOf(version), 10)
 			must(t, syscall.Kill(w.Agents[0].Etcds()[0], syscall.SIGKILL))
 			w.logs(w.Agents[0], "etcd ended: signal: killed")
@@ -82,7 +89,7 @@ func TestStandbyPortsAndSecrets(t *testing.T) {
 	})
 	w.put("control/etcd-version", linked)
 	await(w, held)
-	w.keepsStrangersOut(a, 3994, 3984)
+	w.keepsWrongCredentialsOut(a, 3994, 3984)
 	var seen strings.Builder
 	for _, pid := range a.Etcds() {
 		for _, file := range []string{"cmdline", "environ"} {
@@ -97,7 +104,8 @@ func TestStandbyPortsAndSecrets(t *testing.T) {
 			seen.WriteString(w.get(key))
 		}
 	}
-	if contains(t, seen.String(), "--key-file"); strings.Contains(seen.String(), "PRIVATE KEY") || strings.Contains(seen.String(), "testtest") {
+	contains(t, seen.String(), "--key-file")
+	if strings.Contains(seen.String(), "PRIVATE KEY") || strings.Contains(seen.String(), "testtest") {
 		t.Error("a secret is in the store, or in etcd's arguments or environment")
 	}
 	for _, dir := range []string{w.PKI(), w.ClientFile(""), filepath.Join(a.DataDir(), "pilot-pki")} {
@@ -112,10 +120,10 @@ func TestStandbyPortsAndSecrets(t *testing.T) {
 
 func TestAnAgentWithAnotherKeyCannotJoin(t *testing.T) {
 	w := formed(t, 1, linked)
-	stranger := w.add("--pki-dir", t.TempDir())
-	w.run("pki", "init", "--pki-dir", stranger.Flags[1])
-	w.start(stranger)
-	w.logs(stranger, "it has another gossip key")
+	outsider := w.add("--pki-dir", t.TempDir())
+	w.run("pki", "init", "--pki-dir", outsider.Flags[1])
+	w.start(outsider)
+	w.logs(outsider, "it has another gossip key")
 	w.run("wait")
 	if s := w.status(); len(s.Spares) > 0 || s.Leader != w.Agents[0].Name {
 		t.Fatalf("the status is %+v", s)
@@ -204,7 +212,7 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 	w := formed(t, 3, etcd2, "--log-format", "json")
 	w.run("pause")
 	w.put("control/etcd-version", linked)
-	w.becomes(cluster.Blocked, "paused")
+	w.becomes(cluster.Blocked, cluster.CodePaused)
 	w.run("backup", "now")
 	equal(t, "the generation while paused", w.status().Generation, 1)
 	w.run("resume")
@@ -214,7 +222,8 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 	at := func(a *rig.Agent, path string) string { return fmt.Sprintf("http://%s:3986%s", a.Address, path) }
 	w.eventually(func() error {
 		_, metrics := w.httpGet(at(follower, "/metrics"))
-		for _, row := range append(monitor.Reference(), [3]string{`etcd_pilot_phase{phase="ready"} 1`}, [3]string{`etcd_pilot_write_gap_seconds{kind="switchover"} `}) {
+		for _, row := range append(monitor.Reference(), [3]string{`etcd_pilot_phase{phase="ready"} 1`},
+			[3]string{`etcd_pilot_write_gap_seconds{kind="switchover"} `}) {
 			if !strings.Contains(metrics, "\n"+row[0]) {
 				return fmt.Errorf("no %s in:\n%s", row[0], metrics)
 			}
@@ -233,7 +242,8 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 	own := func() (lines int) {
 		for line := range strings.Lines(w.log(leader)) {
 			var entry struct{ Msg, Source string }
-			if must(t, json.Unmarshal([]byte(line), &entry)); entry.Source == "" {
+			must(t, json.Unmarshal([]byte(line), &entry))
+			if entry.Source == "" {
 				lines++
 			}
 		}
@@ -255,7 +265,7 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 	leader = w.leader()
 	await(w, leader.Signal(syscall.SIGTERM))
 	contains(t, w.log(leader), "gives up the lead, because it is shutting down")
-	w.becomes(cluster.Degraded, string(leader.Name))
+	w.becomes(cluster.Degraded, cluster.CodeMemberDown, string(leader.Name))
 	for _, a := range w.Agents {
 		await(w, a.Signal(syscall.SIGTERM))
 	}
@@ -271,11 +281,11 @@ func TestSystemdIsNotified(t *testing.T) {
 	w.S3.Intercept(unavailable) // neither may wait for the store or for a cluster
 	w.start(w.add())
 	must(t, socket.SetReadDeadline(time.Now().Add(limit)))
-	var heard string
-	for message := make([]byte, 1000); strings.Count(heard, "WATCHDOG=1") < 2; {
+	var received string
+	for message := make([]byte, 1000); strings.Count(received, "WATCHDOG=1") < 2; {
 		n, _, err := socket.ReadFrom(message)
 		must(t, err)
-		heard += string(message[:n]) + "\n"
+		received += string(message[:n]) + "\n"
 	}
-	contains(t, heard, "READY=1\n", "STATUS=")
+	contains(t, received, "READY=1\n", "STATUS=")
 }

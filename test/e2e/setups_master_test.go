@@ -69,7 +69,7 @@ func (w world) mountDisk(dir string) (unmount func()) {
 	return unmount
 }
 
-// certificate is one that another tool has made, with an RSA key.
+// certificate stands for one that another tool has made, with an RSA key.
 type certificate struct {
 	*x509.Certificate
 	key *rsa.PrivateKey
@@ -132,7 +132,7 @@ func (w world) clientOf(root, by *certificate, name string) *tls.Config {
 	return config
 }
 
-// master is one that no agent runs yet.
+// master is a master whose etcd no agent runs yet.
 type master struct {
 	world
 	*rig.Agent
@@ -173,7 +173,8 @@ func (w world) newMaster(version, address string, root, issuer *certificate) *ma
 	}
 	byName := w.TLS.Clone()
 	byName.ServerName = serviceName
-	m.Flags, m.clients = []string{"--pki-dir", m.in("pki")}, []oldClient{{url: m.URL(), tls: w.TLS}, {url: m.URL(), tls: byName, overHTTP: true}}
+	m.Flags = []string{"--pki-dir", m.in("pki")}
+	m.clients = []oldClient{{url: m.URL(), tls: w.TLS}, {url: m.URL(), tls: byName, overHTTP: true}}
 	return m
 }
 
@@ -211,8 +212,9 @@ func (m *master) etcdArgs() (args []string) {
 // runPod runs its etcd as a static pod, which the agent is to adopt.
 func (m *master) runPod() {
 	m.kubelet(m.Agent, map[string]string{"etcd": testenv.Etcd(m.t, m.version)})
-	m.writeFile(m.manifest(), fmt.Sprintf("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - command:\n    - etcd\n    - %s\n    image: etcd:%s\n"+
-		"    volumeMounts: [{mountPath: %s, name: host}]\n  volumes: [{name: host, hostPath: {path: %s}}]\n", strings.Join(m.etcdArgs(), "\n    - "), m.version, inPod, m.Dir))
+	m.writeFile(m.manifest(), fmt.Sprintf("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - command:\n    - etcd\n    - %s\n"+
+		"    image: etcd:%s\n    volumeMounts: [{mountPath: %s, name: host}]\n  volumes: [{name: host, hostPath: {path: %s}}]\n",
+		strings.Join(m.etcdArgs(), "\n    - "), m.version, inPod, m.Dir))
 	m.give("--adopt-manifest", m.manifest())
 }
 
@@ -221,7 +223,8 @@ func (m *master) runUnit() (stop func()) {
 	cmd := exec.Command(testenv.Etcd(m.t, m.version))
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	for name, value := range m.flags {
-		if value = strings.ReplaceAll(value, inPod, m.Dir); strings.HasPrefix(name, "listen-") {
+		value = strings.ReplaceAll(value, inPod, m.Dir)
+		if strings.HasPrefix(name, "listen-") {
 			cmd.Env = append(cmd.Env, "ETCD_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))+"="+value)
 		} else {
 			cmd.Args = append(cmd.Args, "--"+name+"="+value)
@@ -267,11 +270,13 @@ func (c oldClient) dial(version cluster.Version) error {
 	return err
 }
 
-// refusal starts the agent, which must end saying so much, and leave the member's files and its pod alone.
+// refusal starts the agent, which must exit and print the texts, and leave the member's files and its pod alone.
 func (m *master) refusal(saying ...string) string {
 	m.t.Helper()
 	names := func() (all []string) {
-		for _, pattern := range []string{"manifests/*", "etcd", "etcd/*", "etcd/member/*", "log-disk/*/*.wal", "data/data/*", "data/pilot-adopted.json"} {
+		for _, pattern := range []string{
+			"manifests/*", "etcd", "etcd/*", "etcd/member/*", "log-disk/*/*.wal", "data/data/*", "data/pilot-adopted.json",
+		} {
 			found, _ := filepath.Glob(m.in(pattern))
 			all = append(all, found...)
 		}
@@ -299,7 +304,8 @@ func (m *master) follow(refusal string) {
 	}
 	if command != nil {
 		cmd := exec.Command("sh", "-c", command[1])
-		cmd.Env = []string{"PATH=" + strings.Join([]string{filepath.Dir(m.Program), filepath.Join(testenv.Root(), ".cache/conda/etcd-3.4.16/bin"), os.Getenv("PATH")}, ":")}
+		etcdctlDir := filepath.Join(testenv.Root(), ".cache/conda/etcd-3.4.16/bin")
+		cmd.Env = []string{"PATH=" + filepath.Dir(m.Program) + ":" + etcdctlDir + ":" + os.Getenv("PATH")}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			m.t.Fatalf("%s: %v: %s", command[1], err, out)
 		}
@@ -318,7 +324,8 @@ func (m *master) adopt() {
 	m.servesItsClients()
 }
 
-// throughTheForwarder does what makes a new generation, and has the old clients dial while that is still on the standby ports.
+// throughTheForwarder does what makes a new generation, and has the old clients dial while
+// that is still on the standby ports.
 func (m *master) throughTheForwarder(version string, args ...string) {
 	m.t.Helper()
 	held, release, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
@@ -328,7 +335,8 @@ func (m *master) throughTheForwarder(version string, args ...string) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		var record cluster.Record
-		if strings.HasSuffix(r.URL.Path, "record.json") && json.Unmarshal(body, &record) == nil && record.Operation != nil && record.Operation.Stage().Kind == cluster.StageSettle {
+		if strings.HasSuffix(r.URL.Path, "record.json") && json.Unmarshal(body, &record) == nil &&
+			record.Operation != nil && record.Operation.Stage().Kind == cluster.StageSettle {
 			hold()
 			<-release
 		}
@@ -358,7 +366,7 @@ func (m *master) loseDataDir() {
 	must(m.t, m.Wipe())
 	m.give("--name", string(m.Name))
 	m.start(m.Agent)
-	m.becomes(cluster.Blocked, "disks are blank")
+	m.becomes(cluster.Blocked, cluster.CodeDisksBlank)
 	m.run("recover", "--yes")
 	m.servesItsClients()
 }

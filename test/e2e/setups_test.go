@@ -46,7 +46,9 @@ func TestSetupListeningEverywhere(t *testing.T) {
 		return
 	}
 	m := solePlainMaster(t, etcd2)
-	maps.Copy(m.flags, map[string]string{"listen-client-urls": "http://0.0.0.0:2379,http://0.0.0.0:4001", "advertise-client-urls": "http://127.0.0.1:2379"})
+	maps.Copy(m.flags, map[string]string{
+		"listen-client-urls": "http://0.0.0.0:2379,http://0.0.0.0:4001", "advertise-client-urls": "http://127.0.0.1:2379",
+	})
 	for _, name := range []string{"listen-peer-urls", "initial-advertise-peer-urls", "initial-cluster"} {
 		m.flags[name] = strings.Replace(m.flags[name], nodeIP, "127.0.0.1", 1)
 	}
@@ -90,7 +92,9 @@ func TestSetupAPeerURLOfLocalhost(t *testing.T) {
 	m, _ := soleSecureMaster(t)
 	pod := maps.Clone(m.flags)
 	// A restore without flags lists the member as "default", at etcd's default URL.
-	maps.Copy(m.flags, map[string]string{"name": "default", "initial-cluster": "default=http://localhost:2380", "initial-advertise-peer-urls": "http://localhost:2380"})
+	maps.Copy(m.flags, map[string]string{
+		"name": "default", "initial-cluster": "default=http://localhost:2380", "initial-advertise-peer-urls": "http://localhost:2380",
+	})
 	stop := m.runUnit()
 	m.servesItsClients()
 	stop()
@@ -108,7 +112,10 @@ func TestSetupHTTPOnItsOwnURLs(t *testing.T) {
 	}
 	m, _ := soleSecureMaster(t)
 	m.flags["listen-client-http-urls"] = "https://0.0.0.0:2383,http://127.0.0.1:8080"
-	m.clients = []oldClient{{url: m.URL(), tls: m.TLS}, {url: "https://" + nodeIP + ":2383", tls: m.TLS, overHTTP: true}, {url: "http://127.0.0.1:8080", overHTTP: true}}
+	m.clients = []oldClient{
+		{url: m.URL(), tls: m.TLS}, {url: "https://" + nodeIP + ":2383", tls: m.TLS, overHTTP: true},
+		{url: "http://127.0.0.1:8080", overHTTP: true},
+	}
 	m.runPod()
 	m.servesItsClients()
 	m.adopt()
@@ -130,7 +137,8 @@ func TestSetupHTTPOnItsOwnURLsAsAFlag(t *testing.T) {
 	w.run("set-version", linked)
 	w.holds(cluster.V3, data)
 	for _, a := range w.Agents {
-		equal(t, "HTTP at its own URL, and on the client port", [2]bool{answers(w.TLS, apart(a)), answers(w.TLS, a.URL())}, [2]bool{true, false})
+		equal(t, "HTTP at its own URL, and on the client port",
+			[2]bool{answers(w.TLS, apart(a)), answers(w.TLS, a.URL())}, [2]bool{true, false})
 	}
 }
 
@@ -146,10 +154,14 @@ func TestSetupEtcdManagersEventsCluster(t *testing.T) {
 	m.writeFile(m.in("data/state"), string(slices.Concat(field(2, field(5, []byte(token))), field(3, []byte(etcd35)))))
 	peer := "http://" + nodeIP + ":2381"
 	maps.Copy(m.flags, map[string]string{
-		"data-dir": inPod + "/data/data/" + token, "listen-client-urls": "http://0.0.0.0:4002", "advertise-client-urls": "http://" + nodeIP + ":4002",
-		"listen-peer-urls": "http://0.0.0.0:2381", "initial-advertise-peer-urls": peer, "initial-cluster": "etcd-a=" + peer, "listen-client-http-urls": "http://127.0.0.1:8082",
+		"data-dir": inPod + "/data/data/" + token, "listen-client-urls": "http://0.0.0.0:4002",
+		"advertise-client-urls": "http://" + nodeIP + ":4002",
+		"listen-peer-urls":      "http://0.0.0.0:2381", "initial-advertise-peer-urls": peer,
+		"initial-cluster": "etcd-a=" + peer, "listen-client-http-urls": "http://127.0.0.1:8082",
 	})
-	m.clients = []oldClient{{url: "http://127.0.0.1:4002"}, {url: "http://" + secondIP + ":4002"}, {url: "http://127.0.0.1:8082", overHTTP: true}}
+	m.clients = []oldClient{
+		{url: "http://127.0.0.1:4002"}, {url: "http://" + secondIP + ":4002"}, {url: "http://127.0.0.1:8082", overHTTP: true},
+	}
 	mains, mainsErr := net.Listen("tcp", ":3996")
 	own, ownErr := net.Listen("tcp", ":3997")
 	must(t, errors.Join(mainsErr, ownErr))

@@ -36,17 +36,19 @@ func TestSetupAUnitWithCfsslsFiles(t *testing.T) {
 	m.refusal("is newer than the member", "ca.pem and ca-key.pem")
 	m.give("--pki-dir", m.in("pki"))
 	m.adopt()
-	m.warns("give the agent --listen-client-url")
+	m.warns(cluster.CodeListenURLsUnknown, "--listen-client-url")
 	m.throughTheForwarder(etcd35, "restore", "latest", "--yes")
 
-	m.give("--listen-client-url", "https://127.0.0.1:2379", "--listen-client-url", "https://"+secondIP+":4001", "--cert-name", "etcd.example.test")
+	m.give("--listen-client-url", "https://127.0.0.1:2379", "--listen-client-url", "https://"+secondIP+":4001",
+		"--cert-name", "etcd.example.test")
 	byName := m.TLS.Clone()
 	byName.ServerName = "etcd.example.test"
-	m.clients = append(m.clients, oldClient{url: "https://" + secondIP + ":4001", tls: m.TLS}, oldClient{url: m.URL(), tls: byName, overHTTP: true})
+	m.clients = append(m.clients, oldClient{url: "https://" + secondIP + ":4001", tls: m.TLS},
+		oldClient{url: m.URL(), tls: byName, overHTTP: true})
 	m.restart(m.Agent)
 	m.run("wait")
 	m.servesItsClients()
-	equal(t, "being asked for the flag still", strings.Contains(strings.Join(m.status().Warnings, " "), "--listen-client-url"), false)
+	equal(t, "being asked for the flag still", m.status().Problems.Has(cluster.CodeListenURLsUnknown), false)
 }
 
 // With nothing beside its CAs, the agent goes by the member that still runs.
@@ -73,7 +75,7 @@ func TestSetupAUnitWhosePeersHaveTheirOwnCA(t *testing.T) {
 		a.savePair(c, a.in("cas/"+name+".crt"), a.in("cas/"+name+".key"))
 	}
 	w.start(a.Agent)
-	w.becomes(cluster.Forming, "1 of 2 masters adopted")
+	w.becomes(cluster.Forming, cluster.CodeAdoptionIncomplete, "etcd-b")
 	a.servesItsClients()
 }
 
@@ -133,7 +135,8 @@ func TestSetupOnlyRSASuitesAndAnExtraName(t *testing.T) {
 	second := m.authority("second", nil)
 	m.flags["trusted-ca-file"] = inPod + "/pki/bundle.crt"
 	m.writeFile(m.in("pki/bundle.crt"), string(ca.chain)+string(second.chain))
-	m.clients = append(m.clients, oldClient{url: m.URL(), tls: old, overHTTP: true}, oldClient{url: m.URL(), tls: m.clientOf(ca, second, "calico")})
+	m.clients = append(m.clients, oldClient{url: m.URL(), tls: old, overHTTP: true},
+		oldClient{url: m.URL(), tls: m.clientOf(ca, second, "calico")})
 	m.runPod()
 	m.servesItsClients()
 	m.adopt()
@@ -203,7 +206,8 @@ func TestSetupNoCAKeyOnTheMasters(t *testing.T) {
 	both := a.flags["initial-cluster"] + "," + b.flags["initial-cluster"]
 	for _, m := range []*master{a, b} {
 		m.flags["initial-cluster"] = both
-		m.savePair(w.leaf(ca, "member", nodeIP, secondIP), m.in("pki/peer.crt"), m.in("pki/peer.key")) // on one machine, a peer dials from the address that it dials
+		// on one machine, a peer dials from the address that it dials
+		m.savePair(w.leaf(ca, "member", nodeIP, secondIP), m.in("pki/peer.crt"), m.in("pki/peer.key"))
 		must(t, os.Remove(m.in("pki/ca.key")))
 		m.runPod()
 	}
@@ -248,7 +252,10 @@ func TestSetupANewMasterInherits(t *testing.T) {
 	old := m.TLS.Clone()
 	old.MaxVersion, old.ServerName = tls.VersionTLS12, serviceName
 	clientsAt := func(ip string) []oldClient {
-		return []oldClient{{url: "https://" + ip + ":4001", tls: m.TLS}, {url: "https://" + ip + ":4001", tls: old, overHTTP: true}, {url: "http://" + ip + ":4011"}}
+		return []oldClient{
+			{url: "https://" + ip + ":4001", tls: m.TLS}, {url: "https://" + ip + ":4001", tls: old, overHTTP: true},
+			{url: "http://" + ip + ":4011"},
+		}
 	}
 	m.clients = clientsAt(nodeIP)
 	m.runPod()

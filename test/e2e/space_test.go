@@ -25,8 +25,9 @@ func TestNoSpace(t *testing.T) {
 				for err := error(nil); err == nil; {
 					_, err = client.Put(ctx, "/big", strings.Repeat("x", 200<<10))
 				}
-				return s.Phase == cluster.Blocked && strings.Contains(s.Reason, "quota of 16 MiB")
+				return s.Phase == cluster.Blocked && s.Code == cluster.CodeNoSpace && strings.Contains(s.Reason, "16 MiB")
 			})
+			equal(t, "the severity", w.warns(cluster.CodeNoSpace).Severity, cluster.Critical)
 			w.restart(w.follower())
 			w.run("backup", "now")
 			w.put("control/settings.yaml", "keepRevisions: 5\n")
@@ -34,7 +35,7 @@ func TestNoSpace(t *testing.T) {
 				_, err := client.Put(ctx, "/small", "fits again")
 				return err
 			})
-			w.becomes(cluster.Ready)
+			w.becomesReady()
 		})
 	}
 }
@@ -54,7 +55,7 @@ func TestAFullDisk(t *testing.T) {
 		_, err = filler.Write(chunk)
 	}
 	must(t, filler.Close())
-	w.warns("etcd-a: its disk is nearly full") // the agent looks once a second
+	equal(t, "the member", w.warns(cluster.CodeDiskSpaceLow).Member, a.Name) // the agent looks once a second
 	must(t, syscall.Kill(a.Etcds()[0], syscall.SIGKILL))
 	w.refused("free in its data directory", "set-version", linked) // how much depends on whether etcd is up to tell its size
 	must(t, os.Remove(filler.Name()))

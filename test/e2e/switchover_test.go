@@ -44,7 +44,7 @@ func (w world) hostsAreRight(members ...*rig.Agent) {
 	}
 }
 
-// cameTrue holds what "plan" predicted against the last operation.
+// cameTrue compares what "plan" predicted with the last operation.
 func (w world) cameTrue(f plan.Forecast) {
 	w.t.Helper()
 	var predicted []cluster.StageKind
@@ -61,7 +61,9 @@ func (w world) cameTrue(f plan.Forecast) {
 func (w world) switchOver(to string) (before rig.Data) {
 	w.t.Helper()
 	data := w.load(cluster.V2, 200)
-	awkward := rig.Data{"/registry/_hidden": "h", "/registry/_dir/child": "c", "/registry/empty": "", "/registry/ключ/鍵 %?": "значение\n", "/outside": "o"}
+	awkward := rig.Data{
+		"/registry/_hidden": "h", "/registry/_dir/child": "c", "/registry/empty": "", "/registry/ключ/鍵 %?": "значение\n", "/outside": "o",
+	}
 	must(w.t, w.Load(w.t.Context(), cluster.V2, awkward))
 	must(w.t, w.Load(w.t.Context(), cluster.V2, rig.Data{"/registry/doomed/a": "1", "/registry/doomed/_b": "2"}))
 	w.putV2("/registry/events/lasting", "l", 3600)
@@ -164,7 +166,7 @@ func TestSwitchoverOnSeaweedFSWithRoute53(t *testing.T) {
 		testenv.Refuse(rw, http.StatusBadRequest, "Throttling")
 	})
 	must(t, w.Form(3, etcd2))
-	w.warns("Route53")
+	w.warns(cluster.CodeDNSFailed, "Route53")
 	zone.Intercept(nil)
 	zoneIsRight(w.Agents...)
 	zone.Set("etcd-b.internal.example.test", types.RRTypeA, "10.9.9.9")
@@ -186,7 +188,8 @@ func TestLeaderKilledAtEachStep(t *testing.T) {
 	t.Parallel()
 	for name, line := range map[string]string{
 		"backup": "step=backup", "base": "step=base", "standby": "step=standby", "catch-up": "step=catch-up",
-		"freeze": "leaving the old generation", "drain": "reading through the bare quorum", "own stop": "the last vote", "tail": "copying the last writes",
+		"freeze": "leaving the old generation", "quorum read": "reading through the bare quorum",
+		"own stop": "the last vote", "tail": "copying the last writes",
 		"commit": "committing generation", "open": "step=open", "settle": "in its final place\"", "finish": "step=finish",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -237,14 +240,16 @@ func TestStoreFailsInTheFreeze(t *testing.T) {
 			data, writer, leader := w.load(cluster.V2, 100), w.write(cluster.V2), w.leader()
 			struck := make(chan bool, 10)
 			w.onRecord(c.record, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
-				if w.S3.Intercept(unavailable); c.lands {
+				w.S3.Intercept(unavailable)
+				if c.lands {
 					pass(httptest.NewRecorder())
 				}
 				unavailable(rw, nil, nil)
 				struck <- true
 			})
 			w.put("control/etcd-version", linked)
-			if await(w, struck); c.crash {
+			await(w, struck)
+			if c.crash {
 				leader.Kill()
 				w.start(leader)
 			}
@@ -259,15 +264,24 @@ func TestStoreFailsInTheFreeze(t *testing.T) {
 	}
 }
 
-func TestWishesThatCannotBeMet(t *testing.T) {
+func TestDesiredVersionsThatCannotBeReached(t *testing.T) {
 	w := formed(t, 3, etcd2)
 	undisturbed := w.watchOver(cluster.V2)
-	for typed, saying := range map[string]string{
-		"latest": `"latest" is not pinned`, "3.6": `"3.6" is not pinned`, "": "is empty", "$(reboot)": `"$(reboot)" is not a version`,
-		"3.0.17": "not supported", "3.5.999": "etcd-a, etcd-b and etcd-c have no etcd 3.5.999", strings.Repeat("#", 1<<20): "over the limit",
+	for _, c := range []struct {
+		typed  string
+		code   cluster.Code
+		naming string
+	}{
+		{"latest", cluster.CodeControlFileInvalid, `"latest" is not pinned`},
+		{"3.6", cluster.CodeControlFileInvalid, `"3.6" is not pinned`},
+		{"", cluster.CodeControlFileInvalid, "is empty"},
+		{"$(reboot)", cluster.CodeControlFileInvalid, `"$(reboot)" is not a version`},
+		{strings.Repeat("#", 1<<20), cluster.CodeControlFileInvalid, "over the limit"},
+		{"3.0.17", cluster.CodeVersionUnsupported, "3.0.17"},
+		{"3.5.999", cluster.CodeEtcdMissing, "etcd-a, etcd-b and etcd-c have no etcd 3.5.999"},
 	} {
-		w.put("control/etcd-version", typed)
-		w.becomes(cluster.Blocked, saying)
+		w.put("control/etcd-version", c.typed)
+		w.becomes(cluster.Blocked, c.code, c.naming)
 	}
 	w.refused("blocked", "wait")
 	contains(t, w.run("backup", "now"), "Z-0")
@@ -280,9 +294,9 @@ func TestWishesThatCannotBeMet(t *testing.T) {
 	w.refused("keys under /calico must stay on the v2 API", "plan", "--version", linked)
 	w.refused(`"/registry/huge" takes 1.6 MiB`, "set-version", linked)
 	w.put("control/etcd-version", linked)
-	w.becomes(cluster.Blocked, "/registry/huge")
+	w.becomes(cluster.Blocked, cluster.CodeDataTooLarge, "/registry/huge")
 	must(t, w.Agents[0].V2().DeleteV2(t.Context(), "/registry/huge", false))
-	w.becomes(cluster.Blocked, "/calico")
+	w.becomes(cluster.Blocked, cluster.CodeV2KeysKept, "/calico")
 	written := undisturbed()
 	w.put("control/settings.yaml", "keepV2: []\n")
 	w.finishes(cluster.Switchover, time.Time{})
@@ -299,7 +313,8 @@ func (w world) install(dir, script string) {
 // stub installs, for one agent, an etcd that knows its version and dies at once. It returns what takes it away again.
 func (w world) stub(a *rig.Agent, version string) (remove func()) {
 	dir := filepath.Join(a.Dir, "stubs", version)
-	script := fmt.Sprintf("#!/bin/sh\ncase $* in *--version) echo 'etcd Version: %s';; *) echo 'panic: out of cheese' >&2; exit 2;; esac\n", version)
+	script := fmt.Sprintf("#!/bin/sh\ncase $* in *--version) echo 'etcd Version: %s';; *) echo 'panic: out of cheese' >&2; exit 2;; esac\n",
+		version)
 	w.install(dir, script)
 	a.EtcdDirs = append([]string{filepath.Dir(dir)}, a.EtcdDirs...)
 	return func() { must(w.t, os.RemoveAll(dir)) }
@@ -338,7 +353,9 @@ func TestKeptKeysStayOnTheV2API(t *testing.T) {
 	w.putV2("/calico/v1/Ready", "true", 0)
 	w.putV2("/coreos.com/network/subnets/a", "lease", 3600)
 	during := w.duringTheCopy(func(c *etcd.Client) error { return c.PutV2(t.Context(), "/calico/during", "the copy", false, 0) })
-	kept := rig.Data{"/calico/v1/Ready": "true", "/coreos.com/network/subnets/a": "lease", "/calico/during": "the copy", "/registry": cluster.GuardValue}
+	kept := rig.Data{
+		"/calico/v1/Ready": "true", "/coreos.com/network/subnets/a": "lease", "/calico/during": "the copy", "/registry": cluster.GuardValue,
+	}
 	w.run("set-version", "3.4.16")
 	must(t, await(w, during))
 	w.holdsExactly(cluster.V3, data)

@@ -48,16 +48,20 @@ func TestFromEndToEndAndBack(t *testing.T) {
 			// Both leave behind what stops 3.6.
 			must(t, w.Agents[0].V2().PutV2(t.Context(), "/empty/directory", "", true, 0))
 			w.httpGet(w.Agents[0].URL() + "/health")
-			for _, hop := range []struct{ to, killAt string }{{linked, " on 3.4.16"}, {"3.5.36", " on 3.6.17"}, {"3.4.16", "step=base"}} {
+			for _, hop := range []struct{ to, killAt, killOn string }{
+				{linked, "restarting etcd-", " on 3.4.16"}, {"3.5.36", "restarting etcd-", " on 3.6.17"}, {"3.4.16", "step=base", ""},
+			} {
 				forecast := decoded[plan.Forecast](w, "plan", "--version", hop.to)
 				if kills {
-					hit := w.when(crash, hop.killAt, "phase=working", map[bool]string{true: "restarting etcd-"}[hop.to != "3.4.16"])
+					hit := w.when(crash, "phase=working", hop.killAt, hop.killOn)
 					w.put("control/etcd-version", hop.to)
 					killed := await(w, hit)
 					killed.Kill()
 					w.start(killed)
 				}
-				if w.put("control/etcd-version", hop.to); w.run("wait", "--version", hop.to, "--timeout", "5m") != "" && !kills {
+				w.put("control/etcd-version", hop.to)
+				w.run("wait", "--version", hop.to, "--timeout", "5m")
+				if !kills {
 					w.cameTrue(forecast)
 				}
 				for _, a := range w.Agents {
@@ -106,7 +110,8 @@ func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
 	data, writer := w.load(cluster.V3, 20), w.write(cluster.V3)
 	w.refused("does not come up on "+string(odd.Name)+": exit status 2: panic: out of cheese", "set-version", "3.5.36")
 	w.until(func(s cluster.Status) bool {
-		return s.Phase == cluster.Blocked && !slices.ContainsFunc(s.Members, func(m cluster.MemberStatus) bool { return !m.Healthy })
+		unhealthy := func(m cluster.MemberStatus) bool { return !m.Healthy }
+		return s.Code == cluster.CodeOperationFailed && !slices.ContainsFunc(s.Members, unhealthy)
 	})
 	equal(t, "the number of operations", len(w.history()), 2)
 	w.run("set-version", "3.4.16")
@@ -115,7 +120,7 @@ func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
 	w.holds(cluster.V3, data, w.acknowledged(writer))
 }
 
-func TestAWishChangedInMidRollIsFollowed(t *testing.T) {
+func TestADesiredVersionChangedInMidRollIsFollowed(t *testing.T) {
 	needs(t, "3.4.16", "3.5.36")
 	w := formed(t, 3, "3.4.16")
 	data := w.load(cluster.V3, 20)
@@ -130,7 +135,7 @@ func TestAWishChangedInMidRollIsFollowed(t *testing.T) {
 func TestEtcd2Mode(t *testing.T) {
 	t.Parallel()
 	inV2 := func(s cluster.Status) bool {
-		return s.API == cluster.V2 && strings.Contains(fmt.Sprint(s.Warnings), "etcd2 mode")
+		return s.API == cluster.V2 && s.Problems.Has(cluster.CodeEtcd2Mode)
 	}
 	t.Run("any change of version moves the data", func(t *testing.T) {
 		needs(t, "3.3.15")
@@ -241,7 +246,8 @@ func TestMissingVersionsAreDownloaded(t *testing.T) {
 // earlierPatch installs, for every agent, a real etcd that says it is an earlier patch.
 func (w world) earlierPatch(actual, claimed string) (remove func()) {
 	dir := filepath.Join(w.Dir, "patches", claimed)
-	script := fmt.Sprintf("#!/bin/sh\n[ \"$*\" = --version ] && echo 'etcd Version: %s' && exit\nexec %s \"$@\"\n", claimed, testenv.Etcd(w.t, actual))
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$*\" = --version ] && echo 'etcd Version: %s' && exit\nexec %s \"$@\"\n",
+		claimed, testenv.Etcd(w.t, actual))
 	w.install(dir, script)
 	for _, a := range w.Agents {
 		a.EtcdDirs = append(a.EtcdDirs, filepath.Dir(dir))
@@ -265,12 +271,12 @@ func TestPatches(t *testing.T) {
 	equal(t, "the path", fmt.Sprint(rolls), "[3.5.36 3.6.17]")
 	uninstall()
 	w.restart(w.Agents...)
-	w.warns("runs etcd 3.5.36, because 3.5.19 is not installed")
+	w.warns(cluster.CodeEtcdSubstituted, "3.5.36", "3.5.19")
 
 	installed := w.Agents[0].EtcdDirs
 	w.Agents[0].EtcdDirs = []string{t.TempDir()}
 	w.restart(w.Agents...)
-	w.becomes(cluster.Down, "neither etcd 3.5.19 nor a later patch of it is installed")
+	w.becomes(cluster.Down, cluster.CodeNoQuorum, "neither etcd 3.5.19 nor a later patch of it is installed")
 	w.Agents[0].EtcdDirs = installed
 	w.restart(w.Agents...)
 	w.run("wait")
@@ -291,7 +297,8 @@ func TestAMemberIsRebuiltInTheMiddleOfADowngrade(t *testing.T) {
 	w.holdsExactly(cluster.V3, data)
 }
 
-// 3.4's restore leaves the old members in the v3 database, and 3.5.19 does not note a promotion there. 3.6 goes by that database.
+// 3.4's restore leaves the old members in the v3 database, and 3.5.19 does not note a promotion there.
+// 3.6 goes by that database.
 func TestNoOldMemberOrLearnerComesBackOn36(t *testing.T) {
 	needs(t, "3.4.16", "3.5.36", "3.6.17")
 	flawed := testenv.Program(t, "etcd-3.5.19")
@@ -309,7 +316,8 @@ func TestNoOldMemberOrLearnerComesBackOn36(t *testing.T) {
 	w.serves(cluster.V3)
 	stop()
 	first.Flags = []string{"--adopt-data-dir", restored}
-	must(t, errors.Join(os.MkdirAll(filepath.Join(w.Dir, "flawed/3.5.19"), 0o700), os.Symlink(flawed, filepath.Join(w.Dir, "flawed/3.5.19/etcd"))))
+	must(t, errors.Join(os.MkdirAll(filepath.Join(w.Dir, "flawed/3.5.19"), 0o700),
+		os.Symlink(flawed, filepath.Join(w.Dir, "flawed/3.5.19/etcd"))))
 	for _, a := range []*rig.Agent{first, w.add(), w.add()} {
 		a.EtcdDirs = append(a.EtcdDirs, filepath.Join(w.Dir, "flawed"))
 	}

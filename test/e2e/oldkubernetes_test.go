@@ -22,8 +22,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
-// storyEtcd2 returns the directory and version of the etcd2 to start from. PILOT_TEST_ETCD2 may name a binary at DIR/VERSION/etcd.
-func storyEtcd2(t *testing.T) (dir, version string) {
+// startingEtcd2 returns the directory and version of the etcd2 to start from.
+// PILOT_TEST_ETCD2 may name a binary at DIR/VERSION/etcd.
+func startingEtcd2(t *testing.T) (dir, version string) {
 	path := cmp.Or(os.Getenv("PILOT_TEST_ETCD2"), testenv.Etcd(t, etcd2))
 	return filepath.Dir(filepath.Dir(path)), filepath.Base(filepath.Dir(path))
 }
@@ -34,7 +35,7 @@ const eventTTL = 3600
 func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 	const etcd3 = "3.5.36"
 	needs(t, etcd3)
-	dir, version := storyEtcd2(t)
+	dir, version := startingEtcd2(t)
 	programs := map[string]string{"etcd": filepath.Join(dir, version, "etcd")}
 	for _, name := range []string{"kube-apiserver", "kube-controller-manager"} {
 		programs[name] = testenv.Program(t, "kubernetes-1.9.8/"+name)
@@ -79,7 +80,8 @@ func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 	w.finishes(cluster.Switchover, time.Time{})
 	events.finishes(cluster.Switchover, time.Time{})
 	written, gap := stopWriting()
-	t.Logf("in the switchover, Kubernetes could not write for %s; etcd's own gap was %d ms", gap.Round(100*time.Millisecond), w.status().LastOperation.WriteGapMs)
+	t.Logf("in the switchover, Kubernetes could not write for %s; etcd's own gap was %d ms",
+		gap.Round(100*time.Millisecond), w.status().LastOperation.WriteGapMs)
 	restarts.followedTheAPIServer()
 	await(w, watch)
 	await(w, k.watch(oldWatch))
@@ -120,11 +122,11 @@ func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 
 	// One cluster that is changed alone shuts Kubernetes out of events, and neither is ready then.
 	events.run("rollback", "--yes", "--alone")
-	events.becomes(cluster.Blocked, "cannot write to this one")
-	w.becomes(cluster.Blocked, "cannot write to its cluster at")
+	events.becomes(cluster.Blocked, cluster.CodeAPIServerBackendSplit)
+	w.becomes(cluster.Blocked, cluster.CodeAPIServerBackendSplit, events.Agents[0].URL())
 	events.run("rollback", "--yes")
-	w.becomes(cluster.Ready)
-	events.becomes(cluster.Ready)
+	w.becomesReady()
+	events.becomesReady()
 	k.scale(2)
 }
 
@@ -134,7 +136,8 @@ func TestKubernetesOfEtcd2sDayOutlivesItsMembersRestarts(t *testing.T) {
 	programs := map[string]string{"kube-apiserver": testenv.Program(t, "kubernetes-1.9.8/kube-apiserver")}
 	w := empty(t, rig.Options{Insecure: true})
 	a := w.add()
-	a.Flags = []string{"--apiserver-manifest", w.writeFile(filepath.Join(w.kubelet(a, programs).folder, "kube-apiserver.manifest"), fmt.Sprintf(
+	manifest := filepath.Join(w.kubelet(a, programs).folder, "kube-apiserver.manifest")
+	a.Flags = []string{"--apiserver-manifest", w.writeFile(manifest, fmt.Sprintf(
 		"spec:\n  containers:\n  - image: kube-apiserver:v1.9.8\n    command: [kube-apiserver, '--etcd-servers=%s', '%s']\n",
 		a.URL(), strings.Join(oldAPIServerFlags(a), "', '")))}
 	must(t, w.Form(3, "3.2.21"))
@@ -159,14 +162,17 @@ func oldAPIServerFlags(a *rig.Agent) []string {
 
 // openShop makes objects of many kinds, and the controllers make more from them.
 func (k kubeAPI) openShop() {
-	const core, pod = "/api/v1/namespaces/shop/", `"template":{"metadata":{"labels":{"app":"%s"}},"spec":{%s"containers":[{"name":"c","image":"c"}]}}`
+	const core = "/api/v1/namespaces/shop/"
+	const pod = `"template":{"metadata":{"labels":{"app":"%s"}},"spec":{%s"containers":[{"name":"c","image":"c"}]}}`
 	workload := func(name, more string) string {
-		return fmt.Sprintf(`{"metadata":{"name":%q},"spec":{%s"selector":{"matchLabels":{"app":%[1]q}},`, name, more) + fmt.Sprintf(pod, name, "") + "}}"
+		return fmt.Sprintf(`{"metadata":{"name":%q},"spec":{%s"selector":{"matchLabels":{"app":%[1]q}},`, name, more) +
+			fmt.Sprintf(pod, name, "") + "}}"
 	}
 	k.do(http.MethodPost, "/api/v1/namespaces", `{"metadata":{"name":"shop"}}`)
 	k.do(http.MethodPost, core+"configmaps", `{"metadata":{"name":"prices"},"data":{"tea":"3 € <&>"}}`)
 	k.do(http.MethodPost, core+"secrets", `{"metadata":{"name":"till"},"data":{"pin":"AP8xMjM0"}}`)
-	k.do(http.MethodPost, core+"services", `{"metadata":{"name":"web"},"spec":{"type":"NodePort","selector":{"app":"web"},"ports":[{"port":80}]}}`)
+	k.do(http.MethodPost, core+"services",
+		`{"metadata":{"name":"web"},"spec":{"type":"NodePort","selector":{"app":"web"},"ports":[{"port":80}]}}`)
 	k.do(http.MethodPost, core+"resourcequotas", `{"metadata":{"name":"most"},"spec":{"hard":{"secrets":"10"}}}`)
 	k.do(http.MethodPost, "/apis/apps/v1/namespaces/shop/deployments", workload("web", ""))
 	k.do(http.MethodPost, "/apis/apps/v1/namespaces/shop/statefulsets", workload("db", `"serviceName":"db",`))
@@ -175,8 +181,10 @@ func (k kubeAPI) openShop() {
 	k.do(http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles",
 		`{"metadata":{"name":"clerk"},"rules":[{"apiGroups":[""],"resources":["pods"],"verbs":["get"]}]}`)
 	k.do(http.MethodPost, "/apis/apiextensions.k8s.io/v1beta1/customresourcedefinitions",
-		`{"metadata":{"name":"teas.shop.example"},"spec":{"group":"shop.example","version":"v1","scope":"Namespaced","names":{"plural":"teas","kind":"Tea"}}}`)
-	k.do(http.MethodPost, "/apis/shop.example/v1/namespaces/shop/teas", `{"apiVersion":"shop.example/v1","kind":"Tea","metadata":{"name":"green"},"grams":100}`)
+		`{"metadata":{"name":"teas.shop.example"},"spec":{"group":"shop.example","version":"v1",`+
+			`"scope":"Namespaced","names":{"plural":"teas","kind":"Tea"}}}`)
+	k.do(http.MethodPost, "/apis/shop.example/v1/namespaces/shop/teas",
+		`{"apiVersion":"shop.example/v1","kind":"Tea","metadata":{"name":"green"},"grams":100}`)
 }
 
 // scale returns once the controllers have made that many pods of the Deployment, and an event that says so.

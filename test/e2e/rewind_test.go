@@ -61,7 +61,7 @@ func TestOldDisksAtNewAddressesDoNotRegroup(t *testing.T) {
 		a.Address = testenv.Addr(t)
 	}
 	w.start(w.Agents...)
-	w.becomes(cluster.Down, "from an older copy", "etcd-pilot recover")
+	w.becomes(cluster.Down, cluster.CodeDisksRewound, "etcd-pilot recover")
 	w.run("recover", "--yes")
 	w.holds(cluster.V3, early, late)
 }
@@ -78,7 +78,7 @@ func TestOldDisksInPlaceTakeTheOperatorsWord(t *testing.T) {
 			w.journaled()
 			w.putDisksBack(copies)
 			w.start(w.Agents...)
-			w.becomes(cluster.Blocked, "from an older copy")
+			w.becomes(cluster.Blocked, cluster.CodeDisksRewound)
 			w.eventually(func() error { // two members are enough to say so, and the v2 client knows only the first
 				_, err := w.Read(t.Context(), api)
 				return err
@@ -114,14 +114,14 @@ func TestAnOlderCopyOfTheBucketIsNotObeyed(t *testing.T) {
 	for _, key := range []string{"pilot/record.json", "control/etcd-cluster-spec", "control/etcd-version"} {
 		w.put(key, old[key])
 	}
-	w.becomes(cluster.Blocked, "an older copy of the store", "1 member in place of 3", "etcd 3.6.17 in place of "+linked)
+	w.becomes(cluster.Blocked, cluster.CodeStoreRewound, "1 member in place of 3", "etcd 3.6.17 in place of "+linked)
 	w.refused("etcd 3.6.17 in place of", "set-members", "3")
 	w.run("set-version", linked)
 	undisturbed()
 	w.refused("etcd-pilot accept", "set-members", "1")
 	w.refused("add --yes", "accept")
 	w.run("accept", "--yes")
-	w.becomes(cluster.Ready, "1 of 1")
+	w.until(func(s cluster.Status) bool { return s.Code == cluster.CodeHealthy && len(s.Members) == 1 })
 }
 
 func TestConsentIsForOneTry(t *testing.T) {
@@ -178,7 +178,8 @@ func TestAPendingRequestThatIsNotUnderstoodIsRefused(t *testing.T) {
 			data := w.load(cluster.V3, 10)
 			await(w, w.Agents[0].Signal(syscall.SIGTERM))
 			pending := fmt.Sprintf(`{"pending":{"format":1,"id":"later",%s,"backup":%q,"at":%q},`, members, backup, cluster.Stamp(time.Now()))
-			w.put("pilot/record.json", strings.Replace(strings.Replace(w.get("pilot/record.json"), "{", pending, 1), `"seq": `, `"seq": 1000`, 1))
+			w.put("pilot/record.json", strings.Replace(strings.Replace(w.get("pilot/record.json"), "{", pending, 1),
+				`"seq": `, `"seq": 1000`, 1))
 			w.start(w.Agents...)
 			w.logs(w.Agents[0], "upgrade the agents")
 			w.run("wait")
@@ -194,7 +195,7 @@ func TestAJournalWhoseSegmentsAreLostStartsOver(t *testing.T) {
 	data := w.load(cluster.V3, 10)
 	w.journaled()
 	w.remove("pilot/journal/")
-	w.warns("the store has lost its last segment")
+	w.warns(cluster.CodeJournalGap, "segment")
 	later := w.loadUnder(cluster.V3, "later", 10)
 	w.journaled()
 	must(t, w.Agents[0].Wipe())

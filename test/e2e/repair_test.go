@@ -67,13 +67,13 @@ func TestResize(t *testing.T) {
 			w.refused("cannot have 0 members", "set-members", "0")
 			w.put("control/etcd-cluster-spec", fmt.Sprintf(`{"member_count":"2","etcd_version":%q}`, linked))
 			w.run("wait", "--version", linked)
-			w.warns("choose an odd number")
+			w.warns(cluster.CodeEvenMemberCount)
 			w.holds(cluster.V3, data, w.acknowledged(writer))
 		})
 	}
 }
 
-func TestASpareTakesTheSeatOfOneThatIsGone(t *testing.T) {
+func TestASpareReplacesAMemberThatIsGone(t *testing.T) {
 	slow(t)
 	needs(t, "3.6.17")
 	w := formed(t, 3, "3.6.17")
@@ -81,13 +81,13 @@ func TestASpareTakesTheSeatOfOneThatIsGone(t *testing.T) {
 	fix := w.stub(spare, "3.6.17")
 	w.start(spare)
 	gone.Kill()
-	w.becomes(cluster.Degraded, "2 of 3", string(gone.Name)+" (its agent is not heard)")
+	w.becomes(cluster.Degraded, cluster.CodeMemberDown, string(gone.Name))
 	w.put("control/settings.yaml", "replaceAfter: 1s\n")
 	w.until(func(s cluster.Status) bool {
 		return s.LastOperation.Result == cluster.Aborted && strings.Contains(s.LastOperation.Reason, "out of cheese")
 	})
 	fix()
-	w.becomes(cluster.Ready)
+	w.becomesReady()
 	w.start(gone)
 	w.until(func(s cluster.Status) bool {
 		return fmt.Sprint(s.Spares) == "["+string(gone.Name)+"]" && len(gone.Etcds()) == 0
@@ -95,21 +95,23 @@ func TestASpareTakesTheSeatOfOneThatIsGone(t *testing.T) {
 	w.holdsExactly(cluster.V3, data)
 }
 
-func TestANamesakeIsRefused(t *testing.T) {
+func TestASecondAgentWithTheSameNameIsRefused(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, linked)
 	newcomer := w.add()
 	newcomer.Name = w.leader().Name
 	w.start(newcomer)
 	w.logs(newcomer, "is taken by the agent at "+w.leader().Address.String())
-	w.becomes(cluster.Ready)
+	w.becomesReady()
 	equal(t, "the number of operations", len(w.history()), 1)
 }
 
-// With a hosts file of its own at /etc/hosts, in a mount namespace, each master finds the others by name.
-// ownHosts has an agent and its etcd resolve names through the agent's hosts file.
+// ownHosts has an agent and its etcd resolve names through the agent's hosts file, which a mount namespace of their own
+// shows at /etc/hosts.
 func (w world) ownHosts(a *rig.Agent) {
-	a.Wrap = []string{testenv.Program(w.t, "unshare"), "--map-root-user", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, a.HostsFile()}
+	a.Wrap = []string{
+		testenv.Program(w.t, "unshare"), "--map-root-user", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, a.HostsFile(),
+	}
 }
 
 func TestEveryMasterMovesAtOnce(t *testing.T) {
@@ -139,11 +141,11 @@ func TestEveryMasterMovesAtOnce(t *testing.T) {
 	}
 }
 
-func TestALoneDissenterIsRebuilt(t *testing.T) {
+func TestALoneDivergedMemberIsRebuilt(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, linked)
 	data, odd := w.load(cluster.V3, 20), w.follower()
-	w.everyMemberHasIt()
+	w.flushEveryMember()
 	await(w, odd.Signal(syscall.SIGTERM))
 	path := w.files(odd, "snap/db")[0]
 	content, err := os.ReadFile(path)
