@@ -128,7 +128,7 @@ func (l *life) awaitAdviceToRecover(since time.Time, why *regexp.Regexp) (args [
 		if s.Phase == cluster.Ready {
 			return hopeless{fmt.Errorf("it is ready without its data: %s", s.Reason)}
 		}
-		stopped, allReachable := s.Phase == cluster.Blocked || s.Phase == cluster.Down, !strings.Contains(s.Reason, "not heard")
+		stopped, allReachable := s.Phase == cluster.Blocked || s.Phase == cluster.Down, !strings.Contains(s.Reason, "is unreachable")
 		if !stopped || !allReachable || !why.MatchString(s.Reason) || !recoverCommand.MatchString(s.Reason) {
 			return fmt.Errorf("it does not say %q and ask for recover, but is %s: %s", why, s.Phase, s.Reason)
 		}

@@ -1,6 +1,6 @@
 package cluster
 
-// ID is etcd's own number for one generation, which it calls the cluster's ID.
+// ID is etcd's cluster ID, which is new in every generation.
 type ID uint64
 
 func (id ID) String() string { return MemberID(id).String() }
@@ -11,7 +11,7 @@ func (id ID) MarshalText() ([]byte, error) { return MemberID(id).MarshalText() }
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (id *ID) UnmarshalText(text []byte) error { return (*MemberID)(id).UnmarshalText(text) }
 
-// Adopted is a member that an agent has taken over, as the agent reports it until every master has one.
+// Adopted is a member that an agent has taken over, as the agent reports it until every master has an agent.
 type Adopted struct {
 	Cluster ID `json:"cluster"`
 	// Token names its data directory, and is the same on every master.

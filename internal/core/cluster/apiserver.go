@@ -9,7 +9,7 @@ const (
 	Etcd3 Backend = "etcd3"
 )
 
-// Backend returns the one that reads a keyspace.
+// Backend returns the storage backend that reads a keyspace.
 func (a API) Backend() Backend {
 	if a == V2 {
 		return Etcd2
@@ -28,16 +28,17 @@ type Edit struct {
 // APIServer is what an agent knows of its master's kube-apiserver.
 type APIServer struct {
 	Manifest string `json:"manifest"`
-	// Override is true if this cluster is in its --etcd-servers-overrides, as events are. Such an agent only reads the manifest.
+	// Override is true if this cluster is in its --etcd-servers-overrides, as the events cluster is.
+	// The agent then only reads the manifest.
 	Override bool `json:"override,omitempty"`
 	// Problem says why the manifest cannot be read, understood or written.
 	Problem string `json:"problem,omitempty"`
 	// Release is Kubernetes' version by the image's tag, and Backend is empty if the flag is not given.
 	Release Version `json:"release,omitzero"`
 	Backend Backend `json:"backend,omitempty"`
-	// Edits has what would set each other backend.
+	// Edits has, for each other backend, the edit that would set it.
 	Edits map[Backend]Edit `json:"edits,omitempty"`
-	// Behind says of each other etcd cluster that it uses why that does not serve v3. It is asked only before a switchover.
+	// Behind says why its other etcd clusters do not serve v3 yet. They are probed only before a switchover.
 	Behind []string `json:"behind,omitempty"`
 	// Overrides are the other etcd clusters that it uses, as far as they are known to work with only one backend.
 	Overrides []Override `json:"overrides,omitempty"`

@@ -51,10 +51,10 @@ func (p Position) Max(o Position) Position {
 }
 
 // Timeline numbers a stretch of a generation's history in which backups and journal have been shown to continue
-// one another. A later one has a higher number. It is zero where nothing was shown, as for a stopped member's data.
+// one another. A later timeline has a higher number. Zero means that nothing was shown, as for a stopped member's data.
 type Timeline int64
 
-// Anchor is an entry of the raft log. A member whose log holds it has the same history up to there.
+// Anchor identifies an entry of the raft log. A member whose log holds it has the same history up to there.
 type Anchor struct {
 	Index uint64 `json:"index"`
 	Hash  string `json:"hash"`
@@ -80,13 +80,17 @@ const (
 	FutureDate         Flaw = "future-date"
 )
 
-// Words describes it for a person.
+// Words describes the flaw for a person.
 func (f Flaw) Words() string {
-	return map[Flaw]string{
-		FailedVerification: "it failed verification",
-		DivergedMember:     "it is from a member that was later found to differ",
-		FutureDate:         "it is dated in the future",
-	}[f]
+	switch f {
+	case FailedVerification:
+		return "it failed verification"
+	case DivergedMember:
+		return "it is from a member that was later found to differ"
+	case FutureDate:
+		return "it is dated in the future"
+	}
+	return ""
 }
 
 // Backup describes one published backup.
@@ -100,7 +104,7 @@ type Backup struct {
 	Flaw Flaw `json:"flaw,omitempty"`
 	// The rest is known only of etcd-pilot's own backups.
 	Origin
-	// Position is one that it covers; it may hold a few more v3 writes.
+	// Position is one that the backup is known to cover. It may hold a few more v3 writes.
 	Position
 	V2Index int64 `json:"v2Index,omitempty"`
 	// Anchor is at or just after its last change.

@@ -1,3 +1,3 @@
-// Package cluster is etcd-pilot's vocabulary: the wish, the record, reports, the view and the
+// Package cluster is etcd-pilot's vocabulary: the desired state, the record, reports, the view and the
 // status, as plain values. It does no I/O and reads no clock.
 package cluster

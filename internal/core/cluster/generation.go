@@ -12,19 +12,20 @@ import (
 type Generation struct {
 	ID    GenerationID `json:"id"`
 	Token Token        `json:"token"`
-	// Base is nil for one that starts empty.
+	// Base is nil for a generation that starts empty.
 	Base *Base `json:"base,omitempty"`
 	// Open is true once a majority has been seen to hold its commit.
 	Open bool `json:"open,omitempty"`
 	// ServesV2 is true while it has keys that need the v2 API.
 	ServesV2 bool `json:"servesV2,omitempty"`
-	// InV3 is true for one without a base, once it has been seen to have only kept keys in its v2 keyspace.
+	// InV3 is for a generation without a base. It is true once its v2 keyspace was seen to hold only keepV2 keys.
 	InV3 bool `json:"inV3,omitempty"`
-	// Converting is true while Calico is paused for its conversion, as a reminder.
+	// Converting is true while Calico is paused for its conversion, so that the status can warn of it.
 	Converting bool `json:"converting,omitempty"`
 	// Began is the version that it was made at.
 	Began Version `json:"began,omitzero"`
-	// Rewound says how its members were found to hold less than the store does, until the operator has chosen between the two.
+	// Rewound says how its members were found to hold less than the store does.
+	// It is cleared when the operator chooses between the two.
 	Rewound string `json:"rewound,omitempty"`
 	// Assignments are in order of name.
 	Assignments []Assignment `json:"seats"`
@@ -46,7 +47,7 @@ func (g *Generation) API() API {
 // Token is etcd's cluster token. It differs between any two generations, of any cluster.
 type Token string
 
-// NewToken names a generation. The term keeps apart two that got one number, before and after a record was lost.
+// NewToken names a generation. Two can get the same number if a record is lost, and the term keeps those apart.
 func NewToken(uid UID, id GenerationID, term int64) Token {
 	return Token(fmt.Sprintf("%s-g%d-t%d", uid, id, term))
 }
@@ -78,7 +79,7 @@ func (d Dir) Generation(uid UID) (id GenerationID, ok bool) {
 // MemberState says where a member stands in joining or leaving.
 type MemberState string
 
-// The states. The last two are intents: once recorded they are carried out, by whichever leader.
+// The states. Joining and Leaving are intents: once one is recorded, any leader carries it out.
 const (
 	Voter     MemberState = ""
 	Preparing MemberState = "preparing"
@@ -99,7 +100,7 @@ const (
 	V2Shed V2Mode = "shed"
 )
 
-// Setup is all that, when it changes, makes a member restart.
+// Setup is how a member is to run. A change of any field restarts it.
 type Setup struct {
 	Version Version `json:"version"`
 	// Standby runs it on the standby ports.
@@ -109,7 +110,7 @@ type Setup struct {
 	Restarts int `json:"restarts,omitempty"`
 }
 
-// Assignment is one member's assignment.
+// Assignment is what the record tells one member of a generation to do.
 type Assignment struct {
 	Name Name `json:"name"`
 	Setup
@@ -125,11 +126,11 @@ type Assignment struct {
 	LastAt netip.Addr `json:"lastAt,omitzero"`
 	// Unchecked starts it without etcd's initial corruption check, so that its data can be compared with the others'.
 	Unchecked bool `json:"unchecked,omitempty"`
-	// Joined is zero for a founder.
+	// Joined is the sequence number of the record that added it, or zero for a founding member.
 	Joined int64 `json:"joined,omitempty"`
 }
 
-// Dir returns where a seat's data lies.
+// Dir returns the name of a member's data directory.
 func (g *Generation) Dir(s Assignment) Dir {
 	if s.Joined == 0 {
 		return Dir(g.Token)
@@ -137,7 +138,7 @@ func (g *Generation) Dir(s Assignment) Dir {
 	return Dir(fmt.Sprintf("%s.%d", g.Token, s.Joined))
 }
 
-// Assignment returns a member's seat, or nil. A nil generation has none.
+// Assignment returns a member's assignment, or nil. A nil generation has none.
 func (g *Generation) Assignment(name Name) *Assignment {
 	if g != nil {
 		if i := slices.IndexFunc(g.Assignments, func(s Assignment) bool { return s.Name == name }); i >= 0 {
@@ -147,7 +148,7 @@ func (g *Generation) Assignment(name Name) *Assignment {
 	return nil
 }
 
-// Names returns the members whose seats pass a test; all of them if it is nil.
+// Names returns the members whose assignments pass a test, or all of them if the test is nil.
 func (g *Generation) Names(test func(Assignment) bool) (names []Name) {
 	if g == nil {
 		return nil
@@ -161,7 +162,7 @@ func (g *Generation) Names(test func(Assignment) bool) (names []Name) {
 	return names
 }
 
-// Versions returns the lowest and the highest that its members are to run.
+// Versions returns the lowest and the highest version that its members are to run.
 func (g *Generation) Versions() (lowest, highest Version) {
 	for i := 0; g != nil && i < len(g.Assignments); i++ {
 		v := g.Assignments[i].Version
@@ -181,7 +182,7 @@ type UID string
 // GenerationID numbers the generations of a cluster, attempts that never committed included.
 type GenerationID int
 
-// Base is the starting state of a generation, as it lies in the store.
+// Base is the starting state of a generation, as it is kept in the store.
 type Base struct {
 	// SHA256 is that of the stored object.
 	SHA256 string `json:"sha256"`

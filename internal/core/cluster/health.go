@@ -32,11 +32,11 @@ type Member struct {
 type Health struct {
 	// Serving is true when the member has just answered a linearizable read.
 	Serving bool `json:"serving"`
-	// Problem says why it has not.
+	// Problem says why it is not serving.
 	Problem string `json:"problem,omitempty"`
 	// Denied is true when etcd's own authentication shuts the agent out.
 	Denied bool `json:"denied,omitempty"`
-	// Version is the server's own word. The other two have patch 0, and are zero until decided;
+	// Version is what the server reports. The other two have patch 0, and are zero until decided;
 	// only 3.6 and later have a storage version.
 	Version        Version  `json:"version,omitzero"`
 	ClusterVersion Version  `json:"clusterVersion,omitzero"`

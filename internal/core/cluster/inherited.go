@@ -12,13 +12,13 @@ import (
 // Inherited is how an adopted member served its clients. It is kept on its master and in the record, so that
 // a master that has lost its disk, or takes another's place, serves them in the same way.
 type Inherited struct {
-	// Address and Ports are those that it was adopted at.
+	// Address and Ports are where it was when it was adopted.
 	Address netip.Addr `json:"address,omitzero"`
 	Ports   Ports      `json:"ports,omitzero"`
-	// Listen has where it listened for clients. Localhost stands for 127.0.0.1 among them.
+	// Listen has the URLs on which it listened for clients. Localhost is true if 127.0.0.1 is among them.
 	Listen    []Endpoint `json:"listen,omitempty"`
 	Localhost bool       `json:"localhost,omitempty"`
-	// Advertised has its client URLs, unless the agent's own for it is the only one.
+	// Advertised has its client URLs, unless the only one is what the agent would advertise anyway.
 	Advertised []string `json:"advertised,omitempty"`
 	// DNSSuffix is that of the members' names, if the agents have taken over publishing them.
 	DNSSuffix string `json:"dnsSuffix,omitempty"`
@@ -33,14 +33,14 @@ type Inherited struct {
 	TLS *TLSFiles `json:"tls,omitempty"`
 	// Hosts are the other names and addresses that clients may dial it under.
 	Hosts []string `json:"hosts,omitempty"`
-	// RSA is true if its certificate had such a key.
+	// RSA is true if its certificate had an RSA key.
 	RSA   bool  `json:"rsa,omitempty"`
 	Trust Trust `json:"trust,omitzero"`
 	// AnyClient is true if it asked its TLS clients for no certificate.
 	AnyClient bool `json:"anyClient,omitempty"`
 }
 
-// Trust describes the CAs that a member's TLS files stood on, so that it outlasts them.
+// Trust describes the CAs that a member's TLS files named, so that they are still known when the files are gone.
 type Trust struct {
 	// Clients and Peers have a fingerprint of the key of each CA that the two ports accepted.
 	Clients []string `json:"clients,omitempty"`
@@ -49,7 +49,7 @@ type Trust struct {
 	Issuer string `json:"issuer,omitempty"`
 }
 
-// Flag is one of etcd's.
+// Flag is one of etcd's flags.
 type Flag struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
@@ -92,11 +92,12 @@ func (in Inherited) MovedTo(address netip.Addr) Inherited {
 // Inheritance has what each adopted member came with. It is replaced whole, and never changed in place.
 type Inheritance map[Name]Inherited
 
-// For returns what a master inherits, and whether that is its own: it has the name or the address of an adopted
-// member. Any other master serves as the first of them did, and under the names of all, since it may stand for any.
+// For returns what a master inherits. Own is true if the master has the name or the address of an adopted member.
+// Any other master serves as the first adopted member did, and under the names of all, since it may replace any of them.
 func (all Inheritance) For(name Name, address netip.Addr) (in Inherited, own bool) {
 	names := slices.Sorted(maps.Keys(all))
-	if in, own = all[name]; own || len(names) == 0 {
+	in, own = all[name]
+	if own || len(names) == 0 {
 		return in, own
 	}
 	if i := slices.IndexFunc(names, func(n Name) bool { return all[n].Address == address }); i >= 0 {
@@ -114,7 +115,7 @@ func (all Inheritance) For(name Name, address netip.Addr) (in Inherited, own boo
 	return in, false
 }
 
-// Localhost is the address that etcd takes the name for.
+// Localhost is the address that etcd listens on when it is given "localhost".
 var Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // IsLocal reports whether every machine has the address for itself.
@@ -157,7 +158,8 @@ func (e Endpoint) Covers(at netip.AddrPort) bool {
 	return e.At == at || e.At.Addr().IsUnspecified() && e.At.Port() == at.Port()
 }
 
-// Distinct leaves out each endpoint that another covers, since no two can be listened on together. Of equals, the first stays.
+// Distinct leaves out each endpoint that another covers, since no two can be listened on together.
+// Of equals, the first stays.
 func Distinct(endpoints []Endpoint) (distinct []Endpoint) {
 	endpoints = slices.Clone(endpoints)
 	narrow := func(e Endpoint) int {

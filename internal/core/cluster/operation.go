@@ -42,7 +42,7 @@ const (
 	StageCatchUp StageKind = "catch-up"
 	// StageSwitch freezes the old generation and commits the new, with no write of the record between the two.
 	StageSwitch StageKind = "switch"
-	// StageStop, StageOfflineSnapshot and StageCommit take its place where the old one must stop first.
+	// StageStop, StageOfflineSnapshot and StageCommit replace StageSwitch where the old generation must stop first.
 	StageStop            StageKind = "stop"
 	StageOfflineSnapshot StageKind = "salvage"
 	StageCommit          StageKind = "commit"
@@ -93,9 +93,9 @@ type Freeze string
 // The ways.
 const (
 	FreezeNone Freeze = ""
-	// FreezeBare leaves a bare quorum with the leader's own member in it. That one's log then holds every commit.
+	// FreezeBare leaves a bare quorum with the leader's own member in it. That member's log then holds every commit.
 	FreezeBare Freeze = "bare"
-	// FreezeAll stops every member there is, when they are not all healthy.
+	// FreezeAll stops every member. It is used when they are not all healthy.
 	FreezeAll Freeze = "all"
 )
 
@@ -115,12 +115,12 @@ type Operation struct {
 	At      int       `json:"at"`
 	// Requested is true if it carries out the pending request.
 	Requested bool `json:"requested,omitempty"`
-	// Backup is the latest that it has taken.
+	// Backup is the latest backup that it has taken.
 	Backup BackupName `json:"backup,omitempty"`
 	// Rolling is the member last restarted, and Before its setup until then.
 	Rolling Name  `json:"rolling,omitempty"`
 	Before  Setup `json:"before,omitzero"`
-	// Says is what its asker is to be told.
+	// Says is the answer for whoever requested it.
 	Says string `json:"says,omitempty"`
 	// Undoing says why a join or a conversion is being undone.
 	Undoing string `json:"undoing,omitempty"`
@@ -151,7 +151,7 @@ type Source struct {
 // Lossless reports whether every acknowledged write must come along.
 func (s Source) Lossless() bool { return s.Live || s.Final }
 
-// Stage returns the one under way.
+// Stage returns the stage under way.
 func (o *Operation) Stage() Stage { return o.Stages[o.At] }
 
 // Result is how an operation or a request ended.
@@ -160,7 +160,7 @@ type Result string
 // The results.
 const (
 	Done Result = "done"
-	// Aborted is tried again by itself; Failed waits for "retry" or a new wish.
+	// Aborted is tried again by itself; Failed waits for "retry" or another desired version.
 	Aborted Result = "aborted"
 	Failed  Result = "failed"
 )
@@ -176,6 +176,6 @@ type Outcome struct {
 	To         Version       `json:"to,omitzero"`
 	Started    time.Time     `json:"started"`
 	Ended      time.Time     `json:"ended"`
-	// Stages are those that it went through.
+	// Stages are the stages that it went through.
 	Stages []StageKind `json:"stages,omitempty"`
 }

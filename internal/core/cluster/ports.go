@@ -18,12 +18,13 @@ const (
 	StandbyPeerPort   PortUse = "standby peer"
 )
 
-// Port is one of another master's.
+// Port is a port on another master.
 type Port struct {
 	Of  Name           `json:"of"`
 	Use PortUse        `json:"use"`
 	At  netip.AddrPort `json:"at"`
-	// Listening is true if something should be listening there now. Otherwise a refusal shows that the way is open.
+	// Listening is true if something should be listening there now.
+	// If not, a refused connection shows that no firewall is in the way.
 	Listening bool `json:"listening,omitempty"`
 }
 

@@ -12,7 +12,7 @@ func (g *Generation) Voters() []Name {
 	return g.Names(func(s Assignment) bool { return s.State == Voter })
 }
 
-// Electorate returns those whom a quorum must be counted from: the voters, and any whose removal may not have landed.
+// Electorate returns the members that count towards quorum: the voters, and any whose removal may not have taken effect.
 func (g *Generation) Electorate() []Name {
 	return g.Names(func(s Assignment) bool { return s.State == Voter || s.State == Leaving })
 }

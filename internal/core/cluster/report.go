@@ -22,9 +22,9 @@ type LogEnd struct {
 	Index uint64 `json:"index"`
 }
 
-// Compare puts last the log that holds most of what was committed.
-func (t LogEnd) Compare(o LogEnd) int {
-	return cmp.Or(cmp.Compare(t.Term, o.Term), cmp.Compare(t.Index, o.Index))
+// Compare orders logs as raft does: the greater one holds more of what was committed.
+func (e LogEnd) Compare(o LogEnd) int {
+	return cmp.Or(cmp.Compare(e.Term, o.Term), cmp.Compare(e.Index, o.Index))
 }
 
 // Content says what a data directory holds.
@@ -49,18 +49,18 @@ type Instance struct {
 	Health Health `json:"health,omitzero"`
 	// Forwarding is true while the real client port leads to it.
 	Forwarding bool `json:"forwarding,omitempty"`
-	// Stale says why it would like a restart.
+	// Stale says why it needs a restart.
 	Stale string `json:"stale,omitempty"`
-	// OldNames is true while it goes by addresses that the hosts file no longer has.
+	// OldNames is true while it has cached addresses that the hosts file no longer has.
 	OldNames bool `json:"oldNames,omitempty"`
-	// Auth is true if etcd's own authentication is on. It is asked only where the way to a later version depends on it.
+	// Auth is true if etcd's own authentication is on. It is probed only where the upgrade path depends on it.
 	Auth bool `json:"auth,omitempty"`
-	// Failures counts the tries in a row to plant or run it that came to nothing. Exit is the latest.
+	// Failures counts the tries in a row to bootstrap or run it that failed. Exit is how the latest ended.
 	Failures int  `json:"failures,omitempty"`
 	Exit     Exit `json:"exit,omitzero"`
 	// Crashes counts the exits over damaged data, also with good runs in between.
 	Crashes int `json:"crashes,omitempty"`
-	// LogEnd is read only when asked for, and is zero if the log cannot be.
+	// LogEnd is read only when asked for, and is zero if the log cannot be read.
 	LogEnd *LogEnd `json:"tip,omitempty"`
 }
 
@@ -79,12 +79,13 @@ type Report struct {
 	Instances map[Dir]Instance `json:"units,omitempty"`
 	Adopted   *Adopted         `json:"adopted,omitempty"`
 	APIServer *APIServer       `json:"apiserver,omitempty"`
-	// Snapshotted is the last salvage that it finished, or failed at.
+	// Snapshotted is the last offline snapshot that it tried, and SnapshotProblem says why that failed.
 	Snapshotted     BackupName `json:"salvaged,omitempty"`
 	SnapshotProblem string     `json:"salvageProblem,omitempty"`
 	// SnapshotTransient is true for a problem that may pass by itself, such as a store that is away.
 	SnapshotTransient bool `json:"salvagePassing,omitempty"`
-	// SnapshotDamaged is true if the data itself cannot be read, and SnapshotRewound if it is older than what the store holds.
+	// SnapshotDamaged is true if the data itself cannot be read.
+	// SnapshotRewound is true if the data is older than what the store holds.
 	SnapshotDamaged bool `json:"salvageDamaged,omitempty"`
 	SnapshotRewound bool `json:"salvageRewound,omitempty"`
 
@@ -92,7 +93,7 @@ type Report struct {
 	// Downloads is true if it fetches the versions that it lacks, and Unfetched says why it could not.
 	Downloads bool               `json:"downloads,omitempty"`
 	Unfetched map[Version]string `json:"unfetched,omitempty"`
-	// Unready says why it could not run another generation, or without one of its own, any.
+	// Unready says why it could not run a standby generation or, if it has no member yet, any generation.
 	Unready    string      `json:"unready,omitempty"`
 	FreeBytes  int64       `json:"freeBytes"`
 	Limits     Limits      `json:"limits"`
@@ -111,7 +112,7 @@ type Local struct {
 	Format int     `json:"format"`
 	Name   Name    `json:"name"`
 	Record *Record `json:"record,omitempty"`
-	// Attempt is the last that this agent began, and MayCommit says that its commit may have been sent.
+	// Attempt is the last attempt that this agent began, and MayCommit says that its commit may have been sent.
 	Attempt   OperationID `json:"attempt,omitempty"`
 	MayCommit bool        `json:"mayCommit,omitempty"`
 	Abandoned OperationID `json:"abandoned,omitempty"`

@@ -28,7 +28,7 @@ const (
 	AskRestore    RequestKind = "restore"
 	AskRollback   RequestKind = "rollback"
 	AskRecover    RequestKind = "recover"
-	// AskAccept is the operator's word to go on with what has come back from an older copy.
+	// AskAccept is the operator's consent to go on with what has come back from an older copy.
 	AskAccept RequestKind = "accept"
 	// AskCalicoPlan changes nothing, and is answered in a file of its own.
 	AskCalicoPlan     RequestKind = "calico-plan"
@@ -57,14 +57,14 @@ type Request struct {
 	// A restore has Backup or ToTime.
 	Backup BackupName `json:"backup,omitempty"`
 	ToTime time.Time  `json:"toTime,omitzero"`
-	// Generation is the one that a rollback was confirmed to return to, or that a restore or a recovery was confirmed to end.
+	// Generation is the one that the operator confirmed: that a rollback returns to, or that a restore or a recovery ends.
 	Generation GenerationID `json:"generation,omitempty"`
-	// Gone is the operator's word that these masters' etcd will not run again.
+	// Gone is the operator's promise that these masters' etcd will not run again.
 	Gone []Name `json:"gone,omitempty"`
 	// Prefix is the part of the v2 keyspace to move or drop.
 	Prefix string        `json:"prefix,omitempty"`
 	Calico CalicoOptions `json:"calico,omitzero"`
-	// Unread says what of it a reader did not know. It is stored, because that part is lost once it is written again.
+	// Unread says which part of it a reader did not understand. It is stored, because writing it again drops that part.
 	Unread string `json:"unread,omitempty"`
 }
 
@@ -114,7 +114,7 @@ type CalicoOptions struct {
 	SkipUnreadable bool `json:"skipUnreadable,omitempty"`
 	// Replace deletes what v3 holds under /calico.
 	Replace bool `json:"replace,omitempty"`
-	// Drain is how long allocations in flight get to finish.
+	// Drain is how long address allocations in flight get to finish.
 	Drain time.Duration `json:"drain,omitempty"`
 }
 

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Phase sums up a cluster in a word.
+// Phase sums up a cluster's state in a word.
 type Phase string
 
 // The phases.
@@ -51,7 +51,7 @@ type Status struct {
 
 	DesiredMembers int  `json:"desiredMembers"`
 	Paused         bool `json:"paused"`
-	// Spares are agents without a seat.
+	// Spares are agents without a member.
 	Spares []Name `json:"spares,omitempty"`
 	// Unmanaged are the members of an adopted cluster that have no agent yet.
 	Unmanaged []Name `json:"unmanaged,omitempty"`

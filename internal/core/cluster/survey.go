@@ -29,7 +29,7 @@ func (ps Prefixes) Match(path string) (string, bool) {
 // MaxListedPrefixes bounds [Survey.Others].
 const MaxListedPrefixes = 20
 
-// Survey sizes up a v2 keyspace, so that preflight can tell whether v3 will take it.
+// Survey has the size and the shape of a v2 keyspace, so that preflight can tell whether v3 will take it.
 type Survey struct {
 	// Keys and Bytes count what a switchover would move; Bytes has keys and values together.
 	Keys  int   `json:"keys"`

@@ -39,7 +39,7 @@ func List[S ~string](names []S) string {
 	return b.String()
 }
 
-// Members writes a number of them.
+// Members writes a number of members.
 func Members(n int) string {
 	if n == 1 {
 		return "1 member"
@@ -49,13 +49,13 @@ func Members(n int) string {
 
 // Size writes a number of bytes as a person would.
 func Size(bytes int64) string {
-	value, instance := float64(bytes), "B"
+	value, unit := float64(bytes), "B"
 	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
 		if value >= 1024 {
-			value, instance = value/1024, next
+			value, unit = value/1024, next
 		}
 	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + instance
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + unit
 }
 
 // Some is List, cut short after five.

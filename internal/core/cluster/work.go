@@ -25,7 +25,7 @@ const (
 	JobMigrate    JobKind = "migrate"
 )
 
-// The jobs of upkeep, which run beside operations.
+// The routine jobs, which run beside operations.
 const (
 	JobRoutineBackup JobKind = "routine-backup"
 	JobVerify        JobKind = "verify"
@@ -45,7 +45,7 @@ type Run struct {
 	Started time.Time `json:"started"`
 	// Ended is zero while it runs.
 	Ended time.Time `json:"ended,omitzero"`
-	// Failures counts those in a row, up to and including this one.
+	// Failures counts the failed runs in a row, up to and including this one.
 	Failures int `json:"failures,omitempty"`
 	JobResult
 }
@@ -58,7 +58,7 @@ type JobResult struct {
 	Backup  *Backup `json:"backup,omitempty"`
 	Survey  *Survey `json:"survey,omitempty"`
 	Base    *Base   `json:"base,omitempty"`
-	// Says is for whoever asked.
+	// Says is the answer for whoever requested the operation.
 	Says string `json:"says,omitempty"`
 	// Agreed is true if a comparison found the same data on every member.
 	Agreed bool `json:"agreed,omitempty"`
@@ -74,20 +74,20 @@ type JobResult struct {
 
 // Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
 type Work struct {
-	// Stage has the jobs of the stage under way, and Upkeep the others.
+	// Stage has the jobs of the stage under way, and Upkeep has the routine jobs.
 	Stage  map[JobKind]Run `json:"stage,omitempty"`
 	Upkeep map[JobKind]Run `json:"upkeep,omitempty"`
 
 	// SwapProblem says why the last write of the record, at SwapFailed, has no known outcome.
 	SwapProblem string    `json:"swapProblem,omitempty"`
 	SwapFailed  time.Time `json:"swapFailed,omitzero"`
-	// Held is when it ordered its own member to stop, for the attempt under way.
+	// Held is when the leader ordered its own member to stop, for the attempt under way.
 	Held time.Time `json:"held,omitzero"`
-	// Verdict is how an attempt that it has abandoned is to be recorded.
+	// Verdict is the outcome to record for an attempt that it has abandoned.
 	Verdict Outcome `json:"verdict,omitzero"`
 
 	LastBackup *Backup `json:"lastBackup,omitempty"`
-	// Verified is when a backup last passed its proof.
+	// Verified is when a backup last passed verification.
 	Verified time.Time `json:"proved,omitzero"`
 	// Survey is of the current generation's v2 keyspace, as of SurveyOf.
 	Survey   *Survey     `json:"survey,omitempty"`
@@ -96,7 +96,7 @@ type Work struct {
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
 	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
-	// FloorNoted is true once what it found of rewound disks is in the record, where the operator answers it.
+	// FloorNoted is true once its finding that the disks are rewound is in the record, where the operator can clear it.
 	FloorNoted bool `json:"floorNoted,omitempty"`
 	// Asked is when it first saw each open request for a backup.
 	Asked map[RequestID]time.Time `json:"asked,omitempty"`

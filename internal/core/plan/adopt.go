@@ -11,16 +11,17 @@ import (
 // A cluster is adopted one master at a time. The first agent puts all of etcd's members on record,
 // the others as unmanaged; until each has its agent, nothing is changed.
 
-// adopting returns a generation of this agent's adopted member alone, while the record has no seat for it to run by.
+// adopting returns a generation of this agent's adopted member alone, for as long as the record has no assignment for it.
 func (p *planner) adopting() *cluster.Generation {
 	a, assigned := p.Self.Adopted, p.current.Assignment(p.Self.Name)
-	if a == nil || p.current != nil && (p.current.Token != a.Token || assigned != nil && !assigned.Unmanaged || len(p.current.Unmanaged()) == 0) {
+	onRecord := assigned != nil && !assigned.Unmanaged
+	if a == nil || p.current != nil && (p.current.Token != a.Token || onRecord || len(p.current.Unmanaged()) == 0) {
 		return nil
 	}
 	return &cluster.Generation{Token: a.Token, Assignments: []cluster.Assignment{{Name: p.Self.Name, Setup: a.Setup}}}
 }
 
-// Schemes returns those that this agent's etcd serves.
+// Schemes returns the URL schemes that this agent's etcd serves.
 func Schemes(v cluster.View) cluster.Schemes {
 	if r := v.Local.Record; v.Self.Adopted == nil || r.Formed() {
 		return r.Schemes
@@ -44,9 +45,10 @@ func (p *planner) adopt() *Step {
 	u := by.Instances[cluster.Dir(a.Token)]
 	switch {
 	case !p.Desired.Read:
-		return say(cluster.CodeReadingStore, cluster.Forming, "reading the wish")
+		return say(cluster.CodeReadingStore, cluster.Forming, "reading the control files")
 	case u.Failures >= mostFailures:
-		return say(cluster.CodeAdoptedEtcdFailed, cluster.Blocked, "etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
+		return say(cluster.CodeAdoptedEtcdFailed, cluster.Blocked,
+			"etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
 	case !u.Health.Serving || !slices.ContainsFunc(u.Health.Members, func(m cluster.Member) bool { return m.Name == by.Name }):
 		return say(cluster.CodeAdopting, cluster.Forming, "adopting the cluster of %s: waiting until its etcd has a quorum", by.Name)
 	}
@@ -61,13 +63,15 @@ func (p *planner) adopt() *Step {
 	})
 }
 
-// assignListed gives an unmanaged seat to each of etcd's members that has none.
+// assignListed gives an unmanaged assignment to each of etcd's members that has none.
 func assignListed(r *cluster.Record, a *cluster.Adopted, list []cluster.Member) {
 	for _, m := range list {
 		if m.Name == "" || r.Current.Assignment(m.Name) != nil {
 			continue
 		}
-		r.Current.Assignments = append(r.Current.Assignments, cluster.Assignment{Name: m.Name, Setup: a.Setup, PeerURL: m.PeerURL, Unmanaged: true})
+		r.Current.Assignments = append(r.Current.Assignments, cluster.Assignment{
+			Name: m.Name, Setup: a.Setup, PeerURL: m.PeerURL, Unmanaged: true,
+		})
 		r.Nodes[m.Name] = cluster.Node{Name: m.Name}
 		if i := slices.IndexFunc(a.Nodes, func(n cluster.Node) bool { return n.Name == m.Name }); i >= 0 {
 			r.Nodes[m.Name] = a.Nodes[i]
@@ -77,14 +81,16 @@ func assignListed(r *cluster.Record, a *cluster.Adopted, list []cluster.Member) 
 }
 
 func (p *planner) concludeAdoption(r *cluster.Record) {
-	if version, _ := r.Current.Versions(); len(r.Current.Unmanaged()) == 0 {
+	if len(r.Current.Unmanaged()) == 0 {
+		version, _ := r.Current.Versions()
 		r.History = append(r.History, cluster.Outcome{
-			Kind: cluster.Adopt, Result: cluster.Done, Why: "adopting " + cluster.List(r.Current.Names(nil)), From: version, To: version, Started: p.Now, Ended: p.Now,
+			Kind: cluster.Adopt, Result: cluster.Done, Why: "adopting " + cluster.List(r.Current.Names(nil)),
+			From: version, To: version, Started: p.Now, Ended: p.Now,
 		})
 	}
 }
 
-// awaitAdoption keeps the seats in step with agents that arrive, and with what a person does to etcd's member list.
+// awaitAdoption keeps the assignments in step with agents that arrive, and with what a person does to etcd's member list.
 func (p *planner) awaitAdoption() *Step {
 	todo := p.current.Unmanaged()
 	if len(todo) == 0 {
@@ -92,30 +98,35 @@ func (p *planner) awaitAdoption() *Step {
 	}
 	for _, name := range todo {
 		by := p.report(name)
-		if _, listed := p.listed(name); by.Adopted != nil && by.Adopted.Token == p.current.Token && p.holdsData(name) {
+		_, listed := p.listed(name)
+		if by.Adopted != nil && by.Adopted.Token == p.current.Token && p.holdsData(name) {
 			return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "%s is adopted", name), func(r *cluster.Record) {
 				assigned := r.Current.Assignment(name)
 				assigned.Unmanaged, assigned.Setup, r.Nodes[name] = false, by.Adopted.Setup, by.Node
 				r.Inherited = with(r.Inherited, name, by.Adopted.Inherited)
 				p.concludeAdoption(r)
 			})
-		} else if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {
+		}
+		if !listed && p.serves(p.Self.Name) && len(p.list()) > 0 {
 			return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "%s has left etcd's member list", name), func(r *cluster.Record) {
 				unassign(r, name)
 				p.concludeAdoption(r)
 			})
 		}
 	}
-	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" }) {
-		return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "etcd's member list has grown"), func(r *cluster.Record) { assignListed(r, a, p.list()) })
+	grown := slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" })
+	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && grown {
+		step := say(cluster.CodeAdopting, cluster.Forming, "etcd's member list has grown")
+		return p.swapping(step, func(r *cluster.Record) { assignListed(r, a, p.list()) })
 	}
 	if step := p.resign(); step != nil {
 		return step
 	}
 	done := p.managed()
-	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.mixedProblem())
+	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.adoptionProblem())
 	if sick := where(done, not(p.serves)); len(sick) > 0 {
-		return say(cluster.CodeAdoptionIncomplete, cluster.Forming, "%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
+		return say(cluster.CodeAdoptionIncomplete, cluster.Forming,
+			"%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
 	}
 	return say(cluster.CodeAdoptionIncomplete, cluster.Forming, "%s", text)
 }
@@ -124,10 +135,11 @@ func (p *planner) managed() []cluster.Name {
 	return p.current.Names(func(s cluster.Assignment) bool { return !s.Unmanaged })
 }
 
-// mixedProblem says why nothing can be changed yet, or returns "".
-func (p *planner) mixedProblem() string {
+// adoptionProblem says why nothing can be changed yet, or returns "".
+func (p *planner) adoptionProblem() string {
 	if todo := p.current.Unmanaged(); len(todo) > 0 {
-		return fmt.Sprintf("nothing changes until %s adopted too: start the agent on %s with its member to adopt", verb(todo, "is", "are"), todo[0])
+		return fmt.Sprintf("nothing changes until %s adopted too: start the agent on %s with its member to adopt",
+			verb(todo, "is", "are"), todo[0])
 	}
 	return ""
 }

@@ -108,7 +108,7 @@ func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (clust
 func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
 	switch {
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
-		return cluster.Failed, p.mixedProblem()
+		return cluster.Failed, p.adoptionProblem()
 	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
 		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, or start the agents on an empty --data-dir with nothing to adopt, and restore"
 	case r.Paused:

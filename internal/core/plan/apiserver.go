@@ -18,7 +18,7 @@ func Backend(v cluster.View, now cluster.APIServer) cluster.Backend {
 	switch lowest, _ := r.Current.Versions(); {
 	case now.Backend == api.Backend():
 		return ""
-	case changed && (api == cluster.V3 || r.Previous.RolledBack):
+	case changed && (api == cluster.V3 || r.Previous.RolledBack): // after a switchover or a rollback
 	case api == cluster.V2 && !lowest.IsV2():
 		return "" // after "etcdctl migrate" the v2 keyspace is full too, and stale
 	case now.Backend == "" && (api == cluster.V2 || now.Uses() == cluster.Etcd3):
@@ -83,10 +83,12 @@ func (p *planner) checkAPIServers(o *proposal) {
 		switch s := r.APIServer; {
 		case s == nil || s.Override || to == "":
 		case s.Problem != "":
-			o.block(cluster.CodeAPIServerManifest, fmt.Sprintf("on %s, kube-apiserver's manifest could not be patched: %s", r.Name, s.Problem))
+			o.block(cluster.CodeAPIServerManifest,
+				fmt.Sprintf("on %s, kube-apiserver's manifest could not be patched: %s", r.Name, s.Problem))
 		case to == cluster.Etcd3 && len(s.Behind) > 0:
-			o.block(cluster.CodeAPIServerOverrideBehind, fmt.Sprintf("kube-apiserver has one storage backend for all its etcd clusters, and on %s %s: switch that cluster over first, and this one follows",
-				r.Name, s.Behind[0]))
+			o.block(cluster.CodeAPIServerOverrideBehind,
+				fmt.Sprintf("kube-apiserver has one storage backend for all its etcd clusters, and on %s %s: "+
+					"switch that cluster over first, and this one follows", r.Name, s.Behind[0]))
 		}
 	}
 }
@@ -113,7 +115,8 @@ func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
 		if edit, ok := s.Edits[to]; ok {
 			f.Manifests = append(f.Manifests, ManifestEdit{name, s.Manifest, edit})
 		}
-		notes.add(op.To.IsV2() && s.Release.AtLeast(1, 13), "Kubernetes %s on %s cannot work with etcd %s: it lost the etcd2 backend in 1.13", s.Release, name, op.To)
+		notes.add(op.To.IsV2() && s.Release.AtLeast(1, 13),
+			"Kubernetes %s on %s cannot work with etcd %s: it lost the etcd2 backend in 1.13", s.Release, name, op.To)
 		notes.add(to == cluster.Etcd3 && !s.Release.IsZero() && !s.Release.AtLeast(1, 6),
 			"Kubernetes %s on %s cannot work with etcd3, which it supports from 1.6: upgrade Kubernetes first", s.Release, name)
 	}
@@ -121,15 +124,17 @@ func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
 		f.WriteGap += "; Kubernetes' API is then away until kubelet has restarted kube-apiserver, which it may take 20 s to begin"
 	}
 	if to != "" {
-		notes.add(len(unpatched) > 0, "%s no --apiserver-manifest: if this is Kubernetes' main cluster, restart kube-apiserver there with --storage-backend=%s after the commit",
+		notes.add(len(unpatched) > 0, "%s no --apiserver-manifest: if this is Kubernetes' main cluster, "+
+			"restart kube-apiserver there with --storage-backend=%s after the commit",
 			verb(unpatched, "has", "have"), to)
 		notes.add(true, "with kops, change etcd's version in the cluster spec as well, or a new master gets the old backend")
 	}
 	f.Notes = notes
 }
 
-// HasOldClients reports whether the apiservers are of a release that still speaks etcd2, or by the cluster's history may be.
-// When a server says goodbye, with HTTP/2's GOAWAY, their gRPC client can hang for minutes. A connection that just ends it dials again.
+// HasOldClients reports whether the apiservers are of a release that still speaks etcd2. If no release is known, it goes
+// by whether the cluster came from etcd2. The gRPC client of those releases can hang for minutes after a server that
+// shuts down sends HTTP/2's GOAWAY, whereas it dials again at once if the connection just ends.
 func HasOldClients(v cluster.View) bool {
 	known := false
 	for _, r := range newPlanner(&v).reports {
@@ -146,7 +151,7 @@ func HasOldClients(v cluster.View) bool {
 }
 
 // startingAPIServers returns the masters whose kube-apiserver is restarting with another backend, or is about to.
-// One that loses its member while it starts takes longer, or gives up.
+// An apiserver whose etcd member restarts while it is starting takes longer, or gives up.
 func (p *planner) startingAPIServers() []cluster.Name {
 	return where(p.names(), func(name cluster.Name) bool {
 		s := p.report(name).APIServer

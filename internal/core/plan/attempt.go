@@ -7,9 +7,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// The stages in this file and in freeze.go make a new generation: prepare it beside the old, prove it, commit once.
+// The stages in this file and in freeze.go make a new generation: prepare it beside the old, verify it, commit once.
 
-// guardAttempt has the last word on an attempt, whatever its stage.
+// guardAttempt ends an attempt that must not go on, whatever its stage, or sends again a commit that may be on its way.
 func (p *planner) guardAttempt() *Step {
 	if p.record.Attempt() == nil {
 		return nil
@@ -27,21 +27,23 @@ func (p *planner) guardAttempt() *Step {
 	case frozen && cmp.Or(p.Work.SwapProblem, p.Stored.Problem) != "":
 		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
 	case len(gone) > 0:
-		return p.giveUp(cluster.Aborted, "%s not heard", verb(gone, "is", "are"))
+		return p.giveUp(cluster.Aborted, "%s unreachable", verb(gone, "is", "are"))
 	case !frozen && !p.op.Requested && p.kind().forDesiredVersion() && p.record.Goal.Version != p.op.To:
-		return p.giveUp(cluster.Aborted, "the wish changed to %s", p.record.Goal.Version)
+		return p.giveUp(cluster.Aborted, "the desired version changed to %s", p.record.Goal.Version)
 	case p.stuck() > 2*longPatience:
-		return p.giveUp(cluster.Aborted, "it stood still for %s", 2*longPatience)
+		return p.giveUp(cluster.Aborted, "it made no progress for %s", 2*longPatience)
 	}
 	return nil
 }
 
 func (p *planner) stageBackup() *Step {
+	// An operation that goes back in time must work even if the present cannot be backed up.
 	optional := p.op.Requested && !p.op.Source.Lossless()
-	if p.op.Generation == 0 && p.record.Goal.Version != p.op.To { // between two hops is a safe place to turn
-		return p.swapping(p.doing("stopping here, since the wish changed to %s", p.record.Goal.Version), func(r *cluster.Record) {
+	if p.op.Generation == 0 && p.record.Goal.Version != p.op.To { // between two hops is a safe place to change course
+		step := p.doing("stopping here, since the desired version changed to %s", p.record.Goal.Version)
+		return p.swapping(step, func(r *cluster.Record) {
 			r.Operation.To, _ = r.Current.Versions()
-			p.end(r, cluster.Done, "the wish changed on the way")
+			p.end(r, cluster.Done, "the desired version changed on the way")
 		})
 	}
 	switch {
@@ -58,13 +60,14 @@ func (p *planner) stageBackup() *Step {
 		}
 		return p.awaitHealth()
 	}
-	if run := p.Work.Stage[cluster.JobBackup]; optional && !run.Ended.IsZero() && (run.Damaged || run.Problem != "" && !p.serves(p.Self.Name)) {
-		return p.advance(nil) // damage is a reason to restore; the files stay
+	run := p.Work.Stage[cluster.JobBackup]
+	if optional && !run.Ended.IsZero() && (run.Damaged || run.Problem != "" && !p.serves(p.Self.Name)) {
+		return p.advance(nil) // the damage may be why a restore was asked for, and the files stay
 	}
 	if step := p.once(cluster.JobBackup, p.working()); step != nil {
 		return step
 	}
-	// The backup has shown exactly what the v2 keyspace holds, where preflight went by a survey that may be older.
+	// The backup has shown exactly what the v2 keyspace holds. Preflight went by an older survey, so it is repeated.
 	if !optional {
 		fresh := p.propose(p.op.To, p.op.Requested)
 		if len(fresh.Blockers) > 0 {
@@ -76,11 +79,11 @@ func (p *planner) stageBackup() *Step {
 		if p.op.At == 0 && (fresh.Operation.Kind != p.op.Kind || fresh.Operation.Source != p.op.Source) {
 			return p.giveUp(cluster.Aborted, "the backup shows that the data needs another way")
 		}
-		if p.op.Generation == 0 && p.authOn() && (fresh.Operation.Source.Final || !sameNextHop(fresh.Operation.Stages, p.op.Stages[p.op.At:])) {
+		if p.op.Generation == 0 && p.authOn() &&
+			(fresh.Operation.Source.Final || !sameNextHop(fresh.Operation.Stages, p.op.Stages[p.op.At:])) {
 			return p.giveUp(cluster.Aborted, "authentication is on, which needs another way")
 		}
 	}
-	run := p.Work.Stage[cluster.JobBackup]
 	return p.advance(func(r *cluster.Record) {
 		r.Operation.Backup = run.Backup.Name
 		if s := run.Survey; s != nil && r.Attempt() == nil {
@@ -97,7 +100,7 @@ func (p *planner) stageBase() *Step {
 	}
 	base := p.Work.Stage[cluster.JobBase].Base
 	for _, name := range p.op.Members {
-		if !p.present(name) { // its seat is made from its report
+		if !p.present(name) { // its assignment is made from its report
 			return p.doing("waiting for %s", name)
 		}
 		if problem := p.roomProblem(name, 2*base.Bytes); problem != "" {
@@ -110,10 +113,12 @@ func (p *planner) stageBase() *Step {
 	})
 }
 
-// assignStandby assigns the new generation. Without a base it is a first one, which is only planted
-// until it is committed, and then starts on the real ports.
+// assignStandby assigns the new generation. Without a base it is a first one, whose data directories are made
+// now, and which starts on the real ports once it is committed.
 func (p *planner) assignStandby(r *cluster.Record, base *cluster.Base) {
-	g := &cluster.Generation{ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2}
+	g := &cluster.Generation{
+		ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2,
+	}
 	if r.Nodes == nil {
 		r.Nodes = map[cluster.Name]cluster.Node{}
 	}
@@ -139,7 +144,8 @@ func (p *planner) onStandbyPorts() bool {
 	})) > 0
 }
 
-// stageStandby is the rehearsal: a version that cannot start fails here, unseen.
+// stageStandby starts the new generation on the standby ports, so that a version that cannot
+// start fails before clients notice.
 func (p *planner) stageStandby() *Step {
 	for _, name := range p.op.Members {
 		switch u := p.unitIn(p.standby, name); {
@@ -155,7 +161,7 @@ func (p *planner) stageStandby() *Step {
 	return p.advance(nil)
 }
 
-// awaitStandby returns nil when the new generation is proven on every member.
+// awaitStandby returns nil when the new generation has been seen to work on every member.
 func (p *planner) awaitStandby() *Step {
 	unverified := where(p.op.Members, func(name cluster.Name) bool {
 		u := p.unitIn(p.standby, name)
@@ -207,7 +213,8 @@ func (p *planner) stageOpen() *Step {
 	switch {
 	case len(open) >= cluster.Quorum(len(p.members())):
 		return p.advance(func(r *cluster.Record) {
-			if r.Current.Open = true; !p.Work.Held.IsZero() {
+			r.Current.Open = true
+			if !p.Work.Held.IsZero() {
 				r.Operation.WriteGapMs = max(1, p.since(p.Work.Held).Milliseconds())
 			}
 		})
@@ -219,7 +226,7 @@ func (p *planner) stageOpen() *Step {
 	return p.working()
 }
 
-// stageFinish does what it can. The new generation serves whether or not it has a backup yet.
+// stageFinish backs up the new generation, and never fails: that generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
 	_, begun := p.Work.Stage[cluster.JobBackup]
 	if !begun && !p.serves(p.Self.Name) {
@@ -229,7 +236,7 @@ func (p *planner) stageFinish() *Step {
 	} else if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
 		return step
 	}
-	if s := p.record.OfflineSnapshot; s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup && p.stuck() < longPatience {
+	if p.savingLastState() && p.stuck() < longPatience {
 		return p.doing("saving the old generation's last state")
 	}
 	return p.advance(func(r *cluster.Record) {

@@ -7,7 +7,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// Forecast is what a change would take: the very script that the leader would pin, and its preflight.
+// Forecast is what a change would take: the same script that the leader would record, and what its preflight finds.
 type Forecast struct {
 	Kind      cluster.OperationKind `json:"kind,omitempty"`
 	From      cluster.Version       `json:"from"`
@@ -27,12 +27,13 @@ type ForecastStep struct {
 	Does    string            `json:"does"`
 }
 
-// Foresee runs the planner on a leader's view as if a version were wished. Zero is today's wish.
+// Foresee runs the planner on a leader's view as if the desired version were to. Zero stands for the present one.
 func Foresee(v cluster.View, to cluster.Version) Forecast {
 	p := newPlanner(&v)
 	f := Forecast{To: to, Steps: []ForecastStep{}, Blockers: []string{}, Notes: []string{}}
 	if to.IsZero() {
-		if f.To = p.record.Goal.With(v.Desired).Version; p.desiredProblem() != "" {
+		f.To = p.record.Goal.With(v.Desired).Version
+		if p.desiredProblem() != "" {
 			f.Blockers = append(f.Blockers, p.desiredProblem())
 		}
 	}
@@ -50,9 +51,10 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 	}
 	op := o.Operation
 	if failed := p.record.Failed; failed != nil && failed.Version == f.To {
-		o.block(cluster.CodeOperationFailed, failed.Reason+`; mend that and run "etcd-pilot retry"`)
+		o.block(cluster.CodeOperationFailed, failed.Reason+`; fix that and run "etcd-pilot retry"`)
 	}
-	f.Kind, f.Summary, f.Blockers, f.Notes = op.Kind, op.Why, append(f.Blockers, o.Blockers.Texts()...), append(f.Notes, o.Waits.Texts()...)
+	f.Kind, f.Summary = op.Kind, op.Why
+	f.Blockers, f.Notes = append(f.Blockers, o.Blockers.Texts()...), append(f.Notes, o.Waits.Texts()...)
 	if op.Kind == "" {
 		f.Summary = fmt.Sprintf("no way from %s to %s", f.From, f.To)
 		return f

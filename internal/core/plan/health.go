@@ -13,10 +13,11 @@ func (p *planner) serves(name cluster.Name) bool {
 	return u.Up && u.Health.Serving
 }
 
-// hasQuorum needs only one witness: a linearizable read takes a quorum.
+// hasQuorum is true if any one member serves, because serving means that a linearizable
+// read, which takes a quorum, succeeded.
 func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.serves) }
 
-// troubleIn says why a member is not just as its seat has it, or returns "".
+// troubleIn says why a member does not run as its assignment says, or returns "".
 func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 	assigned, u := g.Assignment(name), p.unitIn(g, name)
 	listed, _ := u.Health.Self()
@@ -24,7 +25,7 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 	case assigned != nil && assigned.Unmanaged:
 		return "it is not adopted yet"
 	case !p.present(name):
-		return "its agent is not heard"
+		return "its agent is unreachable"
 	case u.Content == cluster.Unreadable:
 		return "its data directory cannot be read"
 	case !u.Health.Serving && u.Exit.Reason != "" && !u.Exit.Graceful:
@@ -60,7 +61,7 @@ func (p *planner) troubles(g *cluster.Generation) string {
 	return cluster.List(lines)
 }
 
-// canStop is safety rule 4.
+// canStop reports whether the others still make a healthy quorum while a member is stopped. That is safety rule 4.
 func (p *planner) canStop(name cluster.Name) bool {
 	voters := p.current.Electorate()
 	others := where(without(voters, name), p.serves)
@@ -76,6 +77,7 @@ func (p *planner) canRemove(name cluster.Name) bool {
 // broken reports whether a member's data is gone or of no use, so that it must join afresh.
 func (p *planner) broken(name cluster.Name) bool { return p.breakage(name) != "" }
 
+// breakage says what is wrong with a member's data, as the end of a sentence, or returns "".
 func (p *planner) breakage(name cluster.Name) string {
 	switch u := p.instance(name); {
 	case !p.present(name) || p.current.Assignment(name).State != cluster.Voter:

@@ -18,41 +18,48 @@ func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
 	last := (*all)[j.Kind]
-	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem, Split: last.Split}})
+	*all = with(*all, j.Kind, cluster.Run{
+		Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem, Split: last.Split},
+	})
 }
 
-// Wanted reports whether a job that began at a place is still of use.
+// Wanted reports whether a job is still of use: a stage's job until that stage ends, and a routine one until the term does.
 func Wanted(v cluster.View, j Job, began cluster.Place) bool {
 	return began == v.Timers.Place || j.Stage.Kind == "" && began.Term == v.Timers.Place.Term
 }
 
-// Ended notes what a job that is still wanted came back with. Then is the view that it began with.
-func Ended(v *cluster.View, j Job, then cluster.View, y cluster.JobResult) {
+// Ended notes the result of a job that is still wanted. The argument then is the view that the job began with.
+func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) {
 	all := runs(v, j)
 	run := (*all)[j.Kind]
-	y.Split = y.Split || run.Split && !y.Agreed && y.Diverged == 0 // a comparison that was cut short clears nothing
-	if run.Ended, run.JobResult, run.Failures = v.Now, y, run.Failures+1; y.Problem == "" {
+	// A comparison that was cut short does not clear an earlier one's finding.
+	result.Split = result.Split || run.Split && !result.Agreed && result.Diverged == 0
+	run.Ended, run.JobResult = v.Now, result
+	run.Failures++
+	if result.Problem == "" {
 		run.Failures = 0
 	}
 	*all = with(*all, j.Kind, run)
-	noteBackups(v, j, y)
-	if last := v.Work.LastBackup; j.Kind == cluster.JobBase && y.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
-		doubted := *last // it is proven again, and replaced if it fails
+	noteBackups(v, j, result)
+	last := v.Work.LastBackup
+	if j.Kind == cluster.JobBase && result.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
+		doubted := *last // no base could be made from it, so it is verified again, and replaced if it fails
 		doubted.Verified, v.Work.LastBackup, v.Work.Upkeep = false, &doubted, maps.Clone(v.Work.Upkeep)
 		delete(v.Work.Upkeep, cluster.JobVerify)
 	}
-	if y.Survey != nil && j.Kind != cluster.JobVerify { // which tells of the past
-		survey := *y.Survey
+	if result.Survey != nil && j.Kind != cluster.JobVerify { // verifying surveys a backup, and not the present
+		survey := *result.Survey
 		survey.HasV3 = survey.HasV3 || v.Work.Survey != nil && v.Work.Survey.HasV3 // only a backup shows users
 		v.Work.Survey, v.Work.SurveyOf = &survey, newPlanner(&then).surveyBasis()
-		if goal := then.Local.Record.Goal; slices.Equal(goal.Settings.KeepV2, goal.With(then.Desired).Settings.KeepV2) { // or the asker meant another keepV2
+		// A survey by the old keepV2 does not answer a request that was made after the file changed.
+		if goal := then.Local.Record.Goal; slices.Equal(goal.Settings.KeepV2, goal.With(then.Desired).Settings.KeepV2) {
 			v.Work.SurveyFor = then.Desired.Request.ID
 		}
 	}
-	if j.Kind == cluster.JobCalicoPlan && y.Problem == "" {
+	if j.Kind == cluster.JobCalicoPlan && result.Problem == "" {
 		v.Work.PlannedFor = then.Desired.Request.ID
 	}
-	if j.Kind == cluster.JobMarker && y.Problem == "" {
+	if j.Kind == cluster.JobMarker && result.Problem == "" {
 		v.Inventory.Marker = true
 	}
 }

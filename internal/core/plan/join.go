@@ -32,15 +32,15 @@ func (p *planner) cannotJoin(name cluster.Name) string {
 	return p.roomProblem(name, size)
 }
 
-// stagePrepare has the newcomer make its directory before etcd hears of it, so that one that loses
-// its disk afterwards finds none, and cannot start again under an ID that has already voted.
+// stagePrepare has the newcomer make its directory before it is added to etcd's member list. If it loses its disk
+// afterwards, it finds no directory, and so cannot start again under an ID that has already voted.
 func (p *planner) stagePrepare() *Step {
 	name := p.op.Stage().Member
 	others := without(p.members(), name)
 	problem := p.cannotJoin(name)
 	switch {
 	case !p.present(name):
-		problem = fmt.Sprintf("%s is not heard", name)
+		problem = fmt.Sprintf("%s is unreachable", name)
 	case len(where(others, p.healthy)) < len(others) || len(p.strangers()) > 0:
 		problem = "the other members are not all healthy"
 	case problem != "":
@@ -57,14 +57,15 @@ func (p *planner) stagePrepare() *Step {
 	return p.working()
 }
 
-// cancelDowngrade returns nil once none can be enabled: until then etcd turns away a newcomer of any
-// version. The downgrade begins again after the repair.
+// cancelDowngrade returns nil once etcd's downgrade mode is sure to be off. While it is on, etcd turns away a newcomer
+// of any version. The downgrade begins again after the repair.
 func (p *planner) cancelDowngrade() *Step {
 	_, highest := p.current.Versions()
-	if !highest.AtLeast(3, 6) || !slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).ClusterVersion.Minor < highest.Minor }) {
+	lowered := func(name cluster.Name) bool { return p.health(name).ClusterVersion.Minor < highest.Minor }
+	if !highest.AtLeast(3, 6) || !slices.ContainsFunc(p.members(), lowered) {
 		return nil
 	}
-	return p.insist(cluster.JobRaise, patience)
+	return p.keepTrying(cluster.JobRaise, patience)
 }
 
 func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
@@ -77,11 +78,11 @@ func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
 	slices.SortFunc(r.Current.Assignments, func(a, b cluster.Assignment) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// joinProblem says why a newcomer will not make it, or returns "".
+// joinProblem says why a join cannot succeed, or returns "".
 func (p *planner) joinProblem(name cluster.Name) string {
 	switch u := p.instance(name); {
 	case !p.present(name) && p.since(p.Timers.LastSeen[name]) > patience:
-		return fmt.Sprintf("%s is not heard", name)
+		return fmt.Sprintf("%s is unreachable", name)
 	case !p.present(name):
 		return ""
 	case u.Content == cluster.Absent:
@@ -119,9 +120,9 @@ func (p *planner) stageJoin() *Step {
 	case !added && (problem != "" || !p.present(name)):
 		return p.working()
 	case !added:
-		return cmp.Or(p.insist(cluster.JobAdd, 3*patience), p.awaitList())
+		return cmp.Or(p.keepTrying(cluster.JobAdd, 3*patience), p.awaitList())
 	case m.Learner && m.Name != "":
-		return cmp.Or(p.insist(cluster.JobPromote, longPatience+time.Minute), p.working())
+		return cmp.Or(p.keepTrying(cluster.JobPromote, longPatience+time.Minute), p.working())
 	case !m.Learner && p.serves(name):
 		return p.advance(func(r *cluster.Record) { r.Current.Assignment(name).State = cluster.Voter })
 	}

@@ -91,7 +91,8 @@ func init() {
 			data: keepsWrites,
 		},
 		{
-			name: cluster.Switchover, route: (*planner).routeSwitchover, request: cluster.AskSwitchover, propose: (*planner).proposeRequest,
+			name: cluster.Switchover, route: (*planner).routeSwitchover,
+			request: cluster.AskSwitchover, propose: (*planner).proposeRequest,
 			data: keepsWrites, backend: (*planner).backendAfterSwitchover, notes: (*planner).switchoverNotes,
 		},
 		{name: cluster.Downgrade, route: (*planner).routeDowngrade, data: keepsWrites, failsWithMember: true},

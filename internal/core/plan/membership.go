@@ -12,9 +12,11 @@ func (p *planner) removal(name cluster.Name) cluster.Stage {
 	return cluster.Stage{Kind: cluster.StageRemove, Member: name, ID: m.ID}
 }
 
+// blockIfRepairDenied reports a member that needs rebuilding while the agents may not change etcd's member list.
 func (p *planner) blockIfRepairDenied() *Step {
 	if broken := where(p.members(), p.broken); len(broken) > 0 && p.denied() {
-		return say(cluster.CodeAuthDenied, cluster.Blocked, "%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
+		return say(cluster.CodeAuthDenied, cluster.Blocked,
+			"%s %s, and cannot be rebuilt, since %s", broken[0], p.breakage(broken[0]), deniedProblem)
 	}
 	return nil
 }
@@ -31,11 +33,15 @@ func (p *planner) finishMemberChange() *Step {
 		others := without(p.members(), assigned.Name)
 		_, added := p.listed(assigned.Name)
 		switch {
-		case assigned.State == cluster.Leaving && len(others) == 0: // the others were lost first, and etcd never removes its last member
-			return p.swapping(p.noting("%s stays, as the only member", assigned.Name), func(r *cluster.Record) { r.Current.Assignments[0].State = cluster.Voter })
+		case assigned.State == cluster.Leaving && len(others) == 0:
+			// The others were lost first, and etcd never removes its last member.
+			return p.swapping(p.noting("%s stays, as the only member", assigned.Name), func(r *cluster.Record) {
+				r.Current.Assignments[0].State = cluster.Voter
+			})
 		case assigned.State == cluster.Leaving && p.canRemove(assigned.Name):
 			return start([]cluster.Stage{p.removal(assigned.Name)}, "removing %s", assigned.Name)
-		case assigned.State == cluster.Joining && (added || len(where(others, p.serves)) == len(others) || p.joinProblem(assigned.Name) != ""):
+		case assigned.State == cluster.Joining &&
+			(added || len(where(others, p.serves)) == len(others) || p.joinProblem(assigned.Name) != ""):
 			return start(joining(assigned.Name)[1:], "adding %s", assigned.Name)
 		}
 	}
@@ -54,7 +60,7 @@ func (p *planner) replaceBroken() *Step {
 	}
 	spares := where(p.spares(), p.canJoin)
 	voters := p.current.Voters()
-	// One that differs goes first, or another could be rebuilt from it.
+	// A diverged member goes first, or another could be rebuilt from it.
 	for _, name := range append(where(voters, p.diverged), voters...) {
 		away := p.since(p.Timers.LastSeen[name])
 		switch {
@@ -62,7 +68,7 @@ func (p *planner) replaceBroken() *Step {
 		case p.broken(name):
 			return p.replace(name, name, fmt.Sprintf("rebuilding %s, which %s", name, p.breakage(name)))
 		case !p.present(name) && away >= p.record.Goal.Settings.ReplaceAfter && len(spares) > 0:
-			return p.replace(name, spares[0], fmt.Sprintf("giving the seat of %s, which is gone, to %s", name, spares[0]))
+			return p.replace(name, spares[0], fmt.Sprintf("replacing %s, which is gone, with %s", name, spares[0]))
 		}
 	}
 	return nil
@@ -72,10 +78,12 @@ func (p *planner) replace(old, by cluster.Name, why string) *Step {
 	if step := p.awaitComparison(why); step != nil {
 		return step
 	}
-	return p.begin(cluster.Operation{Kind: cluster.Replace, Why: why, Stages: append([]cluster.Stage{p.removal(old)}, joining(by)...)})
+	return p.begin(cluster.Operation{
+		Kind: cluster.Replace, Why: why, Stages: append([]cluster.Stage{p.removal(old)}, joining(by)...),
+	})
 }
 
-// resize takes the cluster one member nearer to the size that is wished.
+// resize takes the cluster one member nearer to the desired size.
 func (p *planner) resize() *Step {
 	have, want := len(p.current.Assignments), p.record.Goal.Members
 	op := cluster.Operation{Kind: cluster.Resize}
@@ -88,14 +96,15 @@ func (p *planner) resize() *Step {
 			return step
 		}
 	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have:
-		// The unhealthy go first, then the highest names; raft's leader last, and this agent never.
+		// Unhealthy members go first, then the highest names. Raft's leader goes last, and this agent's member never.
 		others := without(p.members(), p.Self.Name)
 		slices.Reverse(others)
-		victims := append(where(others, not(p.healthy)), p.followersFirst(others)...)
-		if len(victims) == 0 || !p.canRemove(victims[0]) || !p.healthy(victims[0]) && p.since(p.Timers.Served[victims[0]]) < patience/2 {
+		leavers := append(where(others, not(p.healthy)), p.followersFirst(others)...)
+		if len(leavers) == 0 || !p.canRemove(leavers[0]) ||
+			!p.healthy(leavers[0]) && p.since(p.Timers.Served[leavers[0]]) < patience/2 {
 			return nil
 		}
-		op.Why, op.Stages = fmt.Sprintf("shrinking to %d", want), []cluster.Stage{p.removal(victims[0])}
+		op.Why, op.Stages = fmt.Sprintf("shrinking to %d", want), []cluster.Stage{p.removal(leavers[0])}
 	default:
 		return nil
 	}
@@ -117,7 +126,7 @@ func (p *planner) stageRemove() *Step {
 	case assigned != nil && assigned.State != cluster.Leaving:
 		return p.swapping(p.working(), func(r *cluster.Record) { r.Current.Assignment(stage.Member).State = cluster.Leaving })
 	default:
-		return p.insist(cluster.JobRemove, 3*patience)
+		return p.keepTrying(cluster.JobRemove, 3*patience)
 	}
 	leave := func(r *cluster.Record) { unassign(r, stage.Member) }
 	if p.op.Undoing != "" {

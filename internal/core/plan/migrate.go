@@ -8,7 +8,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// migration returns how to propose an operation on what was left on the v2 API. A check and a backup come before its own stages.
+// migration returns how to propose an operation on what was left on the v2 API.
+// A check and a backup come before its own stages.
 func migration(why string, own ...cluster.StageKind) func(*planner, cluster.Request) proposal {
 	return func(p *planner, request cluster.Request) proposal { return p.proposeMigration(request, why, own) }
 }
@@ -40,8 +41,8 @@ func (p *planner) proposeMigration(request cluster.Request, why string, own []cl
 	return o
 }
 
-// throughOwn is once, for a job that needs the leader's own member.
-func (p *planner) throughOwn(kind cluster.JobKind) *Step {
+// onceThroughOwnMember is like once, and first waits for the leader's own member to serve.
+func (p *planner) onceThroughOwnMember(kind cluster.JobKind) *Step {
 	if _, begun := p.Work.Stage[kind]; !begun && !p.serves(p.Self.Name) {
 		return p.awaitHealth()
 	}
@@ -49,7 +50,7 @@ func (p *planner) throughOwn(kind cluster.JobKind) *Step {
 }
 
 func (p *planner) stageSave() *Step {
-	if step := p.throughOwn(cluster.JobBackup); step != nil {
+	if step := p.onceThroughOwnMember(cluster.JobBackup); step != nil {
 		return step
 	}
 	return p.advance(func(r *cluster.Record) { r.Operation.Backup = p.Work.Stage[cluster.JobBackup].Backup.Name })
@@ -62,7 +63,8 @@ func (p *planner) stageAwaitAllocations() *Step {
 	return p.advance(nil)
 }
 
-// stageMigrate is every stage that is one job. A conversion that is refused after the pause is undone, so that Calico 2 carries on.
+// stageMigrate runs every stage of these operations that is a single job.
+// A conversion that is refused after the pause is undone, so that Calico 2 carries on.
 func (p *planner) stageMigrate() *Step {
 	kind, run := p.op.Stage().Kind, p.Work.Stage[cluster.JobMigrate]
 	if kind == cluster.StageConvert && run.Lasting {
@@ -71,24 +73,27 @@ func (p *planner) stageMigrate() *Step {
 			r.Operation.At++
 		})
 	}
-	if step := p.throughOwn(cluster.JobMigrate); step != nil {
+	if step := p.onceThroughOwnMember(cluster.JobMigrate); step != nil {
 		return step
 	}
-	remind := func(r *cluster.Record) {
-		r.Current.Converting = kind == cluster.StagePause || r.Current.Converting && kind != cluster.StageResume && kind != cluster.StageComplete
+	noteConverting := func(r *cluster.Record) {
+		r.Current.Converting = kind == cluster.StagePause ||
+			r.Current.Converting && kind != cluster.StageResume && kind != cluster.StageComplete
 	}
 	if p.op.Undoing != "" {
-		return p.giveUp(cluster.Failed, "%s; Calico 2 is resumed", p.op.Undoing).and(remind)
+		return p.giveUp(cluster.Failed, "%s; Calico 2 is resumed", p.op.Undoing).and(noteConverting)
 	}
 	return p.advance(func(r *cluster.Record) {
-		remind(r)
-		if r.Operation.Says = cmp.Or(run.Says, r.Operation.Says); kind == cluster.StageCheck && run.Says != "" { // there is nothing left to do
+		noteConverting(r)
+		r.Operation.Says = cmp.Or(run.Says, r.Operation.Says)
+		if kind == cluster.StageCheck && run.Says != "" { // there is nothing left to do
 			r.Operation.Stages = r.Operation.Stages[:1]
 		}
 	})
 }
 
 func strayKeys(prefixes []string, problem string) string {
-	return fmt.Sprintf(`the v2 keyspace holds keys under %s, which %s: run "etcd-pilot v2 move" or "etcd-pilot v2 drop" with the prefix, or "etcd-pilot switchover" to move them all`,
+	return fmt.Sprintf(`the v2 keyspace holds keys under %s, which %s: run "etcd-pilot v2 move" or `+
+		`"etcd-pilot v2 drop" with the prefix, or "etcd-pilot switchover" to move them all`,
 		cluster.Some(prefixes), problem)
 }

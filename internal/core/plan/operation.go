@@ -10,7 +10,7 @@ import (
 
 const (
 	mostHistory = 40
-	// mostAborts is how often a requested operation is tried before its asker is told that it failed.
+	// mostAborts is how often a requested operation is tried before the request is answered as failed.
 	mostAborts = 5
 )
 
@@ -31,7 +31,8 @@ func (p *planner) aborts(kind cluster.OperationKind) (n int) {
 // begin records an operation, after a pause if the last one like it was aborted.
 func (p *planner) begin(op cluster.Operation) *Step {
 	if n := p.aborts(op.Kind); p.stuck() < Backoff(n, 500*time.Millisecond, time.Minute) {
-		return say(cluster.CodeOperationRetrying, p.busyPhase(), "%s: trying again shortly, since %s", op.Why, p.record.History[len(p.record.History)-1].Reason)
+		return say(cluster.CodeOperationRetrying, p.busyPhase(),
+			"%s: trying again shortly, since %s", op.Why, p.record.History[len(p.record.History)-1].Reason)
 	}
 	return p.swapping(say(cluster.CodeOperationRunning, p.busyPhase(), "%s: starting", op.Why), func(r *cluster.Record) {
 		op.ID, op.Started = cluster.OperationID(r.Seq), p.Now
@@ -50,14 +51,15 @@ func (p *planner) busyPhase() cluster.Phase {
 	return cluster.Working
 }
 
-// holdIfUnknown is safety rule 10 for a record that a later release has written.
+// holdIfUnknown keeps the leader from acting on a record in which a later release has put something new: safety rule 10.
 func (p *planner) holdIfUnknown() *Step {
 	unknown := p.record.NotUnderstood()
 	if p.op != nil && p.kind() == &unknownKind {
 		unknown = "the operation " + cluster.Quote(string(p.op.Kind))
 	}
 	if unknown != "" {
-		return say(cluster.CodeAgentOutdated, cluster.Blocked, "this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
+		return say(cluster.CodeAgentOutdated, cluster.Blocked,
+			"this agent does not know %s in the record: upgrade etcd-pilot on %s", unknown, p.Self.Name)
 	}
 	return nil
 }
@@ -76,10 +78,11 @@ func (p *planner) carryOn() *Step {
 	if stage, ok := stageTable[p.op.Stage().Kind]; ok {
 		return stage.run(p)
 	}
-	return say(cluster.CodeAgentOutdated, cluster.Blocked, "%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
+	return say(cluster.CodeAgentOutdated, cluster.Blocked,
+		"%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
 }
 
-// doing says what the operation is about at the moment.
+// doing says what the operation is doing at the moment.
 func (p *planner) doing(format string, args ...any) *Step {
 	return say(cluster.CodeOperationRunning, p.busyPhase(), "%s: %s", p.op.Why, fmt.Sprintf(format, args...))
 }
@@ -96,7 +99,8 @@ func (p *planner) advance(change func(*cluster.Record)) *Step {
 		if change != nil {
 			change(r)
 		}
-		if r.Operation.Rolling, r.Operation.Before = "", (cluster.Setup{}); r.Operation.At+1 < len(r.Operation.Stages) {
+		r.Operation.Rolling, r.Operation.Before = "", cluster.Setup{}
+		if r.Operation.At+1 < len(r.Operation.Stages) {
 			r.Operation.At++
 		} else {
 			p.end(r, cluster.Done, "")
@@ -104,7 +108,7 @@ func (p *planner) advance(change func(*cluster.Record)) *Step {
 	})
 }
 
-// job runs one of the stage's jobs. The step is nil once it has ended, well or badly.
+// job runs one of the stage's jobs. It returns step until the job has ended, well or badly, and then nil.
 func (p *planner) job(kind cluster.JobKind, step *Step) (cluster.Run, *Step) {
 	run, begun := p.Work.Stage[kind]
 	if !begun {
@@ -129,8 +133,8 @@ func (p *planner) once(kind cluster.JobKind, step *Step) *Step {
 	return nil
 }
 
-// insist runs a job that etcd may refuse for a while, again and again up to a limit. It returns nil when the job is done.
-func (p *planner) insist(kind cluster.JobKind, limit time.Duration) *Step {
+// keepTrying repeats a job that etcd may refuse for a while, up to a time limit. It returns nil when the job is done.
+func (p *planner) keepTrying(kind cluster.JobKind, limit time.Duration) *Step {
 	const every = 250 * time.Millisecond
 	run, step := p.job(kind, p.working())
 	switch {
@@ -139,13 +143,14 @@ func (p *planner) insist(kind cluster.JobKind, limit time.Duration) *Step {
 	case p.stuck() > limit:
 		return p.giveUp(cluster.Aborted, "%s", run.Problem)
 	}
-	if step = p.working(); p.since(run.Ended) >= every {
+	step = p.working()
+	if p.since(run.Ended) >= every {
 		step.Job = &Job{Kind: kind, Stage: p.op.Stage()}
 	}
 	return step
 }
 
-// giveUp ends the operation short. A leader that has frozen the cluster first says on its own
+// giveUp ends the operation early. A leader that has frozen the cluster first notes on its own
 // disk that it will never commit, which releases the members whether or not the store answers.
 func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Step {
 	reason := fmt.Sprintf(format, args...)
@@ -166,7 +171,8 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		r.Current.Rewound = p.report(s.Donor).SnapshotProblem
 	}
 	if r.Attempt() != nil {
-		if r.Standby = nil; r.OfflineSnapshot != nil && r.OfflineSnapshot.Generation == r.Edition().Committed {
+		r.Standby = nil
+		if r.OfflineSnapshot != nil && r.OfflineSnapshot.Generation == r.Edition().Committed {
 			r.OfflineSnapshot = nil
 		}
 		for _, name := range r.Current.Names(nil) {
@@ -175,7 +181,9 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	}
 	p.callOffDowngrade(r)
 	if r.Current != nil {
-		r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool { return s.State == cluster.Preparing })
+		r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool {
+			return s.State == cluster.Preparing
+		})
 	}
 	forgetUnassigned(r)
 	if result == cluster.Aborted && op.Requested && p.aborts(op.Kind)+1 >= mostAborts {

@@ -25,7 +25,7 @@ type Step struct {
 	Save *cluster.Local
 	// Hold stops the leader's own member, with no order in the record.
 	Hold bool
-	// Verdict goes with a Save that abandons an attempt.
+	// Verdict is the outcome to record later, if Save abandons an attempt.
 	Verdict cluster.Outcome
 	// Swap replaces the record that the store last showed.
 	Swap *cluster.Record
@@ -35,7 +35,7 @@ type Step struct {
 // Job is slow work. It is cancelled if its stage ends first.
 type Job struct {
 	Kind cluster.JobKind
-	// Stage is the one that it is for; it is zero for upkeep.
+	// Stage is the one that it is for; it is zero for a routine job.
 	Stage cluster.Stage
 	// Request is the one that it concerns.
 	Request cluster.RequestID
@@ -85,9 +85,9 @@ func Next(v cluster.View) Step {
 const (
 	// patience is how long an operation waits for a member that is away before it makes way for repairs.
 	patience = 10 * time.Second
-	// longPatience is for a member that is there and working, perhaps on gigabytes.
+	// longPatience is the same for a member that is reachable and working, perhaps on gigabytes.
 	longPatience = 15 * time.Minute
-	// apiServerPatience is how long a restart waits for kube-apiserver's.
+	// apiServerPatience is how long a restart of a member waits for a restart of kube-apiserver to end.
 	apiServerPatience = 3 * time.Minute
 	// mostFailures is how many tries in a row show that an etcd will not run.
 	mostFailures = 3
@@ -98,7 +98,7 @@ func say(code cluster.Code, phase cluster.Phase, format string, args ...any) *St
 	return &Step{Code: code, Phase: phase, Reason: fmt.Sprintf(format, args...)}
 }
 
-// swapping makes s write the record, after change has had its way with a copy.
+// swapping makes s write the record, as change leaves a copy of it.
 func (p *planner) swapping(s *Step, change func(*cluster.Record)) *Step {
 	s.Swap = p.record.Clone()
 	s.Swap.Seq++
@@ -114,7 +114,7 @@ func Backoff(failures int, first, most time.Duration) time.Duration {
 	return min(first<<min(failures-1, 20), most)
 }
 
-// and makes one more change to the record that a step writes.
+// and makes one more change to the record that a step writes, if it writes one.
 func (s *Step) and(change func(*cluster.Record)) *Step {
 	if s.Swap != nil {
 		change(s.Swap)

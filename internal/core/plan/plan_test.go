@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +12,8 @@ import (
 
 var version = cluster.MustVersion
 
-// steady is the leader's view of three healthy members, a to c, that are as wished. The simulator covers what takes more than a step.
+// steady is the leader's view of three healthy members, a to c, in the desired state.
+// The simulator covers what takes more than a step.
 func steady(at string) *cluster.View {
 	now, setup := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), cluster.Setup{Version: version(at)}
 	r := &cluster.Record{
@@ -21,20 +23,29 @@ func steady(at string) *cluster.View {
 	}
 	var reports []cluster.Report
 	for _, name := range []cluster.Name{"a", "b", "c"} {
-		r.Current.Assignments, r.Nodes[name] = append(r.Current.Assignments, cluster.Assignment{Name: name, Setup: setup}), cluster.Node{Name: name}
+		r.Current.Assignments = append(r.Current.Assignments, cluster.Assignment{Name: name, Setup: setup})
+		r.Nodes[name] = cluster.Node{Name: name}
 		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
 		reports = append(reports, cluster.Report{
-			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(), FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
+			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(),
+			FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
 			Instances: map[cluster.Dir]cluster.Instance{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
 		})
 	}
 	v := &cluster.View{
 		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
-		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Desired: cluster.Desired{Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version}},
+		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Desired: cluster.Desired{
+			Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version},
+		},
 	}
 	Observe(v)
 	v.Work.Survey, v.Inventory = &cluster.Survey{}, cluster.Inventory{Read: true, Marker: true}
 	return v
+}
+
+// mentions reports whether a problem with a code has a text in its sentence.
+func mentions(problems cluster.Problems, code cluster.Code, text string) bool {
+	return slices.ContainsFunc(problems, func(p cluster.Problem) bool { return p.Code == code && strings.Contains(p.Text, text) })
 }
 
 func TestPaths(t *testing.T) {
@@ -67,35 +78,17 @@ func TestEveryBlockerComesAtOnce(t *testing.T) {
 	v := steady("2.3.8")
 	v.Peers[0].Downloads, v.Peers[1].FreeBytes, v.Self.Unready = false, 0, "a port is taken"
 	v.Work.Survey = &cluster.Survey{Keys: 1, LargestKey: "/big", LargestBytes: 2 << 20, Kept: map[string]int{"/calico": 1}}
-	got := strings.Join(Foresee(*v, version("3.6.17")).Blockers, "\n")
-	for _, want := range []string{"b has no etcd 3.6.17", "c needs 320 MiB free", "on a, a port is taken", `"/big" takes 2 MiB`, "keys under /calico"} {
-		if !strings.Contains(got, want) {
-			t.Errorf("no %q in:\n%s", want, got)
+	got := newPlanner(v).propose(version("3.6.17"), false).Blockers
+	for code, naming := range map[cluster.Code]string{
+		cluster.CodeEtcdMissing: "b has", cluster.CodeDiskSpaceLow: "c needs 320 MiB", cluster.CodeMasterUnready: "a port is taken",
+		cluster.CodeDataTooLarge: `"/big"`, cluster.CodeV2KeysKept: "/calico",
+	} {
+		if !mentions(got, code, naming) {
+			t.Errorf("no %s with %q in %+v", code, naming, got)
 		}
 	}
-}
-
-func TestSentences(t *testing.T) {
-	for want, change := range map[string]func(*cluster.View){
-		"ready: 3 of 3 members healthy at 3.5.36":                                        func(*cluster.View) {},
-		"degraded: 2 of 3 members healthy at 3.5.36, without c (its agent is not heard)": func(v *cluster.View) { v.Peers = v.Peers[:1] },
-		"working: the wish is 3 members at 3.6.17":                                       func(v *cluster.View) { v.Desired.Key = version("3.6.17") },
-		"blocked: junk":                          func(v *cluster.View) { v.Desired.KeyProblem = "junk" },
-		"working: looking for the newest backup": func(v *cluster.View) { v.Inventory = cluster.Inventory{} },
-		"degraded: upgrading from 3.5.36 to 3.5.37: waiting for c (its agent is not heard)": func(v *cluster.View) {
-			v.Peers, v.Local.Record.Goal.Version = v.Peers[:1], version("3.5.37")
-			v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.37")}, cluster.Versions{version("3.5.37")}
-		},
-		`down: no quorum, for want of a (its etcd is starting), b (its agent is not heard) and c (its agent is not heard): ` +
-			`bring them back or, if they are lost for good, run "etcd-pilot recover --gone b,c"`: func(v *cluster.View) {
-			v.Peers, v.Self.Instances["u-g1-t1"] = nil, cluster.Instance{Content: cluster.Data}
-		},
-	} {
-		v := steady("3.5.36")
-		change(v)
-		if step := Next(*v); fmt.Sprintf("%s: %s", step.Phase, step.Reason) != want {
-			t.Errorf("got %s: %s\nwant %s", step.Phase, step.Reason, want)
-		}
+	if planned := Foresee(*v, version("3.6.17")).Blockers; !slices.Equal(planned, got.Texts()) {
+		t.Errorf("plan shows %q", planned)
 	}
 }
 
@@ -117,7 +110,8 @@ func TestWhichVersionRules(t *testing.T) {
 		var desired cluster.Desired
 		_, _ = desired.Key.UnmarshalText([]byte(c.key)), desired.Spec.Version.UnmarshalText([]byte(c.spec))
 		desired.Spec.Members = min(len(c.spec), 3)
-		if goal = goal.With(desired); goal.Version.String() != c.want {
+		goal = goal.With(desired)
+		if goal.Version.String() != c.want {
 			t.Fatalf("after %+v the goal is %s", c, goal.Version)
 		}
 	}
@@ -127,7 +121,7 @@ func TestACANearItsEndIsAWarning(t *testing.T) {
 	v := steady("3.5.36")
 	for days, want := range map[int]int{365: 0, 20: 1} {
 		v.Peers[0].CAExpiry = v.Now.AddDate(0, 0, days)
-		if got := Status(*v, Next(*v)).Warnings; len(got) != want || want > 0 && !strings.Contains(got[0], "a CA expires at 2030-01-21") {
+		if got := Status(*v, Next(*v)).Problems; len(got) != want || want > 0 && !mentions(got, cluster.CodeCAExpiring, "2030-01-21") {
 			t.Errorf("%d days before: %q", days, got)
 		}
 	}
@@ -138,14 +132,15 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 	v.Work.LastBackup = &cluster.Backup{Origin: cluster.Origin{UID: "u", Generation: 1}, Verified: true}
 	tries, prune := 0, Job{Kind: cluster.JobPrune}
 	for range 24 * 60 {
-		if v.Now = v.Now.Add(time.Minute); strings.Contains(fmt.Sprint(Upkeep(*v)), string(prune.Kind)) {
+		v.Now = v.Now.Add(time.Minute)
+		if slices.Contains(Upkeep(*v), prune) {
 			tries++
 			Began(v, prune)
 			Ended(v, prune, *v, cluster.JobResult{Problem: "access denied"})
 		}
 	}
-	if warnings := Status(*v, Next(*v)).Warnings; tries != 5 || !strings.Contains(fmt.Sprint(warnings), "old backups are not being removed: access denied") {
-		t.Fatalf("%d tries in a day; %q", tries, warnings)
+	if problems := Status(*v, Next(*v)).Problems; tries != 5 || !mentions(problems, cluster.CodePruneFailed, "access denied") {
+		t.Fatalf("%d tries in a day; %q", tries, problems)
 	}
 }
 
@@ -173,7 +168,8 @@ func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
 	if Wake(v.Local).Abandoned != 2 {
 		t.Error("a restart must end the attempt")
 	}
-	if v.Local.MayCommit = true; Wake(v.Local).Abandoned != 0 {
+	v.Local.MayCommit = true
+	if Wake(v.Local).Abandoned != 0 {
 		t.Error("it was abandoned with its commit on the way")
 	}
 	committed := frozen.Clone()
@@ -187,6 +183,7 @@ func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 	const none = cluster.Backend("")
 	from2, from3 := &cluster.Previous{Version: version("2.3.8")}, &cluster.Previous{Version: version("3.3.15"), API: cluster.V3}
 	rolledBack := &cluster.Previous{Version: version("3.3.15"), API: cluster.V3, RolledBack: true}
+	fromEtcd2Mode := &cluster.Previous{Version: version("3.3.15"), API: cluster.V2}
 	inV2, inV3 := &cluster.Base{API: cluster.V2}, &cluster.Base{API: cluster.V3}
 	for name, c := range map[string]struct {
 		at, release string
@@ -202,7 +199,7 @@ func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 		"after a restore, with no flag":     {"3.6.17", "1.34.0", inV3, from3, none, none},
 		"with a default of etcd2":           {"3.6.17", "1.5.0", inV3, from3, none, cluster.Etcd3},
 		"adopted, perhaps in etcd2 mode":    {"3.3.15", "1.11.0", nil, nil, cluster.Etcd2, none},
-		"restored, with a stale v2 as well": {"3.3.15", "1.11.0", inV2, &cluster.Previous{Version: version("3.3.15"), API: cluster.V2}, cluster.Etcd3, none},
+		"restored, with a stale v2 as well": {"3.3.15", "1.11.0", inV2, fromEtcd2Mode, cluster.Etcd3, none},
 	} {
 		v := steady(c.at)
 		v.Local.Record.Current.Base, v.Local.Record.Previous = c.base, c.previous
@@ -215,7 +212,9 @@ func TestTheAPIServerIsSetOnlyByWhatIsOnRecord(t *testing.T) {
 func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 	for keys, want := range map[int]bool{0: true, 1: false} {
 		v := steady("3.3.15")
-		v.Self.APIServer, v.Work.Survey = &cluster.APIServer{}, &cluster.Survey{Keys: keys, HasV3: true, Others: map[string]int{"/kubernetes.io": keys}}
+		v.Self.APIServer, v.Work.Survey = &cluster.APIServer{}, &cluster.Survey{
+			Keys: keys, HasV3: true, Others: map[string]int{"/kubernetes.io": keys},
+		}
 		if swap := Next(*v).Swap; (swap != nil && swap.Current.InV3) != want {
 			t.Errorf("with %d keys in v2, the record becomes %+v", keys, swap)
 		}
@@ -225,7 +224,9 @@ func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
 	v := steady("2.3.8")
 	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
-	v.Self.Instances["old"] = cluster.Instance{Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}}}
+	v.Self.Instances["old"] = cluster.Instance{
+		Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}},
+	}
 	if step := newPlanner(v).adopt(); step.Swap != nil {
 		t.Errorf("the record becomes %+v", step.Swap.Current)
 	}
@@ -235,7 +236,10 @@ func TestAPIServersInThePlan(t *testing.T) {
 	v := steady("2.3.8")
 	v.Self.APIServer, v.Peers[0].APIServer = &cluster.APIServer{Release: version("1.5.8")}, &cluster.APIServer{Problem: "it is not a pod"}
 	f := Foresee(*v, version("3.5.36"))
-	for _, want := range []string{"on b, kube-apiserver's manifest could not be patched: it is not a pod", "Kubernetes 1.5.8 on a cannot work with etcd3", "c has no --apiserver-manifest"} {
+	if got := newPlanner(v).propose(version("3.5.36"), false).Blockers; !mentions(got, cluster.CodeAPIServerManifest, "on b") {
+		t.Errorf("the blockers are %+v", got)
+	}
+	for _, want := range []string{"it is not a pod", "Kubernetes 1.5.8 on a", "c has no --apiserver-manifest"} {
 		if got := fmt.Sprint(f.Blockers, f.Notes); !strings.Contains(got, want) {
 			t.Errorf("no %q in %s", want, got)
 		}
@@ -252,21 +256,23 @@ func TestRollbackIsOfferedOnlyWhereItLeadsToEtcd2(t *testing.T) {
 	}
 }
 
-func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
+func TestAStandbyIsBootstrappedOnceAndStartsTogether(t *testing.T) {
 	for _, c := range []struct {
 		stage        cluster.StageKind
 		own, another cluster.Content
 		want         string
 	}{
-		{cluster.StageStandby, cluster.Absent, cluster.Absent, "plant"},
+		{cluster.StageStandby, cluster.Absent, cluster.Absent, string(Bootstrap)},
 		{cluster.StageStandby, cluster.Data, cluster.Absent, ""},
-		{cluster.StageStandby, cluster.Data, cluster.Data, "start"},
+		{cluster.StageStandby, cluster.Data, cluster.Data, string(Start)},
 		{cluster.StageSwitch, cluster.Absent, cluster.Data, ""}, // its disk was wiped after the copy
 	} {
 		v := steady("2.3.8")
 		r, setup := v.Local.Record, cluster.Setup{Version: version("3.6.17"), Standby: true}
 		r.Operation = &cluster.Operation{ID: 2, Generation: 2, Stages: stages(c.stage)}
-		r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Assignments: []cluster.Assignment{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}}}
+		r.Standby = &cluster.Generation{
+			ID: 2, Token: "u-g2-t1", Assignments: []cluster.Assignment{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}},
+		}
 		v.Self.Instances["u-g2-t1"], v.Peers[0].Instances["u-g2-t1"] = cluster.Instance{Content: c.own}, cluster.Instance{Content: c.another}
 		got := ""
 		for _, action := range Converge(*v) {
@@ -281,20 +287,22 @@ func TestAStandbyIsPlantedOnceAndStartsTogether(t *testing.T) {
 func TestAnAbortedDowngradeLeavesNoOrderBehind(t *testing.T) {
 	v := steady("3.7.4")
 	r := v.Local.Record
-	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Assignment("b").Setup}
+	r.Operation = &cluster.Operation{
+		Kind: cluster.Downgrade, Stages: stages(cluster.StageRoll), Rolling: "b", Before: r.Current.Assignment("b").Setup,
+	}
 	r.Current.Assignment("b").Version = version("3.6.17")
 	if got := newPlanner(v).giveUp(cluster.Aborted, "a member left").Swap.Current.Assignment("b").Version; got != version("3.7.4") {
 		t.Errorf("b is still to run %s", got)
 	}
 }
 
-func TestASalvageThatTheStoreFailedIsTriedAgain(t *testing.T) {
-	for passing, want := range map[bool]cluster.Result{true: cluster.Aborted, false: cluster.Failed} {
+func TestAnOfflineSnapshotThatTheStoreFailedIsTriedAgain(t *testing.T) {
+	for transient, want := range map[bool]cluster.Result{true: cluster.Aborted, false: cluster.Failed} {
 		v := steady("3.2.21")
 		r := v.Local.Record
 		r.Operation = &cluster.Operation{Generation: 2, Stages: stages(cluster.StageOfflineSnapshot), Source: cluster.Source{Final: true}}
 		r.OfflineSnapshot = &cluster.OfflineSnapshot{Donor: "a", Generation: 1, Backup: "last"}
-		v.Self.Snapshotted, v.Self.SnapshotProblem, v.Self.SnapshotTransient = "last", "HTTP 503", passing
+		v.Self.Snapshotted, v.Self.SnapshotProblem, v.Self.SnapshotTransient = "last", "HTTP 503", transient
 		if got := newPlanner(v).stageOfflineSnapshot().Swap.History[0].Result; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}

@@ -8,14 +8,14 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// planner is a view, with the questions that rules ask of it.
+// planner is a view, with the methods that rules share.
 type planner struct {
 	*cluster.View
 	// record is the one that this agent holds. The next three are parts of it, and may be nil.
 	record           *cluster.Record
 	current, standby *cluster.Generation
 	op               *cluster.Operation
-	// reports has one for each name in this cluster that is heard, this agent's own included, in order of name.
+	// reports has one for each name in this cluster that is reachable, this agent's own included, in order of name.
 	reports []*cluster.Report
 }
 
@@ -26,7 +26,10 @@ func newPlanner(v *cluster.View) *planner {
 	}
 	for i := range v.Peers {
 		peer := &v.Peers[i]
-		switch at, taken := slices.BinarySearchFunc(p.reports, peer.Name, func(r *cluster.Report, name cluster.Name) int { return cmp.Compare(r.Name, name) }); {
+		at, taken := slices.BinarySearchFunc(p.reports, peer.Name, func(r *cluster.Report, name cluster.Name) int {
+			return cmp.Compare(r.Name, name)
+		})
+		switch {
 		case foreign(peer.Saved, p.record.Edition()):
 		case !taken:
 			p.reports = slices.Insert(p.reports, at, peer)
@@ -37,7 +40,7 @@ func newPlanner(v *cluster.View) *planner {
 	return p
 }
 
-// unheard is the report of an agent that has none.
+// unreachable stands for the report of an agent from which there is none.
 var unreachable cluster.Report
 
 func (p *planner) report(name cluster.Name) *cluster.Report {
@@ -56,7 +59,8 @@ func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed 
 // the one at the address on record.
 func (p *planner) outranks(a, b *cluster.Report) bool {
 	claim := func(r *cluster.Report) (points int) {
-		if assigned := p.current.Assignment(r.Name); assigned != nil && r.Instances[p.current.Dir(*assigned)].Content != cluster.Absent {
+		assigned := p.current.Assignment(r.Name)
+		if assigned != nil && r.Instances[p.current.Dir(*assigned)].Content != cluster.Absent {
 			points += 2
 		}
 		if p.record != nil && p.record.Nodes[r.Name].At(p.record.Nodes[r.Name].Gossip) == r.At(r.Gossip) {
@@ -85,7 +89,7 @@ func (p *planner) present(name cluster.Name) bool { return p.report(name) != &un
 
 func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
 
-// spares are the agents without a seat.
+// spares are the agents without a member.
 func (p *planner) spares() []cluster.Name {
 	return where(p.names(), func(name cluster.Name) bool { return p.current.Assignment(name) == nil })
 }
@@ -102,12 +106,12 @@ func (p *planner) instance(name cluster.Name) cluster.Instance { return p.unitIn
 func (p *planner) health(name cluster.Name) cluster.Health     { return p.instance(name).Health }
 func (p *planner) holdsData(name cluster.Name) bool            { return p.instance(name).Content == cluster.Data }
 
-// peerURL is where a seat's member should be listed.
+// peerURL is the URL under which etcd should list a member.
 func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
 	return node.URL(p.record.Schemes.Peer, node.Ports(assigned.Standby).Peer)
 }
 
-// list is etcd's own member list, from the leader's member if that serves.
+// list returns etcd's own member list, from the leader's member if that serves.
 func (p *planner) list() []cluster.Member {
 	for _, name := range append([]cluster.Name{p.Self.Name}, p.members()...) {
 		if p.serves(name) && len(p.health(name).Members) > 0 {
@@ -131,7 +135,7 @@ func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
 	return cluster.Member{}, false
 }
 
-// strangers are in etcd's list and have no seat.
+// strangers are in etcd's list and have no assignment.
 func (p *planner) strangers() []cluster.Member {
 	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
 		return slices.ContainsFunc(p.current.Assignments, func(assigned cluster.Assignment) bool { return assignedAs(m, assigned) })
@@ -146,10 +150,10 @@ func (p *planner) followersFirst(names []cluster.Name) []cluster.Name {
 
 func (p *planner) since(t time.Time) time.Duration { return p.Now.Sub(t) }
 
-// stuck is how long the operation has stood where it is.
+// stuck is how long ago the operation last made progress or, without one, the last one ended or this term began.
 func (p *planner) stuck() time.Duration { return p.since(p.Timers.Moved) }
 
-// limits are those that every one of the named members has.
+// limits returns the lowest of each limit among the named members.
 func (p *planner) limits(names []cluster.Name) cluster.Limits {
 	least := p.Self.Limits
 	for _, name := range where(names, p.present) {

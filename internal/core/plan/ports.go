@@ -10,7 +10,7 @@ import (
 
 const openThePort = "open that port between the masters"
 
-// PortsToTry returns those of the other masters. Registered are the agents that the store lists.
+// PortsToTry returns the other masters' ports that this agent should probe. Registered are the agents that the store lists.
 func PortsToTry(v cluster.View, registered []cluster.Node) (ports []cluster.Port) {
 	p := newPlanner(&v)
 	for _, r := range p.reports {
@@ -85,7 +85,7 @@ func (p *planner) checkPorts(o *proposal) {
 	switch {
 	case kindOf(o.Operation.Kind).data == startsEmpty:
 		needed = []cluster.PortUse{cluster.PeerPort}
-	case !o.Operation.Source.Lossless(): // a restore serves without the other, and may be urgent
+	case !o.Operation.Source.Lossless(): // a restore may be urgent, and works without the standby client port
 		needed = needed[:1]
 	}
 	for _, name := range o.Operation.Members {

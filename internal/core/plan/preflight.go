@@ -29,21 +29,24 @@ func (o *proposal) wait(code cluster.Code, text string) {
 	o.Waits = append(o.Waits, cluster.NewProblem(code, "", text))
 }
 
-const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, on etcd 3.2 or later with " +
-	`client-cert-auth, where they are the user "root"; or put a certificate for that user beside an adopted one, as root-client.crt and .key; or turn authentication off`
+const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, " +
+	`on etcd 3.2 or later with client-cert-auth, where they are the user "root"; ` +
+	"or put a certificate for that user beside an adopted one, as root-client.crt and .key; or turn authentication off"
 
 // propose works out a change of version, and checks all that can be checked before it begins.
 func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
-	if o.block(cluster.CodeVersionUnsupported, to.Unsupported()); len(o.Blockers) > 0 {
+	if !to.Supported() {
+		o.block(cluster.CodeVersionUnsupported, to.Unsupported())
 		return o
 	}
 	var blocker string
-	if o.Operation, blocker = p.route(to, move); blocker != "" {
+	o.Operation, blocker = p.route(to, move)
+	if blocker != "" {
 		o.block(cluster.CodeVersionTooOld, blocker)
 		return o
 	}
 	op, survey := o.Operation, p.survey()
-	o.block(cluster.CodeAdoptionIncomplete, p.mixedProblem())
+	o.block(cluster.CodeAdoptionIncomplete, p.adoptionProblem())
 	p.checkAgents(&o, p.members())
 	p.checkAPIServers(&o)
 	if op.Source.Move == cluster.MoveAll {
@@ -54,7 +57,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	if len(survey.Kept) > 0 && !to.HasV2() {
 		o.block(cluster.CodeV2KeysKept, cluster.KeptKeys(sortedKeys(survey.Kept), to))
 	}
-	// A backup is unpacked to be checked; a new generation lies there twice while it is planted.
+	// A backup is unpacked to be checked; a new generation takes twice its size while it is restored.
 	size := p.health(p.Self.Name).DBBytes + survey.V3Bytes()
 	for _, name := range where(p.members(), p.present) {
 		if p.health(name).Denied {
@@ -78,17 +81,20 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	return o
 }
 
-// checkAgents sees that each has the binaries, ports and keys for an operation.
+// checkAgents checks that each agent has the binaries, ports and keys for an operation.
 func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 	names = where(names, p.present)
 	for _, v := range versions(o.Operation) {
 		lacking := where(names, func(name cluster.Name) bool { return !p.report(name).Versions.Has(v) })
-		if unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads }); len(unable) > 0 {
+		unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads })
+		failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" })
+		switch {
+		case len(unable) > 0:
 			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
-		} else if failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" }); len(failed) > 0 {
+		case len(failed) > 0:
 			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
 				verb(failed, "has", "have"), v, p.report(failed[0]).Unfetched[v], v))
-		} else if len(lacking) > 0 {
+		case len(lacking) > 0:
 			o.wait(cluster.CodeDownloadingEtcd, fmt.Sprintf("%s etcd %s", verb(lacking, "downloads", "download"), v))
 		}
 	}
@@ -103,13 +109,17 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 	}
 	o.block(cluster.CodeBackupsNeedSettings, p.backupsStopped())
 	if keyless := where(names, not(p.canDecrypt)); len(keyless) > 0 {
-		o.block(cluster.CodeBackupKeyMissing, fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity", verb(keyless, "has", "have")))
+		o.block(cluster.CodeBackupKeyMissing,
+			fmt.Sprintf("%s no key for ageRecipients, and could not read a backup: give every agent --age-identity",
+				verb(keyless, "has", "have")))
 	}
 }
 
 func (p *planner) canDecrypt(name cluster.Name) bool {
 	to := p.record.Goal.Settings.AgeRecipients
-	return len(to) == 0 || slices.ContainsFunc(p.report(name).Recipients, func(r cluster.Recipient) bool { return slices.Contains(to, r) })
+	return len(to) == 0 || slices.ContainsFunc(p.report(name).Recipients, func(r cluster.Recipient) bool {
+		return slices.Contains(to, r)
+	})
 }
 
 func (p *planner) roomProblem(name cluster.Name, bytes int64) string {
@@ -121,31 +131,32 @@ func (p *planner) roomProblem(name cluster.Name, bytes int64) string {
 	return fmt.Sprintf("%s needs %s free in its data directory: make room there", name, cluster.Size(need))
 }
 
-// want has every agent fetch what an operation needs. It returns nil once that is on record.
-func (p *planner) want(op cluster.Operation, phase cluster.Phase) *Step {
+// orderDownloads has every agent fetch what an operation needs. It returns nil once that is on record.
+func (p *planner) orderDownloads(op cluster.Operation, phase cluster.Phase) *Step {
 	needed := versions(op)
 	for _, r := range p.reports {
 		for _, v := range needed {
 			if r.Downloads && !r.Versions.Has(v) && !p.record.Wanted.Has(v) {
-				return p.swapping(say(cluster.CodeDownloadingEtcd, phase, "%s: fetching etcd %s", op.Why, cluster.List(needed.Strings())), func(r *cluster.Record) { r.Wanted = needed })
+				step := say(cluster.CodeDownloadingEtcd, phase, "%s: fetching etcd %s", op.Why, cluster.List(needed.Strings()))
+				return p.swapping(step, func(r *cluster.Record) { r.Wanted = needed })
 			}
 		}
 	}
 	return nil
 }
 
-// pursue begins a proposal, or says what holds it up.
+// pursue begins a proposal, or says what holds it up. Waiting is the phase to show while that will pass by itself.
 func (p *planner) pursue(o proposal, waiting cluster.Phase) *Step {
 	switch {
 	case len(o.Blockers) > 0:
 		return say(o.Blockers[0].Code, cluster.Blocked, "%s", o.Blockers[0].Text)
 	case len(o.Waits) > 0:
-		return cmp.Or(p.want(o.Operation, waiting), say(o.Waits[0].Code, waiting, "%s: %s", o.Operation.Why, o.Waits[0].Text))
+		return cmp.Or(p.orderDownloads(o.Operation, waiting), say(o.Waits[0].Code, waiting, "%s: %s", o.Operation.Why, o.Waits[0].Text))
 	}
 	return p.begin(o.Operation)
 }
 
-// desiredProblem says what is wrong with the operator's files, if that keeps the wish from being known.
+// desiredProblem says what is wrong with the operator's files, if that leaves the desired state unknown.
 func (p *planner) desiredProblem() string { return cmp.Or(p.Desired.KeyProblem, p.Desired.SpecProblem) }
 
 func (p *planner) changeVersion() *Step {
@@ -154,11 +165,12 @@ func (p *planner) changeVersion() *Step {
 	case p.desiredProblem() != "":
 		return say(cluster.CodeControlFileInvalid, cluster.Blocked, "%s", p.desiredProblem())
 	case !p.Desired.Read:
-		return say(cluster.CodeReadingStore, p.phase(), "reading the wish")
+		return say(cluster.CodeReadingStore, p.phase(), "reading the control files")
 	case to.IsZero() || p.atVersion(to):
 		return nil
 	case failed != nil && failed.Version == to:
-		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; mend that and run "etcd-pilot retry", or choose another version`, failed.Reason)
+		return say(cluster.CodeOperationFailed, cluster.Blocked,
+			`%s; fix that and run "etcd-pilot retry", or choose another version`, failed.Reason)
 	case p.troubles(p.current) != "":
 		return p.pursue(p.propose(to, false), cluster.Degraded)
 	}

@@ -80,7 +80,8 @@ func (p *planner) backupWarnings() (w problems) {
 		cluster.Stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
 	if s := p.record.OfflineSnapshot; s != nil {
 		problem := p.report(s.Donor).SnapshotProblem
-		w.add(problem != "", cluster.CodeLastStateUnsaved, s.Donor, "the last state of generation %d is not saved yet: %s", s.Generation, problem)
+		w.add(problem != "", cluster.CodeLastStateUnsaved, s.Donor,
+			"the last state of generation %d is not saved yet: %s", s.Generation, problem)
 	}
 	return w
 }

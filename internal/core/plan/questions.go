@@ -10,7 +10,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// These are what the agent needs to know in carrying out a step.
+// The functions in this file answer what the agent needs to know in carrying out a step.
 
 // Through returns the member to send a job's call to, or "", and the ID of the member that its stage names.
 func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
@@ -33,39 +33,49 @@ func Through(v cluster.View, j Job) (cluster.Name, cluster.MemberID) {
 // LeadsRaft reports whether a member says that it is raft's leader.
 func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(&v).health(name).RaftLeader }
 
-// Nodes returns where the members are. One that is heard with its data is where it says, even if
-// the record cannot be told yet.
+// Nodes returns where the members are. A member whose agent is reachable and has its data is where that agent
+// says, even if the record cannot be updated yet.
 func Nodes(v cluster.View) (nodes []cluster.Node) {
 	p := newPlanner(&v)
 	if a := v.Self.Adopted; a != nil && p.current == nil {
 		for _, node := range a.Nodes {
-			if nodes = append(nodes, node); p.report(node.Name).Adopted != nil {
-				nodes[len(nodes)-1] = p.report(node.Name).Node
+			if r := p.report(node.Name); r.Adopted != nil {
+				node = r.Node
 			}
+			nodes = append(nodes, node)
 		}
 		return nodes
-	} else if p.record == nil {
+	}
+	if p.record == nil {
 		return nil
 	}
 	for _, name := range sortedKeys(p.record.Nodes) {
-		if nodes = append(nodes, p.record.Nodes[name]); p.holdsData(name) {
-			nodes[len(nodes)-1] = p.report(name).Node
+		node := p.record.Nodes[name]
+		if p.holdsData(name) {
+			node = p.report(name).Node
 		}
+		nodes = append(nodes, node)
 	}
 	return nodes
 }
 
-// News changes whenever the leader should publish its status again at once: with all that a
-// command goes by, and not with the clock or with clients' writes.
+// News returns a value that changes whenever the leader should publish its status again at once. It covers everything
+// that a command goes by, and leaves out the clock and clients' writes.
 func News(v cluster.View, s cluster.Status) []byte {
 	p := newPlanner(&v)
 	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
 	survey := p.survey()
-	facts := []string{v.Desired.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor), strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil)}
-	facts = append(facts, fmt.Sprint(v.Work.Journal.Origin, v.Work.Journal.Timeline)) // so that a journal that has begun shows at once
+	facts := []string{
+		v.Desired.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor),
+		strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil),
+	}
+	// A journal that has begun shows at once.
+	facts = append(facts, fmt.Sprint(v.Work.Journal.Origin, v.Work.Journal.Timeline))
 	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
 	for _, name := range p.names() {
-		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{p.report(name).Unready, strconv.FormatBool(p.instance(name).Auth)})
+		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{
+			p.report(name).Unready, strconv.FormatBool(p.instance(name).Auth),
+		})
 		if s := p.report(name).APIServer; s != nil {
 			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind, s.Overrides))
 		}

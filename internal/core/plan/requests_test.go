@@ -11,10 +11,12 @@ import (
 func TestWithoutASurveyARestoreKeepsEtcd2Mode(t *testing.T) {
 	for api, want := range map[cluster.API]cluster.Move{"": cluster.MoveNone, cluster.V2: cluster.MoveNone, cluster.V3: cluster.MoveIfInV2} {
 		v := steady("3.3.15")
-		if v.Work.Survey = nil; api != "" {
+		v.Work.Survey = nil
+		if api != "" {
 			v.Local.Record.Current.Base = &cluster.Base{API: api}
 		}
-		if got := newPlanner(v).proposeRequest(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}).Operation.Source.Move; got != want {
+		got := newPlanner(v).proposeRequest(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}).Operation.Source.Move
+		if got != want {
 			t.Errorf("with a base in %q: got %q, want %q", api, got, want)
 		}
 	}
@@ -23,7 +25,8 @@ func TestWithoutASurveyARestoreKeepsEtcd2Mode(t *testing.T) {
 func TestAnOldBackupSaysNothingOfTodaysKeyspace(t *testing.T) {
 	v := steady("3.3.15")
 	v.Work.Survey.Keys = 7
-	if Ended(v, Job{Kind: cluster.JobVerify}, *v, cluster.JobResult{Survey: &cluster.Survey{}}); v.Work.Survey.Keys != 7 {
+	Ended(v, Job{Kind: cluster.JobVerify}, *v, cluster.JobResult{Survey: &cluster.Survey{}})
+	if v.Work.Survey.Keys != 7 {
 		t.Errorf("the survey is now %+v", v.Work.Survey)
 	}
 }
@@ -48,7 +51,8 @@ func TestARetryIsANewRequestThatARefusalDoesNotForget(t *testing.T) {
 		t.Fatalf("while paused: %q, %+v", result, r.Failed)
 	}
 	r.Paused = false
-	if newPlanner(v).accept(r, retry); r.Failed != nil || r.Pending.Kind != cluster.AskSwitchover || !r.Pending.At.Equal(v.Now) {
+	newPlanner(v).accept(r, retry)
+	if r.Failed != nil || r.Pending.Kind != cluster.AskSwitchover || !r.Pending.At.Equal(v.Now) {
 		t.Errorf("%+v is pending, and %+v has failed", r.Pending, r.Failed)
 	}
 }
@@ -56,7 +60,8 @@ func TestARetryIsANewRequestThatARefusalDoesNotForget(t *testing.T) {
 func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{}
-	if result, text := newPlanner(v).accept(v.Local.Record, cluster.Request{Kind: cluster.AskRestore, At: v.Now}); result != cluster.Failed || !strings.Contains(text, "being adopted") {
+	result, text := newPlanner(v).accept(v.Local.Record, cluster.Request{Kind: cluster.AskRestore, At: v.Now})
+	if result != cluster.Failed || !strings.Contains(text, "being adopted") {
 		t.Errorf("got %q, %q", result, text)
 	}
 }
@@ -64,14 +69,16 @@ func TestNoRestoreBeginsBeforeAnAdoptionIsOnRecord(t *testing.T) {
 func TestASurveyByTheOldKeepV2AnswersNoRequest(t *testing.T) {
 	v := steady("2.3.8")
 	v.Desired.Request.ID, v.Desired.Settings = "asked", &cluster.Settings{}
-	if Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.JobResult{Survey: &cluster.Survey{}}); v.Work.SurveyFor != "" {
+	Ended(v, Job{Kind: cluster.JobSurvey}, *v, cluster.JobResult{Survey: &cluster.Survey{}})
+	if v.Work.SurveyFor != "" {
 		t.Error("plan would go by it")
 	}
 }
 
 func TestARestoreDoesNotClaimToHaveSavedWhatItCouldNotRead(t *testing.T) {
 	r := &cluster.Record{Current: &cluster.Generation{Base: &cluster.Base{}}, Previous: &cluster.Previous{Backup: "old"}}
-	if got := conclusion(r, &cluster.Operation{Generation: 2}, cluster.Done, ""); !strings.Contains(got, "could not be read, and its last backup is old") {
+	got := conclusion(r, &cluster.Operation{Generation: 2}, cluster.Done, "")
+	if !strings.Contains(got, "could not be read, and its last backup is old") {
 		t.Error(got)
 	}
 }
@@ -82,7 +89,9 @@ func TestASwitchoverStopsNothingOnceItsBackupShowsNothingToMove(t *testing.T) {
 	v.Self.Versions, r.Pending = cluster.Versions{version("3.3.15")}, &cluster.Request{ID: "asked", Kind: cluster.AskSwitchover}
 	op := newPlanner(v).propose(version("3.3.15"), true).Operation
 	op.Generation, r.Operation = 2, &op
-	v.Work.Stage = map[cluster.JobKind]cluster.Run{cluster.JobBackup: {Ended: v.Now, JobResult: cluster.JobResult{Backup: &cluster.Backup{}}}}
+	v.Work.Stage = map[cluster.JobKind]cluster.Run{
+		cluster.JobBackup: {Ended: v.Now, JobResult: cluster.JobResult{Backup: &cluster.Backup{}}},
+	}
 	if answer, _ := newPlanner(v).stageBackup().Swap.Answers.To("asked"); answer.Text != nothingToMove {
 		t.Errorf("the answer is %+v", answer)
 	}
@@ -98,7 +107,9 @@ func TestConsentBelongsToOneMomentAndOneGeneration(t *testing.T) {
 	} {
 		v := steady("3.5.36")
 		v.Local.Record.Pending = &request
-		if step := Next(*v); !strings.Contains(step.Reason, want) || step.Swap == nil || step.Swap.Pending != nil || step.Swap.Operation != nil {
+		step := Next(*v)
+		refused := step.Code == cluster.CodeRequestRefused && strings.Contains(step.Reason, want)
+		if !refused || step.Swap == nil || step.Swap.Pending != nil || step.Swap.Operation != nil {
 			t.Errorf("%+v: got %s", request, step.Reason)
 		}
 	}
@@ -113,19 +124,10 @@ func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
 	} {
 		v := steady("3.5.36")
 		change(v.Local.Record)
-		if step := Next(*v); step.Phase != cluster.Blocked || !strings.Contains(step.Reason, want) || step.Swap != nil {
+		step := Next(*v)
+		if step.Phase != cluster.Blocked || step.Code != cluster.CodeAgentOutdated ||
+			!strings.Contains(step.Reason, want) || step.Swap != nil {
 			t.Errorf("got %s: %s", step.Phase, step.Reason)
-		}
-	}
-}
-
-func TestAClusterWhoseBackupsHaveStoppedIsNotReady(t *testing.T) {
-	for age, want := range map[time.Duration]cluster.Phase{20 * time.Minute: cluster.Ready, time.Hour: cluster.Degraded} {
-		v := steady("3.5.36")
-		v.Work.LastBackup = &cluster.Backup{Time: v.Now.Add(-age)}
-		v.Work.Upkeep = map[cluster.JobKind]cluster.Run{cluster.JobRoutineBackup: {Ended: v.Now, JobResult: cluster.JobResult{Problem: "access denied"}}}
-		if step := Next(*v); step.Phase != want {
-			t.Errorf("after %s: got %s: %s", age, step.Phase, step.Reason)
 		}
 	}
 }

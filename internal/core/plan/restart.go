@@ -6,7 +6,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// restartUnsettled finishes a settling that was left off, and restarts members that ask for it.
+// restartUnsettled restarts members that were left on the standby ports, and members that report a need to restart.
 func (p *planner) restartUnsettled() *Step {
 	for _, assigned := range p.current.Assignments {
 		if want := p.settled(assigned); want.Standby != assigned.Standby || want.Restarts != assigned.Restarts {
@@ -20,7 +20,9 @@ func (p *planner) restart(because string, name cluster.Name) *Step {
 	if sick := where(p.members(), not(p.healthy)); len(sick) > 1 || len(sick) == 1 && (sick[0] != name || !p.present(name)) {
 		return nil
 	}
-	return p.begin(cluster.Operation{Kind: cluster.Restart, Why: "restarting members, since " + because, Stages: stages(cluster.StageSettle)})
+	return p.begin(cluster.Operation{
+		Kind: cluster.Restart, Why: "restarting members, since " + because, Stages: stages(cluster.StageSettle),
+	})
 }
 
 // resetV2Mode restarts members that still have the v2 flags that an upgrade gave them for a while.

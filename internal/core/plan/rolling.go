@@ -13,13 +13,13 @@ import (
 func (p *planner) awaitHealth() *Step {
 	troubles := cmp.Or(p.troubles(p.current), "etcd's member list to match the record")
 	if p.stuck() > patience || slices.ContainsFunc(p.members(), p.broken) {
-		return p.leaveOff("it waited in vain for " + troubles)
+		return p.skipOrAbort("it waited too long for " + troubles)
 	}
 	return p.doing("waiting for %s", troubles)
 }
 
-// leaveOff gives up the stage. A generation that is committed stays, and settles once it can.
-func (p *planner) leaveOff(reason string) *Step {
+// skipOrAbort gives up the stage. After a commit the operation goes on, and the members are restarted later.
+func (p *planner) skipOrAbort(reason string) *Step {
 	if p.op.Generation > 0 && p.record.Attempt() == nil {
 		return p.advance(nil)
 	}
@@ -35,7 +35,7 @@ func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 	if len(todo) == 0 {
 		return nil
 	}
-	// One that is down already costs nothing to restart, and that may be what it needs.
+	// A member that is down already costs nothing to restart, and that may be what it needs.
 	next := slices.Concat(where(todo, func(name cluster.Name) bool { return p.present(name) && !p.serves(name) }), todo)[0]
 	others := without(p.members(), next)
 	if !p.present(next) || len(where(others, p.healthy)) < len(others) || !p.canStop(next) {
@@ -71,25 +71,26 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 		return p.hearTheOthers() // it served until now, and the members are compared once the operation has ended
 	case started && u.Exit.Differs && p.stuck() < longPatience:
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
-		return p.takeBack(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
+		return p.revertMember(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
 	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
 		if p.since(p.Timers.LastSeen[name]) > patience || p.present(name) {
-			return p.leaveOff("it waited in vain for " + p.troubles(p.current))
+			return p.skipOrAbort("it waited too long for " + p.troubles(p.current))
 		}
 	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Assignments) > 2 || slices.ContainsFunc(p.members(), lacksData)):
-		return p.leaveOff("quorum was lost")
+		return p.skipOrAbort("quorum was lost")
 	}
 	return p.restarting(name, assigned.Setup)
 }
 
-// takeBack returns a member that will not come up to what it ran before, where etcd allows that, and leaves the others alone.
-func (p *planner) takeBack(name cluster.Name, exitMessage string) *Step {
+// revertMember returns a member that will not come up to what it ran before, where etcd
+// allows that, and leaves the others alone.
+func (p *planner) revertMember(name cluster.Name, exitMessage string) *Step {
 	assigned, before := *p.current.Assignment(name), p.op.Before
 	tooLate := slices.ContainsFunc(p.members(), func(other cluster.Name) bool {
 		return p.health(other).ClusterVersion.Compare(before.Version.MinorOnly()) > 0
 	})
 	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", assigned.Version, name, exitMessage)
-	step := p.leaveOff(reason)
+	step := p.skipOrAbort(reason)
 	if p.kind().failsWithMember {
 		step = p.giveUp(cluster.Failed, "%s", reason)
 	}
@@ -100,11 +101,12 @@ func (p *planner) takeBack(name cluster.Name, exitMessage string) *Step {
 	})
 }
 
-// callOffDowngrade is for an operation that ends while a member has yet to stop for an older version.
-// By the time that it could, the cluster's version may have risen past that one.
+// callOffDowngrade withdraws the order to restart on an older version, if the operation ends before the member has
+// obeyed it. By the time that the member could restart, the cluster's version may have risen past that version.
 func (p *planner) callOffDowngrade(r *cluster.Record) {
 	op := r.Operation
-	if assigned, u := r.Current.Assignment(op.Rolling), p.instance(op.Rolling); assigned != nil && u.Up && u.Setup == op.Before && assigned.Version.Compare(op.Before.Version) < 0 {
+	assigned, u := r.Current.Assignment(op.Rolling), p.instance(op.Rolling)
+	if assigned != nil && u.Up && u.Setup == op.Before && assigned.Version.Compare(op.Before.Version) < 0 {
 		assigned.Setup = op.Before
 	}
 }
@@ -142,7 +144,7 @@ func (p *planner) stageSettle() *Step {
 
 func (p *planner) stageRoll() *Step {
 	to := p.op.Stage().Version
-	// etcd lets a member skip a minor, and should not.
+	// etcd does not stop a member from skipping a minor version, so wait until the last hop has taken effect.
 	lagging := where(p.members(), func(name cluster.Name) bool {
 		return p.serves(name) && to.Major == 3 && p.health(name).ClusterVersion.Minor < to.Minor-1
 	})
@@ -163,8 +165,9 @@ func (p *planner) awaitAgreement(behind []cluster.Name) *Step {
 	if p.troubles(p.current) != "" {
 		return p.awaitHealth()
 	}
-	// A downgrade that was turned back from holds the version down.
-	if lowest, _ := p.current.Versions(); lowest.AtLeast(3, 6) && p.op.Stage().Kind != cluster.StageLower && p.stuck() > patience {
+	// A downgrade that was begun and not finished holds the cluster's version down, until it is cancelled.
+	lowest, _ := p.current.Versions()
+	if lowest.AtLeast(3, 6) && p.op.Stage().Kind != cluster.StageLower && p.stuck() > patience {
 		if _, step := p.job(cluster.JobRaise, p.working()); step != nil {
 			return step
 		}
@@ -183,7 +186,7 @@ func (p *planner) disagreeing(v cluster.Version) []cluster.Name {
 	})
 }
 
-// stageAgree ends a hop, and checks that it has brought no member back from the dead, nor made a learner of one.
+// stageAgree ends a hop, and checks that it has neither brought back a removed member nor turned a voter into a learner.
 func (p *planner) stageAgree() *Step {
 	to := p.op.Stage().Version
 	if behind := p.disagreeing(to); len(behind) > 0 {
@@ -191,7 +194,8 @@ func (p *planner) stageAgree() *Step {
 	}
 	for _, name := range p.members() {
 		list := p.health(name).Members
-		if len(list) > 0 && (len(list) != len(p.members()) || slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Learner })) {
+		hasLearner := slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Learner })
+		if len(list) > 0 && len(list) != len(p.members()) || hasLearner {
 			return p.giveUp(cluster.Failed, `on %s, %s lists members or learners that the record does not have: compare "etcdctl member list" on each`, to, name)
 		}
 	}
@@ -205,8 +209,9 @@ func (p *planner) stageLower() *Step {
 		return p.advance(nil)
 	}
 	lowest, _ := p.current.Versions()
-	if own := p.health(p.Self.Name); p.troubles(p.current) == "" && lowest.AtLeast(3, 6) && own.ClusterVersion.Compare(to.MinorOnly()) > 0 {
-		if step := p.insist(cluster.JobLower, time.Minute); step != nil {
+	own := p.health(p.Self.Name)
+	if p.troubles(p.current) == "" && lowest.AtLeast(3, 6) && own.ClusterVersion.Compare(to.MinorOnly()) > 0 {
+		if step := p.keepTrying(cluster.JobLower, time.Minute); step != nil {
 			return step
 		}
 	}

@@ -18,7 +18,7 @@ var waypoints = map[int]cluster.Version{
 // The one of 3.5 fixes what would bring removed members and old learners back on 3.6.
 var floors = map[int]cluster.Version{5: cluster.MustVersion("3.5.32"), 6: cluster.MustVersion("3.6.11")}
 
-// authFloor is that of 3.2 while authentication is on.
+// authFloor is the floor of 3.2 while authentication is on.
 var authFloor = cluster.MustVersion("3.2.31")
 
 func (p *planner) floor(minor int) cluster.Version {
@@ -28,7 +28,8 @@ func (p *planner) floor(minor int) cluster.Version {
 	return floors[minor]
 }
 
-// RouteDependsOnAuth reports whether authentication changes the way up from a version. On 3.1 it shuts the agents out.
+// RouteDependsOnAuth reports whether authentication changes the upgrade path from a version.
+// On 3.1 it shuts the agents out.
 func RouteDependsOnAuth(v cluster.Version) bool { return v.AtLeast(3, 2) && !v.AtLeast(3, 5) }
 
 func (p *planner) authOn() bool {
@@ -63,8 +64,10 @@ func at(v cluster.Version, kinds ...cluster.StageKind) []cluster.Stage {
 	return script
 }
 
+// hop is the script of one rolling change of version.
 func hop(to cluster.Version, between ...cluster.StageKind) []cluster.Stage {
-	return at(to, slices.Concat([]cluster.StageKind{cluster.StageBackup}, between, []cluster.StageKind{cluster.StageRoll, cluster.StageAgree})...)
+	return at(to, slices.Concat([]cluster.StageKind{cluster.StageBackup}, between,
+		[]cluster.StageKind{cluster.StageRoll, cluster.StageAgree})...)
 }
 
 // upward goes one minor at a time.
@@ -100,8 +103,10 @@ func (p *planner) downward(from, to cluster.Version) (script []cluster.Stage) {
 
 var (
 	afterCommit = stages(cluster.StageOpen, cluster.StageSettle, cluster.StageFinish)
-	liveScript  = append(stages(cluster.StageBackup, cluster.StageBase, cluster.StageStandby, cluster.StageCatchUp, cluster.StageSwitch), afterCommit...)
-	finalScript = append(stages(cluster.StageBackup, cluster.StageStop, cluster.StageOfflineSnapshot, cluster.StageBase, cluster.StageStandby, cluster.StageCommit), afterCommit...)
+	liveScript  = append(stages(cluster.StageBackup, cluster.StageBase, cluster.StageStandby,
+		cluster.StageCatchUp, cluster.StageSwitch), afterCommit...)
+	finalScript = append(stages(cluster.StageBackup, cluster.StageStop, cluster.StageOfflineSnapshot,
+		cluster.StageBase, cluster.StageStandby, cluster.StageCommit), afterCommit...)
 )
 
 // route finds the way to a version. With move, the v2 keyspace goes into v3 even if it is not where the data is.
@@ -170,7 +175,7 @@ func (p *planner) routeUpgrade(op *cluster.Operation) bool {
 	return true
 }
 
-// noWayBack is the sentence for an etcd2 that is older than the data.
+// noWayBack explains why a cluster cannot go to an etcd2 that is older than its data.
 func (p *planner) noWayBack(from, to cluster.Version) string {
 	text := fmt.Sprintf(`etcd %s cannot hold the data of %s: stay with "etcd-pilot set-version %[2]s"`, to, from)
 	if before := p.record.Previous; !from.IsV2() && before != nil && before.Version.IsV2() {
@@ -179,7 +184,7 @@ func (p *planner) noWayBack(from, to cluster.Version) string {
 	return text
 }
 
-// versions returns those that an operation runs.
+// versions returns the versions that an operation runs.
 func versions(op cluster.Operation) (needed cluster.Versions) {
 	if len(op.Members) > 0 {
 		return cluster.Versions{op.To}
@@ -193,7 +198,7 @@ func versions(op cluster.Operation) (needed cluster.Versions) {
 }
 
 // atVersion reports whether there is nothing to do to get to v. A downgrade that was begun and
-// turned back from leaves the cluster's version one lower than its members'.
+// not finished leaves the cluster's version one lower than its members'.
 func (p *planner) atVersion(v cluster.Version) bool {
 	lowest, highest := p.current.Versions()
 	agreed := p.health(p.Self.Name).ClusterVersion

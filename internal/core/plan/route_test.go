@@ -30,12 +30,10 @@ func TestRoutesKeepToEtcdsUpgradeGuides(t *testing.T) {
 		v.Peers[0].Instances["u-g1-t1"] = u
 		var got []string
 		for _, step := range Foresee(*v, version(c.to)).Steps {
-			switch step.Stage {
-			case cluster.StageRoll:
+			if step.Stage == cluster.StageRoll {
 				got = append(got, step.Version.String())
-			case cluster.StageCommit:
+			} else if step.Stage == cluster.StageCommit {
 				got = append(got, "a new generation")
-			default:
 			}
 		}
 		if strings.Join(got, " ") != c.want {

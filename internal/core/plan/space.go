@@ -18,7 +18,9 @@ func (p *planner) hasRoom(name cluster.Name, bytes int64) bool {
 }
 
 func (p *planner) defragmentedWithin(d time.Duration) bool {
-	return slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool { return o.Kind == cluster.Defragment && p.since(o.Ended) < d })
+	return slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool {
+		return o.Kind == cluster.Defragment && p.since(o.Ended) < d
+	})
 }
 
 func (p *planner) defragmenting(names []cluster.Name) (script []cluster.Stage) {
@@ -36,13 +38,15 @@ func (p *planner) reclaimSpace() *Step {
 	present := where(p.members(), p.serves)
 	full := where(present, func(name cluster.Name) bool { return !p.hasRoom(name, p.health(name).DBBytes) })
 	shrinkable := where(full, func(name cluster.Name) bool { return p.hasRoom(name, p.health(name).DBInUse) })
-	// Before 3.4 only trying tells what defragmenting frees, and nothing tells what compacting does.
+	// Before 3.4 etcd does not say what defragmenting would free, and no version says what compacting would.
 	compacts := p.record.Goal.Settings.KeepRevisions > 0
 	worthTrying := len(full) > 0 && (compacts || p.health(full[0]).DBInUse == 0) && !p.defragmentedWithin(time.Minute)
 	if len(shrinkable) < len(full) && !worthTrying || len(full) > 0 && !p.canStop(full[0]) {
 		quota := p.limits(p.members()).QuotaBytes
-		return say(cluster.CodeNoSpace, cluster.Blocked, "etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
-			"set keepRevisions in control/settings.yaml, or give every agent --etcd-flag quota-backend-bytes=%d", cluster.Size(quota), 2*quota)
+		return say(cluster.CodeNoSpace, cluster.Blocked,
+			"etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
+				"set keepRevisions in control/settings.yaml, or give every agent --etcd-flag quota-backend-bytes=%d",
+			cluster.Size(quota), 2*quota)
 	}
 	if p.defragmentedWithin(2 * time.Second) { // the reports may be from before
 		return say(cluster.CodeNoSpace, cluster.Working, "waiting for the NOSPACE alarm to clear")
@@ -78,7 +82,7 @@ func (p *planner) stageCompact() *Step {
 	return cmp.Or(p.once(cluster.JobCompact, p.working()), p.advance(nil))
 }
 
-// stageDefragment counts as a stop, since the member answers nothing meanwhile.
+// stageDefragment counts as a stop under safety rule 4, since the member answers nothing meanwhile.
 func (p *planner) stageDefragment() *Step {
 	name := p.op.Stage().Member
 	if _, begun := p.Work.Stage[cluster.JobDefragment]; !begun && (!p.serves(name) || !p.canStop(name)) {

@@ -41,7 +41,8 @@ func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
 	assigned, node, h := *p.current.Assignment(name), p.record.Nodes[name], p.health(name)
 	m := cluster.MemberStatus{
 		Name: name, Address: node.Address.String(), ClientURL: node.DirectURL(p.record.Schemes.Client, node.Real.Client),
-		Version: h.Version, Role: cluster.RoleVoter, Healthy: p.serves(name), RaftLeader: h.RaftLeader, Problem: p.troubleIn(p.current, name),
+		Version: h.Version, Role: cluster.RoleVoter, Healthy: p.serves(name),
+		RaftLeader: h.RaftLeader, Problem: p.troubleIn(p.current, name),
 	}
 	if m.Version.IsZero() {
 		m.Version = assigned.Version

@@ -10,7 +10,9 @@ import (
 )
 
 func backupAt(t time.Time) *cluster.Backup {
-	return &cluster.Backup{Name: cluster.NewBackupName(t, 1), Time: t, Origin: cluster.Origin{UID: "u", Generation: 1}, TakenFrom: 0xa, Verified: true}
+	return &cluster.Backup{
+		Name: cluster.NewBackupName(t, 1), Time: t, Origin: cluster.Origin{UID: "u", Generation: 1}, TakenFrom: 0xa, Verified: true,
+	}
 }
 
 // runUpkeep runs the routine jobs each second for a while, and counts them.
@@ -53,7 +55,8 @@ func TestWithoutRoomABackupIsVerifiedLaterAndNotTakenAgain(t *testing.T) {
 		} else if kind != cluster.JobRoutineBackup {
 			return cluster.JobResult{}
 		}
-		if b.Verified = room; !room {
+		b.Verified = room
+		if !room {
 			return cluster.JobResult{Backup: b, Problem: "not enough disk space", Lasting: true}
 		}
 		return cluster.JobResult{Backup: b}
@@ -79,11 +82,12 @@ func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
 
 func TestAJournalThatKeepsBreakingGetsABackupOnlyNowAndThen(t *testing.T) {
 	v := steady("3.6.17")
-	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) (y cluster.JobResult) {
-		if y = succeeding(v)(kind); y.Backup != nil {
-			y.Backup.Why, v.Work.JournalBroke = AfterBreak, v.Now.Add(time.Millisecond)
+	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) cluster.JobResult {
+		result := succeeding(v)(kind)
+		if result.Backup != nil {
+			result.Backup.Why, v.Work.JournalBroke = AfterBreak, v.Now.Add(time.Millisecond)
 		}
-		return y
+		return result
 	})
 	if ran[cluster.JobRoutineBackup] != 6 {
 		t.Fatalf("in a minute: %v", ran)
@@ -145,11 +149,12 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 
 	v := steady("3.6.17")
 	v.Desired.SettingsProblem = problem
-	const says = problem + "; there are no earlier settings to go by, so no backup is taken or removed"
-	if s := Status(*v, Next(*v)); s.Phase != cluster.Degraded || !strings.Contains(s.Reason, says) || !strings.Contains(strings.Join(s.Warnings, ""), says) {
-		t.Errorf("%s: %s; %q", s.Phase, s.Reason, s.Warnings)
+	const code = cluster.CodeBackupsNeedSettings
+	s := Status(*v, Next(*v))
+	if s.Phase != cluster.Degraded || s.Code != code || !strings.Contains(s.Reason, problem) || !mentions(s.Problems, code, problem) {
+		t.Errorf("%s, %s: %s; %+v", s.Phase, s.Code, s.Reason, s.Problems)
 	}
-	if blockers := Foresee(*v, version("3.7.4")).Blockers; !strings.Contains(strings.Join(blockers, ""), says) {
-		t.Errorf("an upgrade, which takes a backup, is blocked by %q", blockers)
+	if blockers := newPlanner(v).propose(version("3.7.4"), false).Blockers; !mentions(blockers, code, problem) {
+		t.Errorf("an upgrade, which takes a backup, is blocked by %+v", blockers)
 	}
 }

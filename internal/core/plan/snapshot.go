@@ -14,7 +14,7 @@ func (p *planner) stageOfflineSnapshot() *Step {
 	}
 	switch donor := p.report(order.Donor); {
 	case !p.present(order.Donor):
-		return p.giveUp(cluster.Aborted, "%s is not heard", order.Donor)
+		return p.giveUp(cluster.Aborted, "%s is unreachable", order.Donor)
 	case donor.Snapshotted != order.Backup:
 		return p.working()
 	case donor.SnapshotProblem != "" && donor.SnapshotTransient:
@@ -27,7 +27,8 @@ func (p *planner) stageOfflineSnapshot() *Step {
 		})
 	case donor.SnapshotProblem != "":
 		// Going on without it would throw away the freshest data unasked.
-		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): mend that, or use "etcd-pilot restore"`, order.Donor, donor.SnapshotProblem)
+		return p.giveUp(cluster.Failed, `the data on %s cannot be saved (%s): fix that, or use "etcd-pilot restore"`,
+			order.Donor, donor.SnapshotProblem)
 	}
 	return p.advance(func(r *cluster.Record) { r.OfflineSnapshot, r.Operation.Backup = nil, order.Backup })
 }
@@ -44,7 +45,8 @@ func (p *planner) orderSnapshot() *Step {
 		})
 		slices.SortStableFunc(donors, func(a, b cluster.Name) int { return p.instance(b).LogEnd.Compare(*p.instance(a).LogEnd) })
 	}
-	if p.op.Source.Freshest && p.kind().data == keepsWrites && len(donors) < cluster.Quorum(len(p.members())) { // any majority's logs hold every commit
+	// To be sure of every write it needs a majority of the logs, since any majority holds every commit.
+	if p.op.Source.Freshest && p.kind().data == keepsWrites && len(donors) < cluster.Quorum(len(p.members())) {
 		return p.giveUp(cluster.Failed, "too few of the members' logs can be read to be sure of every write")
 	}
 	if len(donors) == 0 {
@@ -53,7 +55,7 @@ func (p *planner) orderSnapshot() *Step {
 	return p.swapping(p.working(), func(r *cluster.Record) { r.OfflineSnapshot = p.snapshotBy(donors[0]) })
 }
 
-// readable reports whether nothing is known against a member's files.
+// readable reports whether there is no sign of damage in a member's files.
 func (p *planner) readable(name cluster.Name) bool {
 	u := p.instance(name)
 	return !u.Exit.Damaged && u.Crashes < mostFailures && !p.diverged(name)
@@ -67,6 +69,13 @@ func (p *planner) snapshotBy(donor cluster.Name) *cluster.OfflineSnapshot {
 	}
 }
 
+// savingLastState reports whether a reachable member is still taking the offline snapshot that the record orders.
+func (p *planner) savingLastState() bool {
+	s := p.record.OfflineSnapshot
+	return s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup
+}
+
+// noteSnapshot records what became of the previous generation's last state.
 func (p *planner) noteSnapshot() *Step {
 	s := p.record.OfflineSnapshot
 	if s == nil || s.Generation == p.record.Edition().Committed || !p.present(s.Donor) {
@@ -78,10 +87,11 @@ func (p *planner) noteSnapshot() *Step {
 			r.OfflineSnapshot, r.Previous.Backup, r.Previous.Final = nil, s.Backup, true
 		})
 	case donor.Snapshotted == s.Backup && donor.SnapshotDamaged:
-		return p.swapping(p.noting("the last state of generation %d is damaged, and stays in data/%s on %s", s.Generation, s.Dir, s.Donor),
-			func(r *cluster.Record) { r.OfflineSnapshot = nil })
+		step := p.noting("the last state of generation %d is damaged, and stays in data/%s on %s", s.Generation, s.Dir, s.Donor)
+		return p.swapping(step, func(r *cluster.Record) { r.OfflineSnapshot = nil })
 	case donor.Instances[s.Dir].Content == cluster.Absent:
-		return p.swapping(p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor), func(r *cluster.Record) { r.OfflineSnapshot = nil })
+		step := p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor)
+		return p.swapping(step, func(r *cluster.Record) { r.OfflineSnapshot = nil })
 	}
 	return nil
 }
