@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -33,7 +34,10 @@ func (g destructive) ask(cmd *cobra.Command, o operator.Operator, request cluste
 		request.Gone = append(request.Gone, name)
 	}
 	if request.Kind != cluster.AskRollback { // The confirmation applies only to the generation that is current now.
-		record, _, _ := control.ReadRecord(cmd.Context(), o.Store)
+		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
+		if err != nil && !errors.Is(err, control.ErrGarbled) { // a request without a generation would be good for any
+			return err
+		}
 		request.Generation = record.Edition().Committed
 	}
 	if len(request.Gone) > 0 {
