@@ -69,7 +69,9 @@ func (p *planner) carryOn() *Step {
 	if p.op == nil {
 		return nil
 	}
-	if p.op.Requested && p.record.Attempt() != nil && !p.Local.MayCommit && p.record.Pending.NotUnderstood() != "" {
+	// Such a request has lost its arguments. Only what follows the commit of a generation can do without them.
+	uncommitted := p.op.Generation == 0 || p.record.Attempt() != nil && !p.Local.MayCommit
+	if p.op.Requested && uncommitted && p.record.Pending.NotUnderstood() != "" {
 		return p.giveUp(cluster.Failed, "%s", p.record.Pending.NotUnderstood())
 	}
 	if step := p.guardAttempt(); step != nil {

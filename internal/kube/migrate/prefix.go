@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -46,6 +47,9 @@ func (l listing) writtenByClient(path string) bool {
 
 // list reads v3 first, so that no copy in it is newer than the v2 key that would replace it.
 func (p Prefix) list(ctx context.Context) (l listing, err error) {
+	if strings.Trim(p.Path, "/") == "" {
+		return l, refuse("no prefix is named, and the whole v2 keyspace is never moved or dropped this way")
+	}
 	if p.Move {
 		if l.v3, err = p.read(ctx, p.Path); err != nil {
 			return l, err

@@ -53,6 +53,17 @@ func TestAMoveThatAWriterStoppedCanBeAskedAgain(t *testing.T) {
 	}
 }
 
+func TestTheWholeKeyspaceIsNeverDropped(t *testing.T) {
+	p := moving(t, new(func()))
+	for _, path := range []string{"", "/"} {
+		all := Prefix{Member: p.Member, Path: path}
+		refused(t, all.Check(t.Context()), "no prefix")
+		_, err := all.Release(t.Context())
+		refused(t, err, "no prefix")
+	}
+	moves(t, p, map[string]string{"/p/a": "0"})
+}
+
 func TestTheLastRoundCounts(t *testing.T) {
 	var between, write func()
 	p, writes := moving(t, &between), 0
