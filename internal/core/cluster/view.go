@@ -48,6 +48,8 @@ type Timers struct {
 	// LastSeen is when each member's agent last had a report, and Served when its etcd last served.
 	LastSeen map[Name]time.Time `json:"heard,omitempty"`
 	Served   map[Name]time.Time `json:"served,omitempty"`
+	// TermBegan is when it first had a record of the present term.
+	TermBegan time.Time `json:"termBegan,omitzero"`
 	// Led is when the leader was last heard.
 	Led time.Time `json:"led,omitzero"`
 	// Moved is when the operation last began, ended or took a step, and Place where it is.

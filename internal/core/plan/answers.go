@@ -40,7 +40,11 @@ func (p *planner) lapsed(request cluster.Request) string {
 // takeRequest moves a request into the record, which frees the slot for the next.
 func (p *planner) takeRequest() *Step {
 	// An old command of etcd-manager's waits for the operator to confirm it.
-	for _, request := range append(slices.DeleteFunc(slices.Clone(p.Inventory.Commands), p.expired), p.Desired.Request) {
+	requests := slices.DeleteFunc(slices.Clone(p.Inventory.Commands), p.expired)
+	if p.Desired.Read { // until then, the request is one that was read before this term, and it may have been withdrawn
+		requests = append(requests, p.Desired.Request)
+	}
+	for _, request := range requests {
 		if !request.Answerable() || p.answered(request) {
 			continue
 		}

@@ -234,14 +234,34 @@ func (p *planner) spent(dir cluster.Dir) bool {
 	case id > committed:
 		return id <= p.record.LastGeneration // an attempt that was aborted
 	case dir.Token() == p.current.Token:
-		// Of the directories that a member has left behind in being replaced, the latest stays.
-		later := 0
-		for other, u := range p.Self.Instances {
-			if other.Token() == dir.Token() && other.Joined() > dir.Joined() && u.Content != cluster.Absent {
-				later++
-			}
-		}
-		return later > 1
+		return p.spentInGeneration(dir)
 	}
 	return p.record.LastVerified == committed
+}
+
+// spentInGeneration is spent for a directory of the current generation, which a rebuild or a failed join has left behind.
+func (p *planner) spentInGeneration(dir cluster.Dir) bool {
+	assigned := p.current.Assignment(p.Self.Name)
+	if assigned != nil && p.current.Dir(*assigned) == dir {
+		return false
+	}
+	if p.Self.Instances[dir].Content == cluster.Empty && dir.Joined() > 0 {
+		return true
+	}
+	earlier, later := 0, 0
+	for other, u := range p.Self.Instances {
+		switch {
+		case other.Token() != dir.Token() || u.Content != cluster.Data:
+		case other.Joined() < dir.Joined():
+			earlier++
+		case other.Joined() > dir.Joined():
+			later++
+		}
+	}
+	if assigned != nil && assigned.State == cluster.Voter && p.Self.Instances[p.current.Dir(*assigned)].Content == cluster.Data {
+		return later > 1 // the latest of those left behind stays
+	}
+	// Until the member votes again, later directories may hold only part of the data. The one that it last voted
+	// from is among the two earliest, since at most one other was kept at that time.
+	return earlier > 1 && later > 0
 }

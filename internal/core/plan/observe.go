@@ -44,6 +44,9 @@ func move(v *cluster.View, p *planner) {
 	if now.Term != was.Term {
 		v.Work, v.Inventory, v.Stored.Silent = cluster.Work{}, cluster.Inventory{}, 0
 	}
+	if now.Term != was.Term || v.Timers.TermBegan.IsZero() {
+		v.Timers.TermBegan = v.Now
+	}
 	if now.Operation != was.Operation {
 		v.Work.Held, v.Work.Verdict = time.Time{}, cluster.Outcome{}
 	}

@@ -92,14 +92,6 @@ func TestEveryBlockerComesAtOnce(t *testing.T) {
 	}
 }
 
-func TestAStoreThatCannotBeListedDoesNotKeepAClusterFromReady(t *testing.T) {
-	v := steady("3.5.36")
-	v.Inventory, v.Now = cluster.Inventory{}, v.Now.Add(patience)
-	if step := Next(*v); step.Phase != cluster.Ready {
-		t.Errorf("got %s: %s", step.Phase, step.Reason)
-	}
-}
-
 func TestWhichVersionRules(t *testing.T) {
 	goal := cluster.Goal{}
 	for _, c := range []struct{ key, spec, want string }{

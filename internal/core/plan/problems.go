@@ -70,7 +70,7 @@ func (p *planner) backupWarnings() (w problems) {
 	w.add(p.current != nil && p.current.Rewound != "", cluster.CodeDisksRewound, "",
 		"no backups are taken, because the members' disks are from an older copy")
 	if p.backupsFailing() != "" {
-		w.add(true, cluster.CodeBackupStale, "", "there has been no backup since %s", cluster.Stamp(p.Work.LastBackup.Time))
+		w.add(true, cluster.CodeBackupStale, "", "there has been no backup since %s", cluster.Stamp(p.withoutBackupSince()))
 	}
 	w.add(!p.canDecrypt(p.Self.Name), cluster.CodeBackupKeyMissing, p.Self.Name,
 		"backups are encrypted and %s has no key, so they cannot be verified: give every agent --age-identity", p.Self.Name)

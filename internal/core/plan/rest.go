@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -18,7 +19,8 @@ func (p *planner) phase() cluster.Phase {
 		return cluster.Forming
 	case !p.hasQuorum():
 		return cluster.Down
-	case p.troubles(p.current) != "" || len(p.current.Assignments) < p.record.Goal.Members || p.dataInDoubt() || p.denied() || p.backupsFailing() != "":
+	case p.troubles(p.current) != "" || len(p.current.Assignments) < p.record.Goal.Members || p.dataInDoubt() || p.denied(),
+		p.backupsFailing() != "" || p.unlisted():
 		return cluster.Degraded
 	case !p.Desired.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Desired).Members != len(p.current.Assignments) || !p.atVersion(p.record.Goal.With(p.Desired).Version):
 		return cluster.Working
@@ -29,13 +31,43 @@ func (p *planner) phase() cluster.Phase {
 // listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
 func (p *planner) listing() bool { return !p.Inventory.Read && p.stuck() < patience }
 
+// unlisted is true for a leader that has failed to read what the store holds. Until it has, it does no routine work.
+func (p *planner) unlisted() bool { return Leading(*p.View) && !p.Inventory.Read && !p.listing() }
+
+// backupGrace is added to the time without a backup if none has failed, since one may be under way.
+const backupGrace = time.Minute
+
+func (p *planner) backupProblem() string {
+	return cmp.Or(p.Work.Upkeep[cluster.JobFloor].Problem, p.Work.Upkeep[cluster.JobRoutineBackup].Problem)
+}
+
+// withoutBackupSince returns when the last backup was taken. For a generation whose first is still to come, it is
+// when this leader could first have taken one.
+func (p *planner) withoutBackupSince() time.Time {
+	switch previous := p.record.Previous; {
+	case p.Work.LastBackup != nil && !p.misdated() && (p.hasOwnBackup() || p.backupProblem() != ""):
+		return p.Work.LastBackup.Time
+	case previous != nil && previous.Ended.After(p.Timers.TermBegan) && !previous.Ended.After(p.Now):
+		return previous.Ended
+	}
+	return p.Timers.TermBegan
+}
+
 // backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
 func (p *planner) backupsFailing() string {
-	problem := cmp.Or(p.Work.Upkeep[cluster.JobFloor].Problem, p.Work.Upkeep[cluster.JobRoutineBackup].Problem)
-	if last := p.Work.LastBackup; last != nil && p.since(last.Time) > 2*p.record.Goal.Settings.BackupInterval {
-		return problem
+	if !Leading(*p.View) || p.current == nil || !p.Inventory.Read {
+		return "" // only a leader that has read the store knows of backups
 	}
-	return ""
+	run, problem := p.Work.Upkeep[cluster.JobRoutineBackup], p.backupProblem()
+	switch overdue := p.since(p.withoutBackupSince()) - 2*p.record.Goal.Settings.BackupInterval; {
+	case overdue <= 0:
+		return ""
+	case problem != "" || overdue <= backupGrace:
+		return problem
+	case !run.Started.IsZero() && run.Ended.IsZero():
+		return fmt.Sprintf("the one that began at %s has not finished", cluster.Stamp(run.Started))
+	}
+	return "none has been taken since " + cluster.Stamp(p.withoutBackupSince())
 }
 
 func (p *planner) reportDown() *Step {
@@ -117,6 +149,8 @@ func (p *planner) rest() *Step {
 		return say(cluster.CodeTooFewAgents, cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Assignments))
 	case p.backupsStopped() != "":
 		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
+	case p.unlisted():
+		return say(cluster.CodeInventoryUnread, cluster.Degraded, "%s; no backups are taken until the leader can list those in the store", p.tally())
 	case p.backupsFailing() != "":
 		return say(cluster.CodeBackupStale, cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
 	case p.listing():
