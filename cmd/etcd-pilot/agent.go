@@ -2,6 +2,8 @@ package main
 
 import (
 	"log/slog"
+	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -79,6 +81,9 @@ func agentCommand() *cobra.Command {
 			c.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 		} else {
 			c.Logger, c.EtcdLog = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)), cmd.ErrOrStderr()
+		}
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(40) // most of the heap is buffers for moving data, which cost little to scan
 		}
 		c.OwnsProcess = true
 		return agent.Run(cmd.Context(), c)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/footprint"
 )
 
 // Process is a running etcd. It dies with the process that started it.
@@ -76,7 +75,6 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 		// The kernel sends Pdeathsig when the thread that forked ends, so this one must last.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		footprint.ExactTimers()
 		err := cmd.Start()
 		p.os = cmd.Process
 		if started <- err; err != nil {

@@ -92,7 +92,7 @@ func TestADataDirectoryIsAdoptedOrLeftUntouched(t *testing.T) {
 	data, writer := w.load(cluster.V2, 50), w.write(cluster.V2)
 
 	w.put("control/etcd-cluster-spec", `{"memberCount": 3, "etcdVersion": "`+linked+`"}`)
-	w.turnedAway(a, "is of etcd 2.3, and the store wishes for "+linked)
+	w.turnedAway(a, "is of etcd 2.3, and the spec says "+linked)
 	w.put("control/etcd-cluster-spec", `{"memberCount": 3, "etcdVersion": "2.3.8"}`)
 	w.turnedAway(a, "another process still holds the data")
 	stops[0]()

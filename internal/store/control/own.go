@@ -31,13 +31,16 @@ func Decode[T any](raw []byte) (*T, error) {
 	return &value, nil
 }
 
-// read returns nil and no error for a key that is absent.
-func read[T any](ctx context.Context, s store.Store, key store.Key, decode func([]byte) (*T, error)) (*T, store.Tag, error) {
+// read returns nil and no error for a key that is absent, or still has the known tag.
+func read[T any](ctx context.Context, s store.Store, key store.Key, known store.Tag, decode func([]byte) (*T, error)) (*T, store.Tag, error) {
 	body, tag, err := s.Get(ctx, key, maxOwnBytes)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, store.Absent, nil
 	} else if err != nil && !errors.Is(err, store.ErrTooLarge) {
 		return nil, store.Absent, err
+	}
+	if tag == known {
+		return nil, tag, nil
 	}
 	value, err := decode(body)
 	if err != nil {
@@ -57,7 +60,12 @@ func DecodeRecord(raw []byte) (*cluster.Record, error) {
 
 // ReadRecord returns the record, or nil if there is none.
 func ReadRecord(ctx context.Context, s store.Store) (*cluster.Record, store.Tag, error) {
-	return read(ctx, s, recordKey, DecodeRecord)
+	return ReadRecordUnless(ctx, s, store.Absent)
+}
+
+// ReadRecordUnless spares the decoding of a record that still has the known tag, and returns nil for that too.
+func ReadRecordUnless(ctx context.Context, s store.Store, known store.Tag) (*cluster.Record, store.Tag, error) {
+	return read(ctx, s, recordKey, known, DecodeRecord)
 }
 
 // SwapRecord stores r in place of the record with a tag, and gives it its write ID.
@@ -73,7 +81,7 @@ func encode[T any](value T) []byte {
 
 // ReadStatus returns the last status that a leader published, or nil.
 func ReadStatus(ctx context.Context, s store.Store) (*cluster.Published, store.Tag, error) {
-	return read(ctx, s, StatusKey, Decode[cluster.Published])
+	return read(ctx, s, StatusKey, store.Absent, Decode[cluster.Published])
 }
 
 // WriteStatus publishes a status.

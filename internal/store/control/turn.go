@@ -34,7 +34,7 @@ type Turn struct {
 // Take returns the master whose turn it is: this one, unless another has it. A turn that has not
 // been given back for long, by this agent's own clock, is taken away.
 func (t *Turn) Take(ctx context.Context) (cluster.Name, error) {
-	held, tag, err := read(ctx, t.Store, turnKey, Decode[turnFile])
+	held, tag, err := read(ctx, t.Store, turnKey, store.Absent, Decode[turnFile])
 	if err != nil && !errors.Is(err, ErrGarbled) {
 		return "", err
 	}
@@ -52,7 +52,7 @@ func (t *Turn) Take(ctx context.Context) (cluster.Name, error) {
 
 // GiveBack ends this master's turn, if it has it.
 func (t *Turn) GiveBack(ctx context.Context) error {
-	held, tag, err := read(ctx, t.Store, turnKey, Decode[turnFile])
+	held, tag, err := read(ctx, t.Store, turnKey, store.Absent, Decode[turnFile])
 	if err == nil && held != nil && held.Holder == t.Name {
 		_, err = t.Store.Swap(ctx, turnKey, encode(turnFile{Format: cluster.Format, Write: rand.Text()}), tag)
 	}

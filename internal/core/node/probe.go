@@ -1,0 +1,134 @@
+package node
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+)
+
+// Probe asks this agent's own etcd how it is. It ends in [Probed].
+type Probe struct {
+	Process ID
+	// Auth also asks a serving etcd whether authentication is on. Not every probe does, since etcd logs each refused login.
+	Auth bool
+	// Content also looks into its data directory, which a member that joins is about to fill.
+	Content bool
+}
+
+// Probed is what a probe found. Auth is nil, and Content absent, unless they were asked for and found out.
+type Probed struct {
+	Process ID
+	Health  cluster.Health
+	Auth    *bool
+	Content cluster.Content
+}
+
+// recoveredAfter tells a member that has recovered from one that serves for a moment and dies again.
+const recoveredAfter = 10 * time.Second
+
+// dirs returns those of the instances in order, so that the same events always give the same effects.
+func (n *Node) dirs() []cluster.Dir {
+	dirs := slices.AppendSeq(make([]cluster.Dir, 0, len(n.member.instances)), maps.Keys(n.member.instances))
+	slices.Sort(dirs)
+	return dirs
+}
+
+func (n *Node) probe() {
+	for _, dir := range n.dirs() {
+		i := n.member.instances[dir]
+		if p := i.process; i.running() != 0 && !p.stopping && n.due(&p.probing, n.probePeriod(i)) {
+			n.emit(Probe{Process: p.id, Auth: p.askAuth && plan.RouteDependsOnAuth(p.Version), Content: i.Content != cluster.Data})
+		}
+	}
+}
+
+func (n *Node) probePeriod(i *instance) time.Duration {
+	switch r := n.record(); {
+	case !i.Health.Serving && n.view.Now.Sub(i.process.since) < time.Minute:
+		return 25 * time.Millisecond
+	case !i.Health.Serving || r == nil || r.Operation != nil:
+		return 150 * time.Millisecond
+	}
+	return n.period(time.Second)
+}
+
+func (e Probed) apply(n *Node) {
+	i := n.instanceOf(e.Process)
+	if i == nil || n.shutdown.exit != nil { // a probe that was cancelled says nothing of etcd
+		return
+	}
+	n.ended(&i.process.probing)
+	n.sawHealth(i, e.Health)
+	if e.Auth != nil {
+		i.process.askAuth = i.process.probing.hurried
+		update(n, &i.Auth, *e.Auth)
+	}
+	if e.Content == cluster.Data && i.action == nil {
+		update(n, &i.Content, e.Content)
+	}
+}
+
+func (n *Node) sawHealth(i *instance, h cluster.Health) {
+	n.news = n.news || !i.Health.SameState(h)
+	i.Health = h
+	if !h.Serving {
+		return
+	}
+	i.Exit = cluster.Exit{}
+	if n.view.Now.Sub(i.process.since) > recoveredAfter {
+		i.Failures, i.tries = 0, 0
+	}
+}
+
+// Member is one of the current generation, as this agent would dial it.
+type Member struct {
+	Name    cluster.Name
+	URL     string
+	Version cluster.Version
+}
+
+func (n *Node) memberNamed(name cluster.Name) Member {
+	r := n.record()
+	assigned, node := r.Current.Assignment(name), r.Nodes[name]
+	return Member{name, node.DirectURL(r.Schemes.Client, node.Ports(assigned.Standby).Client), assigned.Version}
+}
+
+func (n *Node) votersWithout(name cluster.Name) (others []Member) {
+	for _, voter := range n.record().Current.Electorate() {
+		if voter != name {
+			others = append(others, n.memberNamed(voter))
+		}
+	}
+	return others
+}
+
+// AskMembers asks members afresh whether they serve, for a job or an action. It ends in [MembersAnswered].
+type AskMembers struct {
+	For    ID
+	Others []Member
+	// Own is a process of this agent's to ask afterwards, or zero.
+	Own ID
+}
+
+// MembersAnswered has the IDs of the others that answered a linearizable read.
+type MembersAnswered struct {
+	For     ID
+	Serving []cluster.MemberID
+	Own     cluster.Health
+}
+
+const tooFewServe = "too few of the other members are serving"
+
+func (e MembersAnswered) apply(n *Node) {
+	if j := n.leader.jobs[cluster.JobRemove]; j != nil && j.ID == e.For {
+		n.removeIfSafe(j, e)
+	}
+	for _, i := range n.member.instances {
+		if i.action != nil && i.action.id == e.For {
+			n.stopIfSafe(i, e)
+		}
+	}
+}

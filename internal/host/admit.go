@@ -1,0 +1,260 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+)
+
+// What is in this file decides whether a member may be adopted, and changes nothing.
+
+// findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing.
+func (a *agent) findAdopted(ctx context.Context, local cluster.Local) (err error) {
+	if a.adopted, err = adopt.Load(a.state.dir); a.adopted != nil || err != nil {
+		return err
+	}
+	c := a.config
+	m, err := adopt.Search{Home: a.state.dir, WALDir: c.WALDir, DataDir: c.AdoptDataDir, Manifest: c.AdoptManifest, Hosts: a.hosts}.Find(ctx)
+	if m == nil && err == nil || err != nil && !errors.Is(err, adopt.ErrNothing) {
+		return err
+	}
+	record := local.Record
+	if !record.Formed() || m != nil {
+		var readErr error
+		if record, _, readErr = control.ReadRecord(ctx, a.store); readErr != nil {
+			return fmt.Errorf("nothing is adopted while the store cannot be read: %w", readErr)
+		}
+		if !record.Formed() {
+			record = local.Record
+		}
+	}
+	if m == nil { // the flag may be left on, also on a master that has since lost its disk
+		name, _ := c.name(local.Name)
+		if record.Formed() && !slices.Contains(record.Current.Unmanaged(), cluster.Name(name)) {
+			return nil
+		}
+		return err
+	}
+	a.adopted, a.fresh = m, true
+	if err := a.admit(ctx, m, record); err != nil {
+		return err
+	}
+	given, _ := netip.ParseAddr(c.Address)
+	return m.CheckPeerURL(given)
+}
+
+// admit checks a member against the store.
+func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Record) error {
+	if record.Formed() {
+		switch assigned := record.Current.Assignment(m.Self.Name); {
+		case record.Adopted != m.Cluster:
+			return fmt.Errorf("the data in %s is of another cluster (%s) than the one in %s: correct --store, or the path", m.DataDir, m.Cluster, a.store.URL())
+		case record.Current.Token != m.Token || assigned == nil || !assigned.Unmanaged && !m.Manager:
+			return fmt.Errorf("the cluster has moved on from the data in %s: start the agent without it, on an empty --data-dir, and it joins afresh", m.DataDir)
+		case m.Setup.Version.IsZero():
+			return m.UseVersion(assigned.Version, "the cluster runs")
+		}
+		return nil
+	}
+	files, err := control.ReadFiles(ctx, a.store)
+	desired := files.Desired()
+	switch {
+	case err != nil:
+		return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
+	case desired.Spec.Members == 0:
+		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`, cmp.Or(desired.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
+	case !m.Setup.Version.IsZero():
+		return nil
+	case !desired.Key.IsZero() && desired.Key.SameMinor(m.DataVersion):
+		return m.UseVersion(desired.Key, "the version key says")
+	}
+	return m.UseVersion(cmp.Or(desired.Spec.Version, desired.Key), "the spec says")
+}
+
+// adopting returns c with an adopted member's name and address in place of the flags' defaults.
+func (c Config) adopting(m *adopt.Member) Config {
+	c.Name = cmp.Or(c.Name, string(m.Self.Name))
+	if c.Address == DefaultConfig().Address && m.HasAddress() && adopt.IsOwn(m.Self.Address) {
+		c.Address = m.Self.Address.String()
+	}
+	c.DNSSuffix = cmp.Or(c.DNSSuffix, m.ManagerSuffix())
+	if !m.Self.ByName {
+		c.PeerBy = cmp.Or(c.PeerBy, "address")
+	}
+	return c
+}
+
+// checkWhileHeld comes before the agent takes its ports. A member that its operator must stop is checked in
+// full now, while it still serves, so that "stop it" is the last thing that they are told.
+func (a *agent) checkWhileHeld(ctx context.Context) error {
+	if !a.fresh {
+		return nil
+	}
+	running, err := a.adopted.Running()
+	if err != nil {
+		return err
+	}
+	if err := a.checkOwnPorts(running); err != nil || !running || a.adopted.Manifest != "" {
+		return err
+	}
+	if m := a.adopted; m.Unseen || m.Hidden != nil {
+		a.log.Warn("cannot tell how the running etcd serves its clients: " + cmp.Or(problem(m.Hidden), "its process cannot be seen from here; run the agent as root, on the master itself"))
+	}
+	return a.checkAdopted(ctx)
+}
+
+// checkOwnPorts names free ports if the agent's are taken, as they are by the agent or the manager of another cluster.
+func (a *agent) checkOwnPorts(running bool) error {
+	self := a.self
+	taken := func(port uint16) bool {
+		return adopt.InUse(self.At(port)) && (!running || !a.adopted.ManagerHolds(port))
+	}
+	c := a.config
+	busy := slices.DeleteFunc([]uint16{c.GossipPort, c.HTTPPort}, func(port uint16) bool { return !taken(port) })
+	if len(busy) == 0 {
+		return nil
+	}
+	// The standby ports move too: the other agent has its own free now, and needs them at the same time as this one.
+	for _, by := range []uint16{1, 100, 200, 300} {
+		if ports := []uint16{c.StandbyClientPort + by, c.StandbyPeerPort + by, c.GossipPort + by, c.HTTPPort + by}; !slices.ContainsFunc(ports, taken) {
+			return fmt.Errorf("something else listens on %s, such as the agent or the etcd-manager of another cluster: "+
+				`add "--standby-client-port %d --standby-peer-port %d --gossip-port %d --http-port %d"`, self.At(busy[0]), ports[0], ports[1], ports[2], ports[3])
+		}
+	}
+	return fmt.Errorf("something else listens on %s: check --address, --gossip-port and --http-port", self.At(busy[0]))
+}
+
+// checkAdopted refuses what would leave the member unable to start, or anyone unable to reach it.
+func (a *agent) checkAdopted(ctx context.Context) error {
+	for _, check := range []func(context.Context) error{a.checkIdentity, a.checkStore, a.checkBinary, a.checkFlagPaths, a.checkMembers} {
+		if err := check(ctx); err != nil {
+			return err
+		}
+	}
+	if dir := a.config.WALDir; dir != "" {
+		if err := disk.Writable(dir); err != nil {
+			return err
+		}
+	}
+	return a.adopted.Check(a.places())
+}
+
+func (a *agent) checkIdentity(context.Context) error {
+	m, self := a.adopted, a.self
+	listed := m.Self.URL(m.Schemes.Peer, m.Self.Real.Peer)
+	switch {
+	case self.Name != m.Self.Name:
+		return fmt.Errorf("the data in %s belongs to the member %s, not %s: leave out --name", m.DataDir, m.Self.Name, self.Name)
+	case !m.Self.ByName && self.Address != m.Self.Address && !adopt.IsOwn(m.Self.Address):
+		return fmt.Errorf("etcd lists %s at %s, and this master does not have that address: %s",
+			self.Name, listed, m.PeerURLCure(self.DirectURL(m.Schemes.Peer, self.Real.Peer)))
+	case self.Real.Peer != m.Self.Real.Peer, m.Self.ByName && self.Host != m.Self.Host, !m.Self.ByName && self.Address != m.Self.Address:
+		return fmt.Errorf("the others know %s at %s: leave out --address, --peer-port and --dns-suffix, or make them match, until every master is adopted", self.Name, listed)
+	case self.Real.Client != m.Self.Real.Client && !a.serves(self.At(m.Self.Real.Client)):
+		return fmt.Errorf("the clients of %s dial port %d: leave out --client-port", self.Name, m.Self.Real.Client)
+	case m.UsesTLS() && a.keeper != nil && !a.keeper.TrustedBy(m.ManagerCAs(a.state.dir)):
+		return fmt.Errorf("the CAs in %s are not those that %s has used: give --pki-dir etcd-manager's own", a.config.PKIDir, self.Name)
+	}
+	return nil
+}
+
+// checkStore tries now what the agent would otherwise first do with the old etcd gone.
+func (a *agent) checkStore(ctx context.Context) error {
+	if err := store.Probe(ctx, a.store, a.self.Name); err != nil {
+		return fmt.Errorf("nothing is adopted, since the agents could not work with this store: %w", err)
+	}
+	return nil
+}
+
+func (a *agent) checkBinary(ctx context.Context) error {
+	m := a.adopted
+	version := m.Setup.Version
+	if _, missing := a.binary(version); missing != nil && a.mirror != nil {
+		if err := a.download(ctx, version); err != nil {
+			return errors.Join(err, missing)
+		}
+		a.findBinaries(ctx)
+	}
+	binary, err := a.binary(version)
+	if err != nil {
+		return err
+	}
+	if err := binary.CheckFlags(ctx, a.flags); err != nil {
+		return err
+	}
+	// A variable that only looks like one of etcd's has had no effect, and may hold a secret, which must not reach the record.
+	m.Flags = slices.DeleteFunc(slices.Clone(m.Flags), func(f cluster.Flag) bool { return f.Name != etcd.HTTPFlag && !binary.Has(ctx, etcd.Flag(f)) })
+	return nil
+}
+
+// checkFlagPaths finds the files within flags' values that etcd would not start without. In a pod they were the container's.
+func (a *agent) checkFlagPaths(context.Context) error {
+	for _, output := range etcd.List(etcd.Value(a.flags, "log-outputs")) {
+		if filepath.IsAbs(output) && !strings.HasPrefix(output, "/dev/") && disk.Writable(filepath.Dir(output)) != nil {
+			return fmt.Errorf(`etcd logs to %s, which the agent cannot write on this master: add "--etcd-flag log-outputs=stderr"`, output)
+		}
+	}
+	for _, option := range etcd.List(etcd.Value(a.flags, "auth-token")) {
+		name, path, _ := strings.Cut(option, "=")
+		if _, err := os.Stat(path); strings.HasSuffix(name, "-key") && errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("etcd's auth-token names %s, which is not on this master: give the flag again, with the master's paths, as --etcd-flag", path)
+		}
+	}
+	return nil
+}
+
+// download holds a release to the checksums in the settings, as every later download is.
+func (a *agent) download(ctx context.Context, version cluster.Version) error {
+	files, err := control.ReadFiles(ctx, a.store)
+	if err != nil {
+		return err
+	}
+	record, _, err := control.ReadRecord(ctx, a.store)
+	if err != nil {
+		return err
+	}
+	var goal cluster.Goal
+	if record != nil {
+		goal = record.Goal
+	}
+	desired := files.Desired()
+	if desired.SettingsProblem != "" {
+		return fmt.Errorf("etcd %s is not downloaded while the settings cannot be read: %s", version, desired.SettingsProblem)
+	}
+	return a.mirror.Fetch(ctx, version, goal.With(desired).Settings.EtcdChecksums[version], a.state.binaries())
+}
+
+// checkMembers dials those that run, as the agent will have to.
+func (a *agent) checkMembers(ctx context.Context) error {
+	m := a.adopted
+	for _, node := range m.Nodes {
+		h := a.ask(ctx, a.adoptedMember(node))
+		switch {
+		case pki.IsTLSProblem(h.Problem) && m.TLS != nil:
+			return fmt.Errorf("the agent cannot dial %s with the certificates that the member has (%s): put a client's that it accepts at %s.crt and .key",
+				node.Name, h.Problem, pki.RootClient(*m.TLS))
+		case pki.IsTLSProblem(h.Problem):
+			return fmt.Errorf("%s and this agent do not trust each other (%s): give --pki-dir the cluster's own CAs", node.Name, h.Problem)
+		case h.Denied && m.TLS != nil && !m.TLS.ClientsUnchecked && m.Setup.Version.AtLeast(3, 2):
+			return fmt.Errorf("etcd's own authentication is on, and shuts the agent out, so there would be no backups: "+
+				`put a client certificate with the common name "root" at %s.crt, and its key at %[1]s.key; or give --pki-dir the key of the CA in %s`,
+				pki.RootClient(*m.TLS), m.TLS.ClientCA)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,203 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+)
+
+// setUpTLS chooses between the certificates that the member came with and the agent's own.
+func (a *agent) setUpTLS(ctx context.Context) (gossipKeys [][]byte, err error) {
+	m := a.adopted
+	if err := a.rereadBorrowed(); err != nil {
+		return nil, err
+	}
+	keeperErr := a.makeKeeper()
+	if a.fresh && m.TLS == nil && m.UsesTLS() {
+		if err := a.traceCertificates(ctx, keeperErr); err != nil {
+			return nil, err
+		}
+		keeperErr = a.makeKeeper()
+	}
+	if err := a.chooseCertificates(keeperErr); err != nil {
+		return nil, err
+	}
+	if !a.config.Insecure {
+		if gossipKeys, err = pki.GossipKeys(a.config.PKIDir); err != nil {
+			return nil, err
+		}
+	}
+	if r := a.saved.Record; a.certs == nil && r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
+		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.state.dir)
+	} else if a.certs != nil {
+		a.secure, a.self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
+		a.known = append(a.known, a.renewCertificates())
+	}
+	return gossipKeys, nil
+}
+
+// rereadBorrowed notes what the adopted member's files say today, so that it outlasts them.
+func (a *agent) rereadBorrowed() error {
+	m := a.adopted
+	if m == nil || m.TLS == nil || m.Issued {
+		return nil
+	}
+	before := m.Inherited
+	if err := pki.Inherit(&m.Inherited); err != nil && a.fresh {
+		return fmt.Errorf("the member's certificates cannot be read: %w", err)
+	}
+	a.inherited = m.MovedTo(a.self.Address)
+	if !a.fresh && !reflect.DeepEqual(before, m.Inherited) {
+		_ = m.Save(a.state.dir) // on a full disk etcd may still run, and the next start tries again
+	}
+	return nil
+}
+
+// makeKeeper leaves a.keeper nil without TLS, or without a CA that can sign.
+func (a *agent) makeKeeper() (err error) {
+	if a.config.Insecure {
+		return nil
+	}
+	self, in := a.self, a.inherited
+	first := func(flag string) []string { // of the values that etcd allows, one will do
+		values := etcd.List(etcd.Value(a.flags, flag))
+		return values[:min(1, len(values))]
+	}
+	id := pki.Identity{
+		Name: string(self.Name), Address: self.Address, RSA: in.RSA,
+		Hosts:    slices.Concat([]string{self.Host}, in.Hosts, a.config.CertNames, first("peer-cert-allowed-hostname")),
+		PeerName: strings.Join(first("peer-cert-allowed-cn"), ""), AgentHosts: first("client-cert-allowed-hostname"),
+	}
+	given, _ := a.config.listenURLs() // Check has seen them
+	apart, _ := etcd.HTTPEndpoints(a.flags)
+	for _, e := range slices.Concat(given, in.Listen, apart) {
+		if !e.At.Addr().IsUnspecified() {
+			id.Hosts = append(id.Hosts, e.At.Addr().String())
+		}
+	}
+	// Up to TLS 1.2, a suite names the kind of key that it works with.
+	if suites := etcd.Value(a.flags, "cipher-suites"); strings.Contains(suites, "_RSA_") != strings.Contains(suites, "_ECDSA_") {
+		id.RSA = strings.Contains(suites, "_RSA_")
+	}
+	a.keeper, err = pki.NewKeeper(a.config.PKIDir, a.state.pki(), id, a.config.CertLifetime)
+	return err
+}
+
+// chooseCertificates sets a.certs, and leaves a.keeper only if that is it.
+func (a *agent) chooseCertificates(keeperErr error) error {
+	m, in := a.adopted, a.inherited
+	if a.keeper != nil {
+		a.certs = a.keeper
+	}
+	if in.TLS == nil || m != nil && m.Issued {
+		return keeperErr
+	}
+	cannotIssue := cmp.Or(keeperErr, errors.New("--insecure gives it no CA"))
+	if a.keeper != nil {
+		cannotIssue = a.keeper.CanReplace(in.Trust)
+	}
+	// Files that the agent did not adopt itself are second best, unless they were this very master's.
+	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in)) {
+		return nil
+	}
+	borrowed, err := pki.Borrow(*in.TLS, a.keeper)
+	switch {
+	case err == nil:
+		a.certs, a.keeper = borrowed, nil
+		return nil
+	case m == nil && a.keeper != nil:
+		return nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	case cannotIssue != nil:
+		return fmt.Errorf("%w; put that file there, since the agent cannot issue certificates in its place: %w", err, cannotIssue)
+	case in.Trust.Issuer == "" && !a.keeper.TrustedBy(*in.TLS): // an earlier release adopted it, and noted no CAs
+		return err
+	}
+	a.log.Info("the adopted certificates are gone, so from now on the agent issues this member's")
+	m.Issued = true
+	_ = m.Save(a.state.dir) // failing that, the next start finds the same
+	return nil
+}
+
+// tlsFiles are for etcd's flags. With the agent's own certificates, etcd still asks of its clients only what it did before.
+func (a *agent) tlsFiles() (files pki.Files) {
+	if a.certs == nil {
+		return files
+	}
+	files, in := a.certs.Files(), a.inherited
+	if a.keeper != nil && in.AnyClient {
+		files.ClientCA = ""
+	}
+	if a.keeper != nil && in.TLS != nil {
+		files.ClientsUnchecked = in.TLS.ServerCert != "" && in.TLS.ClientsUnchecked
+	}
+	return files
+}
+
+// traceCertificates is for a member with TLS whose files are not known. It learns what it can from the certificates beside
+// the CA and from the other members, and refuses a CA that the old clients cannot have had.
+func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
+	m, self := a.adopted, a.self
+	if errors.Is(keeperErr, fs.ErrNotExist) || a.config.Insecure {
+		return fmt.Errorf("%s uses TLS, and a new CA would shut its clients out: give --pki-dir a directory with the CA that etcd has trusted, as %s. "+
+			"Without that CA's key, start the agent once while etcd runs, and it keeps the member's own certificates", self.Name, pki.Layouts)
+	} else if keeperErr != nil {
+		return keeperErr
+	}
+	dir := a.config.PKIDir
+	if m.Manager {
+		dir = m.ManagerCertificates(a.state.dir)
+	}
+	old := a.keeper.ServerCertsIn(dir, append([]string{self.Address.String(), string(self.Name)}, slices.DeleteFunc(slices.Clone(m.Hosts), isLocalName)...)...)
+	for _, node := range m.Nodes {
+		var g pki.Greeting
+		var clientErr, peerErr error
+		if m.Schemes.Client == cluster.HTTPS {
+			g, clientErr = a.keeper.GreetClientPort(ctx, node.At(node.Real.Client))
+		}
+		if m.Schemes.Peer == cluster.HTTPS {
+			_, peerErr = a.keeper.GreetPeerPort(ctx, node.At(node.Real.Peer))
+		}
+		if pki.IsTLSProblem(problem(errors.Join(clientErr, peerErr))) {
+			return fmt.Errorf("%s and this agent do not trust each other (%s): give --pki-dir the cluster's own CAs, as %s", node.Name, problem(cmp.Or(clientErr, peerErr)), pki.Layouts)
+		}
+		if clientErr == nil && g.Cert != nil {
+			old, m.AnyClient = append(old, g.Cert), m.AnyClient || !g.AsksForCert
+		}
+	}
+	for _, cert := range old {
+		m.MayHaveServed(pki.Names(cert)...)
+		m.RSA = m.RSA || pki.IsRSA(cert)
+	}
+	if m.Manager && len(old) > 0 { // it listened everywhere, so its certificate says where clients could dial it
+		m.Unseen = false
+	}
+	a.inherited = m.Inherited
+	if len(old) > 0 || m.Manager {
+		return nil
+	}
+	// etcd makes this directory when it first starts, and then leaves it as it is.
+	member, err := os.Stat(filepath.Join(m.DataDir, "member"))
+	path, made, caErr := a.keeper.ClientsCA()
+	if err = cmp.Or(err, caErr); err != nil || !made.After(member.ModTime()) {
+		return err
+	}
+	return fmt.Errorf("the CA in %s is newer than the member in %s, so it may shut the old clients out: give --pki-dir a directory with only the CA that etcd has trusted, as %s. "+
+		"If this is that CA, copy the member's server certificate beside it", path, m.DataDir, pki.Layouts)
+}
+
+func isLocalName(host string) bool {
+	return host == "localhost" || host == "127.0.0.1" || host == "::1"
+}

@@ -1,0 +1,78 @@
+package host
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+)
+
+// message is a node's gossip as it travels. The record is decoded apart, since it has a format of its own.
+type message struct {
+	Format int               `json:"format"`
+	Report cluster.Report    `json:"report"`
+	Record json.RawMessage   `json:"record,omitempty"`
+	Tag    node.Tag          `json:"tag,omitempty"`
+	Status *cluster.Status   `json:"status,omitempty"`
+	Asked  cluster.RequestID `json:"asked,omitempty"`
+}
+
+// EncodeGossip returns what is sent to the other agents.
+func EncodeGossip(g *node.Gossip) []byte {
+	record, _ := json.Marshal(g.Record)
+	raw, _ := json.Marshal(message{cluster.Format, g.Report, record, g.Tag, g.Status, g.Asked})
+	return raw
+}
+
+// DecodeGossip reads what another agent has sent. A record in it that cannot be read is left out.
+func DecodeGossip(raw []byte) (*node.Gossip, error) {
+	m, err := control.Decode[message](raw)
+	if err != nil {
+		return nil, err
+	}
+	g := &node.Gossip{Report: m.Report, Tag: m.Tag, Status: m.Status, Asked: m.Asked}
+	if r, err := control.DecodeRecord(m.Record); err == nil {
+		g.Record = r
+	}
+	return g, nil
+}
+
+// gossipState spares the node, and the network, what has not changed.
+type gossipState struct {
+	// said is this agent's last gossip, without the record.
+	said []byte
+	// heard is the others', and raw has each as it came.
+	heard []*node.Gossip
+	raw   [][]byte
+}
+
+func (a *agent) spread(g *node.Gossip) {
+	short := *g
+	short.Record = nil // the report names its edition
+	if said := EncodeGossip(&short); !bytes.Equal(said, a.spoken.said) {
+		a.spoken.said = said
+		a.gossip.Publish(EncodeGossip(g))
+	}
+}
+
+func (a *agent) hear() {
+	before, now := a.spoken, &a.spoken
+	now.heard, now.raw = nil, nil
+	for _, peer := range a.gossip.Peers() {
+		var g *node.Gossip
+		if i := slices.IndexFunc(before.raw, func(raw []byte) bool { return bytes.Equal(raw, peer.State) }); i >= 0 {
+			g = before.heard[i]
+		} else {
+			g, _ = DecodeGossip(peer.State) // an agent that cannot be understood counts as unreachable
+		}
+		if g != nil {
+			now.heard, now.raw = append(now.heard, g), append(now.raw, peer.State)
+		}
+	}
+	if !slices.Equal(now.heard, before.heard) {
+		a.step(node.Heard{Peers: now.heard})
+	}
+}

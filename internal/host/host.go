@@ -1,0 +1,163 @@
+// Package host runs a node on a real master. It sets the master up, carries out the node's effects with real
+// processes, files and connections, and hands the results back as events. It decides nothing about the cluster.
+//
+// One goroutine, the loop, steps the node. Whatever may take a while runs beside it.
+package host
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
+	"github.com/etcd-pilot/etcd-pilot/pkg/dns"
+	"github.com/etcd-pilot/etcd-pilot/pkg/gossip"
+)
+
+// setup is made before the loop runs, and can then be read from any goroutine.
+type setup struct {
+	config Config
+	// self, saved and known are what the node begins with.
+	self  cluster.Report
+	saved cluster.Local
+	known []node.Event
+
+	log     *slog.Logger
+	state   *stateDir
+	store   store.Store
+	repo    *backup.Repo
+	gossip  *gossip.Node
+	monitor *monitor.Monitor
+	catalog *etcd.Catalog
+	mirror  *etcd.Mirror // nil if it may not download
+	flags   []etcd.Flag
+	certs   pki.Source  // nil, like secure, without TLS
+	keeper  *pki.Keeper // the same, if the agent issues them
+	secure  *tls.Config
+	hosts   dns.HostsFile
+	zone    *dns.Zone // nil without Route53
+	adoption
+	inheritance
+}
+
+// agent is one run of one.
+type agent struct {
+	setup
+	workers      workers
+	processes    processes
+	binaries     atomic.Pointer[[]etcd.Binary]
+	liveCopy     atomic.Pointer[liveCopy]
+	certificates atomic.Pointer[pki.State]
+	// apiServer is used by one effect at a time.
+	apiServer apiServerTender
+
+	// Only the loop touches the rest.
+	node   *node.Node
+	timer  *time.Timer
+	exit   *node.Exit
+	spoken gossipState
+	shown  shown
+}
+
+// Run runs one agent until ctx ends, and then hands over and stops its etcd.
+func Run(ctx context.Context, c Config) error {
+	if err := c.Check(); err != nil {
+		return err
+	}
+	for {
+		switch exit, err := run(ctx, c); {
+		case err != nil:
+			return err
+		case exit.Problem != "":
+			return errors.New(exit.Problem)
+		case !exit.StartOver || ctx.Err() != nil:
+			return nil
+		}
+	}
+}
+
+func run(ctx context.Context, c Config) (exit node.Exit, err error) {
+	a := &agent{setup: setup{config: c, log: cmp.Or(c.Logger, slog.Default())}}
+	if a.state, err = openStateDir(ctx, c.DataDir); err != nil {
+		return exit, err
+	}
+	defer a.state.close()
+	if err := a.assemble(ctx); err != nil {
+		return exit, err
+	}
+	defer a.monitor.Close()
+	defer a.gossip.Close()
+	if err := a.takeOver(ctx); err != nil {
+		return exit, err
+	}
+	for _, f := range a.serveLikely() {
+		defer f.Close()
+	}
+	master := a.inspectMaster(ctx, a.portsTaken(node.InspectMaster{RealPorts: true, StandbyPorts: true}))
+	a.node = node.New(time.Now(), a.nodeConfig(), a.saved, a.self, append(a.known, master)...)
+	a.log.Info("agent started", "name", a.self.Name, "address", a.self.Address, "store", a.store.URL(), "etcd", master.Versions.Strings())
+	a.notify(daemon.SdNotifyReady)
+
+	a.workers.open(context.WithoutCancel(ctx))
+	a.loop(ctx.Done())
+	a.workers.close()
+	a.replaceLiveCopy(nil)
+	_ = os.RemoveAll(a.state.scratch())
+	return *a.exit, nil
+}
+
+func (a *agent) loop(terminate <-chan struct{}) {
+	a.timer = time.NewTimer(0)
+	defer a.timer.Stop()
+	for a.exit == nil {
+		select {
+		case <-terminate:
+			terminate = nil
+			a.notify(daemon.SdNotifyStopping)
+			a.step(node.Terminate{})
+		case event := <-a.workers.events:
+			a.step(event)
+		case <-a.gossip.Changed():
+			a.hear()
+		case <-a.timer.C:
+			a.hear() // a peer that has fallen silent makes no signal
+			a.step(node.Tick{})
+		}
+	}
+}
+
+// step gives the node an event, and then those of the effects that are carried out on the spot.
+func (a *agent) step(event node.Event) {
+	for queue := []node.Event{event}; len(queue) > 0 && a.exit == nil; queue = queue[1:] {
+		for _, effect := range a.node.Step(time.Now(), queue[0]) {
+			if ended := a.carryOut(effect); ended != nil {
+				queue = append(queue, ended)
+			}
+		}
+	}
+}
+
+// notify tells systemd, unless the agent is only a part of its program.
+func (a *agent) notify(state string) {
+	if a.config.OwnsProcess {
+		_, _ = daemon.SdNotify(false, state)
+	}
+}
+
+// warn gives the node a warning to begin with.
+func (s *setup) warn(code cluster.Code, err error) {
+	s.known = append(s.known, node.Warning{Code: code, Text: err.Error()})
+}

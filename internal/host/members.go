@@ -1,0 +1,51 @@
+package host
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+)
+
+func (a *agent) askMembers(ctx context.Context, e node.AskMembers) node.MembersAnswered {
+	answer := node.MembersAnswered{For: e.For, Serving: a.serving(ctx, e.Others)}
+	if p := a.processes.get(e.Own); p != nil {
+		answer.Own = p.client.Health(ctx)
+	}
+	return answer
+}
+
+func (a *agent) ask(ctx context.Context, m node.Member) cluster.Health {
+	client, err := etcd.Dial(m.URL, m.Version, a.secure)
+	if err != nil {
+		return cluster.Health{Problem: err.Error()}
+	}
+	defer client.Close()
+	return client.Health(ctx)
+}
+
+// serving asks members afresh, and returns the IDs of those that answer a linearizable read.
+func (a *agent) serving(ctx context.Context, members []node.Member) []cluster.MemberID {
+	ids := make([]cluster.MemberID, len(members))
+	var all sync.WaitGroup
+	for i, m := range members {
+		all.Go(func() {
+			if h := a.ask(ctx, m); h.Serving {
+				ids[i] = max(h.ID, 1) // one that shuts the agent out does not tell its ID
+			}
+		})
+	}
+	all.Wait()
+	return slices.DeleteFunc(ids, func(id cluster.MemberID) bool { return id == 0 })
+}
+
+// handOver moves raft's leadership away from a member that has it, which spares the cluster an election.
+func (a *agent) handOver(ctx context.Context, from node.Member, to cluster.MemberID) {
+	if client, err := etcd.Dial(from.URL, from.Version, a.secure); err == nil {
+		defer client.Close()
+		_ = client.HandOver(ctx, to)
+	}
+}

@@ -1,0 +1,139 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/migrate"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+)
+
+// The jobs in this file work on the v2 keyspace of this agent's own member.
+
+// readV2 returns the keyspace, or an empty one for a version that has none.
+func readV2(ctx context.Context, source etcdv2.Source) (*etcdv2.Keyspace, error) {
+	if !source.Version.HasV2() {
+		return etcdv2.New(), nil
+	}
+	replica, err := etcdv2.Load(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	replica.Close()
+	return replica.Keyspace, nil
+}
+
+func (a *agent) surveyV2(ctx context.Context, j *node.RunJob) cluster.JobResult {
+	own, source, err := a.ownSource(j)
+	if err != nil {
+		return resultOf(err)
+	}
+	var survey cluster.Survey
+	if source.Version.HasV2() {
+		source.Probe = nil // an estimate must not write to the log, which would make the next one due
+		replica, err := etcdv2.Load(ctx, source)
+		if err != nil {
+			return resultOf(err)
+		}
+		replica.Close()
+		survey = replica.Survey(j.View.Local.Record.Goal.Settings.KeepV2)
+	}
+	if survey.Keys > 0 {
+		if survey.HasV3, err = own.HasV3Keys(ctx); err != nil {
+			return resultOf(err)
+		}
+	}
+	return cluster.JobResult{Survey: &survey}
+}
+
+// clearV2 deletes only the guard key and directories that are empty, so it cannot delete data.
+func (a *agent) clearV2(ctx context.Context, j *node.RunJob) error {
+	own, source, err := a.ownSource(j)
+	if err != nil {
+		return err
+	}
+	source.Probe = nil // the count of changes does not matter here, and a key that is missed stops the delete above it
+	replica, err := etcdv2.Load(ctx, source)
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
+	for _, n := range slices.Backward(slices.Collect(replica.Nodes())) {
+		if !n.Dir && etcdv2.Moves(n, nil) {
+			return fmt.Errorf("the v2 key %s has appeared", cluster.Quote(n.Path))
+		}
+		if err := own.DeleteV2(ctx, n.Path, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// conversion returns the one that a request describes.
+func (a *agent) conversion(j *node.RunJob, request cluster.Request) (migrate.Calico, error) {
+	own, source, err := a.ownSource(j)
+	c := migrate.Calico{CalicoOptions: request.Calico, Member: migrate.Member{
+		Client: own, Limits: a.self.Limits.On(source.Version),
+		V2: func(ctx context.Context) (*etcdv2.Keyspace, error) { return readV2(ctx, source) },
+	}}
+	if request.Backup != "" {
+		c.Backup = func(ctx context.Context) (*etcdv2.Keyspace, error) {
+			state, err := a.repo.Fetch(ctx, request.Backup)
+			if err != nil {
+				return nil, err
+			}
+			defer state.Close()
+			seed, err := state.AsIs()
+			return cmp.Or(seed.V2, etcdv2.New()), err
+		}
+	}
+	return c, err
+}
+
+func (a *agent) planCalico(ctx context.Context, j *node.RunJob) error {
+	request := j.View.Desired.Request
+	answer := control.CalicoPlan{Format: cluster.Format, For: request.ID}
+	c, err := a.conversion(j, request)
+	if err == nil {
+		answer.Report, err = c.Plan(ctx)
+	}
+	answer.Problem = problem(err)
+	return control.WriteCalicoPlan(ctx, a.store, answer)
+}
+
+// migrate does one stage of the pending request, and returns what to tell whoever asked.
+func (a *agent) migrate(ctx context.Context, j *node.RunJob) (says string, _ error) {
+	r, stage := j.View.Local.Record, j.Stage.Kind
+	request := *r.Pending
+	c, err := a.conversion(j, request)
+	prefix := migrate.Prefix{Member: c.Member, Path: request.Prefix, Keep: r.Goal.Settings.KeepV2, Move: request.Kind == cluster.AskMoveV2}
+	switch check := stage == cluster.StageCheck; {
+	case err != nil:
+		return "", err
+	case check && request.Kind == cluster.AskCalicoConvert:
+		return c.CheckConvert(ctx)
+	case check && request.Kind == cluster.AskCalicoComplete:
+		return "", c.CheckComplete(ctx)
+	case check && request.Kind == cluster.AskCalicoAbort:
+		return "", c.CheckAbort(ctx)
+	case check:
+		return "", prefix.Check(ctx)
+	case stage == cluster.StagePause:
+		return "", c.Pause(ctx)
+	case stage == cluster.StageConvert:
+		return c.Convert(ctx)
+	case stage == cluster.StageComplete:
+		return "Calico 3's data is ready, and Calico 2's no longer holds the cluster at etcd 3.5", c.Complete(ctx)
+	case stage == cluster.StageResume:
+		return "Calico 2 is resumed, and the converted data is removed", c.Abort(ctx)
+	case stage == cluster.StageRelease:
+		return prefix.Release(ctx)
+	}
+	return "", errors.ErrUnsupported
+}
