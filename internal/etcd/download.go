@@ -3,7 +3,6 @@ package etcd
 import (
 	"archive/tar"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -19,6 +18,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/klauspost/pgzip"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
@@ -168,10 +169,11 @@ func (m Mirror) published(ctx context.Context, v cluster.Version, archive string
 }
 
 func extract(r io.Reader, to string) error {
-	unzipped, err := gzip.NewReader(r)
+	unzipped, err := pgzip.NewReader(r)
 	if err != nil {
 		return err
 	}
+	defer unzipped.Close() // it reads ahead, and must stop before the caller reads on from r
 	for files := tar.NewReader(io.LimitReader(unzipped, maxReleaseBytes)); ; {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
