@@ -264,3 +264,36 @@ func TestALastStateIsSavedAgainWhereNothingMayBeDeleted(t *testing.T) {
 	_, err = r.Verify(t.Context(), order.Name)
 	must(t, err)
 }
+
+// etcd-manager's backups have no SHA-256, so gzip's own checks are all that protects them.
+func TestEveryCutOrChangedGzipStreamIsRefused(t *testing.T) {
+	var whole bytes.Buffer
+	_, err := compress(&whole, func(w io.Writer) error {
+		_, err := w.Write(bytes.Repeat([]byte("content"), 50))
+		return err
+	})
+	must(t, err)
+	uses := map[string]func(io.Reader) error{
+		"copied": func(r io.Reader) error {
+			_, err := io.Copy(io.Discard, r)
+			return err
+		},
+		"read in part": func(r io.Reader) error {
+			_, err := io.ReadFull(r, make([]byte, 7))
+			return err
+		},
+	}
+	changed := bytes.Clone(whole.Bytes())
+	changed[len(changed)-8] ^= 1 // the CRC
+	for name, use := range uses {
+		must(t, decompress(bytes.NewReader(whole.Bytes()), use))
+		if decompress(bytes.NewReader(changed), use) == nil {
+			t.Errorf("%s: a wrong CRC passed", name)
+		}
+		for n := range whole.Len() {
+			if decompress(bytes.NewReader(whole.Bytes()[:n]), use) == nil {
+				t.Errorf("%s: the first %d of %d bytes passed", name, n, whole.Len())
+			}
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/readahead"
+	"github.com/klauspost/pgzip"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -76,23 +76,7 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 		return err
 	}
 	read := func(file string, use func(io.Reader) error) error {
-		return r.download(ctx, key(m.Name, file), m.SHA256[file], func(plain io.Reader) error {
-			unzipped, err := gzip.NewReader(plain)
-			if err != nil {
-				return err
-			}
-			// On another core, so that unzipping does not wait for checking and writing.
-			ahead, _ := readahead.NewReaderSize(unzipped, 4, 1<<20)
-			defer ahead.Close()
-			if err = use(ahead); err == nil { // on to gzip's own checksum, past no more than a tar's padding
-				if _, err = io.CopyN(io.Discard, ahead, 1<<20); errors.Is(err, io.EOF) {
-					return nil
-				} else if err == nil {
-					return errors.New("it goes on after its end")
-				}
-			}
-			return err
-		})
+		return r.download(ctx, key(m.Name, file), m.SHA256[file], func(plain io.Reader) error { return decompress(plain, use) })
 	}
 	readV2 := func(from io.Reader) (err error) {
 		dir := filepath.Join(s.dir, "v2")
@@ -114,6 +98,25 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 		err = read(v2File, readV2)
 	}
 	return err
+}
+
+// decompress hands use the content of a gzip stream, and then checks gzip's own checksum.
+func decompress(zipped io.Reader, use func(io.Reader) error) error {
+	// The reader works a few blocks ahead on another core, so that it does not wait while use hashes and writes.
+	unzipped, err := pgzip.NewReaderN(zipped, 1<<20, 4)
+	if err != nil {
+		return err
+	}
+	defer unzipped.Close()
+	if err := use(unzipped); err != nil {
+		return err
+	}
+	// No more than a tar's padding may be left.
+	_, err = io.CopyN(io.Discard, unzipped, 1<<20)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return cmp.Or(err, errors.New("it goes on after its end"))
 }
 
 func (r *Repo) unpackV3(from io.Reader, s *State) error {
