@@ -6,7 +6,8 @@ import (
 	"io"
 )
 
-// Counted returns s, telling count of every call and whether it failed. "Not found" and the like are answers.
+// Counted wraps s, and calls count after every call. ErrNotFound, ErrConflict, ErrTooLarge and a cancelled
+// context do not count as failures.
 func Counted(s Store, count func(failed bool)) Store { return counted{s, count} }
 
 type counted struct {
@@ -15,7 +16,8 @@ type counted struct {
 }
 
 func (c counted) note(ctx context.Context, err error) error {
-	c.count(err != nil && ctx.Err() == nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrConflict) && !errors.Is(err, ErrTooLarge))
+	answered := err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) || errors.Is(err, ErrTooLarge)
+	c.count(!answered && ctx.Err() == nil)
 	return err
 }
 

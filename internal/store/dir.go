@@ -19,7 +19,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// dirStore keeps each key as a file. Names that begin with a dot are its own.
+// dirStore keeps each key as a file. Names that begin with a dot are its working files, and are not keys.
 type dirStore string
 
 // MakeRoot creates a directory store's folder. Nothing else does, so that an unmounted volume is
@@ -35,7 +35,7 @@ func (d dirStore) URL() string { return "file://" + string(d) }
 
 func (d dirStore) path(key Key) string { return filepath.Join(string(d), path.Clean("/"+string(key))) }
 
-// explain keeps a missing root apart from a missing key.
+// explain maps an error to this package's. A missing root directory is not reported as a missing key.
 func (d dirStore) explain(verb string, key Key, err error) error {
 	if err == nil {
 		return nil
@@ -123,7 +123,7 @@ func (d dirStore) Upload(ctx context.Context, key Key, r io.Reader) error {
 		})
 	}
 	if err != nil {
-		d.tidy(file)
+		d.removeEmptyFolder(file)
 	}
 	return d.explain("write", key, err)
 }
@@ -164,16 +164,16 @@ func (d dirStore) Delete(_ context.Context, keys ...Key) error {
 		if err := d.explain("delete", key, os.Remove(d.path(key))); err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
-		d.tidy(d.path(key))
+		d.removeEmptyFolder(d.path(key))
 	}
 	return nil
 }
 
 func (d dirStore) Purge(ctx context.Context, keys ...Key) error { return d.Delete(ctx, keys...) }
 
-// tidy removes the folder of a backup, base or command once it is empty. Folders that several
+// removeEmptyFolder removes the folder of a backup, base or command once it is empty. Folders that several
 // writers share have fixed names without digits, and stay: removing one would race with a write.
-func (d dirStore) tidy(file string) {
+func (d dirStore) removeEmptyFolder(file string) {
 	if dir := filepath.Dir(file); dir != string(d) && strings.ContainsAny(filepath.Base(dir), "0123456789") {
 		_ = syscall.Rmdir(dir)
 	}

@@ -22,7 +22,7 @@ var (
 	expectedRegion = regexp.MustCompile(`is wrong; expecting '([\w-]{1,40})'`)
 )
 
-// cause turns an error of the SDK into one of this package's, or into a sentence with the cure.
+// cause turns an error of the SDK into one of this package's, or into a sentence that says what to do.
 func (s *s3Store) cause(err error) error {
 	code, status, brief := amazon.Code(err), amazon.Status(err), amazon.Brief(err)
 	region, ours := amazon.Header(err, "X-Amz-Bucket-Region"), s.client.Options().Region

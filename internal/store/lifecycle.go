@@ -21,7 +21,7 @@ const ruleOwner = "etcd-pilot: "
 
 // Lifecycle says, by their IDs, what a merge does with a bucket's lifecycle rules.
 type Lifecycle struct {
-	// Set are ours for this store, and Kept are all the others.
+	// Set are etcd-pilot's rules for this store, and Kept are all the other rules.
 	Set, Kept []string
 	// Harmful are those of Kept that delete or archive the store's current objects.
 	Harmful []string
@@ -74,7 +74,8 @@ func mergeRules(present []types.LifecycleRule, prefix string) (rules []types.Lif
 			continue
 		}
 		// S3 refuses a mix of rules with a filter and rules in its older form.
-		rule.Filter, rule.Prefix = cmp.Or(rule.Filter, &types.LifecycleRuleFilter{Prefix: &covers}), nil //nolint:staticcheck // see above
+		rule.Filter = cmp.Or(rule.Filter, &types.LifecycleRuleFilter{Prefix: &covers})
+		rule.Prefix = nil //nolint:staticcheck // this is the older form
 		rules, report.Kept = append(rules, rule), append(report.Kept, id)
 		if harms(rule, prefix) {
 			report.Harmful = append(report.Harmful, id)
@@ -112,7 +113,8 @@ func rulePrefix(rule types.LifecycleRule) string {
 	return aws.ToString(cmp.Or(filter.Prefix, and.Prefix, rule.Prefix)) //nolint:staticcheck // older rules have it
 }
 
-// harms reports whether a rule makes current objects under prefix unreadable. Ours carry no tags.
+// harms reports whether a rule makes current objects under prefix unreadable. A rule that filters by tag does not,
+// because etcd-pilot's objects have no tags.
 func harms(rule types.LifecycleRule, prefix string) bool {
 	covers := rulePrefix(rule)
 	overlaps := strings.HasPrefix(prefix, covers) || strings.HasPrefix(covers, prefix)

@@ -13,7 +13,8 @@ import (
 
 const probePrefix = "pilot/probe/"
 
-// errUnanswered is a conflict that a read has shown. It does not say that the store would have refused the write.
+// errUnanswered is a conflict that was found by reading the key after a write got no clear answer.
+// It does not show that the store would have refused the write.
 var errUnanswered = fmt.Errorf("%w", ErrConflict)
 
 // Probe checks that s honours conditional writes. Each agent probes under keys of its own, one for

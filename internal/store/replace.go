@@ -56,7 +56,7 @@ func (d dirStore) replace(ctx context.Context, key Key, body []byte, check func(
 			return nil
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
-			d.tidy(file)
+			d.removeEmptyFolder(file)
 			return err
 		}
 		pause.For(waiting, rand.N(time.Duration(attempt)*time.Millisecond))

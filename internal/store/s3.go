@@ -23,7 +23,7 @@ import (
 const (
 	// callTimeout bounds one small call with its retries. The SDK has no limit of its own.
 	callTimeout = 10 * time.Second
-	// stallTimeout bounds how long a stream may stand still.
+	// stallTimeout bounds how long a stream may make no progress.
 	stallTimeout = time.Minute
 	// deleteBatch is the most that S3 takes in one request.
 	deleteBatch = 1000
@@ -49,7 +49,7 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 		if o.Region == "" && o.UsePathStyle {
 			o.Region = amazon.DefaultRegion
 		}
-		// Backups carry a SHA-256 of our own, and S3's look-alikes get the SDK's checksum wrong.
+		// Backups carry a SHA-256 of our own, and some S3-compatible servers get the SDK's checksum wrong.
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	})
 	if client.Options().Region == "" {
@@ -61,8 +61,10 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.Concurrency = 3
 		o.RequestChecksumCalculation = cfg.RequestChecksumCalculation
-		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20 // the least that S3 takes, since each part is held in memory
-		o.FailTimeout = callTimeout                                // without it, a cancelled upload leaves its parts behind
+		// Each part is held in memory, so parts have the smallest size that S3 takes.
+		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20
+		// Without this, a cancelled upload leaves its parts behind.
+		o.FailTimeout = callTimeout
 	})
 	return &s3Store{client: client, uploader: uploader, bucket: bucket, prefix: prefix}, nil
 }
@@ -136,7 +138,7 @@ func (s *s3Store) Upload(ctx context.Context, key Key, r io.Reader) error {
 	defer watched.stop()
 	watched.from = r
 	_, err := s.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &s.bucket, Key: s.name(key), Body: watched})
-	return s.explain("write", key, watched.blame(err))
+	return s.explain("write", key, watched.explainStall(err))
 }
 
 func (s *s3Store) Download(ctx context.Context, key Key) (io.ReadCloser, error) {
@@ -144,7 +146,7 @@ func (s *s3Store) Download(ctx context.Context, key Key) (io.ReadCloser, error) 
 	out, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: s.name(key)})
 	if err != nil {
 		defer watched.stop()
-		return nil, s.explain("read", key, watched.blame(err))
+		return nil, s.explain("read", key, watched.explainStall(err))
 	}
 	watched.from = out.Body
 	return download{watched, out.Body, func(err error) error { return s.explain("read", key, err) }}, nil
@@ -218,7 +220,7 @@ func (s *s3Store) Purge(ctx context.Context, keys ...Key) error {
 	}
 	first, last := slices.Min(keys), *s.name(slices.Max(keys))
 	in := &s3.ListObjectVersionsInput{Bucket: &s.bucket, Prefix: s.name(commonPrefix(first, slices.Max(keys)))}
-	// Just before the first key, and so past the delete markers of all that was pruned earlier.
+	// The listing starts just before the first key, to skip the delete markers of all that was pruned earlier.
 	if before := first[:max(0, len(first)-1)]; *s.name(before) > *in.Prefix {
 		in.KeyMarker = s.name(before)
 	}

@@ -37,8 +37,8 @@ func (w *watched) stop() {
 	w.cancel(nil)
 }
 
-// blame replaces "context canceled" with the stall that caused it.
-func (w *watched) blame(err error) error {
+// explainStall replaces "context canceled" with the stall that caused it.
+func (w *watched) explainStall(err error) error {
 	if err != nil && errors.Is(w.cause(), errStalled) {
 		return errStalled
 	}
@@ -54,7 +54,7 @@ type download struct {
 func (d download) Read(p []byte) (int, error) {
 	n, err := d.watched.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = d.explain(d.watched.blame(err))
+		err = d.explain(d.watched.explainStall(err))
 	}
 	return n, err
 }

@@ -1,4 +1,4 @@
-// Package store is the shared place where a cluster's wish, record and backups lie: a prefix in an
+// Package store is the shared place for a cluster's desired state, record and backups: a prefix in an
 // S3 bucket, or a directory. Both offer compare-and-swap, which is what fences a leader.
 package store
 
@@ -35,7 +35,7 @@ type Object struct {
 var (
 	// ErrNotFound means that the store answered, and does not have the key. Any other error is "unknown".
 	ErrNotFound = errors.New("not found")
-	// ErrConflict means that the key has moved on from the given Tag, so that the write can no longer land.
+	// ErrConflict means that the key no longer has the given Tag, so that the write can no longer land.
 	ErrConflict = errors.New("changed by another writer")
 	// ErrTooLarge means that an object is over the limit that its reader set.
 	ErrTooLarge = errors.New("too large")
@@ -48,10 +48,10 @@ var (
 		"use AWS S3, or a server that honours If-Match and If-None-Match")
 )
 
-// Store holds one cluster's objects. Every call has a deadline of its own; a stream's is on
-// standing still. Errors are one line, and the same for the same fault.
+// Store holds one cluster's objects. Every call has a deadline of its own; a stream fails when it
+// makes no progress for too long. An error is one line, and the same fault always gives the same text.
 type Store interface {
-	// URL is the store's address in one normal spelling.
+	// URL is the store's address in normalised form.
 	URL() string
 	// Get reads a whole object of at most limit bytes. With ErrTooLarge it still returns the whole
 	// object's Tag, so a limit of 0 asks only whether the object has changed.

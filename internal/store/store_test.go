@@ -218,7 +218,8 @@ func TestProbeDoesNotTakeAFailureForARefusal(t *testing.T) {
 	server := testenv.S3(t)
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		reply := httptest.NewRecorder()
-		if next.ServeHTTP(reply, r); reply.Code == http.StatusPreconditionFailed {
+		next.ServeHTTP(reply, r)
+		if reply.Code == http.StatusPreconditionFailed {
 			testenv.Refuse(w, http.StatusServiceUnavailable, "SlowDown")
 			return
 		}
@@ -250,7 +251,8 @@ func TestPurgeRemovesEveryVersion(t *testing.T) {
 		must(t, s.Put(t.Context(), key, []byte("x")))
 	}
 	must(t, s.Purge(t.Context(), "v1.x", "v3"))
-	out, err := server.S3().ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: new(testenv.Bucket), Prefix: new("some/")})
+	out, err := server.S3().ListObjectVersions(t.Context(),
+		&s3.ListObjectVersionsInput{Bucket: new(testenv.Bucket), Prefix: new("some/")})
 	must(t, err)
 	if len(out.Versions) != 2 || len(out.DeleteMarkers) > 0 || *out.Versions[0].Key != "some/prefix/v2" {
 		t.Fatalf("%d versions and %d markers are left, want the two of v2", len(out.Versions), len(out.DeleteMarkers))

@@ -15,7 +15,7 @@ const StatusKey Key = "pilot/status.json"
 const (
 	// dropTimeout is short because the next status waits for it.
 	dropTimeout = 2 * time.Second
-	// deniedFor keeps an agent that may not delete versions from filling the audit log with tries.
+	// deniedFor keeps an agent that may not delete versions from filling the audit log with denied requests.
 	deniedFor = time.Hour
 )
 

@@ -17,7 +17,8 @@ const module = "github.com/etcd-pilot/etcd-pilot"
 
 // Another module cannot import an internal package, so it can name a type from one only through an alias.
 func TestEveryTypeInThePublicAPICanBeNamedFromOutside(t *testing.T) {
-	listed, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}", module+"/pkg/...").Output()
+	listed, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}",
+		module+"/pkg/...").Output()
 	testenv.Must(t, err)
 	files := map[string]string{}
 	for line := range strings.Lines(string(listed)) {

@@ -33,7 +33,8 @@ type contradiction struct {
 }
 
 func (c contradiction) Error() string {
-	return fmt.Sprintf("the journal is good only up to %s: after that it was written without timelines, and %s", cluster.FineStamp(c.until), c.why)
+	return fmt.Sprintf("the journal is good only up to %s: after that it was written without timelines, and %s",
+		cluster.FineStamp(c.until), c.why)
 }
 
 func (contradiction) Is(target error) bool { return target == ErrUnusable }
@@ -80,7 +81,7 @@ type auditor struct {
 	v2        *etcdv2.Keyspace
 	raft      uint64
 	witnesses []*witness
-	// limit is the position of the last witness, if that one is later than the time that was asked for.
+	// limit is the first witness after the time that was asked for, if there is one. Changes beyond it are not checked.
 	limit *witness
 	// seen has every change read so far, to compare segments that overlap.
 	seen map[cluster.Position]digest
@@ -329,7 +330,8 @@ func (a *auditor) compareV2(w *witness) {
 	for _, key := range changed {
 		w.compare(keys[key] == w.v2Keys[key], "v2 index", int64(w.v2Keys[key].modified))
 	}
-	// Only etcd2's index is exact. The journal leaves out expiries after its last change, so it may be behind, but never ahead.
+	// Only etcd2's index is exact. The journal leaves out expiries after its last change, so it may be behind, but
+	// never ahead.
 	if w.Version.IsV2() && !isOffline(w.Name) && index >= w.v2Index {
 		w.compare(index == w.v2Index && maps.Equal(keys, w.v2Keys), "v2 index", int64(w.v2Index))
 	}

@@ -47,7 +47,8 @@ func repoAt(t *testing.T, url string) *Repo {
 func newRepo(t *testing.T) *Repo { return repoAt(t, "file://"+t.TempDir()) }
 
 func orderFor(t *testing.T, m *etcdtest.Member) Order {
-	o := Order{Backup: cluster.Backup{Name: cluster.NewBackupName(time.Now(), int(counter.Add(1))), Version: m.Binary.Version, Origin: origin}}
+	o := Order{Backup: cluster.Backup{Name: cluster.NewBackupName(time.Now(), int(counter.Add(1))),
+		Version: m.Binary.Version, Origin: origin}}
 	o.Member, o.DataDir = m.Client, m.Config.DataDir
 	if m.V3 != nil {
 		o.V3, o.Revision = m.Snapshot, m.Health(t.Context()).Revision
@@ -67,7 +68,8 @@ func take(t *testing.T, r *Repo, m *etcdtest.Member) cluster.Backup {
 // boot takes a state through a base, as a new generation does, and runs it.
 func boot(t *testing.T, r *Repo, s *State, version string) (m *etcdtest.Member) {
 	defer s.Close()
-	base, err := r.PutBase(t.Context(), "token", s, Target{Version: cluster.MustVersion(version), Floor: 5000, Limits: cluster.DefaultLimits}, nil)
+	base, err := r.PutBase(t.Context(), "token", s,
+		Target{Version: cluster.MustVersion(version), Floor: 5000, Limits: cluster.DefaultLimits}, nil)
 	must(t, err)
 	must(t, r.UseBase(t.Context(), "token", base, func(seed etcd.Seed) error {
 		m = etcdtest.Start(t, version, seed)
@@ -105,7 +107,8 @@ func TestEveryBackupRestoresOntoEveryVersion(t *testing.T) {
 						t.Fatalf("got %v, %v", got, err)
 					}
 					lease, err := client.TimeToLive(t.Context(), clientv3.LeaseID(got.Kvs[0].Lease))
-					if _, roleErr := client.RoleGet(t.Context(), "reader"); err != nil || lease.TTL < 400 || lease.TTL > 620 || roleErr != nil && old.V3 != nil {
+					if _, roleErr := client.RoleGet(t.Context(), "reader"); err != nil || lease.TTL < 400 || lease.TTL > 620 ||
+						roleErr != nil && old.V3 != nil {
 						t.Fatalf("the lease is %v, %v; the role: %v", lease, err, roleErr)
 					}
 				})
@@ -125,7 +128,8 @@ func TestALeaseStillRunsOutAfterARestore(t *testing.T) {
 	must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	if e := <-boot(t, r, s, linked).V3.Watch(ctx, "master", clientv3.WithRev(revisionLeap+5001)); len(e.Events) != 1 || e.Events[0].Type != clientv3.EventTypeDelete {
+	if e := <-boot(t, r, s, linked).V3.Watch(ctx, "master", clientv3.WithRev(revisionLeap+5001)); len(e.Events) != 1 ||
+		e.Events[0].Type != clientv3.EventTypeDelete {
 		t.Fatalf("got %+v", e)
 	}
 }
@@ -143,7 +147,8 @@ func holds(t *testing.T, s *State) map[string]string {
 		return got
 	}
 	_, err := etcdv3.Read(s.seed.DB, func(kv etcdv3.KeyValue, deleted bool) {
-		if got[string(kv.Key)] = fmt.Sprint(string(kv.Value), " ", kv.Lease); deleted {
+		got[string(kv.Key)] = fmt.Sprint(string(kv.Value), " ", kv.Lease)
+		if deleted {
 			delete(got, string(kv.Key))
 		}
 	})
@@ -183,7 +188,8 @@ func TestHostileAndFailedFetchesLeaveNothing(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 	}
-	for manifest, want := range map[string]error{`{"format":2}`: ErrUnusable, `{"format":1,"etcdVersion":"3.7.4","dataBytes":1125899906842624}`: ErrNoRoom} {
+	for manifest, want := range map[string]error{`{"format":2}`: ErrUnusable,
+		`{"format":1,"etcdVersion":"3.7.4","dataBytes":1125899906842624}`: ErrNoRoom} {
 		must(t, r.store.Put(t.Context(), key(b.Name, pilotFile), []byte(manifest)))
 		if _, err := r.Fetch(t.Context(), b.Name); !errors.Is(err, want) {
 			t.Errorf("%s gave %v", manifest, err)
@@ -218,29 +224,30 @@ func TestALastStateThatIsSavedAgainIsNotHarmed(t *testing.T) {
 	order.Time = time.Now().UTC()
 	failing := order
 	failing.V3 = func(context.Context, io.Writer) error { return errors.New("the disk failed") }
-	proves := func(o Order) {
+	takeAndVerify := func(o Order) {
 		t.Helper()
 		_, err := r.Take(t.Context(), o)
 		must(t, err)
 		b, err := r.Verify(t.Context(), o.Name)
-		if folders, _ := r.folders(t.Context(), time.Time{}); err != nil || b.Revision != o.Revision || len(folders) != 1 || !folders[0].good() {
+		if folders, _ := r.folders(t.Context(), time.Time{}); err != nil || b.Revision != o.Revision || len(folders) != 1 ||
+			!folders[0].good() {
 			t.Fatalf("got %+v, %v, in %+v", b, err, folders)
 		}
 	}
-	proves(order)
-	proves(failing) // for the first stands
+	takeAndVerify(order)
+	takeAndVerify(failing) // the first backup is kept, so the failure does not matter
 
 	must(t, r.Condemn(t.Context(), order.Name, errors.New("damaged")))
 	_, err := r.Take(t.Context(), failing)
 	if listed, _ := r.List(t.Context()); err == nil || len(listed) > 0 {
 		t.Fatalf("in place of a damaged one: got %v, and %v is listed", err, listed)
 	}
-	proves(order)
+	takeAndVerify(order)
 
 	_, err = m.V3.Put(t.Context(), "later", "")
 	must(t, err)
 	order.Revision, order.Time = order.Revision+1, time.Now().UTC() // another order, with the same name
-	proves(order)
+	takeAndVerify(order)
 }
 
 func TestALastStateIsSavedAgainWhereNothingMayBeDeleted(t *testing.T) {
@@ -250,7 +257,8 @@ func TestALastStateIsSavedAgainWhereNothingMayBeDeleted(t *testing.T) {
 	order.Time = time.Now().UTC()
 	var failed atomic.Bool
 	server.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-		if req.URL.Query().Has("delete") || req.Method == http.MethodDelete || strings.HasSuffix(req.URL.Path, metaFile) && !failed.Swap(true) {
+		if req.URL.Query().Has("delete") || req.Method == http.MethodDelete ||
+			strings.HasSuffix(req.URL.Path, metaFile) && !failed.Swap(true) {
 			testenv.Refuse(w, http.StatusForbidden, "AccessDenied")
 			return
 		}

@@ -25,7 +25,7 @@ type baseHeader struct {
 
 func baseKey(token cluster.Token) store.Key { return store.Key(basesPrefix + string(token) + ".zst") }
 
-// PutBase stores what s becomes for a target, under the new generation's token.
+// PutBase converts s for a target, and stores the result under the new generation's token.
 func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Target, to []cluster.Recipient) (cluster.Base, error) {
 	seed, base, err := s.Seed(t)
 	if err != nil {
@@ -42,7 +42,7 @@ func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Tar
 		return base, err
 	}
 	base.SHA256 = object.sha256
-	return base, object.arrived()
+	return base, object.wait()
 }
 
 func writeSeed(w io.Writer, seed etcd.Seed) error {
@@ -68,9 +68,10 @@ func writeSeed(w io.Writer, seed etcd.Seed) error {
 	return seed.V2.Encode(w)
 }
 
-// UseBase fetches a generation's base, and lends it to use once its checksum has been seen to be right.
+// UseBase fetches a generation's base, verifies its checksum, and passes it to use.
+// The seed's files are removed when use returns.
 func (r *Repo) UseBase(ctx context.Context, token cluster.Token, base cluster.Base, use func(etcd.Seed) error) error {
-	if err := r.room(2 * base.Bytes); err != nil {
+	if err := r.checkRoom(2 * base.Bytes); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp(r.scratch, "base")
@@ -86,7 +87,8 @@ func (r *Repo) UseBase(ctx context.Context, token cluster.Token, base cluster.Ba
 		in := bufio.NewReaderSize(io.LimitReader(unpacked, base.Bytes), 256<<10)
 		var header baseHeader
 		line, err := in.ReadSlice('\n')
-		if err = cmp.Or(err, json.Unmarshal(line, &header)); header.Format > format {
+		err = cmp.Or(err, json.Unmarshal(line, &header))
+		if header.Format > format {
 			return newer("the base", header.Format)
 		}
 		if err == nil && header.DBBytes > 0 {

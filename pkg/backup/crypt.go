@@ -40,7 +40,7 @@ func readIdentities(path string) ([]age.Identity, error) {
 		clean.WriteString(strings.TrimSpace(line) + "\n")
 	}
 	identities, err := age.ParseIdentities(strings.NewReader(clean.String()))
-	if err != nil || len(raw) > maxIdentityBytes { // the parser's own words may quote the key
+	if err != nil || len(raw) > maxIdentityBytes { // the parser's message is left out, because it may quote the key
 		return nil, fmt.Errorf(`%s is not an age identity of at most 1 MiB: give a file as "age-keygen" writes it`, path)
 	}
 	return identities, nil

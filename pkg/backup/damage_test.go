@@ -97,7 +97,8 @@ func TestRecoveryNeverReturnsToAnEarlierGeneration(t *testing.T) {
 	garble(t, r, key(restored.Name, dataFile))
 	for _, of := range []cluster.Origin{second, lostRecord} {
 		_, err := r.FetchFreshest(ctx, of, "")
-		if !Lasting(err) || !strings.Contains(err.Error(), "generation 2 has no backup") || !strings.Contains(err.Error(), string(accident.Name)) {
+		if !Lasting(err) || !strings.Contains(err.Error(), "generation 2 has no backup") ||
+			!strings.Contains(err.Error(), string(accident.Name)) {
 			t.Errorf("for %v: got %v", of, err)
 		}
 	}

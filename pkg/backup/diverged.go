@@ -14,17 +14,18 @@ import (
 
 const comparedKey store.Key = "pilot/compared.json"
 
-// compared is what comparing a generation's members has shown. It outlasts the leader that found it.
+// compared is the result of comparing a generation's members.
+// It is kept in the store, so that the next leader knows it too.
 type compared struct {
 	Format int `json:"format"`
 	cluster.Origin
-	// Agreed is when the last comparison began in which all had the same data.
+	// Agreed is the start of the last comparison in which all members had the same data.
 	Agreed time.Time `json:"agreed,omitzero"`
-	// Diverged are those that have been found to differ. A member that is rebuilt gets a new ID.
+	// Diverged are the members that have been found to differ. A member that is rebuilt gets a new ID.
 	Diverged []cluster.MemberID `json:"diverged,omitempty"`
 }
 
-// compared knows of no agreement if the file is absent, damaged, or about another generation.
+// compared returns an empty result if the file is absent, damaged, or about another generation.
 func (r *Repo) compared(ctx context.Context, of cluster.Origin) (compared, error) {
 	body, _, err := r.store.Get(ctx, comparedKey, maxMetaBytes)
 	if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrTooLarge) {
@@ -50,7 +51,8 @@ func (r *Repo) noteComparison(ctx context.Context, of cluster.Origin, change fun
 	return c, r.store.Put(ctx, comparedKey, body)
 }
 
-// Agreed notes that a comparison begun at a time found the same data on every member. That clears the backups from before it.
+// Agreed records that a comparison that began at the given time found the same data on every member.
+// Backups from before that time are not marked if a member is later found to differ.
 func (r *Repo) Agreed(ctx context.Context, of cluster.Origin, began time.Time) error {
 	_, err := r.noteComparison(ctx, of, func(c *compared) { c.Agreed = began.UTC() })
 	return err
@@ -69,7 +71,7 @@ func (r *Repo) Diverged(ctx context.Context, of cluster.Origin, member cluster.M
 	if err != nil {
 		return nil, err
 	}
-	if c.Agreed.After(time.Now().Add(cluster.ClockSlack)) { // a wrong clock clears nothing
+	if c.Agreed.After(time.Now().Add(cluster.ClockSlack)) { // a time from a wrong clock must not exempt any backup
 		c.Agreed = time.Time{}
 	}
 	folders, err := r.folders(ctx, time.Time{})
@@ -93,12 +95,14 @@ func (r *Repo) Diverged(ctx context.Context, of cluster.Origin, member cluster.M
 }
 
 func (r *Repo) markDiverged(ctx context.Context, b cluster.Backup) error {
-	return r.store.Put(ctx, key(b.Name, divergedFile), fmt.Appendf(nil, "member %s was found to differ from the others\n", b.TakenFrom))
+	why := fmt.Appendf(nil, "member %s was found to differ from the others\n", b.TakenFrom)
+	return r.store.Put(ctx, key(b.Name, divergedFile), why)
 }
 
-var errDivergedMember = unusable{errors.New("the member's data differs from the others', so it is not backed up until it has been rebuilt")}
+var errDivergedMember = unusable{errors.New("the member's data differs from the others', " +
+	"so it is not backed up until it has been rebuilt")}
 
-// checkMember fails with errDivergedMember if b is from one that is known to differ.
+// checkMember fails with errDivergedMember if b is from a member that is known to differ.
 func (r *Repo) checkMember(ctx context.Context, b cluster.Backup) error {
 	if b.TakenFrom == 0 {
 		return nil
@@ -110,10 +114,10 @@ func (r *Repo) checkMember(ctx context.Context, b cluster.Backup) error {
 	return err
 }
 
-// divergedError is a backup that is refused for its mark.
+// divergedError refuses a backup that has a divergedFile.
 type divergedError struct{ name cluster.BackupName }
 
 func (e divergedError) Error() string {
-	return fmt.Sprintf("backup %s is from a member whose data was later found to differ from the others' (to use it all the same, delete %s)",
-		e.name, key(e.name, divergedFile))
+	return fmt.Sprintf("backup %s is from a member whose data was later found to differ from the others' "+
+		"(to use it all the same, delete %s)", e.name, key(e.name, divergedFile))
 }

@@ -24,7 +24,7 @@ import (
 type State struct {
 	// Backup is what it was read from, if anything.
 	Backup cluster.Backup
-	// Holds says in words what it is.
+	// Holds describes the data for a person, such as "the data as of TIME (revision N)".
 	Holds string
 
 	seed     etcd.Seed
@@ -35,7 +35,7 @@ type State struct {
 // Close removes the unpacked files.
 func (s *State) Close() { _ = os.RemoveAll(s.dir) }
 
-// Survey sizes up the v2 keyspace.
+// Survey counts the keys and bytes of the v2 keyspace. Keep are the prefixes that would stay on the v2 API.
 func (s *State) Survey(keep cluster.Prefixes) (survey cluster.Survey) {
 	if s.seed.V2 != nil {
 		survey = s.seed.V2.Survey(keep)
@@ -44,10 +44,11 @@ func (s *State) Survey(keep cluster.Prefixes) (survey cluster.Survey) {
 	return survey
 }
 
-// FromV2 makes a State of a keyspace in memory. It only reads it.
+// FromV2 makes a State of a keyspace in memory. It does not change the keyspace.
 func (r *Repo) FromV2(k *etcdv2.Keyspace, version cluster.Version) (*State, error) {
 	dir, err := os.MkdirTemp(r.scratch, "state")
-	return &State{Backup: cluster.Backup{Version: version}, seed: etcd.Seed{V2: k}, dir: dir, Holds: fmt.Sprintf("the v2 keyspace at index %d", k.Index())}, err
+	holds := fmt.Sprintf("the v2 keyspace at index %d", k.Index())
+	return &State{Backup: cluster.Backup{Version: version}, Holds: holds, seed: etcd.Seed{V2: k}, dir: dir}, err
 }
 
 // Fetch downloads a backup, checks it against its checksums, and opens it.
@@ -72,7 +73,7 @@ func (r *Repo) Fetch(ctx context.Context, name cluster.BackupName) (*State, erro
 }
 
 func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
-	if err := r.room(m.DataBytes); err != nil {
+	if err := r.checkRoom(m.DataBytes); err != nil {
 		return err
 	}
 	read := func(file string, use func(io.Reader) error) error {
@@ -84,8 +85,9 @@ func (r *Repo) unpack(ctx context.Context, m manifest, s *State) error {
 		if s.seed.V2, err = etcdv2.ReadArchive(from, dir, m.Version); err != nil {
 			return err
 		}
-		// Beside v3 data, an index that differs matters only if there are v2 keys to be wrong about.
-		if survey := s.Survey(nil); m.V2Index != 0 && int64(s.seed.V2.Index()) != m.V2Index && (m.Version.IsV2() || survey.Keys > 0) {
+		// Beside v3 data, an index that differs matters only if there are v2 keys.
+		differs := m.V2Index != 0 && int64(s.seed.V2.Index()) != m.V2Index
+		if differs && (m.Version.IsV2() || s.Survey(nil).Keys > 0) {
 			return fmt.Errorf("it replays to v2 index %d, and was taken at %d", s.seed.V2.Index(), m.V2Index)
 		}
 		return nil
@@ -130,15 +132,16 @@ func (r *Repo) unpackV3(from io.Reader, s *State) error {
 		_, err := io.Copy(to, from)
 		return err
 	}
-	if _, err := etcdv3.CopySnapshot(f, snapshot, r.room); err != nil {
+	if _, err := etcdv3.CopySnapshot(f, snapshot, r.checkRoom); err != nil {
 		return err
 	}
 	s.contents, err = etcdv3.Read(s.seed.DB, func(etcdv3.KeyValue, bool) {})
 	return err
 }
 
-// room leaves a margin, because the scratch space shares its disk with a running etcd.
-func (r *Repo) room(bytes int64) error {
+// checkRoom fails with ErrNoRoom unless the bytes fit with a margin, because the scratch space shares its disk with
+// a running etcd.
+func (r *Repo) checkRoom(bytes int64) error {
 	free, err := disk.Free(r.scratch)
 	if err == nil && free < bytes+cluster.DiskMargin {
 		return fmt.Errorf("%w: %s needs %s free, so make room there", ErrNoRoom, r.scratch, cluster.Size(bytes+cluster.DiskMargin))
@@ -146,7 +149,7 @@ func (r *Repo) room(bytes int64) error {
 	return err
 }
 
-// Verify proves a backup by fetching it.
+// Verify checks a backup by fetching it, and keeps none of its data.
 func (r *Repo) Verify(ctx context.Context, name cluster.BackupName) (cluster.Backup, error) {
 	s, err := r.Fetch(ctx, name)
 	if err != nil {
@@ -156,7 +159,7 @@ func (r *Repo) Verify(ctx context.Context, name cluster.BackupName) (cluster.Bac
 	return s.Backup, nil
 }
 
-// Offer adds the newest backup that passes its proof to an error about another, which is not tried again.
+// Offer extends an error about the backup bad with the name of the newest other backup that passes verification.
 func (r *Repo) Offer(ctx context.Context, bad cluster.BackupName, cause error) error {
 	const mostTries = 5
 	if !Lasting(cause) || errors.Is(cause, ErrNoRoom) {

@@ -20,7 +20,7 @@ type rewound struct{ error }
 
 func (rewound) Is(target error) bool { return target == ErrRewound }
 
-// floor is how far a generation is known to have got.
+// floor is the position that a generation is known to have reached. No member may hold less.
 type floor struct {
 	cluster.Position
 	anchor cluster.Anchor
@@ -76,19 +76,22 @@ func (r *Repo) newestServing(ctx context.Context, of cluster.Origin) (cluster.Ba
 
 func (f floor) check(revision int64, dataDir string) error {
 	if revision > 0 && revision < f.Revision {
-		return rewound{fmt.Errorf("they end at revision %d, and the store holds revision %d, of %s", revision, f.Revision, cluster.Stamp(f.at))}
+		return rewound{fmt.Errorf("they end at revision %d, and the store holds revision %d, of %s",
+			revision, f.Revision, cluster.Stamp(f.at))}
 	}
 	if f.Raft == 0 {
 		return nil
 	}
 	logEnd, err := etcdv2.ReadLogEnd(dataDir)
 	if err == nil && logEnd.Index < f.Raft {
-		return rewound{fmt.Errorf("their log ends at index %d, and the store holds index %d, of %s", logEnd.Index, f.Raft, cluster.Stamp(f.at))}
+		return rewound{fmt.Errorf("their log ends at index %d, and the store holds index %d, of %s",
+			logEnd.Index, f.Raft, cluster.Stamp(f.at))}
 	}
-	return nil // a log that cannot be read shows nothing
+	return nil // a log that cannot be read is no evidence of a rewind
 }
 
-// CheckStopped fails with [ErrRewound] if a stopped member, whose whole log leads to a revision, holds less than the store.
+// CheckStopped fails with [ErrRewound] if a stopped member holds less than the store. Revision is the one
+// that the member reaches with its whole log applied.
 func (r *Repo) CheckStopped(ctx context.Context, of cluster.Origin, revision int64, dataDir string) error {
 	f, err := r.floorOf(ctx, of)
 	if err != nil {
@@ -97,13 +100,15 @@ func (r *Repo) CheckStopped(ctx context.Context, of cluster.Origin, revision int
 	return f.check(revision, dataDir)
 }
 
-// CheckServing fails with [ErrRewound] if a serving member holds less than the store, or has gone another way since.
+// CheckServing fails with [ErrRewound] if a serving member holds less than the store, or if its history differs from
+// the store's.
 func (r *Repo) CheckServing(ctx context.Context, of cluster.Origin, member *etcd.Client, dataDir string) error {
 	f, err := r.floorOf(ctx, of)
 	if err != nil {
 		return err
 	}
-	h := member.Health(ctx) // only now, so that it has caught up with all that was stored
+	// The quorum read comes after the store was read, so that the member has caught up with all that was stored.
+	h := member.Health(ctx)
 	if !h.Serving {
 		return errNotServing
 	}

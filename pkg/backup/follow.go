@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// busyChanges within batchEvery make the journal read in batches.
+	// With busyChanges or more within batchEvery, the journal reads in batches.
 	busyChanges = 150
 	batchEvery  = time.Second
-	// sampleEvery is how closely the times of changes that are read in a batch are known.
+	// sampleEvery is the precision of the times of changes that are read in a batch.
 	sampleEvery = 50 * time.Millisecond
 )
 
@@ -34,9 +34,9 @@ type sample struct {
 	by       time.Time
 }
 
-// v3Follower watches while changes are few. A watch sends each change by itself, which on a busy
-// cluster takes a good part of what the writes themselves do; so then it lets them pile up in etcd,
-// notes only how the revision rises, and fetches them together.
+// v3Follower reads the v3 changes. It keeps a watch open while changes are few. A watch sends each change
+// separately, which on a busy cluster costs a large fraction of what the writes themselves do. So on a busy
+// cluster it closes the watch, only samples the revision, and then fetches the changes together.
 type v3Follower struct {
 	*journalWriter
 	after   int64
@@ -50,15 +50,16 @@ func (w *journalWriter) followV3(ctx context.Context, after int64) error {
 		if err := f.watch(ctx); err != nil {
 			return err
 		}
-		f.letPileUp(ctx)
+		f.sampleRevisions(ctx)
 	}
 }
 
-// watch returns nil when it has all that was sampled and the cluster is busy, or if it must start again.
+// watch adds changes to the journal. It returns nil if it must start again, or when the cluster is busy and
+// every sampled revision has been read.
 //
 // A compaction removes the deletes made at its own revision, and yet etcd lets a watch start there. So a
-// watch with anything to catch up on starts one revision early. It does not use the client's, which would
-// resume by itself at the next.
+// watch that has anything to catch up on starts one revision early. The client library's watch is not used,
+// because it would resume by itself at the next revision.
 func (f *v3Follower) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -70,7 +71,8 @@ func (f *v3Follower) watch(ctx context.Context) error {
 	if current <= f.after { // a watch that starts in the past gets its first changes up to 100 ms late
 		start++
 	}
-	stream, err := etcdserverpb.NewWatchClient(f.Member.V3.ActiveConnection()).Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	watcher := etcdserverpb.NewWatchClient(f.Member.V3.ActiveConnection())
+	stream, err := watcher.Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err == nil {
 		err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
 			CreateRequest: &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: start},
@@ -88,7 +90,7 @@ func (f *v3Follower) watch(ctx context.Context) error {
 			return f.compacted()
 		case reply.Canceled:
 			return fmt.Errorf("etcd ended the journal's watch: %s", reply.CancelReason)
-		case reply.Created && start > f.after && reply.Header.Revision > f.after: // a change came between
+		case reply.Created && start > f.after && reply.Header.Revision > f.after: // a change was made just before the watch began
 			return nil
 		case len(events) == 0:
 			continue
@@ -127,7 +129,7 @@ func (f *v3Follower) checkUncompacted(ctx context.Context) error {
 	return err
 }
 
-// take adds the changes in a reply, which never ends within a transaction.
+// take adds the changes in one reply. A reply never ends in the middle of a transaction.
 func (f *v3Follower) take(ctx context.Context, events []*mvccpb.Event) error {
 	if events[0].Kv.ModRevision != f.after+1 {
 		return f.compacted()
@@ -140,7 +142,10 @@ func (f *v3Follower) take(ctx context.Context, events []*mvccpb.Event) error {
 			return err
 		}
 		c.Revision, f.after = e.Kv.ModRevision, e.Kv.ModRevision
-		c.Ops = append(c.Ops, op{e.Kv.Key, e.Kv.Value, e.Type == clientv3.EventTypeDelete, e.Kv.CreateRevision, e.Kv.Version, e.Kv.Lease, ttl})
+		c.Ops = append(c.Ops, op{
+			Key: e.Kv.Key, Value: e.Kv.Value, Delete: e.Type == clientv3.EventTypeDelete,
+			Create: e.Kv.CreateRevision, Version: e.Kv.Version, Lease: e.Kv.Lease, TTL: ttl,
+		})
 		if i+1 < len(events) && events[i+1].Kv.ModRevision == c.Revision {
 			continue
 		}
@@ -166,27 +171,32 @@ func (f *v3Follower) ttl(ctx context.Context, id int64) (int64, error) {
 		if err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return 0, err
 		}
-		if f.ttls[id] = 1; err == nil { // a lease that has already gone gets the shortest life
+		f.ttls[id] = 1 // a lease that has already ended gets the shortest TTL
+		if err == nil {
 			f.ttls[id] = max(lease.GrantedTTL, 1)
 		}
 	}
 	return f.ttls[id], nil
 }
 
-// letPileUp returns early when a segment is due, or the writes have stopped.
-func (f *v3Follower) letPileUp(ctx context.Context) {
+// sampleRevisions notes how the revision rises during one batch. It returns early when a segment is due, or when
+// the writes have stopped.
+func (f *v3Follower) sampleRevisions(ctx context.Context) {
 	for end, last := time.Now().Add(batchEvery), f.after; time.Now().Before(end) && pause.For(ctx, sampleEvery); {
 		revision, err := f.Member.Revision(ctx)
 		if err != nil || revision <= last {
 			return
 		}
-		if f.samples, last = append(f.samples, sample{revision, time.Now()}), revision; f.awaited.Load() > f.after {
+		f.samples = append(f.samples, sample{revision, time.Now()})
+		last = revision
+		if f.awaited.Load() > f.after {
 			return
 		}
 	}
 }
 
-// followV2 keeps of etcd's ticks only the last before each change, which expires all that the others would.
+// followV2 reads the v2 changes from the member's log. Of the ticks by which etcd expires keys, it keeps only
+// the last one before each change, because that one expires all that the earlier ones would.
 func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
 	log, err := etcdv2.OpenLog(w.V2Dir, after)
 	if err == nil {

@@ -16,7 +16,7 @@ import (
 // It never falls back to an earlier generation, which holds what a restore was meant to undo.
 // Without a generation, as when the record is lost, it takes the last that the store knows of.
 //
-// The backup named last is a survivor's last state, and wins a tie.
+// Last, if not empty, names the backup of a surviving member's data, which wins a tie.
 func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluster.BackupName) (*State, error) {
 	segments, err := r.segments(ctx, time.Time{})
 	if err != nil {
@@ -27,9 +27,10 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		return nil, err
 	}
 	if of.Generation == 0 {
-		if of = lastGeneration(backups, segments); of.Generation == 0 { // they are another tool's, if there are any
-			return r.Fetch(ctx, cluster.Latest)
-		}
+		of = lastGeneration(backups, segments)
+	}
+	if of.Generation == 0 { // any backups that the store has are another tool's
+		return r.Fetch(ctx, cluster.Latest)
 	}
 	all := newSources(of, last, backups, segments)
 	for {
@@ -60,11 +61,12 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		}
 		if bad, damaged := errors.AsType[segmentError](err); damaged && errors.Is(err, ErrUnusable) {
 			all.dropSegment(bad)
-			// Data that was being checked against the journal may have taken up some of it too early.
-			half := best.backup.Ancestor.Timeline != 0
+			// A stopped member's data may have taken changes from the journal before it was known to
+			// match it, and so is fetched again.
+			unchecked := best.backup.Ancestor.Timeline != 0
 			best = all.reach(best.backup)
 			best.at = s.Backup.Position
-			if other, _ := all.best(); half || all.compare(other, best) > 0 {
+			if other, _ := all.best(); unchecked || all.compare(other, best) > 0 {
 				s.Close() // there may be no room for two
 				continue
 			}
@@ -80,8 +82,8 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 
 var endOfTime = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// lastGeneration is the highest of the cluster that took the newest backup. The newest alone would
-// not do: a generation's last state is saved after the next one has begun.
+// lastGeneration returns the highest generation of the cluster that took the newest backup. That backup's own
+// generation may be lower, because a generation's last state is saved after the next one has begun.
 func lastGeneration(backups []cluster.Backup, segments []segment) (of cluster.Origin) {
 	for _, b := range backups {
 		if b.UID != "" && (b.Flaw != cluster.FutureDate || of.UID == "") {
@@ -101,13 +103,13 @@ func lastGeneration(backups []cluster.Backup, segments []segment) (of cluster.Or
 	return of
 }
 
-// sources are what the store has of one generation, less what has been found unusable.
+// sources are the backups and segments of one generation that a recovery chooses from.
 type sources struct {
 	of   cluster.Origin
 	last cluster.BackupName
-	// usable shrinks; listed stays.
+	// listed is all that the store has, and usable is what has not been found damaged yet.
 	usable, listed history
-	// timelines gives a backup that has none the newest from before it.
+	// timelines has each backup's timeline. A backup without one counts as on the newest timeline before it.
 	timelines map[cluster.BackupName]cluster.Timeline
 	// forked are the backups whose last changes are not the journal's, so that they can be used only alone.
 	forked map[cluster.BackupName]bool
@@ -121,7 +123,10 @@ type fault struct {
 }
 
 func newSources(of cluster.Origin, last cluster.BackupName, backups []cluster.Backup, segments []segment) *sources {
-	all := &sources{of: of, last: last, timelines: map[cluster.BackupName]cluster.Timeline{}, forked: map[cluster.BackupName]bool{}}
+	all := &sources{
+		of: of, last: last,
+		timelines: map[cluster.BackupName]cluster.Timeline{}, forked: map[cluster.BackupName]bool{},
+	}
 	var newest cluster.Timeline
 	for _, b := range backups {
 		switch {
@@ -160,7 +165,8 @@ func (all *sources) reach(b cluster.Backup) reach {
 	return reachOf(b, all.listed.rewinds.segmentsFor(b, all.usable.segments))
 }
 
-// compare ranks a later timeline, or data from after a rewind, higher whatever its revision: what came before was abandoned.
+// compare ranks a later timeline, or data from after a rewind, higher whatever its revision: what came before was
+// abandoned.
 func (all *sources) compare(a, b reach) int {
 	return cmp.Or(
 		cmp.Compare(all.timelines[a.backup.Name], all.timelines[b.backup.Name]),
@@ -169,7 +175,8 @@ func (all *sources) compare(a, b reach) int {
 		cmp.Compare(a.at.Raft, b.at.Raft))
 }
 
-// best is the source that promises most. Of equals it is the survivor, or else the latest backup.
+// best returns the source that reaches furthest by its listing.
+// Among equals it prefers the survivor, and then the latest backup.
 func (all *sources) best() (best reach, ok bool) {
 	for _, b := range all.usable.backups {
 		next := all.reach(b)
@@ -214,11 +221,12 @@ func (all *sources) reasons(from time.Time) string {
 }
 
 func (all *sources) exhausted() error {
-	return unusable{fmt.Errorf(`generation %d has no backup that can be used (%s), and an earlier generation may hold what a restore undid: `+
-		`if that will do, name one of its backups to "etcd-pilot restore"`, all.of.Generation, cmp.Or(all.reasons(time.Time{}), "none is in the store"))}
+	return unusable{fmt.Errorf(`generation %d has no backup that can be used (%s), `+
+		`and an earlier generation may hold what a restore undid: if that will do, name one of its backups to "etcd-pilot restore"`,
+		all.of.Generation, cmp.Or(all.reasons(time.Time{}), "none is in the store"))}
 }
 
-// leftOut describes what the store has of later changes than those that were reached, or returns "".
+// leftOut describes the changes that the store has beyond those that were recovered, or returns "".
 func (all *sources) leftOut(got reach) string {
 	timeline, until := all.timelines[got.backup.Name], time.Time{}
 	later := func(t time.Time) {
@@ -245,7 +253,7 @@ func (all *sources) leftOut(got reach) string {
 		return ""
 	}
 	from := got.backup.Time
-	if got.backup.Name == all.last { // which is dated when it was saved, not when its member stopped
+	if got.backup.Name == all.last { // a survivor's data is dated when it was saved, not when its member stopped
 		from = time.Time{}
 	}
 	return fmt.Sprintf("; later changes, up to %s, are left out, because %s", cluster.FineStamp(until),

@@ -22,28 +22,28 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
-// ErrBroken means that the journal cannot carry on from where it stands, and needs a full backup to start from.
+// ErrBroken means that the journal cannot continue from its position, and needs a new full backup to start from.
 var ErrBroken = errors.New("the journal cannot carry on")
 
 var errNotServing = errors.New("the leader's own member is not serving")
 
 const (
-	// maxUnsentBytes is how much, compressed, may wait in memory for a store that is away.
+	// maxUnsentBytes bounds the compressed segments that wait in memory while the store is unavailable.
 	maxUnsentBytes = 32 << 20
-	// sendAtBytes of changes are sent without waiting for the interval.
+	// sendAtBytes is the size of changes at which a segment is sent without waiting for the interval.
 	sendAtBytes  = 16 << 20
 	readLogEvery = 100 * time.Millisecond
-	// readLeasesEvery is how closely the times are known at which leases begin and end.
+	// readLeasesEvery is the precision of the times at which leases begin and end.
 	readLeasesEvery = 250 * time.Millisecond
 	// firstSend is how soon a journal that has just started says how far it reaches.
 	firstSend = 200 * time.Millisecond
 )
 
-// Journal says what to follow.
+// Journal configures [Repo.Follow].
 type Journal struct {
 	// From is a backup of the generation, the newer the better.
 	From cluster.Backup
-	// Fresh starts at From, and gives up on what an earlier journal left undone before it.
+	// Fresh makes the journal start at From, and not where an earlier journal stopped before it.
 	Fresh  bool
 	Member *etcd.Client
 	// DataDir is the member's data directory. Without it the segments have no timeline: nothing shows
@@ -53,7 +53,7 @@ type Journal struct {
 	V2Dir      string
 	Interval   time.Duration
 	Recipients []cluster.Recipient
-	// Progress hears after each interval how far the journal has come, or why it has not.
+	// Progress is called after each interval with how far the journal has come, or why it has not advanced.
 	Progress func(cluster.Journal, error)
 }
 
@@ -87,17 +87,18 @@ func (r *Repo) follow(ctx context.Context, j Journal) error {
 	}
 	g.Go(func() error { return w.sendRegularly(gctx) })
 	err = g.Wait()
-	// What has been read is sent even so: a successor would stamp it with a later time.
-	lastCall, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	// The changes that have been read are still sent, because the next leader would give them a later time.
+	finalCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	_ = w.send(lastCall, time.Time{})
-	if errors.Is(w.spent, ErrBroken) { // the cause of whatever failed first, such as a watch that authentication shut out
-		return w.spent
+	_ = w.send(finalCtx, time.Time{})
+	// A break explains the first error better, such as that of a watch that was refused once authentication was on.
+	if errors.Is(w.sealErr, ErrBroken) {
+		return w.sealErr
 	}
 	return err
 }
 
-// resume finds the position to carry on from, and the anchors that the member's log must hold for that.
+// resume finds the position to continue from, and the anchors that the member's log must hold for that.
 func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	if w.DataDir != "" {
 		named, _ := w.From.Name.Time()
@@ -113,20 +114,22 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	if err != nil {
 		return nil, err
 	}
-	segments = slices.DeleteFunc(segments, func(s segment) bool { return s.Origin != w.From.Origin || s.timeline != w.timeline || s.damaged })
+	segments = slices.DeleteFunc(segments, func(s segment) bool {
+		return s.Origin != w.From.Origin || s.timeline != w.timeline || s.damaged
+	})
 	from := w.From
 	from.Timeline = w.timeline
-	carryOn, _ := chain(from, segments)
+	stored, _ := chain(from, segments)
 	w.sealed = from.Position
 	var last cluster.Position
 	for _, s := range segments {
 		last = last.Max(s.to)
 	}
 	if !w.Fresh && last != (cluster.Position{}) && (w.V2Dir == "" || last.Raft > 0) {
-		w.sealed, carryOn = last, segments
+		w.sealed, stored = last, segments
 	}
 	var furthest logEnd
-	for _, s := range carryOn {
+	for _, s := range stored {
 		w.sealed, furthest = w.sealed.Max(s.to), furthest.max(s.logEnd)
 	}
 	if w.V2Dir == "" {
@@ -143,7 +146,7 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	return []cluster.Anchor{furthest.anchor, from.Anchor}, nil
 }
 
-// followLeases reads the log often, only so that its entries get their times.
+// followLeases reads the log often, because an entry's time is the time at which it is read.
 func (w *journalWriter) followLeases(ctx context.Context) error {
 	for pause.For(ctx, readLeasesEvery) {
 		if err := w.tail.readThrough(ctx, 0); err != nil {
@@ -153,6 +156,7 @@ func (w *journalWriter) followLeases(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// journalWriter collects changes into segments, and stores those.
 type journalWriter struct {
 	// lastStored is the last segment that it has stored, at storedAt.
 	lastStored store.Key
@@ -166,8 +170,8 @@ type journalWriter struct {
 	timeline cluster.Timeline
 	// awaited is the revision that the next segment waits for.
 	awaited atomic.Int64
-	// Only the sender touches these three. Once spent is set, no further segment can be sealed.
-	spent   error
+	// Only the sender touches these three. Once sealErr is set, no further segment can be sealed.
+	sealErr error
 	unsent  []unsent
 	v2Index int64
 
@@ -234,16 +238,18 @@ func (w *journalWriter) sendRegularly(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err = cmp.Or(w.send(ctx, through), err); errors.Is(err, ErrBroken) || w.spent != nil {
+		err = cmp.Or(w.send(ctx, through), err)
+		if errors.Is(err, ErrBroken) || w.sealErr != nil {
 			return err
-		} else if ctx.Err() == nil {
+		}
+		if ctx.Err() == nil {
 			w.Progress(cluster.Journal{Origin: w.From.Origin, Timeline: w.timeline, Position: w.sealed, Through: through}, err)
 		}
 	}
 }
 
-// checkLastStored notices an older copy of the store that has been put back: what followed would continue nothing.
-// After an hour, pruning may have taken the segment.
+// checkLastStored notices that the store was put back from an older copy, after which further segments would
+// follow a gap. It does not check a segment older than an hour, which pruning may have removed.
 func (w *journalWriter) checkLastStored(ctx context.Context) error {
 	if time.Since(w.storedAt) > time.Hour {
 		return nil
@@ -271,7 +277,7 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 		}
 	}
 	if w.V2Dir != "" {
-		if w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may make no next entry by itself
+		if w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may never write that next entry by itself
 			w.v2Index = h.V2Index
 			_ = w.Member.Barrier(ctx)
 			pause.For(ctx, 2*readLogEvery)
@@ -289,21 +295,22 @@ func (w *journalWriter) position() cluster.Position {
 
 // send seals the open segment, if there is one, and stores all that wait, in order.
 func (w *journalWriter) send(ctx context.Context, through time.Time) error {
-	if w.spent == nil {
-		w.spent = w.seal(ctx, through)
+	if w.sealErr == nil {
+		w.sealErr = w.seal(ctx, through)
 	}
 	for len(w.unsent) > 0 {
 		if err := w.repo.store.Put(ctx, w.unsent[0].key(), w.unsent[0].body); err != nil {
-			return cmp.Or(w.spent, w.backlog(err))
+			return cmp.Or(w.sealErr, w.backlog(err))
 		}
 		w.lastStored, w.storedAt = w.unsent[0].key(), time.Now()
 		w.unsent[0], w.unsent = unsent{}, w.unsent[1:]
 	}
-	return w.spent
+	return w.sealErr
 }
 
-// seal drops the open segment if the log shows a change of users, since nothing says which of its changes came before that.
-func (w *journalWriter) seal(ctx context.Context, through time.Time) (spent error) {
+// seal closes the open segment and queues it. It drops the segment if the log shows a change of users, because
+// it is not known which of the segment's changes came before that. After an error the journal must end.
+func (w *journalWriter) seal(ctx context.Context, through time.Time) (tailErr error) {
 	w.mu.Lock()
 	d, s := w.open, segment{Origin: w.From.Origin, from: w.sealed, to: w.at, end: w.lastSeen}
 	w.open = nil
@@ -313,8 +320,8 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (spent erro
 	}
 	if w.tail != nil {
 		// The log is read after the changes have been set aside, so that the anchor covers them all.
-		// If the member is gone, its whole log does; the next journal then checks that the end was committed.
-		if spent = w.tail.catchUp(ctx, s.to.Raft); spent != nil {
+		// If the member does not answer, its whole log is read. The next journal then checks that the end was committed.
+		if tailErr = w.tail.catchUp(ctx, s.to.Raft); tailErr != nil {
 			if err := w.tail.readThrough(ctx, wholeLog); err != nil {
 				return err
 			}
@@ -324,7 +331,7 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (spent erro
 		}
 	}
 	if d == nil {
-		return spent
+		return tailErr
 	}
 	if w.tail != nil {
 		var leases []change
@@ -346,9 +353,10 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (spent erro
 	}
 	s.bytes = int64(body.Len())
 	w.unsent, w.sealed = append(w.unsent, unsent{s, body.Bytes()}), s.to
-	return spent
+	return tailErr
 }
 
+// backlog turns a failure of the store into ErrBroken once too much is waiting to be sent.
 func (w *journalWriter) backlog(cause error) error {
 	waiting := 0
 	for _, u := range w.unsent {

@@ -60,7 +60,8 @@ func randomChange(t *testing.T, rng *rand.Rand, m *etcdtest.Member, model map[st
 }
 
 func journalOf(m *etcdtest.Member, from cluster.Backup) Journal {
-	j := Journal{From: from, Member: m.Client, DataDir: m.Config.DataDir, Interval: 20 * time.Millisecond, Progress: func(cluster.Journal, error) {}}
+	j := Journal{From: from, Member: m.Client, DataDir: m.Config.DataDir, Interval: 20 * time.Millisecond,
+		Progress: func(cluster.Journal, error) {}}
 	if m.V3 == nil {
 		j.V2Dir = j.DataDir
 	}
@@ -68,7 +69,9 @@ func journalOf(m *etcdtest.Member, from cluster.Backup) Journal {
 }
 
 // journal runs one until stop is called. CaughtUp returns once it has stored every change so far.
-func journal(t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup, options ...func(*Journal)) (caughtUp func() cluster.Journal, stop func()) {
+func journal(
+	t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup, options ...func(*Journal),
+) (caughtUp func() cluster.Journal, stop func()) {
 	var reached atomic.Pointer[cluster.Journal]
 	j := journalOf(m, from)
 	j.Progress = func(at cluster.Journal, err error) {
@@ -110,7 +113,7 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 			for round := range 8 {
 				var backingUp sync.WaitGroup
 				switch round % 4 {
-				case 1: // a full backup in the thick of the writes
+				case 1: // a full backup during the writes
 					backingUp.Go(func() { newest = take(t, r, m) })
 				case 2: // the next leader comes only after them
 					stop()
@@ -118,7 +121,8 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 				for range 1 + rng.IntN(30) {
 					randomChange(t, rng, m, model)
 				}
-				if backingUp.Wait(); round%4 == 2 {
+				backingUp.Wait()
+				if round%4 == 2 {
 					caughtUp, stop = journal(t, r, m, newest)
 					time.Sleep(100 * time.Millisecond)
 				}
@@ -136,7 +140,8 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 					t.Fatalf("%s:\n got %v\nwant %v", s.Holds, got, want)
 				}
 			}
-			if _, err := r.FetchAt(t.Context(), last.Add(time.Hour), live); !errors.Is(err, ErrMissing) || !strings.Contains(err.Error(), cluster.FineStamp(live.Through)) {
+			if _, err := r.FetchAt(t.Context(), last.Add(time.Hour), live); !errors.Is(err, ErrMissing) ||
+				!strings.Contains(err.Error(), cluster.FineStamp(live.Through)) {
 				t.Fatalf("a time outside gave %v", err)
 			}
 
@@ -144,7 +149,8 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 			segments, err := r.segments(t.Context(), time.Time{})
 			must(t, err)
 			garble(t, r, segments[len(segments)-1].key())
-			if _, err := r.FetchAt(t.Context(), last, live); !errors.Is(err, ErrUnusable) || !strings.Contains(err.Error(), "good only up to") {
+			if _, err := r.FetchAt(t.Context(), last, live); !errors.Is(err, ErrUnusable) ||
+				!strings.Contains(err.Error(), "good only up to") {
 				t.Fatalf("a damaged segment gave %v", err)
 			}
 			s, err := r.FetchFreshest(t.Context(), origin, "")

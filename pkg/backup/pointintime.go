@@ -81,7 +81,8 @@ func (r *Repo) cutAtContradictions(ctx context.Context, reaches []reach, h histo
 	return nil
 }
 
-// ListedSpans is [Repo.Spans] from a listing alone. Of damage, that shows only a segment that is missing or has the wrong size.
+// ListedSpans is [Repo.Spans] from a listing alone. Of damage, that shows only a segment that is missing or has the
+// wrong size.
 func (r *Repo) ListedSpans(ctx context.Context, live cluster.Journal) ([]cluster.Span, error) {
 	h, err := r.listHistory(ctx)
 	return stretches(h.reaches(live)), err

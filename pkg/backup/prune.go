@@ -12,30 +12,33 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
-// mostDeletes bounds one round's requests; a backlog goes over several rounds.
+// mostDeletes bounds what one call removes. A larger backlog takes several calls.
 const mostDeletes = 20_000
 
-// Prune removes the backups and journal that retention no longer wants, and the spent bases, and
-// returns how many backups that was.
-// It keeps the named ones, and touches nothing that etcd-pilot did not write.
-func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Time, keep []cluster.BackupName, spent func(cluster.Token) bool) (int, error) {
+// Prune removes the backups and segments that retention no longer keeps, and the bases for which spent returns true.
+// It returns the number of backups removed. It keeps those named in keep, and touches nothing that etcd-pilot did
+// not write.
+func (r *Repo) Prune(
+	ctx context.Context, settings cluster.Settings, now time.Time, keep []cluster.BackupName, spent func(cluster.Token) bool,
+) (int, error) {
 	folders, err := r.folders(ctx, time.Time{})
 	if err != nil {
 		return 0, err
 	}
-	now = believed(now, folders)
+	now = retentionClock(now, folders)
 	remove := r.store.Delete
 	if settings.DeleteVersions {
 		remove = r.store.Purge
 	}
-	doomed, journalFrom := expired(folders, settings.Retention, now, keep)
-	if doomed, err = r.withoutNewer(ctx, doomed[:min(len(doomed), mostDeletes/5)]); err != nil {
+	unwanted, journalFrom := expired(folders, settings.Retention, now, keep)
+	if unwanted, err = r.withoutNewer(ctx, unwanted[:min(len(unwanted), mostDeletes/5)]); err != nil {
 		return 0, err
 	}
-	// The meta files go first and our own last, so that a half-removed backup is no backup, and still ours.
+	// The meta file goes first, so that a half-removed folder is not listed as a backup. Our own file goes last,
+	// so that the next call still recognises the folder as ours.
 	for _, files := range [][]string{{metaFile}, {dataFile, v2File, badFile, divergedFile}, {pilotFile}} {
 		var keys []store.Key
-		for _, f := range doomed {
+		for _, f := range unwanted {
 			for _, file := range files {
 				if f.has(file) {
 					keys = append(keys, key(f.name, file))
@@ -55,13 +58,15 @@ func (r *Repo) Prune(ctx context.Context, settings cluster.Settings, now time.Ti
 	if err != nil {
 		return 0, err
 	}
-	return len(doomed), nil
+	return len(unwanted), nil
 }
 
 type remover func(context.Context, ...store.Key) error
 
 // removeListed removes what it lists and finds unwanted, and returns the last such key, if there was one.
-func (r *Repo) removeListed(ctx context.Context, remove remover, prefix, after, before store.Key, unwanted func(store.Object) bool) (store.Key, error) {
+func (r *Repo) removeListed(
+	ctx context.Context, remove remover, prefix, after, before store.Key, unwanted func(store.Object) bool,
+) (store.Key, error) {
 	objects, err := r.store.List(ctx, prefix, after, before)
 	if err != nil {
 		return "", err
@@ -78,9 +83,9 @@ func (r *Repo) removeListed(ctx context.Context, remove remover, prefix, after, 
 	return keys[len(keys)-1], remove(ctx, keys...)
 }
 
-// pruned is how far the journal has been removed. On a versioned bucket each segment leaves a delete marker,
-// which every listing from the start would walk through. It is forgotten daily, for a segment that landed late.
-type pruned struct {
+// pruneCursor is how far the journal has been removed. On a versioned bucket each segment leaves a delete marker,
+// which every listing from the start would walk through. It is reset daily, in case a segment was stored late.
+type pruneCursor struct {
 	sync.Mutex
 	to    store.Key
 	since time.Time
@@ -100,7 +105,7 @@ func (r *Repo) pruneJournal(ctx context.Context, remove remover, from, now time.
 		return err
 	}
 	r.pruned.to = max(r.pruned.to, last)
-	// Those that a wrong clock dated in the future go by when they were stored.
+	// Segments that a wrong clock dated in the future are aged by when they were stored.
 	_, err = r.removeListed(ctx, remove, journalPrefix, journalBound(now.Add(time.Hour)), "", func(o store.Object) bool {
 		s, isSegment := parseSegment(o.Key)
 		return isSegment && inFuture(s.end, o.Modified, now) && o.Modified.Before(from.Add(-time.Hour))
@@ -108,9 +113,9 @@ func (r *Repo) pruneJournal(ctx context.Context, remove remover, from, now time.
 	return err
 }
 
-// believed is the time by which backups are aged. It is no later than the newest was stored, by the
-// store's own clock, so that a leader whose clock is ahead removes nothing early.
-func believed(now time.Time, folders []folder) time.Time {
+// retentionClock returns the time by which backups are aged. If now is well after the newest backup was stored,
+// by the store's own clock, it returns that time instead, so that a leader whose clock is ahead removes nothing early.
+func retentionClock(now time.Time, folders []folder) time.Time {
 	var newest time.Time
 	for _, f := range folders {
 		if f.stored.After(newest) {
@@ -123,8 +128,8 @@ func believed(now time.Time, folders []folder) time.Time {
 	return now
 }
 
-// withoutNewer leaves out the backups that a later release wrote in a format of its own. Those come
-// in runs, so of a long backlog it reads a sample, and all only if that shows one.
+// withoutNewer leaves out the backups that a later release wrote in a format of its own. Such backups
+// are consecutive, so it reads only a sample of a long backlog, and reads all of it only if the sample has one.
 func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folder, err error) {
 	const sample = 20
 	for stride := 1 + len(folders)/sample; ; stride = 1 {
@@ -146,11 +151,13 @@ func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folde
 }
 
 // expired picks the backups to remove, and the time before which the journal is of no use. Of each
-// hour and each day the earliest good backup stays, so a choice once made holds as backups age.
+// hour and each day the earliest good backup stays, so that the choice does not change as backups age.
 //
 // Backups that are dated in the future, or are from a diverged member, are thinned out apart from
 // the others: they may be all there is of their time, and yet must not take a sound one's place.
-func expired(folders []folder, r cluster.Retention, now time.Time, keep []cluster.BackupName) (doomed []folder, journalFrom time.Time) {
+func expired(
+	folders []folder, r cluster.Retention, now time.Time, keep []cluster.BackupName,
+) (unwanted []folder, journalFrom time.Time) {
 	// The journal reaches back as far as "all", and starts from the last good backup before that.
 	var start folder
 	newest := map[cluster.Flaw]cluster.BackupName{}
@@ -178,17 +185,17 @@ func expired(folders []folder, r cluster.Retention, now time.Time, keep []cluste
 			taken = f.stored
 		}
 		age, hour, day := now.Sub(taken), slot{flaw, taken.Unix() / 3600}, slot{flaw, taken.Unix() / 86400}
-		// The newest of those with a flaw stays only while there is no other.
+		// The newest backup with a flaw stays only while there is none without.
 		isNewest := f.name == newest[flaw] && (flaw == "" || newest[""] == "")
 		wanted := age < r.All || isNewest || f.name == start.name || slices.Contains(keep, f.name) ||
-			!f.published() && age < 24*time.Hour // it may still be on its way
+			!f.published() && age < 24*time.Hour // it may still be being uploaded
 		if f.good() {
 			wanted = wanted || age < r.Hourly && !hours[hour] || age < r.Daily && !days[day]
 			hours[hour], days[day] = true, true
 		}
 		if !wanted {
-			doomed = append(doomed, f)
+			unwanted = append(unwanted, f)
 		}
 	}
-	return doomed, start.time
+	return unwanted, start.time
 }

@@ -55,17 +55,19 @@ func TestRetention(t *testing.T) {
 	for _, c := range cases {
 		folders = append(folders, c.folder)
 	}
-	doomed, journalFrom := expired(folders, cluster.Retention{All: h, Hourly: 10 * h, Daily: 100 * h}, noon, []cluster.BackupName{cases[1].name})
+	unwanted, journalFrom := expired(folders, cluster.Retention{All: h, Hourly: 10 * h, Daily: 100 * h}, noon,
+		[]cluster.BackupName{cases[1].name})
 	for _, c := range cases {
-		if slices.ContainsFunc(doomed, func(f folder) bool { return f.name == c.name }) == c.stays {
+		if slices.ContainsFunc(unwanted, func(f folder) bool { return f.name == c.name }) == c.stays {
 			t.Errorf("%s should stay: %v", c.name, c.stays)
 		}
 	}
 	if !journalFrom.Equal(cases[9].time) {
 		t.Errorf("the journal is kept from %s", journalFrom)
 	}
-	if doomed, _ := expired([]folder{aged(9*h, ours...), aged(8*h, append(ours, badFile)...)}, cluster.Retention{}, noon, nil); len(doomed) != 1 || !doomed[0].has(badFile) {
-		t.Errorf("with no retention at all the last good backup must stay, and these go: %v", doomed)
+	if unwanted, _ := expired([]folder{aged(9*h, ours...), aged(8*h, append(ours, badFile)...)}, cluster.Retention{}, noon,
+		nil); len(unwanted) != 1 || !unwanted[0].has(badFile) {
+		t.Errorf("with no retention at all the last good backup must stay, and these go: %v", unwanted)
 	}
 }
 
@@ -109,7 +111,8 @@ func TestPruningTenThousandBackupsTakesFewRequests(t *testing.T) {
 	s := &inMemory{keys: []store.Key{"2029-notes/etcd.backup.gz", "pilot/journal/README"}}
 	for i := range 10_000 {
 		f := aged(time.Duration(i) * 15 * time.Minute)
-		s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile), segment{Origin: origin, end: f.time}.key())
+		s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile),
+			segment{Origin: origin, end: f.time}.key())
 	}
 	slices.Sort(s.keys)
 	for range 3 {
@@ -138,8 +141,8 @@ func TestPruningListsWhatItHasRemovedOnlyOnceADay(t *testing.T) {
 	}
 }
 
-// bootstrap stores backups of some ages, each in a file that is as old, and returns their names.
-func bootstrap(t *testing.T, dir string, dated time.Time, ages ...time.Duration) (names []cluster.BackupName) {
+// storeAged stores backups of some ages, each in a file that is as old, and returns their names.
+func storeAged(t *testing.T, dir string, dated time.Time, ages ...time.Duration) (names []cluster.BackupName) {
 	for _, age := range ages {
 		name, stored := cluster.NewBackupName(dated.Add(-age), 1), time.Now().Add(-age)
 		must(t, os.Mkdir(filepath.Join(dir, string(name)), 0o700))
@@ -158,8 +161,8 @@ func TestAWrongClockPrunesNoMoreThanARightOne(t *testing.T) {
 	for _, now := range []time.Time{nextYear, time.Now()} {
 		dir := t.TempDir()
 		r := repoAt(t, "file://"+dir)
-		sound := bootstrap(t, dir, time.Now(), 40*h, 30*h, 3*h, 2*h, h)
-		misdated := bootstrap(t, dir, nextYear, 50*h, 0)
+		sound := storeAged(t, dir, time.Now(), 40*h, 30*h, 3*h, 2*h, h)
+		misdated := storeAged(t, dir, nextYear, 50*h, 0)
 		_, err := r.Prune(t.Context(), settings, now, nil, nil)
 		must(t, err)
 		left, err := r.List(t.Context())
@@ -178,7 +181,8 @@ func TestPruningLeavesANewerFormatAlone(t *testing.T) {
 	s := &inMemory{}
 	for i := range 100 {
 		f := aged(time.Duration(i) * time.Hour)
-		if s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile)); i >= 40 && i < 47 {
+		s.keys = append(s.keys, key(f.name, dataFile), key(f.name, metaFile), key(f.name, pilotFile))
+		if i >= 40 && i < 47 {
 			s.newer = append(s.newer, key(f.name, pilotFile))
 		}
 	}
@@ -238,7 +242,8 @@ func TestTimelinesStillOpen(t *testing.T) {
 	if leases, err := m.V3.Leases(t.Context()); err != nil || len(leases.Leases) != 1 {
 		t.Errorf("the leases are %v, %v", leases, err)
 	}
-	if c, err := r.compared(t.Context(), origin); err != nil || c.Agreed.IsZero() || !slices.Equal(c.Diverged, []cluster.MemberID{0xbad}) {
+	if c, err := r.compared(t.Context(), origin); err != nil || c.Agreed.IsZero() ||
+		!slices.Equal(c.Diverged, []cluster.MemberID{0xbad}) {
 		t.Errorf("the comparisons showed %+v, %v", c, err)
 	}
 }

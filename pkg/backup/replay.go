@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
@@ -22,16 +21,16 @@ type replayer struct {
 	at     cluster.Position
 	until  int64
 	passed [2]bool // per keyspace: a change later than until has been met
-	// checking is true for a stopped member's data that the journal goes on from.
+	// checking is true for a stopped member's data, whose last changes must be compared with the journal's.
 	checking bool
 	// ended are the leases whose last change was their end.
 	ended map[int64]bool
 }
 
-// segmentError is a segment that could not be replayed.
+// segmentError says which segment could not be replayed.
 type segmentError struct {
 	segment segment
-	// good is how far the journal went before it.
+	// good is the time up to which the journal was replayed.
 	good  time.Time
 	cause error
 }
@@ -42,7 +41,8 @@ func (e segmentError) Error() string {
 
 func (e segmentError) Unwrap() error { return e.cause }
 
-// replay leaves s whole, as of the last good segment, also when it fails with ErrUnusable.
+// replay applies the changes in links to s, up to time t. If it fails with ErrUnusable, s is still consistent:
+// it holds the data as of the last good change.
 func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
 	const ahead = 8
 	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli(), ended: map[int64]bool{}}
@@ -68,11 +68,11 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 	good := s.Backup.Time
 	for batch := range slices.Chunk(links, ahead) {
 		packed, errs := make([][]byte, len(batch)), make([]error, len(batch))
-		var g errgroup.Group
+		var fetching sync.WaitGroup
 		for i, link := range batch {
-			g.Go(func() error { packed[i], errs[i] = r.fetchSegment(ctx, link); return nil })
+			fetching.Go(func() { packed[i], errs[i] = r.fetchSegment(ctx, link) })
 		}
-		_ = g.Wait()
+		fetching.Wait()
 		for i, link := range batch {
 			if errs[i] == nil {
 				errs[i] = link.read(packed[i], p.apply)
@@ -98,7 +98,8 @@ func (p *replayer) apply(c change) error {
 	} else if p.at.Covers(c.Position) {
 		return nil
 	}
-	if p.passed[keyspace] = p.passed[keyspace] || c.Seen > p.until; p.passed[keyspace] {
+	p.passed[keyspace] = p.passed[keyspace] || c.Seen > p.until
+	if p.passed[keyspace] {
 		return nil
 	}
 	var last string
@@ -123,7 +124,7 @@ func (p *replayer) apply(c change) error {
 	return nil
 }
 
-// applyLease may meet a change that the backup already holds, and then also meets all that came after it.
+// applyLease may be given a change that the backup already holds. That is harmless, because every later change follows.
 func (p *replayer) applyLease(c change) error {
 	switch l := c.Lease; {
 	case c.Seen > p.until:

@@ -24,33 +24,33 @@ import (
 var (
 	// ErrMissing means that there is no such backup, or none for such a time.
 	ErrMissing = errors.New("no such backup")
-	// ErrUnusable means that the data is there, and that trying again will not help: it is
+	// ErrUnusable means that the data is there, but trying again will not help: it is
 	// damaged, in a newer format, or unfit for the version asked for.
 	ErrUnusable = errors.New("unusable")
-	// ErrNoKey is about this machine, and says nothing against the data.
+	// ErrNoKey means that this machine cannot decrypt the data. The data itself may be sound.
 	ErrNoKey = errors.New("it is encrypted, and no key here opens it: give --age-identity the private key of one of its recipients")
-	// ErrNoRoom is so too.
+	// ErrNoRoom means that this machine has no room to unpack the data. The data itself may be sound.
 	ErrNoRoom = errors.New("not enough disk space")
 )
 
-// Lasting reports whether an error of this package needs a person. Any other may pass by itself.
+// Lasting reports whether an error of this package needs an operator. Any other error may go away on a retry.
 func Lasting(err error) bool {
 	return errors.Is(err, ErrMissing) || errors.Is(err, ErrUnusable) || errors.Is(err, ErrNoKey) || errors.Is(err, ErrNoRoom)
 }
 
-// unusable marks an error as ErrUnusable without adding to its words.
+// unusable marks an error as ErrUnusable without changing its message.
 type unusable struct{ error }
 
 func (unusable) Is(target error) bool { return target == ErrUnusable }
 func (u unusable) Unwrap() error      { return u.error }
 
-// The files in a backup's folder. The meta file is written last, and makes it a backup.
+// The files in a backup's folder. The meta file is written last: a folder without it is not a backup.
 const (
 	dataFile  = "etcd.backup.gz"
 	v2File    = "etcd.v2.tar.gz"
 	pilotFile = "_pilot.json"
 	badFile   = "_pilot.bad"
-	// divergedFile marks a backup that is whole, and may hold wrong data.
+	// divergedFile marks a backup that is intact, but is from a member whose data differed from the others'.
 	divergedFile = "_pilot.diverged"
 	metaFile     = "_etcd_backup.meta"
 
@@ -63,7 +63,7 @@ type Repo struct {
 	store      store.Store
 	identities []age.Identity
 	scratch    string
-	pruned     pruned
+	pruned     pruneCursor
 }
 
 // New returns the backups in s. It unpacks them below scratch, and decrypts with the keys in
@@ -83,14 +83,14 @@ func isOffline(name cluster.BackupName) bool {
 	return err == nil && (counter == 0 || counter >= firstRescue && counter < firstRescue+cluster.MaxMembers)
 }
 
-// meta is etcd-manager's file, to which nothing may be added.
+// meta is the content of metaFile. It is etcd-manager's format, to which no field may be added.
 type meta struct {
 	Version   cluster.Version `json:"etcdVersion"`
 	Timestamp int64           `json:"timestamp,string"`
 	Spec      cluster.Spec    `json:"clusterSpec"`
 }
 
-// manifest is our file.
+// manifest is the content of pilotFile, etcd-pilot's own description of a backup.
 type manifest struct {
 	Format int `json:"format"`
 	cluster.Backup
@@ -115,7 +115,8 @@ func (f folder) has(file string) bool {
 func (f folder) published() bool { return f.has(metaFile) }
 func (f folder) good() bool      { return f.published() && f.files[dataFile] > 0 && !f.has(badFile) }
 
-// inFuture takes the word of two clocks, so that a wrong one on this machine does not discredit good backups.
+// inFuture reports whether a date is ahead of both the store's clock and this machine's. Both must agree, so that
+// a wrong clock on this machine does not discredit good backups.
 func inFuture(dated, stored, now time.Time) bool {
 	return dated.Sub(stored) > cluster.ClockSlack && dated.Sub(now) > cluster.ClockSlack
 }
@@ -134,7 +135,7 @@ func (f folder) flaw(now time.Time) cluster.Flaw {
 	return ""
 }
 
-// folders lists, oldest first, those whose name is a time after since.
+// folders lists the backup folders whose name is a time after since, oldest first.
 func (r *Repo) folders(ctx context.Context, since time.Time) ([]folder, error) {
 	objects, err := r.store.List(ctx, "2", store.Key(cluster.Stamp(since)), "")
 	var folders []folder
@@ -157,8 +158,10 @@ func (r *Repo) folders(ctx context.Context, since time.Time) ([]folder, error) {
 	return folders, err
 }
 
-// List describes every backup, oldest first. One whose description cannot be understood has no version.
-func (r *Repo) List(ctx context.Context) ([]cluster.Backup, error) { return r.since(ctx, time.Time{}) }
+// List describes every backup, oldest first. A backup whose description cannot be read has no version.
+func (r *Repo) List(ctx context.Context) ([]cluster.Backup, error) {
+	return r.since(ctx, time.Time{})
+}
 
 func (r *Repo) since(ctx context.Context, t time.Time) ([]cluster.Backup, error) {
 	folders, err := r.folders(ctx, t)
@@ -176,7 +179,8 @@ func (r *Repo) describeAll(ctx context.Context, folders []folder) ([]cluster.Bac
 	for i, f := range folders {
 		g.Go(func() error {
 			m, err := r.describe(ctx, f)
-			if backups[i] = m.Backup; errors.Is(err, ErrUnusable) || errors.Is(err, store.ErrNotFound) {
+			backups[i] = m.Backup
+			if errors.Is(err, ErrUnusable) || errors.Is(err, store.ErrNotFound) {
 				return nil
 			}
 			return err
@@ -185,7 +189,8 @@ func (r *Repo) describeAll(ctx context.Context, folders []folder) ([]cluster.Bac
 	return backups, g.Wait()
 }
 
-// Describe returns what is known of a backup without fetching it. With ErrUnusable that is its name, time and size.
+// Describe returns what is known of a backup without fetching it. Along with ErrUnusable,
+// it still returns the name, time and size.
 func (r *Repo) Describe(ctx context.Context, name cluster.BackupName) (cluster.Backup, error) {
 	m, err := r.find(ctx, name)
 	return m.Backup, err
@@ -194,7 +199,8 @@ func (r *Repo) Describe(ctx context.Context, name cluster.BackupName) (cluster.B
 func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, error) {
 	at, ok := name.Time()
 	if !ok && name != cluster.Latest {
-		return manifest{}, fmt.Errorf(`%w: %s is not a backup's name, such as "etcd-pilot backup list" shows`, ErrMissing, cluster.Quote(string(name)))
+		return manifest{}, fmt.Errorf(`%w: %s is not a backup's name, such as "etcd-pilot backup list" shows`,
+			ErrMissing, cluster.Quote(string(name)))
 	}
 	folders, err := r.folders(ctx, at)
 	if err != nil {
@@ -247,16 +253,17 @@ func (r *Repo) latest(ctx context.Context, folders []folder) (cluster.BackupName
 	return best.Name, nil
 }
 
-// After describes the backups whose names come after one, oldest first.
+// After describes the backups whose names sort after the given name, oldest first.
 func (r *Repo) After(ctx context.Context, name cluster.BackupName) ([]cluster.Backup, error) {
 	at, _ := name.Time()
 	backups, err := r.since(ctx, at)
 	return slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.Name <= name }), err
 }
 
-// describe returns what the listing says even along with an error.
+// describe reads a folder's description. Along with an error, it still returns what the listing says.
 func (r *Repo) describe(ctx context.Context, f folder) (manifest, error) {
-	listed := manifest{Backup: cluster.Backup{Name: f.name, Time: f.time, Size: f.files[dataFile] + f.files[v2File], Flaw: f.flaw(time.Now())}}
+	size := f.files[dataFile] + f.files[v2File]
+	listed := manifest{Backup: cluster.Backup{Name: f.name, Time: f.time, Size: size, Flaw: f.flaw(time.Now())}}
 	file := metaFile
 	if f.has(pilotFile) {
 		file = pilotFile

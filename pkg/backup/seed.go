@@ -16,7 +16,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 )
 
-// revisionLeap is more than a cluster writes in the years between two generations.
+// revisionLeap is added to the revision of each new generation. It is more than a cluster writes in years.
 const revisionLeap = 1_000_000_000
 
 // Target is the generation that a State is to start.
@@ -29,7 +29,7 @@ type Target struct {
 	Floor int64
 }
 
-// Seed turns s, for good, into what a generation starts from.
+// Seed converts s into what a generation starts from. The conversion changes s, and cannot be undone.
 func (s *State) Seed(t Target) (etcd.Seed, cluster.Base, error) {
 	base := cluster.Base{Revision: max(t.Floor, s.contents.Revision), API: cluster.V3, Holds: s.Holds}
 	if s.seed.V2 != nil {
@@ -39,7 +39,8 @@ func (s *State) Seed(t Target) (etcd.Seed, cluster.Base, error) {
 	if t.Version.IsV2() {
 		base.API, base.Revision = cluster.V2, base.Revision+revisionLeap
 		if !s.Backup.Version.IsV2() {
-			err = unusable{fmt.Errorf("%s is of etcd %s, which etcd2 cannot hold: switch over first, or restore an etcd2 backup", s.Holds, s.Backup.Version)}
+			err = unusable{fmt.Errorf("%s is of etcd %s, which etcd2 cannot hold: switch over first, or restore an etcd2 backup",
+				s.Holds, s.Backup.Version)}
 		}
 	} else {
 		err = s.seedV3(t, &base)
@@ -60,10 +61,10 @@ func (s *State) seedV3(t Target, base *cluster.Base) error {
 	if problem := survey.Unfit(t.Limits.On(t.Version)); move && problem != "" {
 		return unusable{errors.New(problem)}
 	}
-	var twins map[string]bool
+	var duplicates map[string]bool
 	if move && s.contents.Used {
 		var err error
-		if twins, err = s.twins(t.Keep); err != nil {
+		if duplicates, err = s.duplicates(t.Keep); err != nil {
 			return err
 		}
 	}
@@ -78,7 +79,7 @@ func (s *State) seedV3(t Target, base *cluster.Base) error {
 		if db.Revision() > 1 {
 			offset = db.Revision()
 		}
-		moves := func(n etcdv2.Node) bool { return etcdv2.Moves(n, t.Keep) && !twins[n.Path] }
+		moves := func(n etcdv2.Node) bool { return etcdv2.Moves(n, t.Keep) && !duplicates[n.Path] }
 		if err := s.seed.V2.WriteV3(db, moves, offset, time.Now()); err != nil {
 			return err
 		}
@@ -103,15 +104,16 @@ func (s *State) seedV3(t Target, base *cluster.Base) error {
 // quotaSlack is how far a database file grows ahead of its content.
 const quotaSlack = 16 << 20
 
-// twins returns the v2 keys that v3 already holds with the same value, and fails on any with another.
-func (s *State) twins(keep cluster.Prefixes) (map[string]bool, error) {
+// duplicates returns the v2 keys that v3 already holds with the same value. It fails if any has another value.
+func (s *State) duplicates(keep cluster.Prefixes) (map[string]bool, error) {
 	same := map[string]bool{}
 	_, err := etcdv3.Read(s.seed.DB, func(kv etcdv3.KeyValue, deleted bool) {
 		if s.seed.V2 == nil {
 			return
 		}
 		if n, ok := s.seed.V2.Get(string(kv.Key)); ok && n.Path == string(kv.Key) && etcdv2.Moves(n, keep) {
-			if same[n.Path] = n.Value == string(kv.Value); deleted {
+			same[n.Path] = n.Value == string(kv.Value)
+			if deleted {
 				delete(same, n.Path)
 			}
 		}
@@ -128,7 +130,7 @@ func (s *State) twins(keep cluster.Prefixes) (map[string]bool, error) {
 	return same, err
 }
 
-// AsIs returns the data with nothing moved or raised, for a throwaway etcd to show.
+// AsIs returns the data with no key moved and no revision raised, for a throwaway etcd to serve.
 func (s *State) AsIs() (etcd.Seed, error) {
 	if s.seed.DB == "" {
 		return s.seed, nil

@@ -32,11 +32,11 @@ type segment struct {
 	from, to cluster.Position
 	// end is a time at or after its last change, and before any later one.
 	end time.Time
-	// The first release gave its segments no timeline, anchor or size.
+	// logEnd and bytes are zero in the first release's segments.
 	logEnd
 	bytes int64
 
-	// damaged is true if it has the wrong size, or has been read and found so.
+	// damaged is true if it has the wrong size, or has been read and found damaged.
 	damaged bool
 	// stored is when it was written, by the store's clock.
 	stored time.Time
@@ -44,8 +44,8 @@ type segment struct {
 
 const (
 	segmentName = "%013d_%d_%d_%d_%d_%d_%s"
-	// timelineSuffix follows the UID. So the first release, which would join any two histories, takes such
-	// a segment for another cluster's: it prunes it by age, and never replays it.
+	// timelineSuffix follows the UID. The first release, which would join any two histories, therefore takes
+	// such a segment for another cluster's: it prunes it by age, and never replays it.
 	timelineSuffix = "_%d_%d_%d_%s"
 )
 
@@ -69,23 +69,28 @@ func parseSegment(key store.Key) (s segment, ok bool) {
 	return s, err == nil && s.key() == key
 }
 
-// journalBound sorts after the segments that ended well before t, even by another leader's clock.
+// journalBound returns a key that sorts after the segments that ended well before t. The margin allows for
+// the clocks of other leaders.
 func journalBound(t time.Time) store.Key {
 	return store.Key(fmt.Sprintf("%s%013d", journalPrefix, max(0, t.Add(-10*time.Minute).UnixMilli())))
 }
 
-// segments lists those since t, in the order of their positions.
+// segments lists the segments since t, in the order of their positions.
 func (r *Repo) segments(ctx context.Context, t time.Time) ([]segment, error) {
 	objects, err := r.store.List(ctx, journalPrefix, journalBound(t), "")
 	var segments []segment
 	for _, o := range objects {
 		if s, ok := parseSegment(o.Key); ok {
-			s.damaged, s.stored = o.Size == 0 || s.timeline != 0 && o.Size != s.bytes, o.Modified
+			s.damaged = o.Size == 0 || s.timeline != 0 && o.Size != s.bytes
+			s.stored = o.Modified
 			segments = append(segments, s)
 		}
 	}
 	slices.SortStableFunc(segments, func(a, b segment) int {
-		return cmp.Or(cmp.Compare(a.from.Revision, b.from.Revision), cmp.Compare(a.from.Raft, b.from.Raft), cmp.Compare(a.anchor.Index, b.anchor.Index))
+		return cmp.Or(
+			cmp.Compare(a.from.Revision, b.from.Revision),
+			cmp.Compare(a.from.Raft, b.from.Raft),
+			cmp.Compare(a.anchor.Index, b.anchor.Index))
 	})
 	return segments, err
 }
@@ -103,12 +108,13 @@ type change struct {
 	Lease      *lease `json:"lease,omitempty"`
 }
 
-// lease has no TTL if it was revoked, or ran out.
+// lease is the grant of a lease or, without a TTL, its revocation or expiry.
 type lease struct {
 	ID  int64 `json:"id"`
 	TTL int64 `json:"ttl,omitempty"`
 }
 
+// op is a put or a delete within a transaction.
 type op struct {
 	Key     []byte `json:"key"`
 	Value   []byte `json:"value,omitempty"`
@@ -119,7 +125,7 @@ type op struct {
 	TTL     int64  `json:"ttl,omitempty"`
 }
 
-// fetchSegment returns a segment as it is compressed, which is small enough to fetch several ahead.
+// fetchSegment returns a segment decrypted but still compressed, so that several fit in memory at once.
 func (r *Repo) fetchSegment(ctx context.Context, s segment) (packed []byte, err error) {
 	err = r.download(ctx, s.key(), "", func(plain io.Reader) error {
 		packed, err = io.ReadAll(io.LimitReader(plain, maxUnsentBytes+maxChangeBytes))

@@ -17,7 +17,7 @@ import (
 var errForked = errors.New("the member's last changes are not the journal's")
 
 // ancestor finds the last segment of the newest timeline that a stopped member's log holds.
-// Whatever keeps it from finding one costs only the use of the journal.
+// On any error it returns none, which means only that the journal is not replayed onto that data.
 func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 	end, last, err := etcdv2.OpenLogAtEnd(o.DataDir, wholeLog)
 	if err != nil {
@@ -43,7 +43,7 @@ func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 		switch {
 		case e.Index == found.anchor.Index && anchorOf(e) != found.anchor:
 			return errForked
-		case e.Index > found.anchor.Index && (e.Changes() || e.ChangesAuth()): // which the data cannot be checked for
+		case e.Index > found.anchor.Index && (e.Changes() || e.ChangesAuth()): // the data cannot be checked for such changes
 			return errForked
 		}
 		return nil
@@ -54,7 +54,7 @@ func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 	return cluster.Ancestor{Timeline: found.timeline, Anchor: found.anchor, Position: found.to}
 }
 
-// reachFromAncestor is how far the journal carries on from a stopped member's data, if it gets beyond it.
+// reachFromAncestor returns how far the journal continues a stopped member's data, and whether that is beyond the data.
 func reachFromAncestor(b cluster.Backup, segments []segment) (reach, bool) {
 	from := b
 	from.Timeline, from.Anchor, from.Position = b.Ancestor.Timeline, b.Ancestor.Anchor, b.Ancestor.Position

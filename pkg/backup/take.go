@@ -24,15 +24,15 @@ import (
 // Order says what to back up, and how.
 type Order struct {
 	// Backup has the name, version, origin and reason, and a revision that the member has reached.
-	// It has a time only if the member has stopped.
+	// Its time is set only if the member has stopped.
 	cluster.Backup
 	Spec       cluster.Spec
 	Recipients []cluster.Recipient
 	// V3 writes a snapshot; it is nil for etcd2. V2 is nil for versions that have no v2 keyspace.
 	V3 func(context.Context, io.Writer) error
 	V2 *etcdv2.Source
-	// DataDir is the member's directory, and Member nil if it has stopped. Without the first, the
-	// backup has no place in a timeline.
+	// DataDir is the member's directory, and Member is nil if the member has stopped. Without DataDir, the
+	// backup has no timeline.
 	Member  *etcd.Client
 	DataDir string
 }
@@ -54,7 +54,7 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 }
 
 func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
-	place := &placing{lost: true}
+	place := &placement{lost: true}
 	if o.DataDir != "" && o.Member == nil {
 		o.Ancestor = r.ancestor(ctx, o)
 	} else if o.DataDir != "" {
@@ -70,14 +70,15 @@ func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err erro
 	reached := func(note func()) {
 		mu.Lock()
 		defer mu.Unlock()
-		if note(); o.Time.IsZero() {
+		note()
+		if o.Time.IsZero() {
 			m.Time = time.Now().UTC()
 		}
 		place.reached(ctx, m.Raft)
 		m.Timeline, m.Anchor = place.timeline, place.anchor
 	}
 	g, gctx := errgroup.WithContext(ctx)
-	var arriving errgroup.Group
+	var uploads errgroup.Group
 	put := func(file string, fill func(io.Writer) error) {
 		g.Go(func() error {
 			var plain int64
@@ -88,7 +89,7 @@ func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err erro
 			if err != nil {
 				return err
 			}
-			arriving.Go(object.arrived)
+			uploads.Go(object.wait)
 			mu.Lock()
 			defer mu.Unlock()
 			m.SHA256[file], m.Size, m.DataBytes = object.sha256, m.Size+object.bytes, m.DataBytes+plain
@@ -119,8 +120,9 @@ func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err erro
 	if err == nil {
 		err = r.checkMember(ctx, m.Backup) // it may have been found to differ meanwhile
 	}
-	if err = cmp.Or(err, arriving.Wait()); err != nil {
-		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File), key(o.Name, pilotFile)) // pruning may take these for another tool's
+	if err = cmp.Or(err, uploads.Wait()); err != nil {
+		// Pruning may take these files for another tool's, and would then never remove them.
+		_ = r.store.Delete(ctx, key(o.Name, dataFile), key(o.Name, v2File), key(o.Name, pilotFile))
 		return cluster.Backup{}, err
 	}
 	theirs, _ := json.MarshalIndent(meta{o.Version, m.Time.Unix(), o.Spec}, "", "  ")
@@ -128,7 +130,7 @@ func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err erro
 }
 
 // earlierTry returns a stopped member's backup if it has been published already, since writing over
-// it could only harm it. What else has the name is taken out of the listings before it is written over.
+// it could only harm it. Any other backup with that name is unpublished before it is overwritten.
 func (r *Repo) earlierTry(ctx context.Context, want cluster.Backup) (*cluster.Backup, error) {
 	at, _ := want.Name.Time()
 	folders, err := r.folders(ctx, at)
@@ -152,7 +154,7 @@ func (r *Repo) earlierTry(ctx context.Context, want cluster.Backup) (*cluster.Ba
 	return nil, err
 }
 
-// compress uses every core, up to as many as keep its buffers small.
+// compress gzips what fill writes. It uses up to 16 cores; more would need too many buffers.
 func compress(w io.Writer, fill func(io.Writer) error) (plainBytes int64, err error) {
 	zipped, _ := pgzip.NewWriterLevel(w, pgzip.BestSpeed)
 	_ = zipped.SetConcurrency(1<<20, min(runtime.GOMAXPROCS(0), 16)+1)
@@ -161,18 +163,22 @@ func compress(w io.Writer, fill func(io.Writer) error) (plainBytes int64, err er
 	return counted.bytes, cmp.Or(err, zipped.Close())
 }
 
-// checkedSnapshot passes on a snapshot, and its hash only if that is right.
+// checkedSnapshot copies a snapshot to w, followed by its hash only if that is right. It calls begun when the data starts.
 func checkedSnapshot(ctx context.Context, w io.Writer, snapshot func(context.Context, io.Writer) error, begun func()) error {
-	hash, err := etcdv3.CopySnapshot(w, func(to io.Writer) error { return snapshot(ctx, to) }, func(int64) error { begun(); return nil })
+	admit := func(int64) error {
+		begun()
+		return nil
+	}
+	hash, err := etcdv3.CopySnapshot(w, func(to io.Writer) error { return snapshot(ctx, to) }, admit)
 	if err == nil {
 		_, err = w.Write(hash)
 	}
 	return err
 }
 
-// Condemn marks a backup that has failed its proof, so that retention never keeps it in place of a good one.
+// Condemn marks a backup that has failed verification, so that retention never keeps it in place of a good one.
 func (r *Repo) Condemn(ctx context.Context, name cluster.BackupName, why error) error {
-	if errors.As(why, new(divergedError)) { // it is whole, and has its mark
+	if errors.As(why, new(divergedError)) { // it is intact, and is marked already
 		return nil
 	}
 	return r.store.Put(ctx, key(name, badFile), []byte(why.Error()+"\n"))

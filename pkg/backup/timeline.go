@@ -24,13 +24,15 @@ import (
 // use the same numbers again. So every backup and segment names an entry of the raft log, its anchor, and
 // the next one joins its timeline only if the member's own log holds that very entry.
 //
-// The log also shows what no watch does: leases without keys, and changes of users and roles. The first
-// go into the journal. The second end the timeline, since only a full backup holds them.
+// The log also shows what no watch does: leases without keys, and changes of users and roles. Leases
+// go into the journal. A change of users or roles ends the timeline, since only a full backup holds those.
 
 var (
-	errOtherHistory = fmt.Errorf("%w: the member's log differs from the one that was backed up, as it does when disks are put back from an older copy", ErrBroken)
-	errAuthChanged  = fmt.Errorf("%w: etcd's users, roles or authentication were changed, which only a full backup holds", ErrBroken)
-	errLogBehind    = errors.New("the member's log lacks an entry that it has committed")
+	errOtherHistory = fmt.Errorf("%w: the member's log differs from the one that was backed up, "+
+		"as it does when disks are put back from an older copy", ErrBroken)
+	errAuthChanged = fmt.Errorf("%w: etcd's users, roles or authentication were changed, "+
+		"which only a full backup holds", ErrBroken)
+	errLogBehind = errors.New("the member's log lacks an entry that it has committed")
 )
 
 // logTail follows a member's raft log. It is safe for concurrent use.
@@ -39,12 +41,12 @@ type logTail struct {
 
 	mu  sync.Mutex // guards the rest
 	log *etcdv2.Log
-	// expected are the anchors that are still to be met, in order.
+	// expected are the anchors that the log must still be seen to hold, in order.
 	expected []cluster.Anchor
-	// last is the latest entry read that is not empty. Each of those holds a request's unique ID.
+	// last is the latest entry read that is not empty. Such an entry holds a request's unique ID, so it can be an anchor.
 	last   etcdv2.Entry
 	leases []change
-	// failed stays once it is set, since the entry that caused it has been passed.
+	// failed is never cleared, because the entry that caused it is not read again.
 	failed error
 }
 
@@ -100,7 +102,7 @@ func brokenIfGap(err error) error {
 
 func (t *logTail) close() { t.log.Close() }
 
-// committed returns an index that covers every v3 change that the member has applied. etcd2 cannot tell one.
+// committed returns an index that covers every v3 change that the member has applied. For etcd2 it returns 0.
 func (t *logTail) committed(ctx context.Context) (uint64, error) {
 	if t.member.V3 == nil {
 		return 0, nil
@@ -141,7 +143,8 @@ func (t *logTail) readThrough(ctx context.Context, index uint64) error {
 func (t *logTail) note(e etcdv2.Entry) error {
 	isAnchor := false
 	for ; len(t.expected) > 0 && t.expected[0].Index == e.Index; t.expected = t.expected[1:] {
-		if isAnchor = true; t.expected[0] != anchorOf(e) {
+		isAnchor = true
+		if t.expected[0] != anchorOf(e) {
 			return errOtherHistory
 		}
 	}
@@ -149,7 +152,7 @@ func (t *logTail) note(e etcdv2.Entry) error {
 	if len(e.Data) > 0 {
 		t.last = e
 	}
-	if first && isAnchor { // what it did is in the store already
+	if first && isAnchor { // the store already has this entry's effect
 		return nil
 	}
 	if e.ChangesAuth() {
@@ -161,7 +164,7 @@ func (t *logTail) note(e etcdv2.Entry) error {
 	return nil
 }
 
-// catchUp reads all that the member has applied, which includes the entry at the index known.
+// catchUp reads all that the member has applied, and at least up to the index known.
 func (t *logTail) catchUp(ctx context.Context, known uint64) error {
 	index, err := t.committed(ctx)
 	if err != nil {
@@ -184,7 +187,7 @@ func (t *logTail) hasLeases() bool {
 	return len(t.leases) > 0
 }
 
-// logEnd is the furthest that the store has of a generation's newest timeline.
+// logEnd is a generation's newest timeline, and the last anchor that the store has on it.
 type logEnd struct {
 	timeline cluster.Timeline
 	anchor   cluster.Anchor
@@ -231,25 +234,27 @@ func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (
 	return newest, err
 }
 
-// nextTimeline is later than t whatever the clock says. The clock only keeps two leaders from choosing the same.
+// nextTimeline returns a timeline later than t whatever the clock says.
+// The clock only keeps two leaders from choosing the same number.
 func nextTimeline(t cluster.Timeline) cluster.Timeline {
 	return max(t+1, cluster.Timeline(time.Now().UnixMilli()))
 }
 
-// placing finds a backup's timeline and anchor while it is being taken.
-type placing struct {
+// placement finds a backup's timeline and anchor while it is being taken.
+type placement struct {
 	tail *logTail
 	logEnd
+	// lost is true if the backup cannot be given an anchor.
 	lost bool
 }
 
-// place is called before the member's data is read.
-func (r *Repo) place(ctx context.Context, o Order) (*placing, error) {
+// place chooses a backup's timeline. It must be called before the member's data is read.
+func (r *Repo) place(ctx context.Context, o Order) (*placement, error) {
 	newest, err := r.logEnd(ctx, o.Origin, time.Time{})
 	if err != nil {
 		return nil, err
 	}
-	p := &placing{logEnd: logEnd{timeline: newest.timeline}}
+	p := &placement{logEnd: logEnd{timeline: newest.timeline}}
 	if p.tail, err = tailFrom(ctx, o.Member, o.DataDir, newest.anchor); err == nil {
 		if err = p.tail.catchUp(ctx, 0); err == nil {
 			return p, nil
@@ -261,14 +266,14 @@ func (r *Repo) place(ctx context.Context, o Order) (*placing, error) {
 	}
 	p.timeline = nextTimeline(newest.timeline)
 	if p.tail, err = tailFromEnd(ctx, o.Member, o.DataDir); err != nil {
-		p.tail, p.lost = nil, true // a log that cannot be read is no reason to go without a backup
+		p.tail, p.lost = nil, true // the backup is taken even if the log cannot be read
 	}
 	return p, nil
 }
 
 // reached is called once for each keyspace, when its content is settled. If users may have changed
-// meanwhile, nobody knows which the backup holds, and it stands alone.
-func (p *placing) reached(ctx context.Context, raft uint64) {
+// meanwhile, it is unknown which users the backup holds, so it gets a timeline of its own.
+func (p *placement) reached(ctx context.Context, raft uint64) {
 	if p.lost {
 		return
 	}
@@ -279,7 +284,7 @@ func (p *placing) reached(ctx context.Context, raft uint64) {
 	p.anchor, _ = p.tail.collect()
 }
 
-func (p *placing) close() {
+func (p *placement) close() {
 	if p.tail != nil {
 		p.tail.close()
 	}

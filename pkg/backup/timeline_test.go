@@ -45,7 +45,7 @@ func wantHolds(t *testing.T, want map[string]string) func(*State, error) string 
 	}
 }
 
-// followUntilBroken fails t unless a journal from b ends by itself, for want of a full backup.
+// followUntilBroken fails t unless a journal from b ends by itself, because it needs a full backup.
 func followUntilBroken(t *testing.T, r *Repo, m *etcdtest.Member, b cluster.Backup, saying string, meanwhile func()) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -60,7 +60,8 @@ func followUntilBroken(t *testing.T, r *Repo, m *etcdtest.Member, b cluster.Back
 
 func TestTwoHistoriesAreNeverJoined(t *testing.T) {
 	// After the disk is put back, the cluster gets past the old revision before anyone looks, or never does.
-	for name, writes := range map[string]int{linked + " overtakes": 30, linked + " stays behind": 3, "3.1.12 overtakes": 30, "2.3.8 overtakes": 30} {
+	for name, writes := range map[string]int{linked + " overtakes": 30, linked + " stays behind": 3, "3.1.12 overtakes": 30,
+		"2.3.8 overtakes": 30} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, m := newRepo(t), etcdtest.Start(t, strings.Fields(name)[0], etcd.Seed{})
@@ -243,7 +244,8 @@ func TestLeasesAreThoseOfTheTime(t *testing.T) {
 			for _, lease := range listed.Leases {
 				got = append(got, lease.ID)
 			}
-			if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values([]clientv3.LeaseID{used, keyless}))) {
+			slices.Sort(got)
+			if !slices.Equal(got, slices.Sorted(slices.Values([]clientv3.LeaseID{used, keyless}))) {
 				t.Fatalf("the leases are %x, want %x and %x", got, used, keyless)
 			}
 			if left, err := restored.TimeToLive(ctx, keyless); err != nil || left.GrantedTTL != 600 {
@@ -255,11 +257,13 @@ func TestLeasesAreThoseOfTheTime(t *testing.T) {
 
 // The first release reads a name with segmentName alone, and replays a segment only if it has its cluster's UID.
 func TestTheFirstReleaseTakesOurSegmentsForAnotherClusters(t *testing.T) {
-	ours := segment{Origin: origin, to: cluster.Position{Revision: 9}, end: noon, logEnd: logEnd{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99}
+	ours := segment{Origin: origin, to: cluster.Position{Revision: 9}, end: noon,
+		logEnd: logEnd{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99}
 	var skipped int64
 	var uid cluster.UID
 	name := strings.TrimSuffix(strings.TrimPrefix(string(ours.key()), journalPrefix), ".zst")
-	if _, err := fmt.Sscanf(name, segmentName, &skipped, &skipped, &skipped, &skipped, &skipped, &skipped, &uid); err != nil || uid == origin.UID {
+	if _, err := fmt.Sscanf(name, segmentName, &skipped, &skipped, &skipped, &skipped, &skipped, &skipped,
+		&uid); err != nil || uid == origin.UID {
 		t.Fatalf("it reads %s as of %s, %v", name, uid, err)
 	}
 	if parsed, ok := parseSegment(ours.key()); !ok || parsed != ours {

@@ -27,15 +27,16 @@ func (c *countingWriter) Write(p []byte) (int, error) {
 	return c.Writer.Write(p)
 }
 
-// outgoing is an object whose last byte is on its way to the store.
+// outgoing is an object that has been written in full, and that the store has not confirmed yet.
 type outgoing struct {
 	sha256 string
 	bytes  int64
-	// arrived waits for the store's answer. It must be called, once.
-	arrived func() error
+	// wait returns the store's answer. It must be called exactly once.
+	wait func() error
 }
 
-// upload streams what fill writes to a key, encrypted if there are recipients. After an error, nothing is on its way.
+// upload streams what fill writes to a key, encrypted if there are recipients. After an error,
+// the upload has been aborted.
 func (r *Repo) upload(ctx context.Context, key store.Key, to []cluster.Recipient, fill func(io.Writer) error) (outgoing, error) {
 	pr, pw := io.Pipe()
 	answer := make(chan error, 1)
@@ -51,14 +52,15 @@ func (r *Repo) upload(ctx context.Context, key store.Key, to []cluster.Recipient
 	if err == nil {
 		err = w.Flush()
 	}
-	if pw.CloseWithError(err); err != nil {
+	pw.CloseWithError(err)
+	if err != nil {
 		<-answer
 		return outgoing{}, err
 	}
 	return outgoing{hex.EncodeToString(sum.Sum(nil)), counted.bytes, func() error { return <-answer }}, nil
 }
 
-// source remembers a failure of the store, which every decoder above it would report as bad data.
+// source remembers a read error of the store, which the decoders above it would otherwise report as damaged data.
 type source struct {
 	io.Reader
 	err error
@@ -73,7 +75,7 @@ func (s *source) Read(p []byte) (int, error) {
 }
 
 // download hands use the plain content of a key, and then checks the stored bytes against a
-// checksum, if one is given. A fault in the data comes back as ErrUnusable; one of the store or the disk does not.
+// checksum, if one is given. Damaged data gives ErrUnusable; a failure of the store or the disk does not.
 func (r *Repo) download(ctx context.Context, key store.Key, want string, use func(io.Reader) error) error {
 	body, err := r.store.Download(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {

@@ -22,7 +22,8 @@ var hostPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?(\.[a-z
 func ParseHost(text string) (Host, error) {
 	name := strings.ToLower(strings.TrimSuffix(text, "."))
 	if len(name) > 253 || !hostPattern.MatchString(name) {
-		return "", fmt.Errorf("%s is not a DNS name: use letters, digits and hyphens, with dots between labels of up to 63", cluster.Quote(text))
+		return "", fmt.Errorf("%s is not a DNS name: use letters, digits and hyphens, with dots between labels of up to 63",
+			cluster.Quote(text))
 	}
 	return Host(name), nil
 }
@@ -47,6 +48,6 @@ func (t Table) check() error {
 // Result says what a Sync did.
 type Result struct {
 	Changed bool
-	// Conflicts describe, a sentence each, entries of others that disagree with the table. They are left alone.
+	// Conflicts has a sentence for each entry of another writer that disagrees with the table. Such entries are left alone.
 	Conflicts []string
 }

@@ -87,7 +87,8 @@ func TestTwoAgentsShareAFile(t *testing.T) {
 	for owner, path := range map[string]string{"main": path, "events": mounted} {
 		writers.Go(func() {
 			for i := range 500 {
-				if _, err := (HostsFile{path, owner}).Sync(t.Context(), Table{Host(owner): netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})}); err != nil {
+				if _, err := (HostsFile{path, owner}).Sync(t.Context(),
+					Table{Host(owner): netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})}); err != nil {
 					t.Error(err)
 				}
 			}
@@ -128,7 +129,8 @@ func TestZone(t *testing.T) {
 	moto.Set("reused.example.test", types.RRTypeA, "10.5.5.5")
 	zone, err := OpenZone(t.Context(), "/hostedzone/"+moto.ID)
 	must(t, err)
-	present := Table{"a.example.test": ip("10.0.0.1"), "b.example.test": ip("10.0.0.2"), "c.example.test": ip("10.0.0.3"), "d.example.test": ip("fd00::4")}
+	present := Table{"a.example.test": ip("10.0.0.1"), "b.example.test": ip("10.0.0.2"), "c.example.test": ip("10.0.0.3"),
+		"d.example.test": ip("fd00::4")}
 	departed := Table{"gone.example.test": ip("10.0.0.7"), "reused.example.test": ip("10.0.0.8")}
 
 	var requests atomic.Int32
@@ -184,7 +186,8 @@ func TestRoute53sOwnWordsAreKeptWithoutSecrets(t *testing.T) {
 			fmt.Fprint(w, reply)
 		})
 		_, err := zone.Sync(t.Context(), Table{"a.test": ip("10.0.0.1")}, nil)
-		if want = "update Route53 zone Z1: HTTP 400 " + want; fmt.Sprint(err) != want {
+		want = "update Route53 zone Z1: HTTP 400 " + want
+		if fmt.Sprint(err) != want {
 			t.Errorf("got  %v\nwant %s", err, want)
 		}
 	}
@@ -192,9 +195,11 @@ func TestRoute53sOwnWordsAreKeptWithoutSecrets(t *testing.T) {
 
 func TestOnlyTheManagersBlockForTheseNamesIsInherited(t *testing.T) {
 	block := func(owner, host string) string {
-		return "# Begin host entries managed by " + owner + " - do not edit\n10.0.0.1\t" + host + "\n# End host entries managed by " + owner + "\n"
+		return "# Begin host entries managed by " + owner + " - do not edit\n10.0.0.1\t" + host + "\n" +
+			"# End host entries managed by " + owner + "\n"
 	}
-	others := "127.0.0.1 localhost\n" + block("kops", "a.test") + block("etcd-manager[etcd-events]", "events.test") + block("etcd-manager[nameless]", "")
+	others := "127.0.0.1 localhost\n" + block("kops", "a.test") +
+		block("etcd-manager[etcd-events]", "events.test") + block("etcd-manager[nameless]", "")
 	h := HostsFile{Path: filepath.Join(t.TempDir(), "hosts"), Owner: "main"}
 	testenv.Must(t, os.WriteFile(h.Path, []byte(block("etcd-manager[etcd]", "a.test")+others), 0o644))
 	addr, _ := h.Lookup("a.test")
@@ -212,7 +217,8 @@ func TestARecordOfTheOtherFamilyIsReported(t *testing.T) {
 	zone, err := OpenZone(t.Context(), moto.ID)
 	must(t, err)
 	result, err := zone.Sync(t.Context(), Table{"a.example.test": ip("fd00::1"), "b.example.test": ip("10.0.0.2")}, nil)
-	if err != nil || len(result.Conflicts) != 2 || !strings.Contains(result.Conflicts[0], "an A record") || !strings.Contains(result.Conflicts[1], "an AAAA record") {
+	if err != nil || len(result.Conflicts) != 2 || !strings.Contains(result.Conflicts[0], "an A record") ||
+		!strings.Contains(result.Conflicts[1], "an AAAA record") {
 		t.Fatalf("got %+v, %v", result, err)
 	}
 	if got := moto.Records(); len(got) != 4 {

@@ -55,7 +55,7 @@ func (h HostsFile) Lookup(host Host) (addr netip.Addr, found bool) {
 
 func usable(info os.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxHostsBytes }
 
-// update has first edit the rest of the file.
+// update is Sync, after the function first has edited the file's content.
 func (h HostsFile) update(ctx context.Context, t Table, first func(string) string) (Result, error) {
 	result, err := h.sync(ctx, t, first)
 	if err != nil {
@@ -110,7 +110,7 @@ func (h HostsFile) replaced(opened os.FileInfo) bool {
 }
 
 func overwrite(f *os.File, oldSize int, content string) error {
-	// Blank lines pad to the longer of the two, so that no reader sees a torn last line. Growing
+	// Blank lines pad the content to the longer of the old and the new size, so that no reader sees a torn last line. Growing
 	// comes first, so that a full disk fails before anything is overwritten.
 	size := max(oldSize, len(content))
 	if _, err := f.WriteAt(bytes.Repeat([]byte{'\n'}, size-oldSize), int64(oldSize)); err != nil {
@@ -160,13 +160,13 @@ func (h HostsFile) merge(old string, t Table) (merged string, conflicts []string
 	return b.String(), conflicts
 }
 
-// withoutBlock returns the lines of others, and where among them the block stood. A marker that
-// lacks its partner takes nothing else with it.
+// withoutBlock returns the lines of other writers, and where among them the block stood. If a begin or
+// an end marker is unpaired, only that marker is removed.
 func (h HostsFile) withoutBlock(lines []string) (foreign []string, at int) {
 	begin, end := h.markers()
 	at, open := -1, -1
 	for _, line := range lines {
-		switch plain(line) {
+		switch normalized(line) {
 		case begin:
 			open = len(foreign)
 		case end:
@@ -178,7 +178,7 @@ func (h HostsFile) withoutBlock(lines []string) (foreign []string, at int) {
 			}
 			open = -1
 		default:
-			if strings.HasPrefix(plain(line), blockStart) {
+			if strings.HasPrefix(normalized(line), blockStart) {
 				open = -1
 			}
 			foreign = append(foreign, line)
@@ -190,23 +190,25 @@ func (h HostsFile) withoutBlock(lines []string) (foreign []string, at int) {
 	return foreign, at
 }
 
-func plain(line string) string {
+// normalized returns a line with single spaces between its fields, and without a byte order mark.
+func normalized(line string) string {
 	return strings.Join(strings.Fields(strings.ReplaceAll(line, byteOrderMark, "")), " ")
 }
 
-// startOfBlock returns i, or the start of the block that holds it, whose owner would wipe ours from there.
+// startOfBlock returns i, or the start of another tool's block that holds line i. That tool would remove
+// our block if it lay inside its own.
 func startOfBlock(lines []string, i int) int {
-	for j := i; j >= 0 && !strings.HasPrefix(plain(lines[j]), blockEnd); j-- {
-		if strings.HasPrefix(plain(lines[j]), blockStart) {
+	for j := i; j >= 0 && !strings.HasPrefix(normalized(lines[j]), blockEnd); j-- {
+		if strings.HasPrefix(normalized(lines[j]), blockStart) {
 			return j
 		}
 	}
 	return i
 }
 
-// entry takes a line apart. One that gives no address has no names.
+// entry parses a line. A line without an address has no names.
 func entry(line string) (addr netip.Addr, hosts []Host) {
-	line, _, _ = strings.Cut(plain(line), "#")
+	line, _, _ = strings.Cut(normalized(line), "#")
 	fields := strings.Fields(line)
 	if len(fields) < 2 {
 		return addr, nil

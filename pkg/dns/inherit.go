@@ -9,7 +9,7 @@ import (
 const managerBlock = " etcd-manager["
 
 // Inherit is Sync, and in the same write removes the block that etcd-manager kept for these names.
-// One that has other names too belongs to a manager that is still at work, and stays.
+// A block that also has other names belongs to an etcd-manager that is still running, and stays.
 func (h HostsFile) Inherit(ctx context.Context, t Table) (Result, error) {
 	return h.update(ctx, t, func(old string) string {
 		lines := slices.Collect(strings.Lines(old))
@@ -28,13 +28,13 @@ func (h HostsFile) Inherit(ctx context.Context, t Table) (Result, error) {
 
 // inherited returns the length of the manager's block that lines begin with, if all its names are in t, or else zero.
 func inherited(lines []string, t Table) int {
-	if !strings.HasPrefix(plain(lines[0]), blockStart+managerBlock) {
+	if !strings.HasPrefix(normalized(lines[0]), blockStart+managerBlock) {
 		return 0
 	}
 	named := false // a block without names could be any cluster's
 	for i := 1; i < len(lines); i++ {
 		_, hosts := entry(lines[i])
-		switch line := plain(lines[i]); {
+		switch line := normalized(lines[i]); {
 		case strings.HasPrefix(line, blockStart), slices.ContainsFunc(hosts, func(host Host) bool { return !t[host].IsValid() }):
 			return 0
 		case strings.HasPrefix(line, blockEnd+managerBlock) && named:

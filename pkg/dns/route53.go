@@ -91,7 +91,8 @@ func (z *Zone) sync(ctx context.Context, t, departed Table) (result Result, err 
 			}
 		}
 	}
-	if result.Changed = len(changes) > 0; result.Changed {
+	result.Changed = len(changes) > 0
+	if result.Changed {
 		_, err = z.client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{
 			HostedZoneId: &z.id, ChangeBatch: &types.ChangeBatch{Changes: changes},
 		})
@@ -116,7 +117,8 @@ func (z *Zone) read(ctx context.Context, host Host) (sets []types.ResourceRecord
 }
 
 // publish returns the changes that give host its address, and a sentence if a record disagrees.
-// One of the other address family may be the member's former address or someone's own, so it is only reported.
+// A record of the other address family may be the member's former address or may have been added on purpose,
+// so it is only reported.
 func publish(host Host, addr netip.Addr, sets []types.ResourceRecordSet) (changes []types.Change, conflict string) {
 	kind := types.RRTypeAaaa
 	if addr.Is4() {

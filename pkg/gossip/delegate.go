@@ -33,7 +33,7 @@ func decode(b []byte) (message, bool) {
 	return message{nodeID(from), binary.BigEndian.Uint64(b[1:]), bytes.Clone(state)}, ok
 }
 
-// delegate takes memberlist's calls, so that they are no part of Node's API.
+// delegate receives memberlist's callbacks, so that they are not part of Node's API.
 type delegate struct{ *Node }
 
 func (delegate) NodeMeta(int) []byte                 { return nil }
@@ -51,14 +51,14 @@ func (d delegate) NotifyMsg(b []byte) {
 	m, ok := decode(b)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !ok || m.serial < d.heard[m.from].serial {
+	if !ok || m.serial < d.latest[m.from].serial {
 		return
 	}
-	maps.DeleteFunc(d.heard, func(_ nodeID, h heard) bool { return time.Since(h.at) > staleAfter })
-	if m.serial != d.heard[m.from].serial {
+	maps.DeleteFunc(d.latest, func(_ nodeID, h received) bool { return time.Since(h.at) > staleAfter })
+	if m.serial != d.latest[m.from].serial {
 		signal(d.changed)
 	}
-	d.heard[m.from] = heard{m, time.Now()}
+	d.latest[m.from] = received{m, time.Now()}
 }
 
 func (d delegate) NotifyJoin(node *memberlist.Node) {
@@ -83,7 +83,7 @@ func (d delegate) NotifyLeave(node *memberlist.Node) {
 	if l := d.links[nodeID(node.Name)]; l != nil {
 		l.cancel()
 		delete(d.links, nodeID(node.Name))
-		signal(d.sought)
+		signal(d.rejoinNow)
 		signal(d.changed)
 	}
 }

@@ -1,8 +1,8 @@
 // Package gossip tells an agent which of its peers are alive, and the latest state of each.
 //
-// Liveness is memberlist's. State goes straight from its owner to each peer over memberlist's
-// streams, since a frozen cluster cannot wait for a rumour. Nothing here is safe to act on alone:
-// the election that it feeds is fenced by the store.
+// Liveness comes from memberlist. State goes directly from its owner to each peer over memberlist's
+// streams, because a cluster whose writes are frozen cannot wait for it to spread from peer to peer.
+// Nothing here is safe to act on alone: the election that uses it is fenced by the store.
 package gossip
 
 import (
@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// repeatEvery is how often an unchanged state is sent again, and staleAfter how long one counts.
-	// Memberlist holds a peer alive that only others can reach; its state must not be believed for ever.
+	// repeatEvery is how often an unchanged state is sent again, and staleAfter how long a state stays valid.
+	// Memberlist counts a peer as alive while any other node reaches it, so its state has to expire separately.
 	repeatEvery = 5 * time.Second
 	staleAfter  = 3*repeatEvery + time.Second
 	resendAfter = 200 * time.Millisecond
@@ -38,7 +38,7 @@ type Config struct {
 	Bind netip.AddrPort
 	// Label keeps clusters apart: nodes with different labels ignore each other.
 	Label string
-	// Keys encrypt all traffic. The first sends, and all receive. Without any it is in the clear.
+	// Keys encrypt all traffic. The first encrypts, and each can decrypt. Without keys, traffic is not encrypted.
 	Keys   [][]byte
 	Logger *slog.Logger
 }
@@ -50,24 +50,24 @@ type Peer struct {
 	State []byte
 }
 
-// Node is this process's place in the gossip. It is safe for concurrent use.
+// Node is this process's member of the gossip group. It is safe for concurrent use.
 type Node struct {
 	// id is new at every start, so that a restarted node need not wait for its old self to be declared dead.
-	id      nodeID
-	bind    netip.AddrPort
-	log     *slog.Logger
-	list    *memberlist.Memberlist
-	ready   chan struct{} // closed once list is set
-	changed chan struct{}
-	sought  chan struct{}
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	id        nodeID
+	bind      netip.AddrPort
+	log       *slog.Logger
+	list      *memberlist.Memberlist
+	ready     chan struct{} // closed once list is set
+	changed   chan struct{}
+	rejoinNow chan struct{}
+	ctx       context.Context
+	cancel    context.CancelFunc
+	workers   sync.WaitGroup
 
 	mu     sync.Mutex // guards the rest
 	own    message
 	links  map[nodeID]*link
-	heard  map[nodeID]heard
+	latest map[nodeID]received
 	wanted []netip.AddrPort
 }
 
@@ -75,24 +75,25 @@ type nodeID string
 
 func (id nodeID) name() string { return string(id[:max(0, strings.LastIndexByte(string(id), '/'))]) }
 
-// link is a peer that memberlist holds alive.
+// link is a peer that memberlist counts as alive.
 type link struct {
 	addr   netip.AddrPort
 	wake   chan struct{}
 	cancel context.CancelFunc
 }
 
-type heard struct {
+// received is a peer's latest message, and when it arrived.
+type received struct {
 	message
 	at time.Time
 }
 
-// Start listens. The node is alone until it seeks others, or is sought.
+// Start listens. The node is alone until [Node.Seek] is called, or another node contacts it.
 func Start(c Config) (*Node, error) {
 	n := &Node{
 		id: nodeID(c.Name + "/" + rand.Text()[:8]), bind: c.Bind, log: cmp.Or(c.Logger, slog.New(slog.DiscardHandler)),
-		ready: make(chan struct{}), changed: make(chan struct{}, 1), sought: make(chan struct{}, 1),
-		links: map[nodeID]*link{}, heard: map[nodeID]heard{},
+		ready: make(chan struct{}), changed: make(chan struct{}, 1), rejoinNow: make(chan struct{}, 1),
+		links: map[nodeID]*link{}, latest: map[nodeID]received{},
 	}
 	n.own.from = n.id
 	conf := memberlist.DefaultLANConfig()
@@ -101,7 +102,7 @@ func Start(c Config) (*Node, error) {
 	conf.AdvertiseAddr, conf.AdvertisePort = conf.BindAddr, conf.BindPort
 	// A death is seen in about two seconds.
 	conf.ProbeInterval, conf.ProbeTimeout, conf.SuspicionMult = 400*time.Millisecond, 200*time.Millisecond, 3
-	conf.GossipInterval = 2 * time.Second // in a group this small, news rides on the probes
+	conf.GossipInterval = 2 * time.Second // in a group this small, the probes carry the updates
 	conf.TCPTimeout = 2 * time.Second
 	conf.EnableCompression = false
 	conf.Delegate, conf.Events, conf.LogOutput = delegate{n}, delegate{n}, io.Discard
@@ -136,21 +137,22 @@ func (n *Node) Publish(state []byte) {
 func (n *Node) Peers() []Peer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	latest := map[netip.AddrPort]heard{} // of two nodes on one address, the earlier has died
+	byAddr := map[netip.AddrPort]received{} // of two nodes on one address, the earlier has died
 	for id, l := range n.links {
-		if h := n.heard[id]; h.serial > 0 && time.Since(h.at) < staleAfter && h.at.After(latest[l.addr].at) {
-			latest[l.addr] = h
+		if h := n.latest[id]; h.serial > 0 && time.Since(h.at) < staleAfter && h.at.After(byAddr[l.addr].at) {
+			byAddr[l.addr] = h
 		}
 	}
 	var peers []Peer
-	for addr, h := range latest {
+	for addr, h := range byAddr {
 		peers = append(peers, Peer{Name: h.from.name(), Addr: addr, State: h.state})
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Addr.Compare(b.Addr)) })
 	return peers
 }
 
-// Ping reports an error if the node at an address does not answer over UDP. Gossip works without, over TCP, but is slower to notice a death.
+// Ping reports an error if the node at an address does not answer over UDP.
+// Gossip still works over TCP alone, but is then slower to notice a dead peer.
 func (n *Node) Ping(addr netip.AddrPort) error {
 	_, err := n.list.Ping("", net.UDPAddrFromAddrPort(addr))
 	return err

@@ -70,10 +70,10 @@ func (l lines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestStrangersAreKeptOutAndToldWhy(t *testing.T) {
+func TestNodesOfOtherClustersAreKeptOutAndToldWhy(t *testing.T) {
 	t.Parallel()
 	key := func(b byte) [][]byte { return [][]byte{bytes.Repeat([]byte{b}, 32)} }
-	home := start(t, Config{Name: "a", Label: "main", Keys: key(1)})
+	own := start(t, Config{Name: "a", Label: "main", Keys: key(1)})
 	for _, c := range []struct {
 		Config
 		want string
@@ -84,10 +84,10 @@ func TestStrangersAreKeptOutAndToldWhy(t *testing.T) {
 	} {
 		log := make(lines, 10)
 		c.Name, c.Logger = "x", slog.New(slog.NewTextHandler(log, nil))
-		stranger := start(t, c.Config)
-		stranger.Seek([]netip.AddrPort{home.bind})
-		if line := <-log; !strings.Contains(line, c.want) || len(stranger.Peers())+len(home.Peers()) > 0 {
-			t.Errorf("logged %q, want %q; a sees %v", line, c.want, home.Peers())
+		outsider := start(t, c.Config)
+		outsider.Seek([]netip.AddrPort{own.bind})
+		if line := <-log; !strings.Contains(line, c.want) || len(outsider.Peers())+len(own.Peers()) > 0 {
+			t.Errorf("logged %q, want %q; a sees %v", line, c.want, own.Peers())
 		}
 	}
 }

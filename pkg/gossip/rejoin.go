@@ -10,14 +10,14 @@ import (
 
 const rejoinEvery = time.Second
 
-// Seek sets where peers are expected. Any that is missing is tried every second, for memberlist
-// alone never brings the halves of a healed partition together.
+// Seek sets where peers are expected. Any that is missing is tried every second, because memberlist
+// by itself never rejoins the two sides after a partition has ended.
 func (n *Node) Seek(addrs []netip.AddrPort) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if !slices.Equal(addrs, n.wanted) {
 		n.wanted = slices.Clone(addrs)
-		signal(n.sought)
+		signal(n.rejoinNow)
 	}
 }
 
@@ -36,7 +36,7 @@ func (n *Node) rejoin() {
 		select {
 		case <-n.ctx.Done():
 			return
-		case <-n.sought:
+		case <-n.rejoinNow:
 		case <-time.After(pause):
 		}
 		pause = repeatEvery
@@ -65,6 +65,7 @@ func refusal(err error) string {
 	case strings.Contains(err.Error(), "crypt"):
 		return "it has another gossip key, or none: give every master the same CAs"
 	default:
-		return "it hung up, as one of another cluster does: check that both have the same store, and that no two clusters share a gossip port"
+		return "it hung up, as one of another cluster does: " +
+			"check that both have the same store, and that no two clusters share a gossip port"
 	}
 }

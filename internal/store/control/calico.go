@@ -23,12 +23,12 @@ type CalicoPlan struct {
 	Report  calico.Report `json:"report"`
 }
 
-// WriteCalicoPlan replaces the last one.
+// WriteCalicoPlan stores a plan in place of the previous one.
 func WriteCalicoPlan(ctx context.Context, s store.Store, plan CalicoPlan) error {
 	return s.Put(ctx, calicoPlanKey, encode(plan))
 }
 
-// ReadCalicoPlan returns the last one.
+// ReadCalicoPlan returns the plan that was stored last.
 func ReadCalicoPlan(ctx context.Context, s store.Store) (*CalicoPlan, error) {
 	raw, _, err := s.Get(ctx, calicoPlanKey, maxPlanBytes)
 	if err != nil {

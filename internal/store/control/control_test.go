@@ -26,7 +26,8 @@ func utf16(text string) string {
 // saved returns a file as various editors would have it.
 func saved(clean string) []string {
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
-	return []string{clean, crlf, "\ufeff" + crlf, utf16(crlf), strings.TrimSpace(clean), strings.ReplaceAll(clean, "\n", " \t\n") + "\n\n"}
+	return []string{clean, crlf, "\ufeff" + crlf, utf16(crlf), strings.TrimSpace(clean),
+		strings.ReplaceAll(clean, "\n", " \t\n") + "\n\n"}
 }
 
 func TestVersionKey(t *testing.T) {
@@ -56,7 +57,8 @@ func TestSpec(t *testing.T) {
 			}
 		}
 	}
-	for _, file := range []string{"", "memberCount: 3", `{"memberCount":0}`, `{"memberCount":2.5}`, `{"memberCount":100}`, `{"memberCount":3,"etcdVersion":"3"}`} {
+	for _, file := range []string{"", "memberCount: 3", `{"memberCount":0}`, `{"memberCount":2.5}`, `{"memberCount":100}`,
+		`{"memberCount":3,"etcdVersion":"3"}`} {
 		if got, err := ParseSpec([]byte(file)); err == nil {
 			t.Errorf("%q was read as %v", file, got)
 		}
@@ -81,12 +83,15 @@ func TestSettings(t *testing.T) {
 		}
 	}
 	for mistake, saying := range map[string]string{
-		"backupinterval: 5m": "is no setting", "backupInterval: 5": "not a time", "backupInterval: 0s": "at least 1s", "replaceAfter: 1m": "set twice",
-		"retention: {weekly: 1h}": "is no setting", "retention: 1h": "name: value", "keepV2: [/registry/pods]": "cannot stay", "keepV2: [a": "expected",
+		"backupinterval: 5m": "is no setting", "backupInterval: 5": "not a time", "backupInterval: 0s": "at least 1s",
+		"replaceAfter: 1m":        "set twice",
+		"retention: {weekly: 1h}": "is no setting", "retention: 1h": "name: value", "keepV2: [/registry/pods]": "cannot stay",
+		"keepV2: [a":                           "expected",
 		"ageRecipients: [AGE-SECRET-KEY-1ABC]": "a private key is not an age recipient", "etcdChecksums: {3.6.17: abc}": "not a SHA-256",
 	} {
 		_, err := parseSettings([]byte("replaceAfter: 1m\r\n" + mistake + "\r\n"))
-		if err == nil || !strings.HasPrefix(err.Error(), "line ") || saying != "expected" && !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), saying) {
+		if err == nil || !strings.HasPrefix(err.Error(), "line ") ||
+			saying != "expected" && !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), saying) {
 			t.Errorf("%q: got %v, want line 2 and %q", mistake, err, saying)
 		}
 	}
@@ -99,10 +104,12 @@ func FuzzControlFiles(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		file := File{Body: raw, Tag: "tag"}
 		w := Files{file, file, file}.Desired()
-		if w.Key.IsZero() == (w.KeyProblem == "") || (w.Spec.Members == 0) == (w.SpecProblem == "") || (w.Settings == nil) == (w.SettingsProblem == "") {
+		if w.Key.IsZero() == (w.KeyProblem == "") || (w.Spec.Members == 0) == (w.SpecProblem == "") ||
+			(w.Settings == nil) == (w.SettingsProblem == "") {
 			t.Fatalf("each file must have a meaning or a problem: %+v", w)
 		}
-		if problems := w.KeyProblem + w.SpecProblem + w.SpecWarning + w.SettingsProblem; strings.ContainsAny(problems, "\n\x1b") || len(problems) > 5000 {
+		if problems := w.KeyProblem + w.SpecProblem + w.SpecWarning + w.SettingsProblem; strings.ContainsAny(problems,
+			"\n\x1b") || len(problems) > 5000 {
 			t.Fatalf("the problems are not short lines: %q", problems)
 		}
 		parseCommand(raw)

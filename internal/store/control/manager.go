@@ -15,7 +15,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
-// WriteMarker says, as etcd-manager does, that a cluster has been created here.
+// WriteMarker stores etcd-manager's marker, which says that a cluster has been created here.
 func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
 	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
 }
@@ -25,7 +25,8 @@ func ReadInventory(ctx context.Context, s store.Store) (marker bool, commands []
 	const mostCommands = 10
 	objects, err := s.List(ctx, "control/", "", "")
 	for _, o := range objects {
-		if marker = marker || o.Key == MarkerKey; !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
+		marker = marker || o.Key == MarkerKey
+		if !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
 			continue
 		}
 		f, err := ReadFile(ctx, s, o.Key)
@@ -50,6 +51,7 @@ func parseCommand(raw []byte) (cluster.Request, bool) {
 	}
 	err := json.Unmarshal([]byte(text.Decode(raw)), &file)
 	name := cmp.Or(file.Camel.Backup, file.Snake.Backup)
-	return cluster.Request{Format: cluster.Format, Kind: cluster.AskRestore, At: time.Unix(0, int64(file.Timestamp)).UTC(), Backup: name},
-		err == nil && name != "" && len(name) < 200 && !strings.ContainsFunc(string(name), unicode.IsControl)
+	at := time.Unix(0, int64(file.Timestamp)).UTC()
+	valid := err == nil && name != "" && len(name) < 200 && !strings.ContainsFunc(string(name), unicode.IsControl)
+	return cluster.Request{Format: cluster.Format, Kind: cluster.AskRestore, At: at, Backup: name}, valid
 }

@@ -14,13 +14,13 @@ import (
 
 const nodesPrefix = "pilot/nodes/"
 
-// Register tells the other agents where one gossips, and returns where they do. The address is in
-// the key, so that one listing is enough, and a newcomer with a member's name overwrites nothing.
+// Register stores an agent's gossip address, and returns the addresses of all agents. The address is in
+// the key, so that one listing is enough, and a new agent with a member's name overwrites nothing.
 func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []cluster.Node, err error) {
 	own := store.Key(fmt.Sprintf("%s%s@%s", nodesPrefix, node.Name, node.At(node.Gossip)))
 	objects, err := s.List(ctx, nodesPrefix, "", "")
 	if err == nil && !slices.ContainsFunc(objects, func(o store.Object) bool { return o.Key == own }) {
-		// Of two that start at once, at least one sees the other in its second listing.
+		// Of two agents that start at once, at least one sees the other in its second listing.
 		if err = s.Put(ctx, own, fmt.Appendf(nil, `{"format":%d}`, cluster.Format)); err == nil {
 			objects, err = s.List(ctx, nodesPrefix, "", "")
 		}
@@ -35,7 +35,7 @@ func Register(ctx context.Context, s store.Store, node cluster.Node) (peers []cl
 	return peers, err
 }
 
-// Unregister removes the entries of agents that are not wanted any more.
+// Unregister removes the entries of all agents whose address is not in wanted.
 func Unregister(ctx context.Context, s store.Store, wanted []netip.AddrPort) error {
 	objects, err := s.List(ctx, nodesPrefix, "", "")
 	var keys []store.Key

@@ -15,7 +15,7 @@ import (
 
 const quotes = "\"'`“”‘’"
 
-// parseVersionKey reads control/etcd-version, however it was typed.
+// parseVersionKey reads control/etcd-version, allowing for comments, blank lines, quotes and any text encoding.
 func parseVersionKey(raw []byte) (cluster.Version, error) {
 	var lines []string
 	for line := range strings.Lines(text.Decode(raw)) {
@@ -28,11 +28,13 @@ func parseVersionKey(raw []byte) (cluster.Version, error) {
 	}
 	switch len(lines) {
 	case 0:
-		return cluster.Version{}, fmt.Errorf("%s is empty of any version: write one exact version, such as 3.6.17", cluster.Quote(strings.TrimSpace(text.Decode(raw))))
+		return cluster.Version{}, fmt.Errorf("%s is empty of any version: write one exact version, such as 3.6.17",
+			cluster.Quote(strings.TrimSpace(text.Decode(raw))))
 	case 1:
 		return ParseVersion(lines[0])
 	default:
-		return cluster.Version{}, fmt.Errorf("%s is more than one line: write one exact version, such as 3.6.17", cluster.Quote(strings.Join(lines, "\n")))
+		return cluster.Version{}, fmt.Errorf("%s is more than one line: write one exact version, such as 3.6.17",
+			cluster.Quote(strings.Join(lines, "\n")))
 	}
 }
 
@@ -46,13 +48,15 @@ type number int64
 
 func (n *number) UnmarshalJSON(b []byte) error {
 	value, err := strconv.ParseInt(strings.TrimSpace(strings.Trim(string(b), `"`)), 10, 64)
-	if *n = number(value); err != nil {
+	*n = number(value)
+	if err != nil {
 		return fmt.Errorf("%s is not a whole number", cluster.Quote(string(b)))
 	}
 	return nil
 }
 
-// ParseSpec reads control/etcd-cluster-spec in either spelling that kops has used. The version may be left to the version key.
+// ParseSpec reads control/etcd-cluster-spec in either spelling that kops has used.
+// The version may be left to the version key.
 func ParseSpec(raw []byte) (cluster.Spec, error) {
 	var file struct {
 		Members      number `json:"memberCount"`
@@ -76,7 +80,7 @@ func ParseSpec(raw []byte) (cluster.Spec, error) {
 	return spec, nil
 }
 
-// specKeys are all that kops and etcd-manager write.
+// specKeys are all the keys that kops and etcd-manager write.
 var specKeys = []string{"memberCount", "etcdVersion", "member_count", "etcd_version"}
 
 // specWarning names the keys of a spec that [ParseSpec] does not read.
@@ -84,7 +88,7 @@ func specWarning(raw []byte) string {
 	const mostNamed = 3
 	var file map[string]json.RawMessage
 	if json.Unmarshal([]byte(text.Decode(raw)), &file) != nil {
-		return "" // that is the spec's problem
+		return "" // ParseSpec reports this
 	}
 	var unknown []string
 	for _, key := range slices.Sorted(maps.Keys(file)) {

@@ -26,37 +26,35 @@ type setting struct {
 }
 
 var settings = []setting{
-	{"backupInterval", "15m", "how often a full backup is taken", func(s *cluster.Settings, n *yaml.Node) error {
-		return readDuration(n, &s.BackupInterval, time.Second)
-	}},
-	{"journalInterval", "5s", "how often changes are sent to the store; 0s turns point-in-time recovery off", func(s *cluster.Settings, n *yaml.Node) error {
-		if err := readDuration(n, &s.JournalInterval, 0); err != nil || s.JournalInterval == 0 {
-			return err
-		}
-		return readDuration(n, &s.JournalInterval, 100*time.Millisecond)
-	}},
-	{"retention", "{all: 24h, hourly: 168h, daily: 8760h}", "how long every backup and the journal are kept, then one an hour, then one a day", readRetention},
-	{"deleteVersions", "false", "on a versioned bucket, pruning removes every version of a backup", func(s *cluster.Settings, n *yaml.Node) error {
-		if n.Decode(&s.DeleteVersions) != nil {
-			return at(n, "write true or false")
-		}
-		return nil
-	}},
+	{
+		"backupInterval", "15m", "how often a full backup is taken",
+		func(s *cluster.Settings, n *yaml.Node) error { return readDuration(n, &s.BackupInterval, time.Second) },
+	},
+	{"journalInterval", "5s", "how often changes are sent to the store; 0s turns point-in-time recovery off", readJournalInterval},
+	{
+		"retention", "{all: 24h, hourly: 168h, daily: 8760h}",
+		"how long every backup and the journal are kept, then one an hour, then one a day", readRetention,
+	},
+	{"deleteVersions", "false", "on a versioned bucket, pruning removes every version of a backup", readDeleteVersions},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
-	{"replaceAfter", "5m", "how long a member is gone before a spare agent takes its seat", func(s *cluster.Settings, n *yaml.Node) error {
-		return readDuration(n, &s.ReplaceAfter, 0)
-	}},
-	{"compareInterval", "1h", "how often the members' hashes are compared; 0s for never", func(s *cluster.Settings, n *yaml.Node) error {
-		return readDuration(n, &s.CompareInterval, 0)
-	}},
-	{"keepRevisions", "0", "when the quota is full, history may be compacted down to this many revisions; 0 for never", func(s *cluster.Settings, n *yaml.Node) (err error) {
-		if s.KeepRevisions, err = strconv.ParseInt(n.Value, 10, 64); err != nil || s.KeepRevisions < 0 {
-			return at(n, "write a number of revisions, such as 10000")
-		}
-		return nil
-	}},
+	{
+		"replaceAfter", "5m", "how long a member is gone before a spare agent replaces it",
+		func(s *cluster.Settings, n *yaml.Node) error { return readDuration(n, &s.ReplaceAfter, 0) },
+	},
+	{
+		"compareInterval", "1h", "how often the members' hashes are compared; 0s for never",
+		func(s *cluster.Settings, n *yaml.Node) error { return readDuration(n, &s.CompareInterval, 0) },
+	},
+	{
+		"keepRevisions", "0",
+		"when the quota is full, history may be compacted down to this many revisions; 0 for never", readKeepRevisions,
+	},
 	{"keepV2", "[/calico, /coreos.com/network]", "prefixes that stay on the v2 API after a switchover", readPrefixes},
-	{"etcdChecksums", "{}", "by version, the SHA-256 of its release archive, or a list with one for each architecture; used in place of the mirror's own list", readChecksums},
+	{
+		"etcdChecksums", "{}",
+		"by version, the SHA-256 of its release archive, or a list with one for each architecture; " +
+			"used in place of the mirror's own list", readChecksums,
+	},
 }
 
 // SettingsReference returns each setting's name, default and meaning.
@@ -67,16 +65,18 @@ func SettingsReference() (rows [][3]string) {
 	return rows
 }
 
-func at(n *yaml.Node, format string, args ...any) error {
+// errorAt returns an error that names the line of a node.
+func errorAt(n *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
 }
 
 // parseSettings reads control/settings.yaml. What it does not mention has its default.
 func parseSettings(raw []byte) (s cluster.Settings, err error) {
-	// YAML forbids indenting with tabs, and editors do it. The names tell which width was meant.
+	// YAML forbids indenting with tabs, but editors insert them. Each usual width is tried until the file parses.
 	file := text.Decode(raw)
 	for _, tab := range []string{"        ", "    ", "  "} {
-		if s, err = parseIndented(file, tab); err == nil || !strings.Contains(file, "\t") {
+		s, err = parseIndented(file, tab)
+		if err == nil || !strings.Contains(file, "\t") {
 			break
 		}
 	}
@@ -101,7 +101,8 @@ func parseIndented(file, tab string) (cluster.Settings, error) {
 		return s, err
 	}
 	if err := decoder.Decode(&another); !errors.Is(err, io.EOF) && (err != nil || another.Content[0].Tag != "!!null") {
-		return s, fmt.Errorf("line %d: there is more after the end of the settings: indent them all alike, in one document", max(another.Line, 1))
+		return s, fmt.Errorf("line %d: there is more after the end of the settings: indent them all alike, in one document",
+			max(another.Line, 1))
 	}
 	readers := map[string]func(*yaml.Node) error{}
 	for _, known := range settings {
@@ -121,16 +122,16 @@ func withLine(message string) string {
 func readMapping(n *yaml.Node, readers map[string]func(*yaml.Node) error) error {
 	names := strings.Join(slices.Sorted(maps.Keys(readers)), ", ")
 	if n.Kind != yaml.MappingNode && n.Tag != "!!null" {
-		return at(n, `write "name: value", with a name among %s`, names)
+		return errorAt(n, `write "name: value", with a name among %s`, names)
 	}
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		name := pair[0].Value
 		switch read := readers[name]; {
 		case read == nil:
-			return at(pair[0], "%s is no setting: choose among %s", quote(name), names)
+			return errorAt(pair[0], "%s is no setting: choose among %s", quote(name), names)
 		case seen[name]:
-			return at(pair[0], "%s is set twice: remove one", name)
+			return errorAt(pair[0], "%s is set twice: remove one", name)
 		default:
 			seen[name] = true
 			if err := read(pair[1]); err != nil {
@@ -152,15 +153,38 @@ func quote(typed string) string {
 func readDuration(n *yaml.Node, into *time.Duration, least time.Duration) error {
 	d, err := time.ParseDuration(strings.TrimSpace(n.Value))
 	if days, ok := strings.CutSuffix(n.Value, "d"); ok {
-		if d, err = time.ParseDuration(days + "h"); d > 100*365*time.Hour {
+		d, err = time.ParseDuration(days + "h")
+		if d > 100*365*time.Hour {
 			d = -1
 		}
 		d *= 24
 	}
 	if err != nil || n.Kind != yaml.ScalarNode || d < least {
-		return at(n, "%s is not a time of at least %s: write one such as 90s, 15m, 24h or 7d", quote(n.Value), least)
+		return errorAt(n, "%s is not a time of at least %s: write one such as 90s, 15m, 24h or 7d", quote(n.Value), least)
 	}
 	*into = d
+	return nil
+}
+
+func readJournalInterval(s *cluster.Settings, n *yaml.Node) error {
+	if err := readDuration(n, &s.JournalInterval, 0); err != nil || s.JournalInterval == 0 {
+		return err
+	}
+	return readDuration(n, &s.JournalInterval, 100*time.Millisecond)
+}
+
+func readDeleteVersions(s *cluster.Settings, n *yaml.Node) error {
+	if n.Decode(&s.DeleteVersions) != nil {
+		return errorAt(n, "write true or false")
+	}
+	return nil
+}
+
+func readKeepRevisions(s *cluster.Settings, n *yaml.Node) (err error) {
+	s.KeepRevisions, err = strconv.ParseInt(n.Value, 10, 64)
+	if err != nil || s.KeepRevisions < 0 {
+		return errorAt(n, "write a number of revisions, such as 10000")
+	}
 	return nil
 }
 
@@ -168,10 +192,12 @@ func readRetention(s *cluster.Settings, n *yaml.Node) error {
 	into := func(d *time.Duration) func(*yaml.Node) error {
 		return func(n *yaml.Node) error { return readDuration(n, d, 0) }
 	}
-	return readMapping(n, map[string]func(*yaml.Node) error{"all": into(&s.Retention.All), "hourly": into(&s.Retention.Hourly), "daily": into(&s.Retention.Daily)})
+	return readMapping(n, map[string]func(*yaml.Node) error{
+		"all": into(&s.Retention.All), "hourly": into(&s.Retention.Hourly), "daily": into(&s.Retention.Daily),
+	})
 }
 
-// readList takes a single value for a list of one.
+// readList calls each for every item. A single value counts as a list of one.
 func readList(n *yaml.Node, each func(item *yaml.Node, value string) error) error {
 	items := n.Content
 	if n.Kind != yaml.SequenceNode && n.Tag != "!!null" {
@@ -179,7 +205,7 @@ func readList(n *yaml.Node, each func(item *yaml.Node, value string) error) erro
 	}
 	for _, item := range items {
 		if item.Kind != yaml.ScalarNode {
-			return at(item, "write a list such as [a, b]")
+			return errorAt(item, "write a list such as [a, b]")
 		}
 		if err := each(item, strings.TrimSpace(item.Value)); err != nil {
 			return err
@@ -191,7 +217,7 @@ func readList(n *yaml.Node, each func(item *yaml.Node, value string) error) erro
 func readRecipients(s *cluster.Settings, n *yaml.Node) error {
 	return readList(n, func(item *yaml.Node, value string) error {
 		if parsed, err := age.ParseRecipients(strings.NewReader(value)); err != nil || len(parsed) != 1 {
-			return at(item, `%s is not an age recipient: write the public key that "age-keygen -y" prints`, quote(value))
+			return errorAt(item, `%s is not an age recipient: write the public key that "age-keygen -y" prints`, quote(value))
 		}
 		s.AgeRecipients = append(s.AgeRecipients, cluster.Recipient(value))
 		return nil
@@ -203,7 +229,7 @@ func readPrefixes(s *cluster.Settings, n *yaml.Node) error {
 	return readList(n, func(item *yaml.Node, value string) error {
 		prefix := path.Clean("/" + value)
 		if _, guarded := (cluster.Prefixes{cluster.GuardKey}).Match(prefix); guarded || prefix == "/" || strings.ContainsAny(prefix, ", ") {
-			return at(item, "%s cannot stay on the v2 API: list directories outside /registry, such as [/calico, /skydns]", quote(value))
+			return errorAt(item, "%s cannot stay on the v2 API: list directories outside /registry, such as [/calico, /skydns]", quote(value))
 		}
 		s.KeepV2 = append(s.KeepV2, prefix)
 		return nil
@@ -214,16 +240,16 @@ var sha256Pattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 func readChecksums(s *cluster.Settings, n *yaml.Node) error {
 	if n.Kind != yaml.MappingNode && n.Tag != "!!null" {
-		return at(n, `write "VERSION: SHA256" below etcdChecksums`)
+		return errorAt(n, `write "VERSION: SHA256" below etcdChecksums`)
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		version, err := ParseVersion(pair[0].Value)
 		if err != nil {
-			return at(pair[0], "%s is not one exact version", quote(pair[0].Value))
+			return errorAt(pair[0], "%s is not one exact version", quote(pair[0].Value))
 		}
 		err = readList(pair[1], func(item *yaml.Node, value string) error {
 			if !sha256Pattern.MatchString(value) {
-				return at(item, "%s is not a SHA-256: write its 64 hexadecimal digits", quote(value))
+				return errorAt(item, "%s is not a SHA-256: write its 64 hexadecimal digits", quote(value))
 			}
 			if s.EtcdChecksums == nil {
 				s.EtcdChecksums = map[cluster.Version][]string{}

@@ -32,7 +32,7 @@ type Turn struct {
 }
 
 // Take returns the master whose turn it is: this one, unless another has it. A turn that has not
-// been given back for long, by this agent's own clock, is taken away.
+// been given back within turnLapses, by this agent's own clock, is taken over.
 func (t *Turn) Take(ctx context.Context) (cluster.Name, error) {
 	held, tag, err := read(ctx, t.Store, turnKey, store.Absent, Decode[turnFile])
 	if err != nil && !errors.Is(err, ErrGarbled) {
@@ -44,7 +44,8 @@ func (t *Turn) Take(ctx context.Context) (cluster.Name, error) {
 	if held != nil && held.Holder != "" && held.Holder != t.Name && time.Since(t.seenSince) < turnLapses {
 		return held.Holder, nil
 	}
-	if _, err = t.Store.Swap(ctx, turnKey, encode(turnFile{cluster.Format, t.Name, rand.Text()}), tag); errors.Is(err, store.ErrConflict) {
+	_, err = t.Store.Swap(ctx, turnKey, encode(turnFile{cluster.Format, t.Name, rand.Text()}), tag)
+	if errors.Is(err, store.ErrConflict) {
 		return t.Take(ctx)
 	}
 	return t.Name, err

@@ -14,7 +14,7 @@ import (
 var (
 	// ErrNewer means that a file is in a format of a later release, and must be left alone.
 	ErrNewer = errors.New("it has a newer format than this etcd-pilot knows: upgrade it")
-	// ErrGarbled means that a file is not what its name says.
+	// ErrGarbled means that a file cannot be parsed as what its name says it is.
 	ErrGarbled = errors.New("it is damaged")
 )
 
@@ -32,7 +32,9 @@ func Decode[T any](raw []byte) (*T, error) {
 }
 
 // read returns nil and no error for a key that is absent, or still has the known tag.
-func read[T any](ctx context.Context, s store.Store, key store.Key, known store.Tag, decode func([]byte) (*T, error)) (*T, store.Tag, error) {
+func read[T any](
+	ctx context.Context, s store.Store, key store.Key, known store.Tag, decode func([]byte) (*T, error),
+) (*T, store.Tag, error) {
 	body, tag, err := s.Get(ctx, key, maxOwnBytes)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, store.Absent, nil
@@ -49,7 +51,7 @@ func read[T any](ctx context.Context, s store.Store, key store.Key, known store.
 	return value, tag, nil
 }
 
-// DecodeRecord also checks what the planner takes for granted.
+// DecodeRecord is Decode for the record, and also checks the invariants that the planner relies on.
 func DecodeRecord(raw []byte) (*cluster.Record, error) {
 	r, err := Decode[cluster.Record](raw)
 	if err == nil && !r.Sound() {
@@ -68,7 +70,7 @@ func ReadRecordUnless(ctx context.Context, s store.Store, known store.Tag) (*clu
 	return read(ctx, s, recordKey, known, DecodeRecord)
 }
 
-// SwapRecord stores r in place of the record with a tag, and gives it its write ID.
+// SwapRecord gives r a new write ID, and stores it if the stored record still has the tag old.
 func SwapRecord(ctx context.Context, s store.Store, r *cluster.Record, old store.Tag) (store.Tag, error) {
 	r.Write = rand.Text()
 	return s.Swap(ctx, recordKey, encode(r), old)
@@ -93,7 +95,8 @@ func WriteStatus(ctx context.Context, s store.Store, status cluster.Published) e
 	return s.Put(ctx, StatusKey, b)
 }
 
-// ReadRequest returns what is in the slot for requests. Of one that is not understood, that is enough to refuse it.
+// ReadRequest returns the stored request; the store holds one at a time. Of a request that this release does not
+// understand, it returns enough for the leader to refuse it.
 func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, tag store.Tag, err error) {
 	f, err := ReadFile(ctx, s, requestKey)
 	if json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {
@@ -102,7 +105,7 @@ func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, t
 	return request, f.Tag, err
 }
 
-// SwapRequest puts a request in the slot.
+// SwapRequest stores a request if the stored one still has the tag old.
 func SwapRequest(ctx context.Context, s store.Store, request cluster.Request, old store.Tag) (store.Tag, error) {
 	return s.Swap(ctx, requestKey, encode(request), old)
 }

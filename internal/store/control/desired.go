@@ -1,5 +1,5 @@
 // Package control reads and writes the small files in the store through which operators and
-// agents talk: the wish, requests, the record and the status.
+// agents talk: the desired state, requests, the record and the status.
 package control
 
 import (
@@ -39,7 +39,7 @@ type File struct {
 	TooLarge bool
 }
 
-// ReadFile returns an error only if it is unknown what the store holds.
+// ReadFile reads a control file. An absent or oversized file is no error: an error means that the content is unknown.
 func ReadFile(ctx context.Context, s store.Store, key store.Key) (File, error) {
 	body, tag, err := s.Get(ctx, key, maxFileBytes)
 	switch {
@@ -51,10 +51,10 @@ func ReadFile(ctx context.Context, s store.Store, key store.Key) (File, error) {
 	return File{Body: body, Tag: tag}, err
 }
 
-// Files are the three that make up the wish.
+// Files are the three files that make up the desired state.
 type Files struct{ Version, Spec, Settings File }
 
-// ReadFiles reads the version key first, so that what was written before it is seen with it.
+// ReadFiles reads the version key first, so that a spec or settings written before it are seen together with it.
 func ReadFiles(ctx context.Context, s store.Store) (f Files, err error) {
 	if f.Version, err = ReadFile(ctx, s, VersionKey); err == nil {
 		err = f.ReadRest(ctx, s)
@@ -72,7 +72,7 @@ func (f *Files) ReadRest(ctx context.Context, s store.Store) error {
 	return cmp.Or(specErr, settingsErr)
 }
 
-// Edition changes when any of the files does.
+// Edition returns a value that changes when any of the files does.
 func (f Files) Edition() string {
 	return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, f.Version.Tag, "|", f.Spec.Tag, "|", f.Settings.Tag)))
 }
@@ -90,17 +90,17 @@ func parse[T any](key store.Key, f File, parser func([]byte) (T, error)) (value 
 	}
 }
 
-// Desired says what the files mean.
+// Desired parses the files. What is wrong with one is reported in the result.
 func (f Files) Desired() cluster.Desired {
-	w := cluster.Desired{Read: true, Edition: f.Edition()}
-	w.Key, w.KeyProblem = parse(VersionKey, f.Version, parseVersionKey)
-	w.Spec, w.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
-	w.SpecWarning = specWarning(f.Spec.Body)
-	w.Settings, w.SettingsProblem = parse(settingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
+	d := cluster.Desired{Read: true, Edition: f.Edition()}
+	d.Key, d.KeyProblem = parse(VersionKey, f.Version, parseVersionKey)
+	d.Spec, d.SpecProblem = parse(SpecKey, f.Spec, ParseSpec)
+	d.SpecWarning = specWarning(f.Spec.Body)
+	d.Settings, d.SettingsProblem = parse(settingsKey, f.Settings, func(raw []byte) (*cluster.Settings, error) {
 		s, err := parseSettings(raw)
 		return &s, err
 	})
-	return w
+	return d
 }
 
 func versionBody(v cluster.Version) []byte { return []byte(v.String() + "\n") }

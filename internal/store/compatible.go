@@ -11,9 +11,9 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// This file holds what servers that only resemble AWS S3 need.
+// This file has the workarounds for S3-compatible servers other than AWS.
 
-// condition is the write that lands only on a key that has the tag old.
+// condition returns a write that succeeds only if the key has the tag old. With bare, the tag is sent without quotes.
 func condition(old Tag, bare bool) *s3.PutObjectInput {
 	switch {
 	case old == Absent:
