@@ -99,7 +99,8 @@ func TestFlagsFromTheEnvironment(t *testing.T) {
 }
 
 func TestManifestsKeepTextAsText(t *testing.T) {
-	flags := []string{"--", "--store", "file:///srv/a b", "--data-dir", "/mnt/d", "--insecure", "--etcd-flag", `x=100% "$(HOME)" \ é: #;`}
+	flags := []string{"--", "--store", "file:///srv/a b", "--data-dir", "/mnt/d", "--insecure", "--etcd-flag",
+		`x=100% "$(HOME)" \ é: #;`}
 	_, unit, _ := call(t, append([]string{"manifest", "systemd"}, flags...)...)
 	if want := `"--etcd-flag=x=100%% \"$$(HOME)\" \\ é: #;"`; !strings.Contains(unit, want) ||
 		!strings.Contains(unit, `ReadWriteDirectories="/srv/a b"`) {

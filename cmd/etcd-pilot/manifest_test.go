@@ -181,10 +181,16 @@ spec:
 		file, content, flag, value string
 		certificates               bool
 	}{
-		"the flag":        {flag: "--wal-dir", value: "/ssd"},
-		"a pod to adopt":  {"etcd.yaml", oldPod, "--adopt-manifest", "etcd.yaml", true},
-		"a unit to adopt": {"pilot-seen.json", `{"format": 1, "dataDir": "/old", "flags": {"wal-dir": "/ssd", "cert-file": "/certs/a.crt"}}`, "--adopt-data-dir", "/old/", true},
-		"a retired pod":   {"pilot-adopted.json", `{"format": 1, "taken": true, "walDir": "/ssd", "tls": {"ServerCert": "/certs/a.crt"}}`, "--adopt-manifest", "etcd.yaml", true},
+		"the flag":       {flag: "--wal-dir", value: "/ssd"},
+		"a pod to adopt": {"etcd.yaml", oldPod, "--adopt-manifest", "etcd.yaml", true},
+		"a unit to adopt": {
+			"pilot-seen.json", `{"format": 1, "dataDir": "/old", "flags": {"wal-dir": "/ssd", "cert-file": "/certs/a.crt"}}`,
+			"--adopt-data-dir", "/old/", true,
+		},
+		"a retired pod": {
+			"pilot-adopted.json", `{"format": 1, "taken": true, "walDir": "/ssd", "tls": {"ServerCert": "/certs/a.crt"}}`,
+			"--adopt-manifest", "etcd.yaml", true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home := t.TempDir()

@@ -18,26 +18,38 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
-const head = "# was --storage-backend=etcd2, and --address\nkind: Pod\nmetadata: {annotations: {a: --storage-backend=etcd2}}\nspec:\n  containers:\n"
+const head = "# was --storage-backend=etcd2, and --address\nkind: Pod\n" +
+	"metadata: {annotations: {a: --storage-backend=etcd2}}\nspec:\n  containers:\n"
 
 // In each, «before|after» marks all that may change.
 var manifests = map[string]string{
-	"kubeadm":    head + "  - command:\n    - kube-apiserver\n    - --etcd-servers=http://etcd2:1 # etcd2\n    - --storage-backend=«etcd2|etcd3»   \n",
-	"two words":  head + "  - command: [kube-apiserver, --storage-backend, '«etcd2|etcd3»', --v=2]\n",
-	"twice":      head + "  - command: [kube-apiserver, --storage-backend=etcd2, --storage_backend=«etcd2|etcd3»]\n",
-	"a sidecar":  head + "  - command: [healthcheck, --storage-backend=etcd2]\n  - command: [/hyperkube, apiserver]\n    args: [--storage-backend=«etcd2|etcd3»]\n",
-	"go-runner":  head + "  - command: [/go-runner]\n    args: [--log-file=/var/log/kube-apiserver, /usr/local/bin/kube-apiserver, --storage-backend=«etcd2|etcd3»]\n",
+	"kubeadm": head + "  - command:\n    - kube-apiserver\n    - --etcd-servers=http://etcd2:1 # etcd2\n" +
+		"    - --storage-backend=«etcd2|etcd3»   \n",
+	"two words": head + "  - command: [kube-apiserver, --storage-backend, '«etcd2|etcd3»', --v=2]\n",
+	"twice":     head + "  - command: [kube-apiserver, --storage-backend=etcd2, --storage_backend=«etcd2|etcd3»]\n",
+	"a sidecar": head + "  - command: [healthcheck, --storage-backend=etcd2]\n  - command: [/hyperkube, apiserver]\n" +
+		"    args: [--storage-backend=«etcd2|etcd3»]\n",
+	"go-runner": head + "  - command: [/go-runner]\n    args: [--log-file=/var/log/kube-apiserver, " +
+		"/usr/local/bin/kube-apiserver, --storage-backend=«etcd2|etcd3»]\n",
 	"entrypoint": head + "  - image: r.example:5000/kube-apiserver-amd64:v1.9.1\n    args: [--storage-backend=«etcd2|etcd3»]\n",
-	"kops": head + "  - command:\n    - /bin/sh\n    - -c\n    - mkdir /run/kube-apiserver; (tee -a /var/log/kube-apiserver.log < /tmp/pipe & ) ; exec\n" +
-		"      /usr/local/bin/kube-apiserver --etcd-servers-overrides='/events#http://a;http://b' --storage-backend\n      «etcd2|etcd3» --v=2 > /tmp/pipe 2>&1\n",
-	"a block":                  head + "  - command:\n    - bash\n    - -ec\n    - |\n      # --storage-backend=etcd2\n      kube-apiserver \\\n        --address=$HOST \\\n        --storage-backend=\"«etcd2|etcd3»\"\n",
-	"JSON":                     "{\n\t\"kind\": \"Pod\",\n\t\"spec\": {\"containers\": [{\"command\": [\"kube-apiserver\", \"--storage-backend=«etcd2|etcd3»\"]}]}\n}",
-	"missing":                  head + "  - command:\n    - kube-apiserver\n\n«|    - --storage-backend=etcd3\n»    - --address=1\n",
-	"missing, quoted":          head + "  - command:\n    - kube-apiserver\n«|    - '--storage-backend=etcd3'\n»    - '--address=1'\n",
-	"missing in kops":          head + "  - command:\n    - /bin/sh\n    - -c\n    - exec /usr/local/bin/kube-apiserver\n      «|--storage-backend=etcd3 »--address=1 > /tmp/pipe 2>&1\n",
-	"missing in JSON":          `{"kind": "Pod", "spec": {"containers": [{"command": ["kube-apiserver", «|"--storage-backend=etcd3", »"--address=1"]}]}}`,
-	"missing in lines":         "{\"kind\": \"Pod\", \"spec\": {\"containers\": [{\"command\": [\n  \"kube-apiserver\",\n«|  \"--storage-backend=etcd3\",\n»  \"--address=1\"\n]}]}}",
-	"missing in a JSON script": `{"kind": "Pod", "spec": {"containers": [{"command": ["sh", "-c", "kube-apiserver «|--storage-backend=etcd3 »\"--address=1\" 2\u003e\u00261"]}]}}`,
+	"kops": head + "  - command:\n    - /bin/sh\n    - -c\n" +
+		"    - mkdir /run/kube-apiserver; (tee -a /var/log/kube-apiserver.log < /tmp/pipe & ) ; exec\n" +
+		"      /usr/local/bin/kube-apiserver --etcd-servers-overrides='/events#http://a;http://b' --storage-backend\n" +
+		"      «etcd2|etcd3» --v=2 > /tmp/pipe 2>&1\n",
+	"a block": head + "  - command:\n    - bash\n    - -ec\n    - |\n      # --storage-backend=etcd2\n" +
+		"      kube-apiserver \\\n        --address=$HOST \\\n        --storage-backend=\"«etcd2|etcd3»\"\n",
+	"JSON": "{\n\t\"kind\": \"Pod\",\n\t\"spec\": {\"containers\": [{\"command\": [\"kube-apiserver\", " +
+		"\"--storage-backend=«etcd2|etcd3»\"]}]}\n}",
+	"missing":         head + "  - command:\n    - kube-apiserver\n\n«|    - --storage-backend=etcd3\n»    - --address=1\n",
+	"missing, quoted": head + "  - command:\n    - kube-apiserver\n«|    - '--storage-backend=etcd3'\n»    - '--address=1'\n",
+	"missing in kops": head + "  - command:\n    - /bin/sh\n    - -c\n    - exec /usr/local/bin/kube-apiserver\n" +
+		"      «|--storage-backend=etcd3 »--address=1 > /tmp/pipe 2>&1\n",
+	"missing in JSON": `{"kind": "Pod", "spec": {"containers": [{"command": ` +
+		`["kube-apiserver", «|"--storage-backend=etcd3", »"--address=1"]}]}}`,
+	"missing in lines": "{\"kind\": \"Pod\", \"spec\": {\"containers\": [{\"command\": [\n" +
+		"  \"kube-apiserver\",\n«|  \"--storage-backend=etcd3\",\n»  \"--address=1\"\n]}]}}",
+	"missing in a JSON script": `{"kind": "Pod", "spec": {"containers": [{"command": ` +
+		`["sh", "-c", "kube-apiserver «|--storage-backend=etcd3 »\"--address=1\" 2\u003e\u00261"]}]}}`,
 }
 
 func sides(marked string) (before, after string) {
@@ -80,9 +92,11 @@ func TestWhatIsNotUnderstoodIsRefused(t *testing.T) {
 		"come from a variable":               head + "  - command: [sh, -c, kube-apiserver --storage-backend=etcd2 $MORE]\n",
 		"not literally etcd2 or etcd3":       head + "  - command: [kube-apiserver, --storage-backend=secret]\n",
 		"more than once":                     head + "  - command: [sh, -c, kube-apiserver -v || kube-apiserver -v]\n",
-		"without changing something else":    head + "  - command: [kube-apiserver, --storage-backend=$(B)]\n    env: [{name: B, value: etcd2}]\n",
+		"without changing something else": head + "  - command: [kube-apiserver, --storage-backend=$(B)]\n" +
+			"    env: [{name: B, value: etcd2}]\n",
 	} {
-		if _, err := parseAPIServer([]byte(manifest)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		_, err := parseAPIServer([]byte(manifest))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -109,7 +123,8 @@ func TestALinkIsFollowedAndNothingElseIsLeftInTheFolder(t *testing.T) {
 	if _, err := s.SetBackend(cluster.Etcd3, saveIn); err == nil {
 		t.Error("a file that had changed since it was read was overwritten")
 	}
-	if !slices.Equal(s.Overrides, []string{"http://a", "http://b"}) || s.HealthURL(netip.MustParseAddr("10.0.0.1")) != "https://10.0.0.1:6443/healthz" {
+	if !slices.Equal(s.Overrides, []string{"http://a", "http://b"}) ||
+		s.HealthURL(netip.MustParseAddr("10.0.0.1")) != "https://10.0.0.1:6443/healthz" {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -129,15 +144,20 @@ func TestAnEtcd3InEtcd2ModeDoesNotServeV3(t *testing.T) {
 }
 
 const etcdPod = head + `  - image: r.example/etcd:v3.3.10-1@sha256:00
-    command: [sh, -c, 'mkdir -p /var/etcd; exec /usr/local/bin/etcd -name $NODE --peer-cert-file /srv/tls/me.pem --quota-backend-bytes=$Q']
-    env: [{name: ETCD_DATA_DIR, value: /var/etcd/data}, {name: ETCD_SNAPSHOT_COUNT, value: 500}, {name: Q, value: "9"}, {name: NODE, value: a}]
+    command: [sh, -c, 'mkdir -p /var/etcd;
+      exec /usr/local/bin/etcd -name $NODE --peer-cert-file /srv/tls/me.pem --quota-backend-bytes=$Q']
+    env: [{name: ETCD_DATA_DIR, value: /var/etcd/data}, {name: ETCD_SNAPSHOT_COUNT, value: 500},
+      {name: Q, value: "9"}, {name: NODE, value: a}]
     volumeMounts: [{name: v, mountPath: /var/etcd/}, {name: v, mountPath: /srv/tls, subPath: tls}]
   volumes: [{name: v, hostPath: {path: /mnt/v}}]
 `
 
 func TestAnEtcdPodIsReadWithTheMastersPaths(t *testing.T) {
 	e, err := parseEtcd([]byte(etcdPod))
-	want := map[string]string{"name": "a", "data-dir": "/mnt/v/data", "peer-cert-file": "/mnt/v/tls/me.pem", "snapshot-count": "500", "quota-backend-bytes": "9"}
+	want := map[string]string{
+		"name": "a", "data-dir": "/mnt/v/data", "peer-cert-file": "/mnt/v/tls/me.pem",
+		"snapshot-count": "500", "quota-backend-bytes": "9",
+	}
 	if err != nil || e.Version.String() != "3.3.10" || !maps.Equal(e.Flags, want) {
 		t.Errorf("got %+v, %v", e, err)
 	}

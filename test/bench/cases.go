@@ -25,9 +25,9 @@ import (
 )
 
 const (
-	// current is the newest version that there is a stock binary of here.
+	// current is the newest version that the cache has a stock binary of.
 	current = "3.6.17"
-	// retryAfter is how long the writer gives each try.
+	// retryAfter is the writer's timeout for each attempt.
 	retryAfter = 300 * time.Millisecond
 	valueBytes = 2048
 	crashGap   = "raft's leader killed: write gap"
@@ -49,14 +49,15 @@ func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
 func (b *bench) start(version string, api cluster.API, keys int) rig.Data {
 	b.fresh()
 	check(b.Form(3, version))
-	b.put("control/settings.yaml", "compareInterval: 0s\n") // that has a case of its own, and would fall into the longer ones
+	b.put("control/settings.yaml", "compareInterval: 0s\n") // Comparing has its own case, and would disturb the longer ones.
 	data := rig.Objects(keys*b.scale, valueBytes)
 	check(b.Load(b.ctx, api, data))
 	b.run("wait")
 	return data
 }
 
-// scaled notes a figure that is also taken with ten times the keys. There it may grow so many times.
+// scaled records a figure that is also measured with ten times the keys. growth is the factor by which it may then
+// grow.
 func (b *bench) scaled(name string, value float64, unit string, usual target, growth float64) {
 	if b.scale > 1 {
 		name, usual = name+tenTimes, times(growth, name)
@@ -125,7 +126,8 @@ func (b *bench) key(name string) *string {
 }
 
 func (b *bench) put(name, body string) {
-	checked(b.S3.S3().PutObject(b.ctx, &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name), Body: strings.NewReader(body)}))
+	object := &s3.PutObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name), Body: strings.NewReader(body)}
+	checked(b.S3.S3().PutObject(b.ctx, object))
 }
 
 func backupAndRestore(b *bench) {
@@ -134,7 +136,7 @@ func backupAndRestore(b *bench) {
 	leader := b.Agent(checked(b.Status()).Leader)
 	time.Sleep(6 * time.Second) // for the journal to finish with the loading
 	var name string
-	for range 3 { // in turns, since a machine's speed drifts by more than the target's margin
+	for range 3 { // Alternate the two, since a machine's speed drifts by more than the target's margin.
 		b.scaled(save, ms(b.saveByHand(leader)), "ms", target{}, 0)
 		began := time.Now()
 		memory := b.peakMemory(func() { name = b.run("backup", "now") })
@@ -144,7 +146,7 @@ func backupAndRestore(b *bench) {
 		if b.scale > 1 {
 			b.noteTime("backup, 50k: the same"+tenTimes, published, times(1.1, save+tenTimes))
 		}
-		b.scaled("backup, 50k: with asking and the proof", ms(whole), "ms", target{}, 10)
+		b.scaled("backup, 50k: with the request and verification", ms(whole), "ms", target{}, 10)
 		b.scaled("backup, 50k: agent's peak", memory, "MiB", atMost(150), 10)
 	}
 
@@ -157,8 +159,10 @@ func backupAndRestore(b *bench) {
 	b.scaled("restore, 50k: write gap", ms(writer.Stop().SwitchGap), "ms", times(0.1, byHand), 2)
 	b.scaled("restore, 50k: the writer's longest wait", ms(writer.Stop().Gap), "ms", target{}, 0)
 	b.scaled("restore, 50k: agent's peak", memory, "MiB", atMost(150), 10)
-	if b.nothingLost(data); b.scale == 1 {
-		object := checked(b.S3.S3().GetObject(b.ctx, &s3.GetObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name + "/etcd.backup.gz")}))
+	b.nothingLost(data)
+	if b.scale == 1 {
+		snapshot := &s3.GetObjectInput{Bucket: new(testenv.Bucket), Key: b.key(name + "/etcd.backup.gz")}
+		object := checked(b.S3.S3().GetObject(b.ctx, snapshot))
 		defer object.Body.Close()
 		b.noteTime(byHand, b.restoreByHand(checked(io.ReadAll(object.Body)), data), target{})
 	}
@@ -175,7 +179,8 @@ func (b *bench) untilPublished(name string) time.Duration {
 	panic(failed{fmt.Errorf("no agent's log has the backup %s", name)})
 }
 
-// compare has the members' hashes compared while their databases are on disk only, as most of an old one is.
+// compare measures a comparison of the members' hashes with their databases out of the page cache, as most of a
+// long-running member's is.
 func compare(b *bench) {
 	b.start(current, cluster.V3, 50_000)
 	time.Sleep(6 * time.Second) // for the journal to finish with the loading
@@ -257,7 +262,8 @@ func rate(b *bench) {
 	b.note("write rate with the journal on", with, "/s", target{baseline: alone, least: 0.95})
 	agents, etcds := spent()
 	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
-	if b.run("wait"); checked(b.Status()).JournalThrough.IsZero() {
+	b.run("wait")
+	if checked(b.Status()).JournalThrough.IsZero() {
 		check(errors.New("the journal was not running"))
 	}
 }
@@ -283,7 +289,7 @@ func (b *bench) writeRate(c *rig.Cluster) float64 {
 		})
 	}
 	all.Wait()
-	time.Sleep(time.Second) // what one cluster has left to do is not for the other to pay for
+	time.Sleep(time.Second) // Let this cluster finish its work, so that it does not slow the other's turn.
 	return float64(done.Load()) / window.Seconds()
 }
 
@@ -297,13 +303,18 @@ func idle(b *bench) {
 	time.Sleep(10 * time.Second) // for the agents to come to rest
 	var gets, others atomic.Int64
 	b.S3.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		map[bool]*atomic.Int64{true: &gets, false: &others}[r.Method == http.MethodGet && !r.URL.Query().Has("list-type")].Add(1)
+		if r.Method == http.MethodGet && !r.URL.Query().Has("list-type") {
+			gets.Add(1)
+		} else {
+			others.Add(1)
+		}
 		time.Sleep(s3Delay)
 		next.ServeHTTP(w, r)
 	})
 	leaderBefore, followerBefore := cpuSeconds(leader.PID()), cpuSeconds(follower.PID())
 	time.Sleep(window)
-	b.note("idle: S3 requests of three agents", (float64(gets.Load())*getPrice+float64(others.Load())*otherPrice)*float64(month/window), "$/month", atMost(6))
+	cost := float64(gets.Load())*getPrice + float64(others.Load())*otherPrice
+	b.note("idle: S3 requests of three agents", cost*float64(month/window), "$/month", atMost(6))
 	b.note("idle: the leader's share of a core", 100*(cpuSeconds(leader.PID())-leaderBefore)/window.Seconds(), "%", atMost(0.5))
 	b.note("idle: a follower's share of a core", 100*(cpuSeconds(follower.PID())-followerBefore)/window.Seconds(), "%", atMost(0.5))
 	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", atMost(40))

@@ -21,7 +21,8 @@ import (
 
 const (
 	s3Delay = 30 * time.Millisecond
-	// memoryLimit passes from each agent to its etcd. Only an etcd2 with ten times the keys comes near it, and would grow to 9 GiB.
+	// memoryLimit is inherited by each agent's etcd. Only an etcd2 with ten times the keys comes near it; without the
+	// limit, that would grow to 9 GiB.
 	memoryLimit = "GOMEMLIMIT=5GiB"
 )
 
@@ -52,7 +53,8 @@ func checked[T any](value T, err error) T {
 }
 
 func main() {
-	runs, large := flag.Int("runs", 5, "how often to run each case"), flag.Int("large", 1, "how often to run the cases with ten times the keys")
+	runs := flag.Int("runs", 5, "how often to run each case")
+	large := flag.Int("large", 1, "how often to run the cases with ten times the keys")
 	only := flag.String("only", "", "a pattern for the cases to run: crash, switchover, backup, hop, compare, form, rate, idle")
 	logs := flag.String("logs", "", "a directory to keep the agents' logs in")
 	flag.Parse()
@@ -79,12 +81,13 @@ func main() {
 
 func (b *bench) runCase(run func(*bench)) (err error) {
 	defer b.end()
-	defer func() {
-		if fault := recover(); fault != nil {
-			f, ours := fault.(failed)
-			if err = f.error; !ours { // the figures so far are still printed
-				err = fmt.Errorf("%v\n%s", fault, debug.Stack())
-			}
+	defer func() { // Recover from any panic, so that the figures so far are still printed.
+		switch fault := recover().(type) {
+		case nil:
+		case failed:
+			err = fault.error
+		default:
+			err = fmt.Errorf("%v\n%s", fault, debug.Stack())
 		}
 	}()
 	run(b)
@@ -126,5 +129,5 @@ func (b *bench) end() {
 	}
 	b.ending = nil
 	debug.FreeOSMemory()
-	syscall.Sync() // what one case has written is not for the next to wait for
+	syscall.Sync() // The next case must not wait for this one's writes.
 }

@@ -50,7 +50,7 @@ func cpuSeconds(pid int) (total float64) {
 	return total
 }
 
-// evict drops from the page cache what no process has mapped of a file.
+// evict drops a file from the page cache, except for pages that a process has mapped.
 func evict(path string) {
 	f := checked(os.Open(path))
 	defer f.Close()

@@ -62,14 +62,16 @@ func (r *results) print() {
 			judged, unit = median/baseline.median(), "x"
 			ratio = fmt.Sprintf("%.3gx %s", judged, baseline.name)
 		}
-		switch word := map[bool]string{true: "met", false: "MISSED"}; {
+		word := map[bool]string{true: "met", false: "MISSED"}
+		switch {
 		case f.target.baseline != "" && ratio == "": // that case was left out
 		case f.target.most > 0:
 			verdict = fmt.Sprintf("at most %.5g%s\t%s", f.target.most, unit, word[judged <= f.target.most])
 		case f.target.least > 0:
 			verdict = fmt.Sprintf("at least %.3g%s\t%s", f.target.least, unit, word[judged >= f.target.least])
 		}
-		fmt.Fprintf(w, "%s\t%d\t%s %s\t%s to %s\t%s\t%s\n", f.name, len(f.samples), short(median), f.unit, short(f.samples[0]), short(slices.Max(f.samples)), ratio, verdict)
+		fmt.Fprintf(w, "%s\t%d\t%s %s\t%s to %s\t%s\t%s\n",
+			f.name, len(f.samples), short(median), f.unit, short(f.samples[0]), short(slices.Max(f.samples)), ratio, verdict)
 	}
 	_ = w.Flush()
 }

@@ -64,16 +64,18 @@ func (b *bench) onEach(command func(*rig.Agent) []string) {
 	check(all.Wait())
 }
 
-// stock prepares the three members. Start returns once each serves, with what stops them all.
+// stock prepares three members with no agents. start returns once all serve, with a function that stops them.
 func (b *bench) stock(version string, flags ...string) (start func() (stop func(syscall.Signal))) {
 	if !cluster.MustVersion(version).IsV2() {
 		flags = append(flags, "--"+quotaFlag)
 	}
 	var members []*exec.Cmd
 	for _, a := range b.Agents {
-		f := checked(pki.NewKeeper(b.PKI(), filepath.Join(a.Dir, "pki"), pki.Identity{Name: string(a.Name), Address: a.Address}, 24*time.Hour)).Files()
+		id := pki.Identity{Name: string(a.Name), Address: a.Address}
+		f := checked(pki.NewKeeper(b.PKI(), filepath.Join(a.Dir, "pki"), id, 24*time.Hour)).Files()
 		members = append(members, b.command(slices.Concat([]string{
-			stockEtcd(version), "--listen-client-urls", a.URL(), "--advertise-client-urls", a.URL(), "--listen-peer-urls", fmt.Sprintf("https://%s:2380", a.Address),
+			stockEtcd(version), "--listen-client-urls", a.URL(), "--advertise-client-urls", a.URL(),
+			"--listen-peer-urls", fmt.Sprintf("https://%s:2380", a.Address),
 			"--cert-file", f.ServerCert, "--key-file", f.ServerKey, "--trusted-ca-file", f.ClientCA, "--client-cert-auth",
 			"--peer-cert-file", f.PeerCert, "--peer-key-file", f.PeerKey, "--peer-trusted-ca-file", f.PeerCA, "--peer-client-cert-auth",
 		}, b.identity(a), flags)...))
@@ -133,7 +135,8 @@ func (b *bench) restoreByHand(backup []byte, data rig.Data) time.Duration {
 	start, began := b.stock(current), time.Now()
 	b.onEach(func(a *rig.Agent) []string { return []string{"gunzip", file(a) + ".gz"} })
 	b.onEach(func(a *rig.Agent) []string {
-		return append([]string{filepath.Join(testenv.Root(), ".cache", "bin", "etcdutl"), "snapshot", "restore", file(a)}, b.identity(a)...)
+		etcdutl := filepath.Join(testenv.Root(), ".cache", "bin", "etcdutl")
+		return append([]string{etcdutl, "snapshot", "restore", file(a)}, b.identity(a)...)
 	})
 	start()
 	took := time.Since(began)
@@ -145,7 +148,8 @@ func (b *bench) restoreByHand(backup []byte, data rig.Data) time.Duration {
 func (b *bench) saveByHand(a *rig.Agent) time.Duration {
 	file, began := filepath.Join(b.Dir, "snapshot.db"), time.Now()
 	defer os.Remove(file)
-	check(b.command(etcdctl("3.4.16"), "--endpoints", a.URL(), "--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
+	check(b.command(etcdctl("3.4.16"), "--endpoints", a.URL(),
+		"--cacert", b.ClientFile("ca.crt"), "--cert", b.ClientFile("client.crt"),
 		"--key", b.ClientFile("client.key"), "snapshot", "save", file).Run())
 	return time.Since(began)
 }

@@ -24,14 +24,14 @@ import (
 
 const largestObject = 64 << 20
 
-// bucket is a cluster's store, and the front through which its agents reach it.
+// bucket is a cluster's store, and the proxy through which its agents reach it.
 type bucket struct {
 	server *testenv.Server
 	store  store.Store
 	// prefix is what a request's path has before the key.
 	prefix string
-	// away has the agents' requests refused.
-	away atomic.Bool
+	// outage makes the proxy refuse the agents' requests.
+	outage atomic.Bool
 	// serving is held for reading during each request of an agent.
 	serving sync.RWMutex
 	// observer sees each request of an agent once it is carried out, and before it is answered.
@@ -78,7 +78,7 @@ func (b *bucket) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 		next.ServeHTTP(w, r)
 		return
 	}
-	if b.away.Load() {
+	if b.outage.Load() {
 		testenv.Refuse(w, http.StatusServiceUnavailable, "SlowDown")
 		return
 	}
@@ -131,7 +131,8 @@ func (b *bucket) copy() (objects, error) {
 	return all, nil
 }
 
-// putBack writes a copy over the store in one moment, and may remove the objects that the copy lacks.
+// putBack writes a copy over the store while no agent can see it. With removeNewer, it also deletes the objects that
+// the copy lacks.
 func (b *bucket) putBack(old objects, removeNewer bool) error {
 	b.serving.Lock()
 	defer b.serving.Unlock()
@@ -172,8 +173,8 @@ func parseSegment(key store.Key) (segment, bool) {
 	return s, err == nil
 }
 
-// checkStored fails unless a segment or a backup has a revision. It leaves out the earlier objects, which may
-// have had the same revision before the disks were rewound.
+// checkStored fails unless a segment or a backup has a revision. It ignores the objects in earlier, which may have
+// had the same revision before the disks were rewound.
 func (b *bucket) checkStored(revision int64, earlier []store.Key) error {
 	keys, err := b.keys()
 	if err != nil {

@@ -22,14 +22,14 @@ import (
 // patience bounds every wait. It guards against hanging, and is no measure of speed.
 const patience = 3 * time.Minute
 
-// hopeless is a failure that waiting cannot undo.
-type hopeless struct{ error }
+// permanent is a failure that waiting cannot undo.
+type permanent struct{ error }
 
 // eventually repeats a check until it passes.
 func eventually(check func() error) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 		err := check()
-		if _, final := errors.AsType[hopeless](err); err == nil || final {
+		if _, final := errors.AsType[permanent](err); err == nil || final {
 			return err
 		}
 		if time.Now().After(deadline) {
@@ -39,18 +39,18 @@ func eventually(check func() error) error {
 }
 
 // published reads the status without starting a command.
-func (l *life) published() (cluster.Status, error) {
-	p, _, err := control.ReadStatus(context.Background(), l.bucket.store)
+func (tr *trial) published() (cluster.Status, error) {
+	p, _, err := control.ReadStatus(context.Background(), tr.bucket.store)
 	if p == nil {
 		return cluster.Status{}, errors.Join(errors.New("the store has no status"), err)
 	}
 	return p.Status, err
 }
 
-// awaitStatus returns the first status that it sees made after a time and passing a check.
-func (l *life) awaitStatus(since time.Time, check func(cluster.Status) error) (s cluster.Status, err error) {
+// awaitStatus returns the first status that was published after a time and passes a check.
+func (tr *trial) awaitStatus(since time.Time, check func(cluster.Status) error) (s cluster.Status, err error) {
 	err = eventually(func() (err error) {
-		if s, err = l.published(); err != nil {
+		if s, err = tr.published(); err != nil {
 			return err
 		}
 		if !s.UpdatedAt.After(since) {
@@ -61,16 +61,16 @@ func (l *life) awaitStatus(since time.Time, check func(cluster.Status) error) (s
 	return s, err
 }
 
-// watchStatus checks every status made from now until verdict is called, however briefly it stands.
-func (l *life) watchStatus(check func(cluster.Status) error) (verdict func() error) {
+// watchStatus checks every status that is published until verdict is called, even one that is replaced at once.
+func (tr *trial) watchStatus(check func(cluster.Status) error) (verdict func() error) {
 	var mu sync.Mutex // guards first
 	var first error
 	since := time.Now()
-	stop := l.bucket.observe(func(r request) {
+	stop := tr.bucket.observe(func(r request) {
 		if !r.write || r.key != control.StatusKey {
 			return
 		}
-		s, err := l.published()
+		s, err := tr.published()
 		mu.Lock()
 		defer mu.Unlock()
 		if err == nil && first == nil && s.UpdatedAt.After(since) {
@@ -85,52 +85,56 @@ func (l *life) watchStatus(check func(cluster.Status) error) (verdict func() err
 	}
 }
 
-func (l *life) checkShape(s cluster.Status) error {
-	if version := etcdtest.V3Versions[l.version]; len(s.Members) != l.size || s.Version.String() != version {
-		return fmt.Errorf("it has %d members on %s, and should have %d on %s: %s", len(s.Members), s.Version, l.size, version, s.Reason)
+func (tr *trial) checkShape(s cluster.Status) error {
+	if version := etcdtest.V3Versions[tr.version]; len(s.Members) != tr.size || s.Version.String() != version {
+		return fmt.Errorf("it has %d members on %s, and should have %d on %s: %s", len(s.Members), s.Version, tr.size, version, s.Reason)
 	}
 	return nil
 }
 
-func (l *life) checkReady(s cluster.Status) error {
+func (tr *trial) checkReady(s cluster.Status) error {
 	if s.Phase != cluster.Ready {
 		return fmt.Errorf("it is %s: %s", s.Phase, s.Reason)
 	}
-	return l.checkShape(s)
+	return tr.checkShape(s)
 }
 
-// awaitReady has the operator do nothing but wait.
-func (l *life) awaitReady() (s cluster.Status, err error) {
+// awaitReady waits until the cluster is ready, with no help from the operator.
+func (tr *trial) awaitReady() (s cluster.Status, err error) {
 	err = eventually(func() (err error) {
-		// It asks for a fresh status, and gives up if that is blocked, as it may be for a while.
-		if _, err = l.Run("wait", "--timeout", "30s"); err != nil {
+		// The command asks for a fresh status. It fails if that is blocked, which it may be for a while.
+		if _, err = tr.Run("wait", "--timeout", "30s"); err != nil {
 			return err
 		}
-		if s, err = l.published(); err != nil {
+		if s, err = tr.published(); err != nil {
 			return err
 		}
-		return l.checkReady(s)
+		return tr.checkReady(s)
 	})
 	return s, err
 }
 
 var recoverCommand = regexp.MustCompile(`etcd-pilot (recover( --gone [a-z,-]+)?)`)
 
-// These are how the status words a cause to recover. It names that command while members are only starting, too.
-var (
-	wipedDisks   = regexp.MustCompile(`disks are blank|it has no data`)
-	rewoundDisks = regexp.MustCompile(`disks are from an older copy`)
-)
+// cause recognises the status that a round expects before it recovers. The status also advises recover while members
+// are merely starting, which does not count.
+type cause func(cluster.Status) bool
+
+func rewoundDisks(s cluster.Status) bool { return s.Code == cluster.CodeDisksRewound }
+
+func wipedDisks(s cluster.Status) bool {
+	return s.Code == cluster.CodeDisksBlank || strings.Contains(s.Reason, "it has no data")
+}
 
 // awaitAdviceToRecover returns the command that the status spells out. A cluster that is ready instead has failed.
-func (l *life) awaitAdviceToRecover(since time.Time, why *regexp.Regexp) (args []string, err error) {
-	s, err := l.awaitStatus(since, func(s cluster.Status) error {
+func (tr *trial) awaitAdviceToRecover(since time.Time, expected cause) (args []string, err error) {
+	s, err := tr.awaitStatus(since, func(s cluster.Status) error {
 		if s.Phase == cluster.Ready {
-			return hopeless{fmt.Errorf("it is ready without its data: %s", s.Reason)}
+			return permanent{fmt.Errorf("it is ready without its data: %s", s.Reason)}
 		}
 		stopped, allReachable := s.Phase == cluster.Blocked || s.Phase == cluster.Down, !strings.Contains(s.Reason, "is unreachable")
-		if !stopped || !allReachable || !why.MatchString(s.Reason) || !recoverCommand.MatchString(s.Reason) {
-			return fmt.Errorf("it does not say %q and ask for recover, but is %s: %s", why, s.Phase, s.Reason)
+		if !stopped || !allReachable || !expected(s) || !recoverCommand.MatchString(s.Reason) {
+			return fmt.Errorf("it does not ask for recover for the expected cause, but is %s (%s): %s", s.Phase, s.Code, s.Reason)
 		}
 		return nil
 	})
@@ -141,8 +145,8 @@ func (l *life) awaitAdviceToRecover(since time.Time, why *regexp.Regexp) (args [
 }
 
 // readMember returns one member's own copy of the data, once it has applied every acknowledged write.
-func (l *life) readMember(a *rig.Agent) (rig.Data, error) {
-	client, err := etcd.Dial(a.URL(), etcd.LinkedVersion, l.TLS)
+func (tr *trial) readMember(a *rig.Agent) (rig.Data, error) {
+	client, err := etcd.Dial(a.URL(), etcd.LinkedVersion, tr.TLS)
 	if err != nil {
 		return nil, err
 	}
@@ -164,62 +168,63 @@ func (l *life) readMember(a *rig.Agent) (rig.Data, error) {
 }
 
 // holdsOneOf waits until the cluster is ready, and returns the one allowed state that all its members hold.
-func (l *life) holdsOneOf(allowed []state) (held rig.Data, err error) {
-	s, err := l.awaitReady()
+func (tr *trial) holdsOneOf(allowed []state) (held rig.Data, err error) {
+	s, err := tr.awaitReady()
 	if err != nil {
 		return nil, err
 	}
 	for _, m := range s.Members {
-		all, err := l.readMember(l.Agent(m.Name))
+		all, err := tr.readMember(tr.Agent(m.Name))
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", m.Name, err)
 		}
-		if lost := all.Missing(l.promised); len(lost) > 0 {
+		if lost := all.Missing(tr.promised); len(lost) > 0 {
 			return nil, fmt.Errorf("%s has lost %d acknowledged writes: %s", m.Name, len(lost), cluster.Some(lost))
 		}
 		got := modelled(all)
-		if err := l.model.oneOf(allowed, got); err != nil {
+		if err := tr.model.oneOf(allowed, got); err != nil {
 			return nil, fmt.Errorf("%s: %w", m.Name, err)
 		}
 		if err := difference(got, held); held != nil && err != nil {
 			return nil, fmt.Errorf("%s differs from %s: %w", m.Name, s.Members[0].Name, err)
 		}
 		held = got
-		l.tally["members checked against the model"]++
+		tr.tally["members checked against the model"]++
 	}
 	return held, nil
 }
 
 // holdsPresent checks that the cluster becomes ready, with the model's newest state on every member.
-func (l *life) holdsPresent() error {
-	_, err := l.holdsOneOf(l.model.states[len(l.model.states)-1:])
+func (tr *trial) holdsPresent() error {
+	_, err := tr.holdsOneOf(tr.model.states[len(tr.model.states)-1:])
 	return err
 }
 
-// wentBack is holdsOneOf for a cluster that was taken back at a time, and adds the state that it found to the model.
-func (l *life) wentBack(began time.Time, allowed []state) error {
-	held, err := l.holdsOneOf(allowed)
+// wentBack is holdsOneOf for a cluster whose restore or recovery began at a time. It adds the state that it finds to
+// the model.
+func (tr *trial) wentBack(began time.Time, allowed []state) error {
+	held, err := tr.holdsOneOf(allowed)
 	if err == nil {
-		l.model.add(held, began, time.Now())
+		tr.model.add(held, began, time.Now())
 	}
 	return err
 }
 
 // members returns the agents that have a member.
-func (l *life) members() (agents []*rig.Agent, err error) {
-	s, err := l.published()
+func (tr *trial) members() (agents []*rig.Agent, err error) {
+	s, err := tr.published()
 	for _, m := range s.Members {
-		agents = append(agents, l.Agent(m.Name))
+		agents = append(agents, tr.Agent(m.Name))
 	}
 	return agents, err
 }
 
 // pickVictim returns the leader, raft's leader or any member.
-func (l *life) pickVictim() (*rig.Agent, error) {
-	s, err := l.published()
+func (tr *trial) pickVictim() (*rig.Agent, error) {
+	s, err := tr.published()
 	if err != nil {
 		return nil, err
 	}
 	raftLeader := s.Members[max(0, slices.IndexFunc(s.Members, func(m cluster.MemberStatus) bool { return m.RaftLeader }))]
-	return l.Agent(pick(l.rng, []cluster.Name{s.Leader, raftLeader.Name, pick(l.rng, s.Members).Name})), nil
+	return tr.Agent(pick(tr.rng, []cluster.Name{s.Leader, raftLeader.Name, pick(tr.rng, s.Members).Name})), nil
 }

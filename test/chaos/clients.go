@@ -29,10 +29,11 @@ type access struct {
 	call, done int64
 }
 
-// unknown is when a write returned that got no answer: it may take effect at any later time.
+// unknown is the return time of a write that got no answer. Such a write may take effect at any later time.
 const unknown = math.MaxInt64
 
-// clients are one for each master, and each talks to that master alone, so that a stale one is caught out.
+// clients runs one client for each master. Each talks only to its own master, so that stale reads from one are
+// detected.
 type clients struct {
 	began   time.Time
 	ending  atomic.Bool
@@ -52,13 +53,17 @@ func startClients(c *rig.Cluster, api cluster.API, prefix string, seed uint64) (
 			defer v3.Close()
 			rng, api := rand.New(rand.NewPCG(seed, uint64(i))), api
 			for n := 0; !cs.ending.Load(); n++ {
-				op := access{key: fmt.Sprint(prefix, rng.IntN(registers)), write: rng.IntN(2) == 0, value: fmt.Sprint(i, "-", n), call: cs.now()}
+				op := access{
+					key: fmt.Sprint(prefix, rng.IntN(registers)), write: rng.IntN(2) == 0, value: fmt.Sprint(i, "-", n), call: cs.now(),
+				}
 				err := op.do(v3, &api)
-				if op.done = cs.now(); err != nil {
+				op.done = cs.now()
+				if err != nil {
 					op.done = unknown
 					time.Sleep(50 * time.Millisecond)
 				}
-				if cs.mu.Lock(); err == nil || op.write {
+				cs.mu.Lock()
+				if err == nil || op.write {
 					cs.history = append(cs.history, op)
 				}
 				cs.mu.Unlock()
@@ -77,7 +82,7 @@ func (cs *clients) stop() []access {
 	return cs.history
 }
 
-// do goes over to the v3 API once its master turns v2 away, each client in its own time.
+// do performs the access. It changes api to v3 once the client's master rejects v2.
 func (op *access) do(c *etcd.Client, api *cluster.API) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -86,16 +91,19 @@ func (op *access) do(c *etcd.Client, api *cluster.API) (err error) {
 		_, err = c.V3.Put(ctx, op.key, op.value)
 	case *api == cluster.V3:
 		got, getErr := c.V3.Get(ctx, op.key)
-		if op.value, err = "", getErr; err == nil && len(got.Kvs) > 0 {
+		op.value, err = "", getErr
+		if err == nil && len(got.Kvs) > 0 {
 			op.value = string(got.Kvs[0].Value)
 		}
 	case op.write:
 		err = c.PutV2(ctx, op.key, op.value, false, 0)
 	default:
 		var found bool
-		if op.value, found, err = c.GetV2(ctx, op.key); err == nil && !found {
+		op.value, found, err = c.GetV2(ctx, op.key)
+		if err == nil && !found {
 			var guard string
-			if guard, _, err = c.GetV2(ctx, cluster.GuardKey); guard == cluster.GuardValue {
+			guard, _, err = c.GetV2(ctx, cluster.GuardKey)
+			if guard == cluster.GuardValue {
 				err = errors.New("Not a directory") //nolint:staticcheck // etcd's own words
 			}
 		}
@@ -112,7 +120,7 @@ func linearizable(history []access) error {
 		read[op.value] = read[op.value] || !op.write
 	}
 	for _, op := range history {
-		if op.done != unknown || read[op.value] { // one that nobody saw may as well have failed
+		if op.done != unknown || read[op.value] { // An unanswered write that nobody read can be treated as failed.
 			byKey[op.key] = append(byKey[op.key], porcupine.Operation{Input: op, Call: op.call, Return: op.done})
 		}
 	}

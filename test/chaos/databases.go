@@ -18,21 +18,22 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
-// damagePages overwrites the pages that hold a value, so that one in use is among them, and a few others.
-func (l *life) damagePages() error {
+// damagePages overwrites every page that holds a current value, so that at least one is in use, and a few random
+// ones.
+func (tr *trial) damagePages() error {
 	what, fill := "pages zeroed", func() byte { return 0 }
-	if l.rng.IntN(2) == 0 {
-		what, fill = "pages garbled", func() byte { return byte(l.rng.Uint32()) }
+	if tr.rng.IntN(2) == 0 {
+		what, fill = "pages garbled", func() byte { return byte(tr.rng.Uint32()) }
 	}
-	return l.damageDatabase(what, func(db, value []byte) {
+	return tr.damageDatabase(what, func(db, value []byte) {
 		var hit [][]byte
 		pages := slices.Collect(slices.Chunk(db, os.Getpagesize()))
 		for from := 0; bytes.Contains(db[from:], value); {
 			from += bytes.Index(db[from:], value) + 1
 			hit = append(hit, pages[from/os.Getpagesize()])
 		}
-		for range l.rng.IntN(3) {
-			hit = append(hit, pick(l.rng, pages))
+		for range tr.rng.IntN(3) {
+			hit = append(hit, pick(tr.rng, pages))
 		}
 		for _, page := range hit {
 			for i := range page {
@@ -42,24 +43,24 @@ func (l *life) damagePages() error {
 	})
 }
 
-// changeValue leaves a database that is sound to bbolt, and has one wrong byte.
-func (l *life) changeValue() error {
-	return l.damageDatabase("value changed", func(db, value []byte) {
+// changeValue changes one byte of a value, and leaves a database that bbolt finds valid.
+func (tr *trial) changeValue() error {
+	return tr.damageDatabase("value changed", func(db, value []byte) {
 		copy(db, bytes.ReplaceAll(db, value, slices.Concat([]byte("?"), value[1:])))
 	})
 }
 
-// damageDatabase stops a member, and has damage done to its file where that holds a present value.
-// The member must be rebuilt unaided, and no other.
-func (l *life) damageDatabase(what string, damage func(db, value []byte)) error {
-	if err := steps(l.write, l.write, l.holdsPresent); err != nil {
+// damageDatabase stops a member, and calls damage with its database file and a current value in it. That member, and
+// no other, must then be rebuilt without the operator.
+func (tr *trial) damageDatabase(what string, damage func(db, value []byte)) error {
+	if err := steps(tr.write, tr.write, tr.holdsPresent); err != nil {
 		return err
 	}
-	victim, err := l.pickVictim()
+	victim, err := tr.pickVictim()
 	if err != nil {
 		return err
 	}
-	l.fault(what, victim.Name)
+	tr.fault(what, victim.Name)
 	file, err := databaseOf(victim)
 	if err != nil {
 		return err
@@ -70,9 +71,9 @@ func (l *life) damageDatabase(what string, damage func(db, value []byte)) error 
 	if err != nil {
 		return err
 	}
-	present := l.model.now()
+	present := tr.model.now()
 	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(present)), func(key string) bool { return key == guardKey })
-	value := []byte(present[pick(l.rng, keys)])
+	value := []byte(present[pick(tr.rng, keys)])
 	if !bytes.Contains(db, value) {
 		return fmt.Errorf("%s lacks the acknowledged value %q", file, value)
 	}
@@ -80,17 +81,18 @@ func (l *life) damageDatabase(what string, damage func(db, value []byte)) error 
 	if err := os.WriteFile(file, db, 0o600); err != nil {
 		return err
 	}
-	if l.rng.IntN(2) == 0 {
-		l.tell("writes meanwhile")
-		if err := l.write(); err != nil {
+	if tr.rng.IntN(2) == 0 {
+		tr.tell("writes meanwhile")
+		if err := tr.write(); err != nil {
 			return err
 		}
 	}
-	rebuilt := func() error { return l.checkRebuilt(victim.Name, began) }
-	return steps(victim.Start, func() error { return eventually(rebuilt) }, l.write, l.holdsPresent, rebuilt)
+	rebuilt := func() error { return tr.checkRebuilt(victim.Name, began) }
+	return steps(victim.Start, func() error { return eventually(rebuilt) }, tr.write, tr.holdsPresent, rebuilt)
 }
 
-// databaseOf finds the file of a member that runs. Its disk has earlier generations' too.
+// databaseOf finds the database file that a running member has open. Its disk also holds those of earlier
+// generations.
 func databaseOf(a *rig.Agent) (string, error) {
 	for _, pid := range a.Etcds() {
 		open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
@@ -104,18 +106,18 @@ func databaseOf(a *rig.Agent) (string, error) {
 }
 
 // checkRebuilt fails unless one member, and only that one, has been rebuilt since a time.
-func (l *life) checkRebuilt(name cluster.Name, since time.Time) error {
-	record, _, err := control.ReadRecord(context.Background(), l.bucket.store)
+func (tr *trial) checkRebuilt(name cluster.Name, since time.Time) error {
+	record, _, err := control.ReadRecord(context.Background(), tr.bucket.store)
 	if record == nil {
 		return errors.Join(errors.New("the store has no record"), err)
 	}
-	s, _ := l.published()
+	s, _ := tr.published()
 	err = fmt.Errorf("%s is not rebuilt, and the cluster is %s: %s", name, s.Phase, s.Reason)
 	for _, o := range record.History {
 		switch {
 		case o.Kind != cluster.Replace || o.Started.Before(since):
 		case !strings.Contains(o.Why, string(name)):
-			return hopeless{fmt.Errorf("only %s was damaged, but the history has: %s", name, o.Why)}
+			return permanent{fmt.Errorf("only %s was damaged, but the history has: %s", name, o.Why)}
 		case o.Result == cluster.Done:
 			err = nil
 		}

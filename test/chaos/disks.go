@@ -21,12 +21,12 @@ func snapshotDisk(a *rig.Agent, to string) error {
 	}
 	signal(syscall.SIGSTOP)
 	defer signal(syscall.SIGCONT)
-	// A call that was under way may still remove a file that cp has listed.
+	// A system call that was in progress may still remove a file that cp has listed, so retry.
 	return eventually(func() error {
 		if err := os.RemoveAll(to); err != nil {
 			return err
 		}
-		// Most of etcd's log files is space that it has only set aside.
+		// etcd's log files are mostly preallocated space.
 		if out, err := exec.Command("cp", "--archive", "--sparse=always", a.DataDir(), to).CombinedOutput(); err != nil {
 			return fmt.Errorf("copy the disk of %s: %w: %s", a.Name, err, out)
 		}
@@ -36,20 +36,20 @@ func snapshotDisk(a *rig.Agent, to string) error {
 
 // rewindDisks copies some disks, lets the cluster write on, and then kills those masters and puts the copies back.
 // It returns the state that the copies hold.
-func (l *life) rewindDisks(agents ...*rig.Agent) (old []state, err error) {
+func (tr *trial) rewindDisks(agents ...*rig.Agent) (old []state, err error) {
 	copyOf := func(a *rig.Agent) string { return a.DataDir() + ".copy" }
 	for _, a := range agents {
 		if err := snapshotDisk(a, copyOf(a)); err != nil {
 			return nil, err
 		}
 	}
-	old = l.model.states[len(l.model.states)-1:]
+	old = tr.model.states[len(tr.model.states)-1:]
 	between := func() error { return nil }
-	if l.rng.IntN(3) == 0 {
-		l.tell("backup now")
-		between = l.command("backup", "now")
+	if tr.rng.IntN(3) == 0 {
+		tr.tell("backup now")
+		between = tr.command("backup", "now")
 	}
-	if err := steps(l.write, func() error { return l.writeAround(between) }); err != nil {
+	if err := steps(tr.write, func() error { return tr.writeAround(between) }); err != nil {
 		return nil, err
 	}
 	for _, a := range agents {
@@ -63,71 +63,72 @@ func (l *life) rewindDisks(agents ...*rig.Agent) (old []state, err error) {
 }
 
 // rewindOneDisk leaves a member that has forgotten entries which it acknowledged. It must be caught up or rebuilt.
-func (l *life) rewindOneDisk() error {
-	if err := steps(l.write, l.holdsPresent); err != nil {
+func (tr *trial) rewindOneDisk() error {
+	if err := steps(tr.write, tr.holdsPresent); err != nil {
 		return err
 	}
-	victim, err := l.pickVictim()
+	victim, err := tr.pickVictim()
 	if err != nil {
 		return err
 	}
-	l.fault("one disk rewound", victim.Name)
-	if _, err := l.rewindDisks(victim); err != nil {
+	tr.fault("one disk rewound", victim.Name)
+	if _, err := tr.rewindDisks(victim); err != nil {
 		return err
 	}
-	return steps(victim.Start, l.write, l.holdsPresent)
+	return steps(victim.Start, tr.write, tr.holdsPresent)
 }
 
-// rewindAllDisks leaves a cluster that agrees on old data. Only the operator's word may make it ready again:
-// recover gives the newest state, which the store has, and accept keeps the old one.
-func (l *life) rewindAllDisks() error {
-	if err := steps(l.write, l.holdsPresent); err != nil {
+// rewindAllDisks leaves a cluster that agrees on old data. Only the operator may make it ready again: recover gives
+// the newest state, which the store has, and accept keeps the old one.
+func (tr *trial) rewindAllDisks() error {
+	if err := steps(tr.write, tr.holdsPresent); err != nil {
 		return err
 	}
-	old, err := l.rewindDisks(l.Agents...)
+	old, err := tr.rewindDisks(tr.Agents...)
 	if err != nil {
 		return err
 	}
-	began, inPlace := time.Now(), l.rng.IntN(5) < 3
+	began, inPlace := time.Now(), tr.rng.IntN(5) < 3
 	if inPlace {
-		l.fault("all disks rewound, in place")
+		tr.fault("all disks rewound, in place")
 	} else {
-		l.fault("all disks rewound, at new addresses")
-		if err := l.move(); err != nil {
+		tr.fault("all disks rewound, at new addresses")
+		if err := tr.move(); err != nil {
 			return err
 		}
 	}
-	if !inPlace || l.rng.IntN(2) == 0 { // members that cannot find each other have nothing to accept
-		if _, err := l.startAndRecover(rewoundDisks); err != nil {
+	if !inPlace || tr.rng.IntN(2) == 0 { // members that cannot find each other have nothing to accept
+		if _, err := tr.startAndRecover(rewoundDisks); err != nil {
 			return err
 		}
-		return steps(l.holdsPresent, l.write, l.holdsPresent)
+		return steps(tr.holdsPresent, tr.write, tr.holdsPresent)
 	}
-	if _, err := l.startWithoutData(rewoundDisks); err != nil {
+	if _, err := tr.startWithoutData(rewoundDisks); err != nil {
 		return err
 	}
 	// The store now has two histories with the same revisions, and a restore must not join them.
-	return steps(l.accept, func() error { return l.wentBack(began, old) }, l.writeAndRestore)
+	return steps(tr.accept, func() error { return tr.wentBack(began, old) }, tr.writeAndRestore)
 }
 
-func (l *life) accept() error {
-	l.tell("accept --yes")
-	l.tally["accepts"]++
-	return l.command("accept", "--yes")()
+func (tr *trial) accept() error {
+	tr.tell("accept --yes")
+	tr.tally["accepts"]++
+	return tr.command("accept", "--yes")()
 }
 
 // move gives new addresses to masters that are off.
-func (l *life) move() error {
-	l.moves++
-	return l.setAddresses()
+func (tr *trial) move() error {
+	tr.moves++
+	return tr.setAddresses()
 }
 
-// moveAllMasters is rewindAllDisks with the real disks, so it must need no operator.
-func (l *life) moveAllMasters() error {
-	if err := l.write(); err != nil {
+// moveAllMasters gives all masters new addresses, and keeps their real disks. The cluster must recover without the
+// operator.
+func (tr *trial) moveAllMasters() error {
+	if err := tr.write(); err != nil {
 		return err
 	}
-	l.fault("all masters moved")
-	l.Close()
-	return steps(l.move, l.startAll, l.holdsPresent, l.write)
+	tr.fault("all masters moved")
+	tr.Close()
+	return steps(tr.move, tr.startAll, tr.holdsPresent, tr.write)
 }

@@ -27,19 +27,19 @@ const (
 
 // kinds has what each kind does, and how often it comes up beside the others.
 var kinds = map[kind]struct {
-	run    func(*life) error
+	run    func(*trial) error
 	weight int
 }{
-	kindOperation:   {(*life).operateUnderFaults, 5},
-	kindToTime:      {(*life).restoreToRandomTime, 2},
-	kindSegment:     {(*life).damageSegment, 2},
-	kindPages:       {(*life).damagePages, 1},
-	kindValue:       {(*life).changeValue, 1},
-	kindRewindDisk:  {(*life).rewindOneDisk, 1},
-	kindRewindDisks: {(*life).rewindAllDisks, 2},
-	kindMove:        {(*life).moveAllMasters, 1},
-	kindClone:       {(*life).cloneDisks, 1},
-	kindRewindStore: {(*life).rewindStore, 1},
+	kindOperation:   {(*trial).operateUnderFaults, 5},
+	kindToTime:      {(*trial).restoreToRandomTime, 2},
+	kindSegment:     {(*trial).damageSegment, 2},
+	kindPages:       {(*trial).damagePages, 1},
+	kindValue:       {(*trial).changeValue, 1},
+	kindRewindDisk:  {(*trial).rewindOneDisk, 1},
+	kindRewindDisks: {(*trial).rewindAllDisks, 2},
+	kindMove:        {(*trial).moveAllMasters, 1},
+	kindClone:       {(*trial).cloneDisks, 1},
+	kindRewindStore: {(*trial).rewindStore, 1},
 }
 
 func kindNames() string { return cluster.List(slices.Sorted(maps.Keys(kinds))) }

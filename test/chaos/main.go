@@ -57,21 +57,22 @@ func main() {
 	}
 }
 
-// enter runs this program again where nothing that it does to the network can touch the machine's.
+// enter runs this program again in new namespaces, where its changes to the network cannot affect the machine's.
 func enter() error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	cmd := exec.Command("unshare", append([]string{"--map-root-user", "--net", "--mount", self}, os.Args[1:]...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin"), os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd.Run()
 }
 
 func (c campaign) run() error {
 	if err := buildNetwork(); err != nil {
-		return fmt.Errorf("%w: it needs ip and nft, and leave to make namespaces", err)
+		return fmt.Errorf("%w: it needs ip and nft, and permission to create namespaces", err)
 	}
 	var failures []error
 	deadline := time.Now().Add(c.limit)
@@ -86,7 +87,8 @@ func (c campaign) run() error {
 		}
 	}
 	if len(failures) == 0 {
-		fmt.Println("no acknowledged write lost, every history linearizable, every state one that the model allows, every cluster converged:")
+		fmt.Println("no acknowledged write lost, every history linearizable, " +
+			"every state one that the model allows, every cluster converged:")
 	}
 	for _, what := range slices.Sorted(maps.Keys(c.tally)) {
 		fmt.Printf("%8d %s\n", c.tally[what], what)
@@ -104,8 +106,8 @@ func (c campaign) runCluster(seed uint64, rounds int) error {
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	l := &life{seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), tally: c.tally}
-	if err := l.live(dir, schedule(l.rng, c.only)[:rounds]); err != nil {
+	tr := &trial{seed: seed, rng: rand.New(rand.NewPCG(seed, 0)), tally: c.tally}
+	if err := tr.run(dir, schedule(tr.rng, c.only)[:rounds]); err != nil {
 		return fmt.Errorf("seed %d: %w\nits logs and its store are in %s; run it again with %s", seed, err, dir, again)
 	}
 	return os.RemoveAll(dir)

@@ -22,8 +22,8 @@ type state struct {
 	sent time.Time
 	// acknowledged is when the answer came, so by then the cluster had left every earlier state.
 	acknowledged time.Time
-	// dated is the latest time that the journal may give it. etcd keeps no times, so a change carries the one at
-	// which the leader learned of it: that may be after the acknowledgement, but not after it was seen in the store.
+	// dated is the latest time that the journal may give it. etcd keeps no times, so the journal dates a change by when
+	// the leader learned of it. That may be after the acknowledgement, but not after the change was seen in the store.
 	dated time.Time
 }
 
@@ -87,7 +87,8 @@ func (m *model) oneOf(allowed []state, got rig.Data) error {
 }
 
 func (s state) String() string {
-	return fmt.Sprintf("state %q (sent %s, acknowledged %s)", s.data[guardKey], cluster.FineStamp(s.sent), cluster.FineStamp(s.acknowledged))
+	return fmt.Sprintf("state %q (sent %s, acknowledged %s)",
+		s.data[guardKey], cluster.FineStamp(s.sent), cluster.FineStamp(s.acknowledged))
 }
 
 // difference is nil only if got is exactly want.

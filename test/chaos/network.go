@@ -43,16 +43,17 @@ func nft(i int, rule string) string {
 	return fmt.Sprintf("ip netns exec %s nft %s", namespace(i), rule)
 }
 
-// buildNetwork makes a bridge for the masters, and another for their clones. Those have a route to the S3 server,
-// and neither side has one to the other.
+// buildNetwork makes a bridge for the masters, and another for their clones. The clones have a route to the S3
+// server, but masters and clones cannot reach each other.
 func buildNetwork() error {
-	// ip keeps the names of namespaces in /run, and this one is ours alone.
+	// ip keeps the names of namespaces in /run, so mount a private one.
 	if err := syscall.Mount("none", "/run", "tmpfs", 0, ""); err != nil {
 		return fmt.Errorf("mount /run: %w", err)
 	}
 	lines := slices.Concat([]string{"ip link set lo up"}, addBridge("masters", bridge), addBridge("clones", cloneBridge))
 	for i := range masters {
-		lines = slices.Concat(lines, addHost(namespace(i), "masters", address(i, 0)), addHost(cloneNamespace(i), "clones", cloneAddress(i)))
+		lines = append(lines, addHost(namespace(i), "masters", address(i, 0))...)
+		lines = append(lines, addHost(cloneNamespace(i), "clones", cloneAddress(i))...)
 		lines = append(lines, nft(i, "add table ip faults"), nft(i, "add chain ip faults in { type filter hook input priority 0 ; }"),
 			fmt.Sprintf("ip -n %s route add %s/32 via %s", cloneNamespace(i), bridge, cloneBridge))
 	}
@@ -77,12 +78,12 @@ func readdress(i int, addr netip.Addr) error {
 	return commands(ip+" -4 addr flush dev eth0", fmt.Sprintf("%s addr add %s/24 dev eth0", ip, addr))
 }
 
-// deafen drops what a master gets from an address.
-func deafen(i int, from netip.Addr) error {
+// dropFrom drops the packets that a master receives from an address.
+func dropFrom(i int, from netip.Addr) error {
 	return commands(nft(i, fmt.Sprintf("add rule ip faults in ip saddr %s drop", from)))
 }
 
-func fixNetwork() error {
+func healNetwork() error {
 	var lines []string
 	for i := range masters {
 		lines = append(lines, nft(i, "flush chain ip faults in"))

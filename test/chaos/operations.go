@@ -15,105 +15,107 @@ import (
 )
 
 // operation picks what the operator does next.
-func (l *life) operation() (kind string, args []string) {
-	versions, choice := etcdtest.V3Versions, l.rng.IntN(4)
+func (tr *trial) operation() (kind string, args []string) {
+	versions, choice := etcdtest.V3Versions, tr.rng.IntN(4)
 	switch {
-	case l.version < 0:
-		l.version = l.rng.IntN(len(versions))
-		return "switchover", []string{"set-version", versions[l.version]}
+	case tr.version < 0:
+		tr.version = tr.rng.IntN(len(versions))
+		return "switchover", []string{"set-version", versions[tr.version]}
 	case choice == 0:
-		return l.resize()
+		return tr.resize()
 	case choice == 1:
 		return "restore", []string{"restore", "latest", "--yes"}
 	}
-	return l.changeVersion()
+	return tr.changeVersion()
 }
 
-func (l *life) resize() (kind string, args []string) {
-	l.size = 8 - l.size
-	return "resize", []string{"set-members", fmt.Sprint(l.size)}
+func (tr *trial) resize() (kind string, args []string) {
+	tr.size = 8 - tr.size
+	return "resize", []string{"set-members", fmt.Sprint(tr.size)}
 }
 
-func (l *life) changeVersion() (kind string, args []string) {
+func (tr *trial) changeVersion() (kind string, args []string) {
 	versions := etcdtest.V3Versions
-	if l.version == len(versions)-1 || l.version > 0 && l.rng.IntN(3) == 0 {
-		l.version--
-		return "downgrade", []string{"set-version", versions[l.version]}
+	if tr.version == len(versions)-1 || tr.version > 0 && tr.rng.IntN(3) == 0 {
+		tr.version--
+		return "downgrade", []string{"set-version", versions[tr.version]}
 	}
-	l.version++
-	return "upgrade", []string{"set-version", versions[l.version]}
+	tr.version++
+	return "upgrade", []string{"set-version", versions[tr.version]}
 }
 
 // operateUnderFaults runs an operation while clients write, and throws faults at it.
-func (l *life) operateUnderFaults() error {
-	api := l.api()
-	before, err := l.Status()
+func (tr *trial) operateUnderFaults() error {
+	api := tr.api()
+	before, err := tr.Status()
 	if err != nil {
 		return err
 	}
-	kind, args := l.operation()
-	l.tally["operations: "+kind]++
-	l.tell("%s", strings.Join(args, " "))
+	kind, args := tr.operation()
+	tr.tally["operations: "+kind]++
+	tr.tell("%s", strings.Join(args, " "))
 	if kind == "restore" {
-		if _, err := l.Run("backup", "now", "--timeout", "2m"); err != nil {
+		if _, err := tr.Run("backup", "now", "--timeout", "2m"); err != nil {
 			return err
 		}
 	}
-	writer, err := l.Write(api, time.Second)
-	defer writer.Stop()
+	writer, err := tr.Write(api, time.Second)
+	if writer != nil {
+		defer writer.Stop()
+	}
 	if err != nil {
 		return err
 	}
-	clients, err := startClients(l.Cluster, api, fmt.Sprintf("/registry/registers/%d-", l.round), l.rng.Uint64())
+	clients, err := startClients(tr.Cluster, api, fmt.Sprintf("/registry/registers/%d-", tr.round), tr.rng.Uint64())
 	defer clients.stop()
 	if err != nil {
 		return err
 	}
-	if err := l.ask(args); err != nil {
+	if err := tr.ask(args); err != nil {
 		return err
 	}
-	if err := l.strike(before); err != nil {
+	if err := tr.injectFaults(before); err != nil {
 		return err
 	}
-	if err := l.converge(kind, before); err != nil {
+	if err := tr.converge(kind, before); err != nil {
 		return err
 	}
 	if err := writer.Await(); err != nil {
 		return err
 	}
 	acknowledged, history := writer.Stop().Acknowledged, clients.stop()
-	got, err := l.Read(context.Background(), l.api())
+	got, err := tr.Read(context.Background(), tr.api())
 	if err != nil {
 		return err
 	}
 	// A restore gives up the writes since its backup by design, so only those from before must be there.
 	if kind != "restore" {
-		maps.Copy(l.promised, acknowledged)
-		l.tally["acknowledged writes checked"] += len(acknowledged)
-		l.tally["operations checked for linearizability"] += len(history)
+		maps.Copy(tr.promised, acknowledged)
+		tr.tally["acknowledged writes checked"] += len(acknowledged)
+		tr.tally["operations checked for linearizability"] += len(history)
 		err = linearizable(history)
 	}
-	if lost := got.Missing(l.promised); len(lost) > 0 {
+	if lost := got.Missing(tr.promised); len(lost) > 0 {
 		err = fmt.Errorf("%d acknowledged writes are lost: %s", len(lost), cluster.Some(lost))
 	}
-	l.model.forgetPast(time.Now()) // a restore to before now would give up writes that the model does not know
-	return errors.Join(err, difference(modelled(got), l.model.now()))
+	tr.model.forgetPast(time.Now()) // a restore to before now would give up writes that the model does not know
+	return errors.Join(err, difference(modelled(got), tr.model.now()))
 }
 
-// strike throws a few faults into the seconds that an operation takes, and then heals them all.
-func (l *life) strike(before cluster.Status) (err error) {
+// injectFaults injects a few faults during the seconds that an operation takes, and then heals them all.
+func (tr *trial) injectFaults(before cluster.Status) (err error) {
 	var paused []int
 	wiped := false
-	time.Sleep(time.Duration(l.rng.IntN(1000)) * time.Millisecond)
-	for range 1 + l.rng.IntN(3) {
-		time.Sleep(time.Duration(l.rng.IntN(1500)) * time.Millisecond)
-		name, other := before.Members[l.rng.IntN(len(before.Members))].Name, l.rng.IntN(masters)
-		if l.rng.IntN(2) == 0 {
+	time.Sleep(time.Duration(tr.rng.IntN(1000)) * time.Millisecond)
+	for range 1 + tr.rng.IntN(3) {
+		time.Sleep(time.Duration(tr.rng.IntN(1500)) * time.Millisecond)
+		name, other := before.Members[tr.rng.IntN(len(before.Members))].Name, tr.rng.IntN(masters)
+		if tr.rng.IntN(2) == 0 {
 			name = before.Leader
 		}
-		victim, fault := l.Agent(name), ""
-		i := slices.Index(l.Agents, victim)
-		switch choice := l.rng.IntN(7); {
+		victim, fault := tr.Agent(name), ""
+		i := slices.Index(tr.Agents, victim)
+		switch choice := tr.rng.IntN(7); {
 		case choice == 0:
 			fault = "SIGSTOP"
 			if victim.Running() {
@@ -126,25 +128,25 @@ func (l *life) strike(before cluster.Status) (err error) {
 			fault = "partition"
 			for j := range masters {
 				if j != i {
-					err = errors.Join(err, deafen(i, l.Agents[j].Address), deafen(j, victim.Address))
+					err = errors.Join(err, dropFrom(i, tr.Agents[j].Address), dropFrom(j, victim.Address))
 				}
 			}
 		case choice == 2:
-			fault, err = "one-way partition", errors.Join(err, deafen(i, l.Agents[(i+1+other%(masters-1))%masters].Address))
+			fault, err = "one-way partition", errors.Join(err, dropFrom(i, tr.Agents[(i+1+other%(masters-1))%masters].Address))
 		case choice == 3:
 			fault = "store outage"
-			l.bucket.away.Store(true)
+			tr.bucket.outage.Store(true)
 		case choice == 4 && !wiped: // a second would lose quorum for good
 			fault, wiped, err = "wiped disk", true, errors.Join(err, victim.Wipe())
 		default:
 			fault = "SIGKILL"
 			victim.Kill()
 		}
-		l.fault(fault, name)
+		tr.fault(fault, name)
 	}
-	time.Sleep(time.Duration(500+l.rng.IntN(4000)) * time.Millisecond)
-	l.bucket.away.Store(false)
-	for _, a := range l.Agents {
+	time.Sleep(time.Duration(500+tr.rng.IntN(4000)) * time.Millisecond)
+	tr.bucket.outage.Store(false)
+	for _, a := range tr.Agents {
 		if a.Running() {
 			for _, pid := range append(a.Etcds(), a.PID()) {
 				if slices.Contains(paused, pid) {
@@ -154,22 +156,22 @@ func (l *life) strike(before cluster.Status) (err error) {
 		}
 		err = errors.Join(err, a.Start())
 	}
-	return errors.Join(err, fixNetwork())
+	return errors.Join(err, healNetwork())
 }
 
-// converge has the operator do nothing but wait.
-func (l *life) converge(kind string, before cluster.Status) error {
+// converge waits until the operation has reached its goal, with no help from the operator.
+func (tr *trial) converge(kind string, before cluster.Status) error {
 	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(time.Second) {
-		_, err := l.Run("wait", "--timeout", "3m")
-		s, statusErr := l.Status()
+		_, err := tr.Run("wait", "--timeout", "3m")
+		s, statusErr := tr.Status()
 		if err = errors.Join(err, statusErr); err != nil {
 			return err
 		}
-		if l.checkReady(s) == nil && (kind != "restore" || s.Generation > before.Generation) {
+		if tr.checkReady(s) == nil && (kind != "restore" || s.Generation > before.Generation) {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("it came to rest short of the wish: %s; last operation: %+v", s.Reason, s.LastOperation)
+			return fmt.Errorf("it did not reach the desired state: %s; last operation: %+v", s.Reason, s.LastOperation)
 		}
 	}
 }

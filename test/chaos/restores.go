@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,19 +17,19 @@ import (
 )
 
 // timeIn returns a whole millisecond within a span.
-func (l *life) timeIn(s cluster.Span) time.Time {
+func (tr *trial) timeIn(s cluster.Span) time.Time {
 	from := s.From.Add(time.Millisecond - 1).Truncate(time.Millisecond)
-	return from.Add(time.Duration(l.rng.Float64() * float64(max(0, s.To.Sub(from))))).Truncate(time.Millisecond)
+	return from.Add(time.Duration(tr.rng.Float64() * float64(max(0, s.To.Sub(from))))).Truncate(time.Millisecond)
 }
 
 // restoreTo checks that a restore gives a state of that time, or else is refused with nothing changed.
-// It may not be refused for a time that "backup list" offers, nor for one in the span that is owed.
-func (l *life) restoreTo(t time.Time, owed cluster.Span) error {
-	before, err := l.awaitReady()
+// It must not be refused for a time that "backup list" offers, nor for one in the required span.
+func (tr *trial) restoreTo(t time.Time, required cluster.Span) error {
+	before, err := tr.awaitReady()
 	if err != nil {
 		return err
 	}
-	listed, err := l.Run("backup", "list", "--spans", "--json")
+	listed, err := tr.Run("backup", "list", "--spans", "--json")
 	if err != nil {
 		return err
 	}
@@ -38,29 +37,29 @@ func (l *life) restoreTo(t time.Time, owed cluster.Span) error {
 	if err := json.Unmarshal([]byte(listed), &offered); err != nil {
 		return err
 	}
-	allowed, began := l.model.at(t), time.Now()
-	l.tell("restore --to-time %s", cluster.FineStamp(t))
-	refusal := l.command("restore", "--to-time", cluster.FineStamp(t), "--yes")()
+	allowed, began := tr.model.at(t), time.Now()
+	tr.tell("restore --to-time %s", cluster.FineStamp(t))
+	refusal := tr.command("restore", "--to-time", cluster.FineStamp(t), "--yes")()
 	if refusal == nil {
-		l.tally["restores to a time: done"]++
+		tr.tally["restores to a time: done"]++
 		if len(allowed) == 1 {
-			l.tally["restores to a time: done, with only one state allowed"]++
+			tr.tally["restores to a time: done, with only one state allowed"]++
 		}
-		return l.wentBack(began, allowed)
+		return tr.wentBack(began, allowed)
 	}
-	l.tell("refused")
-	l.tally["restores to a time: refused"]++
+	tr.tell("refused")
+	tr.tally["restores to a time: refused"]++
 	covers := func(s cluster.Span) bool { return !t.Before(s.From) && !t.After(s.To) }
 	switch {
 	case slices.ContainsFunc(offered, covers):
 		return fmt.Errorf("a time that was offered is refused: %w", refusal)
-	case covers(owed):
+	case covers(required):
 		return fmt.Errorf("a time with nothing wrong in its journal is refused: %w", refusal)
 	}
-	if err := l.holdsPresent(); err != nil {
+	if err := tr.holdsPresent(); err != nil {
 		return fmt.Errorf("%w, after %w", err, refusal)
 	}
-	after, err := l.published()
+	after, err := tr.published()
 	if err == nil && after.Generation != before.Generation {
 		return fmt.Errorf("generation %d became %d, after %w", before.Generation, after.Generation, refusal)
 	}
@@ -68,55 +67,55 @@ func (l *life) restoreTo(t time.Time, owed cluster.Span) error {
 }
 
 // restoreToRandomTime writes, with a change of leader, a backup or a compaction among the writes. Then it restores
-// to a time in this round, or to any in the model, which may lie in an earlier generation or in a hole.
-func (l *life) restoreToRandomTime() error {
-	if err := l.write(); err != nil {
+// to a time in this round, or to any in the model, which may be in an earlier generation or in a gap in the journal.
+func (tr *trial) restoreToRandomTime() error {
+	if err := tr.write(); err != nil {
 		return err
 	}
-	round, mayHaveHole := cluster.Span{From: time.Now()}, false
+	round, mayHaveGap := cluster.Span{From: time.Now()}, false
 	for range 4 {
 		between := func() error { return nil }
-		switch l.rng.IntN(8) {
+		switch tr.rng.IntN(8) {
 		case 0:
-			between, mayHaveHole = l.crashLeader, true
+			between, mayHaveGap = tr.crashLeader, true
 		case 1:
-			between, mayHaveHole = l.compact, true
+			between, mayHaveGap = tr.compact, true
 		case 2:
-			l.tell("backup now")
-			between = l.command("backup", "now")
+			tr.tell("backup now")
+			between = tr.command("backup", "now")
 		}
-		if err := l.writeAround(between); err != nil {
+		if err := tr.writeAround(between); err != nil {
 			return err
 		}
 	}
 	round.To = time.Now()
-	t, owed := l.timeIn(round), round
-	switch l.rng.IntN(4) {
+	t, required := tr.timeIn(round), round
+	switch tr.rng.IntN(4) {
 	case 0:
-		t = l.timeIn(cluster.Span{From: l.model.since, To: round.To})
-	case 1: // just when the store had all that was written, the model allows only that
-		t = l.timeIn(cluster.Span{From: pick(l.rng, l.model.states[len(l.model.states)-12:]).dated})
+		t = tr.timeIn(cluster.Span{From: tr.model.since, To: round.To})
+	case 1: // At a time when the store had all writes, the model allows only one state.
+		t = tr.timeIn(cluster.Span{From: pick(tr.rng, tr.model.states[len(tr.model.states)-12:]).dated})
 	}
-	if mayHaveHole {
-		owed = cluster.Span{}
+	if mayHaveGap {
+		required = cluster.Span{}
 	}
-	return l.restoreTo(t, owed)
+	return tr.restoreTo(t, required)
 }
 
-func (l *life) crashLeader() error {
-	s, err := l.awaitReady()
+func (tr *trial) crashLeader() error {
+	s, err := tr.awaitReady()
 	if err != nil {
 		return err
 	}
-	l.fault("SIGKILL", s.Leader)
-	l.Agent(s.Leader).Kill()
-	return l.Agent(s.Leader).Start()
+	tr.fault("SIGKILL", s.Leader)
+	tr.Agent(s.Leader).Kill()
+	return tr.Agent(s.Leader).Start()
 }
 
 // compact drops all history, as kube-apiserver does with what is five minutes old.
-func (l *life) compact() error {
-	l.fault("compaction")
-	client, err := l.V3()
+func (tr *trial) compact() error {
+	tr.fault("compaction")
+	client, err := tr.V3()
 	if err != nil {
 		return err
 	}
@@ -135,16 +134,16 @@ func (l *life) compact() error {
 	})
 }
 
-// damageSegment spoils a segment in the middle of the journal, and then restores to a time or loses quorum.
-func (l *life) damageSegment() error {
-	if err := l.write(); err != nil {
+// damageSegment corrupts a segment in the middle of the journal, and then restores to a time or loses quorum.
+func (tr *trial) damageSegment() error {
+	if err := tr.write(); err != nil {
 		return err
 	}
 	began := time.Now()
-	if err := steps(l.write, l.write, l.write, l.write, l.holdsPresent); err != nil {
+	if err := steps(tr.write, tr.write, tr.write, tr.write, tr.holdsPresent); err != nil {
 		return err
 	}
-	keys, err := l.bucket.keys()
+	keys, err := tr.bucket.keys()
 	if err != nil {
 		return err
 	}
@@ -157,119 +156,119 @@ func (l *life) damageSegment() error {
 	if len(segments) < 3 {
 		return fmt.Errorf("four batches of writes gave only %d segments", len(segments))
 	}
-	i := 1 + l.rng.IntN(len(segments)-2)
-	if err := l.spoil(segments[i], segments[i-1]); err != nil {
+	i := 1 + tr.rng.IntN(len(segments)-2)
+	if err := tr.corrupt(segments[i], segments[i-1]); err != nil {
 		return err
 	}
 	whole := cluster.Span{From: began, To: segments[i-1].end}
-	switch l.rng.IntN(4) {
+	switch tr.rng.IntN(4) {
 	case 0:
-		err = l.recoverPast(whole, 0)
+		err = tr.recoverPast(whole, 0)
 	case 1:
-		err = l.recoverPast(whole, 1)
+		err = tr.recoverPast(whole, 1)
 	default:
-		err = l.restoreTo(l.timeIn(cluster.Span{From: began, To: segments[len(segments)-1].end}), whole)
+		err = tr.restoreTo(tr.timeIn(cluster.Span{From: began, To: segments[len(segments)-1].end}), whole)
 	}
 	if err != nil {
 		return err
 	}
-	// Later rounds are owed their own times, even if this one left the damage in the running journal.
-	return l.command("backup", "now")()
+	// Later rounds must be able to restore to their own times, even if this one left damage in the running journal.
+	return tr.command("backup", "now")()
 }
 
-func (l *life) spoil(s, other segment) error {
-	body, err := l.bucket.get(s.key)
+func (tr *trial) corrupt(s, other segment) error {
+	body, err := tr.bucket.get(s.key)
 	if err != nil {
 		return err
 	}
-	switch place := l.rng.Float64(); l.rng.IntN(4) {
+	switch place := tr.rng.Float64(); tr.rng.IntN(4) {
 	case 0:
-		l.fault("segment deleted")
-		return l.bucket.store.Delete(context.Background(), s.key)
+		tr.fault("segment deleted")
+		return tr.bucket.store.Delete(context.Background(), s.key)
 	case 1:
-		l.fault("segment truncated")
+		tr.fault("segment truncated")
 		body = body[:int(place*float64(len(body)))]
 	case 2:
-		l.fault("segment with a flipped byte")
+		tr.fault("segment with a flipped byte")
 		body[int(place*float64(len(body)))] ^= 0xff
 	default:
-		l.fault("segment with another's content")
-		if body, err = l.bucket.get(other.key); err != nil {
+		tr.fault("segment with another's content")
+		if body, err = tr.bucket.get(other.key); err != nil {
 			return err
 		}
 	}
-	return l.bucket.put(s.key, body)
+	return tr.bucket.put(s.key, body)
 }
 
-// recoverPast wipes all members but some survivors, and recovers with a journal that is whole only for a span.
-// A survivor has every write. Without one, it must get to the end of that span, and say if it left the rest out.
-func (l *life) recoverPast(whole cluster.Span, survivors int) error {
-	members, err := l.members()
+// recoverPast wipes all members but some survivors, and recovers with a journal that is intact only for a span. A
+// survivor has every write. Without one, recover must reach the end of that span, and say if it left the rest out.
+func (tr *trial) recoverPast(whole cluster.Span, survivors int) error {
+	members, err := tr.members()
 	if err != nil {
 		return err
 	}
-	l.rng.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
-	present, began := l.model.now(), time.Now()
-	allowed := l.model.states[len(l.model.states)-1:]
+	tr.rng.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
+	present, began := tr.model.now(), time.Now()
+	allowed := tr.model.states[len(tr.model.states)-1:]
 	if survivors == 0 {
-		allowed = l.model.from(whole.To)
+		allowed = tr.model.from(whole.To)
 	}
-	l.Close()
-	l.fault(fmt.Sprintf("disks wiped, with %d left", survivors))
+	tr.Close()
+	tr.fault(fmt.Sprintf("disks wiped, with %d left", survivors))
 	for _, a := range members[survivors:] {
 		err = errors.Join(err, a.Wipe())
 	}
 	if err != nil {
 		return err
 	}
-	said, err := l.startAndRecover(wipedDisks)
+	said, err := tr.startAndRecover(wipedDisks)
 	if err != nil {
 		return err
 	}
-	if err := l.wentBack(began, allowed); err != nil {
+	if err := tr.wentBack(began, allowed); err != nil {
 		return fmt.Errorf("%w, after recover said: %s", err, said)
 	}
-	if !maps.Equal(l.model.now(), present) && !strings.Contains(said, "left out") {
+	if !maps.Equal(tr.model.now(), present) && !strings.Contains(said, "left out") {
 		return fmt.Errorf("recover gave up writes that the store shows, and said only: %s", said)
 	}
 	return nil
 }
 
 // startAndRecover starts the agents, runs the recover that the status then asks for, and returns what that printed.
-func (l *life) startAndRecover(why *regexp.Regexp) (said string, err error) {
-	args, err := l.startWithoutData(why)
+func (tr *trial) startAndRecover(why cause) (said string, err error) {
+	args, err := tr.startWithoutData(why)
 	if err != nil {
 		return "", err
 	}
-	l.tell("%s", strings.Join(args, " "))
-	l.tally["recoveries"]++
-	return l.Run(append(args, "--timeout", patience.String())...)
+	tr.tell("%s", strings.Join(args, " "))
+	tr.tally["recoveries"]++
+	return tr.Run(append(args, "--timeout", patience.String())...)
 }
 
 // startWithoutData starts agents whose disks lack acknowledged writes. They must ask for recover, and never be ready.
-func (l *life) startWithoutData(why *regexp.Regexp) (recoverArgs []string, err error) {
+func (tr *trial) startWithoutData(why cause) (recoverArgs []string, err error) {
 	since := time.Now()
-	neverReady := l.watchStatus(func(s cluster.Status) error {
+	neverReady := tr.watchStatus(func(s cluster.Status) error {
 		if s.Phase == cluster.Ready {
 			return fmt.Errorf("it was ready at %s without its data: %s", cluster.FineStamp(s.UpdatedAt), s.Reason)
 		}
 		return nil
 	})
-	if err = l.startAll(); err == nil {
-		recoverArgs, err = l.awaitAdviceToRecover(since, why)
+	if err = tr.startAll(); err == nil {
+		recoverArgs, err = tr.awaitAdviceToRecover(since, why)
 	}
 	return recoverArgs, cmp.Or(neverReady(), err)
 }
 
 // writeAndRestore checks that a cluster which is ready again has a journal that can be used.
-func (l *life) writeAndRestore() error {
-	if err := l.write(); err != nil {
+func (tr *trial) writeAndRestore() error {
+	if err := tr.write(); err != nil {
 		return err
 	}
 	began := time.Now()
-	if err := steps(l.write, l.write); err != nil {
+	if err := steps(tr.write, tr.write); err != nil {
 		return err
 	}
-	owed := cluster.Span{From: began, To: time.Now()}
-	return l.restoreTo(l.timeIn(owed), owed)
+	required := cluster.Span{From: began, To: time.Now()}
+	return tr.restoreTo(tr.timeIn(required), required)
 }

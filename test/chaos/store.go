@@ -11,63 +11,63 @@ import (
 
 // rewindStore puts an older copy of the store back, most often from before a change of size or version.
 // The cluster must keep its data, size and version, and have a usable journal once it is ready again.
-func (l *life) rewindStore() error {
-	if err := steps(l.write, l.holdsPresent); err != nil {
+func (tr *trial) rewindStore() error {
+	if err := steps(tr.write, tr.holdsPresent); err != nil {
 		return err
 	}
-	old, err := l.bucket.copy()
+	old, err := tr.bucket.copy()
 	if err != nil {
 		return err
 	}
-	oldSize, oldVersion := l.size, l.version
+	oldSize, oldVersion := tr.size, tr.version
 	var change []string
-	switch l.rng.IntN(3) {
+	switch tr.rng.IntN(3) {
 	case 0:
-		_, change = l.resize()
+		_, change = tr.resize()
 	case 1:
-		_, change = l.changeVersion()
+		_, change = tr.changeVersion()
 	}
 	if change != nil {
-		l.tell("%s", strings.Join(change, " "))
-		if err := l.ask(change); err != nil {
+		tr.tell("%s", strings.Join(change, " "))
+		if err := tr.ask(change); err != nil {
 			return err
 		}
 	}
-	if err := steps(l.holdsPresent, l.write, l.write); err != nil {
+	if err := steps(tr.holdsPresent, tr.write, tr.write); err != nil {
 		return err
 	}
-	// A copy without the version key would leave that as it is, unless newer objects go.
-	removeNewer := l.rng.IntN(3) > 0 || l.version != oldVersion
+	// If the copy has no version key, the newer one stays in force unless newer objects are removed.
+	removeNewer := tr.rng.IntN(3) > 0 || tr.version != oldVersion
 	if removeNewer {
-		l.fault("store rewound")
+		tr.fault("store rewound")
 	} else {
-		l.fault("store rewound, with newer objects kept")
+		tr.fault("store rewound, with newer objects kept")
 	}
-	undisturbed := l.watchStatus(l.checkShape)
-	if err := l.bucket.putBack(old, removeNewer); err != nil {
+	undisturbed := tr.watchStatus(tr.checkShape)
+	if err := tr.bucket.putBack(old, removeNewer); err != nil {
 		return err
 	}
-	l.storeRewound = true
+	tr.storeRewound = true
 	if change == nil {
-		// The record of the copy may be the newest still, and then there is no sign that it came back.
-		return cmp.Or(steps(l.write, l.holdsPresent, undisturbed, l.writeAndRestore), undisturbed())
+		// The copy's record may still be the newest, and then nothing shows that the store was rewound.
+		return cmp.Or(steps(tr.write, tr.holdsPresent, undisturbed, tr.writeAndRestore), undisturbed())
 	}
-	if err := cmp.Or(steps(l.awaitBlocked(time.Now()), l.write), undisturbed()); err != nil {
+	if err := cmp.Or(steps(tr.awaitBlocked(time.Now()), tr.write), undisturbed()); err != nil {
 		return err
 	}
-	if l.rng.IntN(3) == 0 {
-		l.size, l.version = oldSize, oldVersion
-		return steps(l.accept, l.holdsPresent, l.writeAndRestore)
+	if tr.rng.IntN(3) == 0 {
+		tr.size, tr.version = oldSize, oldVersion
+		return steps(tr.accept, tr.holdsPresent, tr.writeAndRestore)
 	}
-	l.tell("%s again", strings.Join(change, " "))
-	return steps(l.command(change...), l.holdsPresent, l.writeAndRestore)
+	tr.tell("%s again", strings.Join(change, " "))
+	return steps(tr.command(change...), tr.holdsPresent, tr.writeAndRestore)
 }
 
 // awaitBlocked is a step that waits for the leader to say that it does not obey the control files.
-func (l *life) awaitBlocked(since time.Time) func() error {
+func (tr *trial) awaitBlocked(since time.Time) func() error {
 	return func() error {
-		_, err := l.awaitStatus(since, func(s cluster.Status) error {
-			if s.Phase != cluster.Blocked || !strings.Contains(s.Reason, "etcd-pilot accept") {
+		_, err := tr.awaitStatus(since, func(s cluster.Status) error {
+			if s.Phase != cluster.Blocked || s.Code != cluster.CodeStoreRewound || !strings.Contains(s.Reason, "etcd-pilot accept") {
 				return fmt.Errorf("it should be blocked and name accept, but is %s: %s", s.Phase, s.Reason)
 			}
 			return nil
@@ -77,13 +77,13 @@ func (l *life) awaitBlocked(since time.Time) func() error {
 }
 
 // ask starts an operation. Soon after the store was rewound, a change of the control files must be accepted too.
-func (l *life) ask(args []string) error {
+func (tr *trial) ask(args []string) error {
 	since := time.Now()
-	if _, err := l.Run(append(args, "--no-wait")...); err != nil || !l.storeRewound || args[0] == "restore" {
+	if _, err := tr.Run(append(args, "--no-wait")...); err != nil || !tr.storeRewound || args[0] == "restore" {
 		return err
 	}
-	s, err := l.awaitStatus(since, func(s cluster.Status) error {
-		if s.Phase == cluster.Blocked || s.Operation != nil || l.checkReady(s) == nil {
+	s, err := tr.awaitStatus(since, func(s cluster.Status) error {
+		if s.Phase == cluster.Blocked || s.Operation != nil || tr.checkReady(s) == nil {
 			return nil
 		}
 		return fmt.Errorf("it neither obeys nor refuses %s, and is %s: %s", args[0], s.Phase, s.Reason)
@@ -91,7 +91,7 @@ func (l *life) ask(args []string) error {
 	if err != nil || s.Phase != cluster.Blocked {
 		return err
 	}
-	l.tell("accept --yes")
-	_, err = l.Run("accept", "--yes", "--no-wait")
+	tr.tell("accept --yes")
+	_, err = tr.Run("accept", "--yes", "--no-wait")
 	return err
 }

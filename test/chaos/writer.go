@@ -76,36 +76,36 @@ func (t transaction) commit(client *clientv3.Client) (revision int64, err error)
 }
 
 // write commits a few transactions, and returns once the store has them.
-func (l *life) write() error { return l.writeAround(func() error { return nil }) }
+func (tr *trial) write() error { return tr.writeAround(func() error { return nil }) }
 
 // writeAround is write, with something done between two of the transactions.
-func (l *life) writeAround(between func() error) error {
-	earlier, err := l.bucket.keys()
+func (tr *trial) writeAround(between func() error) error {
+	earlier, err := tr.bucket.keys()
 	if err != nil {
 		return err
 	}
-	client, err := l.V3()
+	client, err := tr.V3()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	var revision int64
-	first, count := len(l.model.states), 3+l.rng.IntN(5)
+	first, count := len(tr.model.states), 3+tr.rng.IntN(5)
 	for i := range count {
 		if i == count/2 {
 			if err := between(); err != nil {
 				return err
 			}
 		}
-		time.Sleep(time.Duration(l.rng.IntN(40)) * time.Millisecond) // so that some times fall between two writes
-		t, sent := newTransaction(l.rng, l.model.now(), fmt.Sprint(len(l.model.states))), time.Now()
+		time.Sleep(time.Duration(tr.rng.IntN(40)) * time.Millisecond) // so that some times fall between two writes
+		t, sent := newTransaction(tr.rng, tr.model.now(), fmt.Sprint(len(tr.model.states))), time.Now()
 		if revision, err = t.commit(client); err != nil {
 			return err
 		}
-		l.model.add(t.after, sent, time.Now())
-		l.tally["transactions in the model"]++
+		tr.model.add(t.after, sent, time.Now())
+		tr.tally["transactions in the model"]++
 	}
-	err = eventually(func() error { return l.bucket.checkStored(revision, earlier) })
-	l.model.stored(first, time.Now())
+	err = eventually(func() error { return tr.bucket.checkStored(revision, earlier) })
+	tr.model.stored(first, time.Now())
 	return err
 }

@@ -47,7 +47,7 @@ func run(t *testing.T, dir, program string, args ...string) string {
 	return string(out)
 }
 
-// actions says what IAM calls each request that the code may make. One that is not here fails the test too.
+// actions maps each request that the code may make to its IAM actions. A request that is not listed fails the test.
 var actions = map[string][]string{
 	"s3.GetObject": {"s3:GetObject"}, "s3.PutObject": {"s3:PutObject"}, "s3.ListObjectsV2": {"s3:ListBucket"},
 	"s3.DeleteObjects": {"s3:DeleteObject", "s3:DeleteObjectVersion"}, "s3.ListObjectVersions": {"s3:ListBucketVersions"},
@@ -63,7 +63,9 @@ func TestThePolicyAllowsExactlyWhatTheCodeCalls(t *testing.T) {
 	needed, request := map[string]bool{}, regexp.MustCompile(`\b([a-z0-9]+\.[A-Z]\w+)Input\{`)
 	for _, top := range []string{"cmd", "internal", "pkg"} {
 		must(t, filepath.WalkDir(inRoot(top), func(path string, _ fs.DirEntry, err error) error {
-			if source, _ := os.ReadFile(path); strings.Contains(string(source), "aws-sdk-go-v2") && !strings.Contains(path, "_test.go") && !strings.Contains(path, "testenv") {
+			source, _ := os.ReadFile(path)
+			forTests := strings.Contains(path, "_test.go") || strings.Contains(path, "testenv")
+			if strings.Contains(string(source), "aws-sdk-go-v2") && !forTests {
 				for _, m := range request.FindAllStringSubmatch(string(source), -1) {
 					if actions[m[1]] == nil {
 						t.Errorf("%s calls %s: add its action here and to the policy", path, m[1])
@@ -111,8 +113,10 @@ func TestAlertsFire(t *testing.T) {
 
 func TestUnitsVerify(t *testing.T) {
 	analyze, dir, program := testenv.Program(t, "systemd-analyze"), t.TempDir(), inRoot("bin", "etcd-pilot")
-	shipped := strings.NewReplacer("/usr/bin/etcd-pilot", program, "/usr/lib/etcd-pilot", inRoot("images")).Replace(read(t, "images", "etcd-pilot@.service"))
-	printed := run(t, dir, program, "manifest", "systemd", "--", "--store", "file:///srv/my store", "--data-dir", "/mnt/100% $HOME", "--insecure", "--etcd-flag", `a=";\`)
+	paths := strings.NewReplacer("/usr/bin/etcd-pilot", program, "/usr/lib/etcd-pilot", inRoot("images"))
+	shipped := paths.Replace(read(t, "images", "etcd-pilot@.service"))
+	printed := run(t, dir, program, "manifest", "systemd", "--", "--store", "file:///srv/my store", "--data-dir",
+		"/mnt/100% $HOME", "--insecure", "--etcd-flag", `a=";\`)
 	for name, unit := range map[string]string{"etcd-pilot@main.service": shipped, "printed.service": printed} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(unit), 0o644))
 		if out := run(t, dir, analyze, "verify", "--recursive-errors=no", "./"+name); strings.Contains(out, name) {
@@ -129,14 +133,16 @@ func takesAWrite(t *testing.T, program string, wrap func(dir string) []string) {
 	defer c.Close()
 	a, err := c.Add()
 	must(t, err)
-	if a.EtcdDirs = nil; wrap != nil {
+	a.EtcdDirs = nil
+	if wrap != nil {
 		a.Wrap = wrap(c.Dir)
 	}
 	data := rig.Data{"/key": "value"}
 	if err = c.Form(1, etcd.LinkedVersion.String()); err == nil {
 		err = c.Load(t.Context(), cluster.V3, data)
 	}
-	if log, _ := os.ReadFile(a.LogFile()); err != nil {
+	if err != nil {
+		log, _ := os.ReadFile(a.LogFile())
 		t.Fatalf("%v\n%s", err, log)
 	}
 	if got, err := c.Read(t.Context(), cluster.V3); err != nil || !maps.Equal(got, data) {
@@ -156,12 +162,15 @@ func built(t *testing.T, pattern string) string {
 
 func TestTheImageRunsAnAgent(t *testing.T) {
 	image, umoci, bwrap, dir := built(t, "image"), testenv.Program(t, "umoci"), testenv.Program(t, "bwrap"), t.TempDir()
-	run(t, dir, umoci, "unpack", "--rootless", "--image", image+":"+strings.TrimSpace(run(t, dir, umoci, "ls", "--layout", image)), "bundle")
+	tag := strings.TrimSpace(run(t, dir, umoci, "ls", "--layout", image))
+	run(t, dir, umoci, "unpack", "--rootless", "--image", image+":"+tag, "bundle")
 	root := filepath.Join(dir, "bundle", "rootfs")
 	var bundle struct{ Process struct{ Args []string } }
 	config, err := os.ReadFile(filepath.Join(dir, "bundle", "config.json"))
-	must(t, errors.Join(err, json.Unmarshal(config, &bundle), os.Mkdir(filepath.Join(root, "proc"), 0o755), os.Mkdir(filepath.Join(root, "dev"), 0o755)))
-	if roots, _ := os.ReadFile(filepath.Join(root, "etc/ssl/certs/ca-certificates.crt")); !strings.Contains(string(roots), "BEGIN CERTIFICATE") {
+	must(t, errors.Join(err, json.Unmarshal(config, &bundle)))
+	must(t, errors.Join(os.Mkdir(filepath.Join(root, "proc"), 0o755), os.Mkdir(filepath.Join(root, "dev"), 0o755)))
+	roots, _ := os.ReadFile(filepath.Join(root, "etc/ssl/certs/ca-certificates.crt"))
+	if !strings.Contains(string(roots), "BEGIN CERTIFICATE") {
 		t.Error("the image has no CA roots")
 	}
 	if order, _ := os.ReadFile(filepath.Join(root, "etc/nsswitch.conf")); !strings.Contains(string(order), "\nhosts: files dns\n") {
@@ -170,7 +179,7 @@ func TestTheImageRunsAnAgent(t *testing.T) {
 	if !strings.Contains(read(t, "images", "Dockerfile"), "COPY images/nsswitch.conf /etc/nsswitch.conf") {
 		t.Error("the Dockerfile's image has no nsswitch.conf")
 	}
-	// The rig names the program by its path out here, so in there that path leads to the entry point.
+	// The rig runs the program by its path outside the sandbox, so inside, that path is a link to the entry point.
 	program := filepath.Join(root, bundle.Process.Args[0])
 	takesAWrite(t, program, func(work string) []string {
 		return []string{
@@ -188,7 +197,8 @@ func TestPackages(t *testing.T) {
 	run(t, dir, testenv.Program(t, "dpkg-deb"), "--extract", deb, ".")
 	listing := run(t, dir, testenv.Program(t, "rpm"), "--dbpath", dir, "--query", "--list", "--package", built(t, "*.x86_64.rpm"))
 	for _, file := range []string{
-		"/usr/bin/etcd-pilot", "/usr/lib/systemd/system/etcd-pilot@.service", "/usr/lib/etcd-pilot/mount-volumes", "/etc/etcd-pilot/events.env",
+		"/usr/bin/etcd-pilot", "/usr/lib/systemd/system/etcd-pilot@.service", "/usr/lib/etcd-pilot/mount-volumes",
+		"/etc/etcd-pilot/events.env",
 	} {
 		if _, err := os.Stat(dir + file); err != nil || !strings.Contains(listing, file) {
 			t.Errorf("%s is not in both packages", file)

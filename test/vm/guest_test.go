@@ -174,15 +174,7 @@ func (g guest) await(t *testing.T, script string) (out string) {
 
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Second) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", patience, err)
-		}
-	}
+	testenv.Poll(t, patience, 5*time.Second, check)
 }
 
 // awaitReady waits until the agent at an address and port says that all of so many members are healthy and run a version.

@@ -27,7 +27,10 @@ func TestMain(m *testing.M) {
 }
 
 func places(t *testing.T, agentDir string) Places {
-	at := Places{Home: agentDir, Data: filepath.Join(agentDir, "data", "token"), Saved: filepath.Join(agentDir, "saved"), Scratch: filepath.Join(agentDir, "tmp")}
+	at := Places{
+		Home: agentDir, Data: filepath.Join(agentDir, "data", "token"),
+		Saved: filepath.Join(agentDir, "saved"), Scratch: filepath.Join(agentDir, "tmp"),
+	}
 	must(t, os.Mkdir(at.Scratch, 0o700))
 	return at
 }
@@ -39,7 +42,8 @@ func TestEveryVersionIsReadAndSeenToBeHeld(t *testing.T) {
 			running, at := etcdtest.Start(t, version, etcd.Seed{}), places(t, t.TempDir())
 			var m *Member
 			testenv.Eventually(t, time.Minute, func() (err error) { // until the cluster has decided on its version
-				if m, err = (Search{DataDir: running.Config.DataDir}).Find(t.Context()); err == nil && m.DataVersion != cluster.MustVersion(version).MinorOnly() {
+				m, err = Search{DataDir: running.Config.DataDir}.Find(t.Context())
+				if err == nil && m.DataVersion != cluster.MustVersion(version).MinorOnly() {
 					err = errors.New("the data's version is " + m.DataVersion.String())
 				}
 				return err
@@ -62,9 +66,14 @@ func TestEveryVersionIsReadAndSeenToBeHeld(t *testing.T) {
 func TestAnInterruptedMoveIsFinished(t *testing.T) {
 	const log = "wal/0-0.wal"
 	for name, files := range map[string][]string{
-		"not begun": {"old/member/" + log}, "set aside": {"old/member.before-adoption/" + log}, "shut": {"old/member.before-adoption/" + log, "old/member"},
-		"moved": {"data/token/member/" + log, "old/member"}, "removed": {"data/token/member/" + log}, "done": {"data/token/member/" + log, "old"},
-		"the pod came back": {"old/member.before-adoption/" + log, "old/member/wal/empty.wal"}, "with more in it": {"old/member/" + log, "old/lost+found/x"},
+		"not begun":         {"old/member/" + log},
+		"set aside":         {"old/member.before-adoption/" + log},
+		"blocked":           {"old/member.before-adoption/" + log, "old/member"},
+		"moved":             {"data/token/member/" + log, "old/member"},
+		"removed":           {"data/token/member/" + log},
+		"done":              {"data/token/member/" + log, "old"},
+		"the pod came back": {"old/member.before-adoption/" + log, "old/member/wal/empty.wal"},
+		"with more in it":   {"old/member/" + log, "old/lost+found/x"},
 	} {
 		agentDir := t.TempDir()
 		for _, file := range files {
@@ -74,7 +83,9 @@ func TestAnInterruptedMoveIsFinished(t *testing.T) {
 		m, at := &Member{Format: cluster.Format, DataDir: filepath.Join(agentDir, "old")}, places(t, agentDir)
 		err := m.Take(t.Context(), at)
 		data, _ := os.ReadFile(filepath.Join(at.Data, "member", log))
-		if saved, _ := Load(agentDir); err != nil || string(data) != "the data" || !saved.Taken || os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) == nil {
+		saved, _ := Load(agentDir)
+		blocked := os.MkdirAll(filepath.Join(m.DataDir, "member"), 0o700) != nil
+		if err != nil || string(data) != "the data" || !saved.Taken || !blocked {
 			t.Errorf("%s: %v; the log holds %q; or an etcd could start in the old place", name, err, data)
 		}
 	}
@@ -83,8 +94,10 @@ func TestAnInterruptedMoveIsFinished(t *testing.T) {
 func TestWhatAnEarlierAdoptionLeftIsNotRunAgain(t *testing.T) {
 	for _, leftover := range []string{"old/member.before-adoption", "data/token/member"} {
 		agentDir := t.TempDir()
-		must(t, errors.Join(os.MkdirAll(filepath.Join(agentDir, "old/member/wal"), 0o700), os.MkdirAll(filepath.Join(agentDir, leftover), 0o700)))
-		if err := (&Member{DataDir: filepath.Join(agentDir, "old")}).Check(places(t, agentDir)); err == nil || !strings.Contains(err.Error(), leftover+" is left") {
+		must(t, os.MkdirAll(filepath.Join(agentDir, "old/member/wal"), 0o700))
+		must(t, os.MkdirAll(filepath.Join(agentDir, leftover), 0o700))
+		err := (&Member{DataDir: filepath.Join(agentDir, "old")}).Check(places(t, agentDir))
+		if err == nil || !strings.Contains(err.Error(), leftover+" is left") {
 			t.Errorf("%s gave %v", leftover, err)
 		}
 	}
@@ -100,14 +113,20 @@ func TestNoClientLosesItsEndpoint(t *testing.T) {
 		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,http://127.0.0.1:2379", "[http://127.0.0.1:2379]"},
 		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,unix://etcd.sock:0", "no unix sockets"},
 		{"https://192.0.2.1:2379", "https://192.0.2.1:2379,http://192.0.2.1:2379", "both http and https"},
-		{"http://127.0.0.1:2379", "http://127.0.0.1:2379,https://192.0.2.1:2379", "set its advertise-client-urls to https://192.0.2.1:2379"},
-		{"http://127.0.0.1:4001", "http://127.0.0.1:4001,https://192.0.2.1:2379", "set its advertise-client-urls to https://192.0.2.1:2379"},
+		{"http://127.0.0.1:2379", "http://127.0.0.1:2379,https://192.0.2.1:2379",
+			"set its advertise-client-urls to https://192.0.2.1:2379"},
+		{"http://127.0.0.1:4001", "http://127.0.0.1:4001,https://192.0.2.1:2379",
+			"set its advertise-client-urls to https://192.0.2.1:2379"},
 	} {
 		main, err := parseURL(c.advertised)
 		must(t, err)
-		m := Member{Self: cluster.Node{Real: cluster.Ports{Client: main.port}}, advertised: []string{c.advertised}, flags: map[string]string{"listen-client-urls": c.listen}}
+		m := Member{
+			Self:       cluster.Node{Real: cluster.Ports{Client: main.port}},
+			advertised: []string{c.advertised}, flags: map[string]string{"listen-client-urls": c.listen},
+		}
 		m.Schemes.Client = main.scheme
-		if err := m.KeepClients(netip.MustParseAddr(own)); err != nil && !strings.Contains(err.Error(), c.want) || err == nil && fmt.Sprint(m.Listen) != c.want {
+		err = m.KeepClients(netip.MustParseAddr(own))
+		if err != nil && !strings.Contains(err.Error(), c.want) || err == nil && fmt.Sprint(m.Listen) != c.want {
 			t.Errorf("%+v: got %v, %v", c, m.Listen, err)
 		}
 	}
@@ -157,8 +176,10 @@ func TestANoteOfFormat1StillOpens(t *testing.T) {
 }
 
 func FuzzProcessFlags(f *testing.F) {
-	const args, environment = "-name a --debug --quota-backend-bytes -1 --data-dir=/a=b", "ETCD_NAME=b ETCD_WAL_DIR=/w ETCD_ROOT_PASSWORD=x HOME=/ ETCD_CORS="
-	if got := fmt.Sprint(parseFlags(strings.Fields(args), strings.Fields(environment))); got != "map[data-dir:/a=b debug:true name:a quota-backend-bytes:-1 wal-dir:/w]" {
+	const args = "-name a --debug --quota-backend-bytes -1 --data-dir=/a=b"
+	const environment = "ETCD_NAME=b ETCD_WAL_DIR=/w ETCD_ROOT_PASSWORD=x HOME=/ ETCD_CORS="
+	got := fmt.Sprint(parseFlags(strings.Fields(args), strings.Fields(environment)))
+	if got != "map[data-dir:/a=b debug:true name:a quota-backend-bytes:-1 wal-dir:/w]" {
 		f.Error(got)
 	}
 	f.Add(args, environment)
@@ -199,7 +220,8 @@ func TestEtcdManagersOwnStateFiles(t *testing.T) {
 	}
 	for sample, want := range map[string]string{"v2": "2.3.8", "v3": "3.5.36"} {
 		var m Member
-		if version, err := m.readManagerState(filepath.Join(dir, sample)); err != nil || version.String() != want || len(m.Token) != 22 {
+		version, err := m.readManagerState(filepath.Join(dir, sample))
+		if err != nil || version.String() != want || len(m.Token) != 22 {
 			t.Errorf("%s: %s, %q, %v", sample, version, m.Token, err)
 		}
 	}
@@ -224,7 +246,9 @@ func TestFormat1StillOpens(t *testing.T) {
 
 func FuzzManagerState(f *testing.F) {
 	const state = "\x12\x05\x2a\x03abc\x1a\x063.5.36"
-	for raw, ok := range map[string]bool{state: true, state + "\x20\x01": false, state[:9]: false, strings.Replace(state, "abc", "../", 1): false} {
+	for raw, ok := range map[string]bool{
+		state: true, state + "\x20\x01": false, state[:9]: false, strings.Replace(state, "abc", "../", 1): false,
+	} {
 		if _, _, err := parseManagerState([]byte(raw)); (err == nil) != ok {
 			f.Errorf("%q gave %v", raw, err)
 		}

@@ -53,7 +53,8 @@ func TestAConversionThatWasOvertakenWritesNothing(t *testing.T) {
 	between = func() { must(t, c.Abort(t.Context())) }
 	_, err := c.Convert(t.Context())
 	left := values(t, c.Member, "/")
-	if ready, _, _ := c.Client.GetV2(t.Context(), calico.ReadyKey); !errors.Is(err, errOvertaken) || len(left) > 0 || ready != "true" {
+	ready, _, _ := c.Client.GetV2(t.Context(), calico.ReadyKey)
+	if !errors.Is(err, errOvertaken) || len(left) > 0 || ready != "true" {
 		t.Fatalf("got %v; v3 holds %v, and Calico's readiness is %s", err, left, ready)
 	}
 }
@@ -62,7 +63,9 @@ func TestMarkersOfEachFormat(t *testing.T) {
 	c := Calico{Member: member(t, new(func()), calico.ReadyKey, "true")}
 	first, err := os.ReadFile("testdata/marker-1.json")
 	must(t, err)
-	for marker, want := range map[string]string{string(first): "has been resumed", `{"format":1,"progress":"writing"}`: "did not finish", `{"format":2}`: "newer format"} {
+	for marker, want := range map[string]string{
+		string(first): "has been resumed", `{"format":1,"progress":"writing"}`: "did not finish", `{"format":2}`: "newer format",
+	} {
 		_, err := c.Client.V3.Put(t.Context(), MarkerKey, marker)
 		must(t, err)
 		if err := c.CheckComplete(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), want) {
@@ -73,7 +76,10 @@ func TestMarkersOfEachFormat(t *testing.T) {
 
 func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
 	var between func()
-	p := Prefix{Member: member(t, &between, "/p/a", "old", "/p/_b", "hidden", "/p/kept/c", "c", "/pq", "d"), Path: "/p", Keep: cluster.Prefixes{"/p/kept"}, Move: true}
+	p := Prefix{
+		Member: member(t, &between, "/p/a", "old", "/p/_b", "hidden", "/p/kept/c", "c", "/pq", "d"),
+		Path:   "/p", Keep: cluster.Prefixes{"/p/kept"}, Move: true,
+	}
 	_, err := p.Client.V3.Put(t.Context(), "/p/a", "another")
 	must(t, err)
 	if err := p.Check(t.Context()); !errors.Is(err, ErrRefused) || !strings.Contains(err.Error(), `"/p/a"`) {
@@ -88,7 +94,8 @@ func TestAMoveLosesNoWriteAndOverwritesNothing(t *testing.T) {
 	_, err = p.Release(t.Context())
 	must(t, err)
 	moved := values(t, p.Member, "/")
-	if k, _ := p.V2(t.Context()); len(moved) != 2 || moved["/p/a"] != "new" || moved["/p/_b"] != "hidden" || k.Survey(nil).Keys != 2 {
+	k, _ := p.V2(t.Context())
+	if len(moved) != 2 || moved["/p/a"] != "new" || moved["/p/_b"] != "hidden" || k.Survey(nil).Keys != 2 {
 		t.Fatalf("v3 holds %v, and v2 %+v", moved, k.Survey(nil))
 	}
 }

@@ -28,7 +28,8 @@ func (m *Member) Churn(t testing.TB, rng *rand.Rand, n int) {
 				form.Set(name, value)
 			}
 		}
-		method := []string{http.MethodPut, http.MethodPut, http.MethodPut, http.MethodPut, http.MethodPost, http.MethodDelete}[rng.IntN(6)]
+		methods := []string{http.MethodPut, http.MethodPut, http.MethodPut, http.MethodPut, http.MethodPost, http.MethodDelete}
+		method := methods[rng.IntN(len(methods))]
 		maybe(6, "prevValue", value())
 		maybe(8, "prevIndex", fmt.Sprint(max(1, index-rng.IntN(10))))
 		maybe(4, "dir", "true")
@@ -37,7 +38,8 @@ func (m *Member) Churn(t testing.TB, rng *rand.Rand, n int) {
 		} else {
 			maybe(4, "prevExist", fmt.Sprint(rng.IntN(3) > 0))
 			maybe(4, "ttl", []string{"1", "1000", "2000"}[rng.IntN(3)])
-			if maybe(8, "refresh", "true"); !form.Has("refresh") {
+			maybe(8, "refresh", "true")
+			if !form.Has("refresh") {
 				form.Set("value", value())
 			}
 		}

@@ -43,11 +43,12 @@ func Binary(t testing.TB, version string) etcd.Binary {
 
 var catalog = etcd.Catalog{Dirs: []string{testenv.EtcdDir()}}
 
-// Start plants a seed and runs it, with the v2 API on wherever there is one.
+// Start bootstraps a member from a seed and runs it, with the v2 API on if the version has one.
 func Start(t testing.TB, version string, seed etcd.Seed, flags ...etcd.Flag) *Member {
 	t.Helper()
 	addr, dir := testenv.Addr(t), t.TempDir()
-	clients, peers := etcd.URLs(cluster.HTTP, netip.AddrPortFrom(addr, 2379)), etcd.URLs(cluster.HTTP, netip.AddrPortFrom(addr, 2380))
+	clients := etcd.URLs(cluster.HTTP, netip.AddrPortFrom(addr, 2379))
+	peers := etcd.URLs(cluster.HTTP, netip.AddrPortFrom(addr, 2380))
 	m := &Member{Binary: Binary(t, version), Config: etcd.Config{
 		Identity: etcd.Identity{Name: "a", Token: "test", Peers: map[cluster.Name]string{"a": peers[0]}},
 		DataDir:  filepath.Join(dir, "data"), ListenClients: clients, ListenPeers: peers, ClientURL: clients[0], V2: cluster.V2Serve,

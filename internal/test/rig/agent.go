@@ -28,10 +28,10 @@ type Agent struct {
 	Dir      string
 	EtcdDirs []string
 	Flags    []string
-	// Port is where its clients find it, and Unnamed leaves --name and --address out of its flags.
+	// Port is its client port. Unnamed leaves --name and --address out of its flags.
 	Port    uint16
 	Unnamed bool
-	// Wrap goes before the program on its command line.
+	// Wrap is a command to run the agent under, such as "ip netns exec NAME".
 	Wrap []string
 	// Program, if set, runs in place of the cluster's.
 	Program string
@@ -47,7 +47,9 @@ type Agent struct {
 // Add makes the next master, and does not start it.
 func (c *Cluster) Add() (*Agent, error) {
 	name := fmt.Sprintf("etcd-%c", 'a'+len(c.Agents))
-	a := &Agent{Name: cluster.Name(name), Dir: filepath.Join(c.Dir, name), EtcdDirs: []string{testenv.EtcdDir()}, Port: 2379, cluster: c}
+	a := &Agent{
+		Name: cluster.Name(name), Dir: filepath.Join(c.Dir, name), EtcdDirs: []string{testenv.EtcdDir()}, Port: 2379, cluster: c,
+	}
 	var err error
 	a.Address, err = testenv.Loopback()
 	c.Agents = append(c.Agents, a)
@@ -73,12 +75,15 @@ func (a *Agent) URL() string {
 
 // Args are the agent's flags.
 func (a *Agent) Args() []string {
-	args := []string{"--name", string(a.Name), "--address", a.Address.String(), "--data-dir", a.DataDir(), "--hosts-file", a.HostsFile(), "--etcd-mirror", "off", "--insecure"}
-	if a.cluster.TLS != nil {
-		args = append(args[:len(args)-1], "--pki-dir", a.cluster.PKI())
+	var args []string
+	if !a.Unnamed {
+		args = append(args, "--name", string(a.Name), "--address", a.Address.String())
 	}
-	if a.Unnamed {
-		args = args[4:]
+	args = append(args, "--data-dir", a.DataDir(), "--hosts-file", a.HostsFile(), "--etcd-mirror", "off")
+	if a.cluster.TLS != nil {
+		args = append(args, "--pki-dir", a.cluster.PKI())
+	} else {
+		args = append(args, "--insecure")
 	}
 	for _, dir := range a.EtcdDirs {
 		args = append(args, "--etcd-dir", dir)
@@ -86,7 +91,7 @@ func (a *Agent) Args() []string {
 	return slices.Concat(args, a.cluster.Flags, a.Flags)
 }
 
-// Start runs the agent, unless it runs.
+// Start runs the agent, unless it is running already.
 func (a *Agent) Start() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -102,7 +107,7 @@ func (a *Agent) Start() error {
 		cmd.Args = append(slices.Clone(a.Wrap), cmd.Args...)
 		cmd.Path, cmd.Err = exec.LookPath(a.Wrap[0])
 	}
-	cmd.SysProcAttr.Setpgid = true // Ctrl-C is for the program that holds the rig
+	cmd.SysProcAttr.Setpgid = true // Ctrl-C must reach only the program that owns the rig.
 	output, _ := cmd.StderrPipe()
 	if err := cmd.Start(); err != nil {
 		return errors.Join(err, log.Close())
@@ -114,7 +119,8 @@ func (a *Agent) Start() error {
 		defer close(gone)
 		defer log.Close()
 		lines := bufio.NewScanner(output)
-		for lines.Buffer(nil, 1<<20); lines.Scan(); {
+		lines.Buffer(nil, 1<<20)
+		for lines.Scan() {
 			a.cluster.leaders.saw(a, lines.Text(), a.signalled.Load())
 			if hook := a.cluster.OnLine.Load(); hook != nil {
 				(*hook)(a, lines.Text())
@@ -136,21 +142,21 @@ func (a *Agent) running() bool {
 	}
 }
 
-// Running reports whether the agent's process lives.
+// Running reports whether the agent's process is alive.
 func (a *Agent) Running() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.running()
 }
 
-// PID is that of its latest run.
+// PID returns the process ID of its latest run.
 func (a *Agent) PID() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.process.Pid
 }
 
-// Signal signals the agent, and returns a channel that is closed once it has gone.
+// Signal signals the agent, and returns a channel that is closed once it has exited.
 func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -167,8 +173,8 @@ func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
 	return a.gone
 }
 
-// Etcds returns the process IDs of the members that the agent runs. An etcd that it is only asking
-// for its version or about a flag is none, nor is a child that has not become etcd yet.
+// Etcds returns the process IDs of the members that the agent runs. It leaves out an etcd that is only being asked
+// for its version or its flags, and a child that has not called exec yet.
 func (a *Agent) Etcds() []int {
 	return slices.DeleteFunc(a.children(), func(pid int) bool {
 		args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
@@ -186,20 +192,21 @@ func (a *Agent) children() (pids []int) {
 		var state string
 		stat, _ := os.ReadFile(path)
 		_, _ = fmt.Sscan(string(stat), &pid)
-		if _, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent); parent == a.PID() && state != "Z" {
+		_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
+		if parent == a.PID() && state != "Z" {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
 }
 
-// Kill is a crash. It returns once the agent's etcd has gone too.
+// Kill crashes the agent with SIGKILL. It returns once the agent's etcd has exited too.
 func (a *Agent) Kill() {
 	etcds := a.children()
 	<-a.Signal(syscall.SIGKILL)
 	deadline := time.Now().Add(10 * time.Second)
 	for _, pid := range etcds {
-		// Once dead it has no threads but the one that waits to be reaped.
+		// A dead process has at most one thread left, which waits to be reaped.
 		for threads := 2; threads > 1 && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 			list, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 			threads = len(list)
@@ -207,7 +214,7 @@ func (a *Agent) Kill() {
 	}
 }
 
-// Wipe is a crash that takes the disk with it.
+// Wipe kills the agent, and empties its data directory.
 func (a *Agent) Wipe() error {
 	a.Kill()
 	return errors.Join(os.RemoveAll(a.DataDir()), os.Mkdir(a.DataDir(), 0o700))

@@ -33,9 +33,11 @@ func Objects(n, size int) Data {
 	for i := range n {
 		noise := make([]byte, size/4)
 		_, _ = rng.Read(noise)
-		value := fmt.Sprintf(`{"apiVersion":"v1","metadata":{"name":"object-%d","namespace":"team-%d"},"data":"%x","spec":"`, i, i%20, noise)
+		value := fmt.Sprintf(`{"apiVersion":"v1","metadata":{"name":"object-%d","namespace":"team-%d"},"data":"%x","spec":"`,
+			i, i%20, noise)
 		filler := strings.Repeat("containers image restartPolicy volumeMounts ", size/40)
-		data[fmt.Sprintf("/registry/%s/team-%d/object-%d", kinds[i%len(kinds)], i%20, i)] = value + filler[:min(len(filler), max(0, size-len(value)-2))] + `"}`
+		key := fmt.Sprintf("/registry/%s/team-%d/object-%d", kinds[i%len(kinds)], i%20, i)
+		data[key] = value + filler[:min(len(filler), max(0, size-len(value)-2))] + `"}`
 	}
 	return data
 }
@@ -55,7 +57,8 @@ func (c *Cluster) V3() (*clientv3.Client, error) {
 	return clientv3.New(clientv3.Config{
 		Endpoints: urls, TLS: c.TLS, Logger: zap.NewNop(), MaxCallSendMsgSize: 64 << 20,
 		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: 100 * time.Millisecond}, MinConnectTimeout: 3 * time.Second,
+			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.2, MaxDelay: 100 * time.Millisecond},
+			MinConnectTimeout: 3 * time.Second,
 		})},
 	})
 }
@@ -70,7 +73,7 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 		defer client.Close()
 		for _, key := range keys {
 			g.Go(func() error {
-				return insist(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
+				return retryTimeouts(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
 			})
 		}
 		return g.Wait()
@@ -87,7 +90,7 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 			for _, key := range batch {
 				ops = append(ops, clientv3.OpPut(key, data[key]))
 			}
-			return insist(ctx, func(ctx context.Context) error {
+			return retryTimeouts(ctx, func(ctx context.Context) error {
 				_, err := client.Txn(ctx).Then(ops...).Commit()
 				return err
 			})
@@ -96,13 +99,16 @@ func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
 	return g.Wait()
 }
 
-// insist repeats a write that etcd has given up on, as it does when gigabytes are loaded on a small machine.
-func insist(ctx context.Context, write func(context.Context) error) error {
+// retryTimeouts repeats a write that etcd has timed out, as it does when gigabytes are loaded on a small machine.
+func retryTimeouts(ctx context.Context, write func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	for {
 		err := write(ctx)
-		if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "request timed out") && !strings.Contains(err.Error(), "Raft Internal Error") {
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if !strings.Contains(err.Error(), "request timed out") && !strings.Contains(err.Error(), "Raft Internal Error") {
 			return err
 		}
 	}

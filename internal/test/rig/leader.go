@@ -36,13 +36,13 @@ func (l *leaders) saw(a *Agent, line string, signalled bool) {
 		l.unprovoked = append(l.unprovoked, fmt.Sprintf("%s took the lead from %s: %s", a.Name, l.leader.Name, line))
 	}
 	l.leader = a
-	if !signalled { // or the line is from before the signal
+	if !signalled { // If it has been signalled, this line was logged before the signal.
 		delete(l.disturbed, a)
 	}
 }
 
-// LeaderMayChange is for a test that gives the leader cause to go, other than by a signal to its agent.
-// The excuse lasts until the function that it returns is called.
+// LeaderMayChange allows changes of leader until the function that it returns is called. It is for a test that causes
+// one by other means than a signal to the leader's agent.
 func (c *Cluster) LeaderMayChange() (end func()) {
 	set := func(may bool) {
 		c.leaders.mu.Lock()

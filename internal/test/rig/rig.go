@@ -26,7 +26,7 @@ type Options struct {
 	Dir string
 	// Program is etcd-pilot; by default the one that "make build" writes.
 	Program string
-	// S3 holds the store; without it that is a directory.
+	// S3 is the server that holds the store. If it is nil, the store is a directory.
 	S3       *testenv.Server
 	Insecure bool
 	// Flags and Env are added for every agent.
@@ -38,7 +38,7 @@ type Cluster struct {
 	Options
 	Store  string
 	Agents []*Agent
-	// TLS is a client's; nil if the cluster is insecure.
+	// TLS is the configuration for a client, or nil if the cluster is insecure.
 	TLS *tls.Config
 	// OnLine, if set, is called with each line that an agent logs.
 	OnLine atomic.Pointer[func(*Agent, string)]
@@ -75,17 +75,20 @@ func (c *Cluster) PKI() string { return filepath.Join(c.Dir, "pki") }
 // ClientFile is one of a client's TLS files.
 func (c *Cluster) ClientFile(name string) string { return filepath.Join(c.Dir, "client", name) }
 
-// Command prepares a run of etcd-pilot on this cluster's store, with nothing of the caller's settings.
+// Command prepares a run of etcd-pilot on this cluster's store. It inherits none of the caller's settings.
 func (c *Cluster) Command(args ...string) *exec.Cmd { return c.command(c.Program, args) }
 
 func (c *Cluster) command(program string, args []string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TERM=" + os.Getenv("TERM"), "TMPDIR=" + c.Dir, "AWS_EC2_METADATA_DISABLED=true", "ETCD_PILOT_STORE=" + c.Store}, c.Env...)
+	cmd.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "TERM=" + os.Getenv("TERM"), "TMPDIR=" + c.Dir,
+		"AWS_EC2_METADATA_DISABLED=true", "ETCD_PILOT_STORE=" + c.Store,
+	}, c.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
-// Run runs a command, and returns what it printed. An error has its last words.
+// Run runs a command, and returns its stdout. An error includes its stderr.
 func (c *Cluster) Run(args ...string) (string, error) { return c.RunProgram(c.Program, args...) }
 
 // RunProgram is Run with another build of etcd-pilot.

@@ -19,7 +19,7 @@ import (
 const WriterPrefix = "/registry/writer/"
 
 // Writer is a client that writes a new key every few milliseconds, to whichever master answers.
-// One that begins on the v2 API goes over to v3 once a server turns it away, as a restarted apiserver would.
+// One that begins on the v2 API changes to v3 once a server rejects it, as a restarted apiserver would.
 type Writer struct {
 	cluster *Cluster
 	v2      []*etcd.Client
@@ -34,12 +34,13 @@ type Writer struct {
 type Writes struct {
 	Acknowledged Data
 	Failed       int
-	// Gap is the longest time between two acknowledgements, and SwitchGap that between the last of one generation and the first of the next.
+	// Gap is the longest time between two acknowledgements. SwitchGap is the time between the last one of one generation
+	// and the first of the next.
 	Gap, SwitchGap time.Duration
 }
 
-// Write starts a Writer that gives each try so long.
-func (c *Cluster) Write(api cluster.API, patience time.Duration) (w *Writer, err error) {
+// Write starts a Writer with a timeout for each attempt.
+func (c *Cluster) Write(api cluster.API, timeout time.Duration) (w *Writer, err error) {
 	w = &Writer{cluster: c, result: Writes{Acknowledged: Data{}}}
 	for _, a := range c.Agents {
 		w.v2 = append(w.v2, a.V2())
@@ -49,24 +50,25 @@ func (c *Cluster) Write(api cluster.API, patience time.Duration) (w *Writer, err
 			return nil, err
 		}
 	}
-	w.done.Go(func() { w.run(patience) })
+	w.done.Go(func() { w.run(timeout) })
 	return w, w.Await()
 }
 
-func (w *Writer) run(patience time.Duration) {
+func (w *Writer) run(timeout time.Duration) {
 	var last time.Time
 	var lastBy uint64
 	prefix := WriterPrefix + rand.Text()[:6]
 	for i := 0; !w.stop.Load(); i++ {
 		key, value := fmt.Sprintf("%s-%07d", prefix, i), fmt.Sprint(i)
-		by, err := w.put(key, value, patience)
+		by, err := w.put(key, value, timeout)
 		if err != nil {
 			w.result.Failed++
 			time.Sleep(time.Millisecond)
 			continue
 		}
 		if gap := time.Since(last); !last.IsZero() {
-			if w.result.Gap = max(w.result.Gap, gap); by != lastBy {
+			w.result.Gap = max(w.result.Gap, gap)
+			if by != lastBy {
 				w.result.SwitchGap = gap
 			}
 		}
@@ -77,8 +79,8 @@ func (w *Writer) run(patience time.Duration) {
 }
 
 // put returns the ID of the cluster that answered, which is zero on the v2 API.
-func (w *Writer) put(key, value string, patience time.Duration) (by uint64, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (w *Writer) put(key, value string, timeout time.Duration) (by uint64, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if w.v3 != nil {
 		reply, err := w.v3.Put(ctx, key, value)
@@ -108,7 +110,7 @@ func (w *Writer) Await() error {
 	return nil
 }
 
-// Stop ends the writing. Calling it again returns the same.
+// Stop ends the writing. Calling it again returns the same result.
 func (w *Writer) Stop() Writes {
 	w.stop.Store(true)
 	w.done.Wait()

@@ -34,7 +34,7 @@ const accessKey, secretKey, region = "test", "testtest", "us-east-1"
 // Interceptor stands between a client and a server. It passes a request on by calling next.
 type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
 
-// Server is a local stand-in for an AWS service, behind a front where faults can be put in.
+// Server is a local stand-in for an AWS service, behind a proxy that can inject faults.
 type Server struct {
 	URL       string
 	variable  string // the SDK's name for this service's endpoint
@@ -50,14 +50,13 @@ func serve(host, variable string, backend http.Handler, stop func()) (*Server, e
 	}
 	s := &Server{URL: "http://" + l.Addr().String(), variable: variable, stop: stop}
 	s.Intercept(nil)
-	s.front = &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		(*s.intercept.Load())(w, r, backend)
-	})}
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.intercept.Load())(w, r, backend) })
+	s.front = &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: handler}
 	go s.front.Serve(l) //nolint:errcheck // it ends with Close
 	return s, nil
 }
 
-// Intercept puts f in the way of every request from now on; nil clears the way.
+// Intercept passes every later request through f. With nil, requests go straight to the server again.
 func (s *Server) Intercept(f Interceptor) {
 	if f == nil {
 		f = func(w http.ResponseWriter, r *http.Request, next http.Handler) { next.ServeHTTP(w, r) }
@@ -79,7 +78,7 @@ func Refuse(w http.ResponseWriter, status int, code string) {
 	fmt.Fprintf(w, "<Error><Code>%s</Code><Message>put in by a test</Message></Error>", code)
 }
 
-// Env points the AWS SDK at s, and at nothing of this machine's own.
+// Env returns variables that point the AWS SDK at s, and hide this machine's own AWS configuration.
 func (s *Server) Env() []string {
 	return []string{
 		s.variable + "=" + s.URL, "AWS_EC2_METADATA_DISABLED=true", "AWS_REGION=" + region,
@@ -96,9 +95,11 @@ func (s *Server) Setenv(t *testing.T) {
 	}
 }
 
-// Config reaches s without the environment.
+// Config returns an SDK configuration for s that does not depend on the environment.
 func (s *Server) Config() aws.Config {
-	return aws.Config{Region: region, BaseEndpoint: &s.URL, Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, "")}
+	return aws.Config{
+		Region: region, BaseEndpoint: &s.URL, Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
+	}
 }
 
 // S3 returns a client of an S3 server.
@@ -127,9 +128,7 @@ func StartS3(host string) (*Server, error) {
 func S3(t testing.TB) *Server {
 	t.Helper()
 	s, err := StartS3("127.0.0.1")
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -141,10 +140,8 @@ func Seaweed(t testing.TB) *Server {
 	identities := filepath.Join(dir, "s3.json")
 	err := os.WriteFile(identities, fmt.Appendf(nil, `{"identities":[{"name":"t","credentials":[{"accessKey":%q,"secretKey":%q}],`+
 		`"actions":["Admin","Read","Write","List","Tagging"]}]}`, accessKey, secretKey), 0o600)
-	if err != nil {
-		t.Fatal(err)
-	}
-	// It also listens on 127.0.0.1, so its ports must be its own as well as its address.
+	Must(t, err)
+	// It also listens on 127.0.0.1, so it needs unique ports as well as a unique address.
 	base := 10000 + (int(addr.As4()[2])<<8|int(addr.As4()[3]))%2000*10
 	args := []string{
 		"server", "-dir=" + dir, "-ip=" + addr.String(), "-ip.bind=" + addr.String(), "-s3.ip.bind=" + addr.String(),
@@ -154,12 +151,13 @@ func Seaweed(t testing.TB) *Server {
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, base+2*i), fmt.Sprintf("-%s.port.grpc=%d", part, base+2*i+1))
 	}
-	s := outside(t, "AWS_ENDPOINT_URL_S3", netip.AddrPortFrom(addr, uint16(base)), exec.Command(weed, args...))
-	// It takes one write at once, and holds the next until it has made all its volumes.
+	s := startServer(t, "AWS_ENDPOINT_URL_S3", netip.AddrPortFrom(addr, uint16(base)), exec.Command(weed, args...))
+	// It accepts one write at once, but then stalls until it has created all its volumes. So wait for several.
 	for range 3 {
 		Eventually(t, time.Minute, func() error {
 			_, _ = s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
-			_, err := s.S3().PutObject(context.Background(), &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("y")})
+			ready := &s3.PutObjectInput{Bucket: new(Bucket), Key: new("ready"), Body: strings.NewReader("y")}
+			_, err := s.S3().PutObject(context.Background(), ready)
 			return err
 		})
 	}
@@ -169,29 +167,31 @@ func Seaweed(t testing.TB) *Server {
 // MotoS3 starts moto's S3, which keeps lifecycle rules as AWS does. Its conditional writes are not atomic.
 func MotoS3(t testing.TB) *Server {
 	t.Helper()
-	listen := netip.AddrPortFrom(Addr(t), 5000)
-	cmd := exec.Command(Program(t, "moto_server"), "-H", listen.Addr().String(), "-p", "5000")
-	s := outside(t, "AWS_ENDPOINT_URL_S3", listen, cmd)
+	s, _ := startMoto(t, "AWS_ENDPOINT_URL_S3")
 	_, err := s.S3().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: new(Bucket)})
 	Must(t, err)
 	return s
 }
 
-// outside runs a server program until t ends, and returns once it listens.
-func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
+// startMoto starts moto, and also returns the address at which it listens behind the proxy.
+func startMoto(t testing.TB, variable string) (*Server, netip.AddrPort) {
+	t.Helper()
+	listen := netip.AddrPortFrom(Addr(t), 5000)
+	cmd := exec.Command(Program(t, "moto_server"), "-H", listen.Addr().String(), "-p", "5000")
+	return startServer(t, variable, listen, cmd), listen
+}
+
+// startServer runs a server program until t ends, and returns once it listens.
+func startServer(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
 	t.Helper()
 	cmd.Dir = t.TempDir()
 	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, cmd.Start())
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: listen.String()})
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
 	s, err := serve("127.0.0.1", variable, proxy, func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	t.Cleanup(s.Close)
 	Eventually(t, time.Minute, func() error {
 		conn, err := net.Dial("tcp", listen.String())
@@ -201,26 +201,4 @@ func outside(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd
 		return conn.Close()
 	})
 	return s
-}
-
-// Eventually fails t with check's last error, unless check passes within limit.
-func Eventually(t testing.TB, limit time.Duration, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(50 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", limit, err)
-		}
-	}
-}
-
-// Must fails t if there is an error.
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

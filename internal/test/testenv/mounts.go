@@ -8,8 +8,9 @@ import (
 	"testing"
 )
 
-// OwnMounts runs the top-level test t again, as root in user and mount namespaces of its own, where what it mounts
-// is seen by nothing else. It returns true in that run. The first run gets false, with the result, and must return.
+// OwnMounts runs the top-level test t again, as root in new user and mount namespaces, so that nothing else sees what
+// it mounts. It returns true in that second run. In the first run it reports the second's result and returns false,
+// and the test must then return.
 func OwnMounts(t *testing.T) bool {
 	t.Helper()
 	const marker = "PILOT_TEST_OWN_MOUNTS"

@@ -2,8 +2,6 @@ package testenv
 
 import (
 	"context"
-	"net/netip"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -22,12 +20,12 @@ type Zone struct {
 // Moto starts moto's Route53 with one zone.
 func Moto(t testing.TB, domain string) *Zone {
 	t.Helper()
-	listen := netip.AddrPortFrom(Addr(t), 5000)
-	s := outside(t, "AWS_ENDPOINT_URL_ROUTE_53", listen, exec.Command(Program(t, "moto_server"), "-H", listen.Addr().String(), "-p", "5000"))
-	direct := s.Config() // past any fault that a test puts in
+	s, listen := startMoto(t, "AWS_ENDPOINT_URL_ROUTE_53")
+	direct := s.Config() // This client bypasses any fault that a test injects.
 	direct.BaseEndpoint = new("http://" + listen.String())
 	client := route53.NewFromConfig(direct)
-	out, err := client.CreateHostedZone(context.Background(), &route53.CreateHostedZoneInput{Name: &domain, CallerReference: new("test")})
+	zone := &route53.CreateHostedZoneInput{Name: &domain, CallerReference: new("test")}
+	out, err := client.CreateHostedZone(context.Background(), zone)
 	Must(t, err)
 	return &Zone{Server: s, ID: strings.TrimPrefix(*out.HostedZone.Id, "/hostedzone/"), t: t, client: client}
 }
@@ -38,8 +36,10 @@ func (z *Zone) Set(name string, kind types.RRType, value string) {
 	_, err := z.client.ChangeResourceRecordSets(context.Background(), &route53.ChangeResourceRecordSetsInput{
 		HostedZoneId: &z.ID,
 		ChangeBatch: &types.ChangeBatch{Changes: []types.Change{{
-			Action:            types.ChangeActionUpsert,
-			ResourceRecordSet: &types.ResourceRecordSet{Name: &name, Type: kind, TTL: new(int64(10)), ResourceRecords: []types.ResourceRecord{{Value: &value}}},
+			Action: types.ChangeActionUpsert,
+			ResourceRecordSet: &types.ResourceRecordSet{
+				Name: &name, Type: kind, TTL: new(int64(10)), ResourceRecords: []types.ResourceRecord{{Value: &value}},
+			},
 		}}},
 	})
 	Must(z.t, err)

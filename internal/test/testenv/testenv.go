@@ -1,5 +1,5 @@
-// Package testenv gives tests, the demo and the benchmark their surroundings: outside programs
-// from the Makefile's cache, loopback addresses of their own, and local AWS servers.
+// Package testenv provides the environment for tests, the demo and the benchmark: external programs from the
+// Makefile's cache, unique loopback addresses, and local AWS servers.
 package testenv
 
 import (
@@ -100,8 +100,6 @@ func Loopback() (netip.Addr, error) {
 func Addr(t testing.TB) netip.Addr {
 	t.Helper()
 	addr, err := Loopback()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	return addr
 }
