@@ -15,6 +15,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/machine"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -109,6 +110,7 @@ func (a *agent) describeSelf(local cluster.Local, inheritance cluster.Inheritanc
 		return err
 	}
 	a.saved, a.saved.Name = local, self.Name
+	self.Machine = machine.ID()
 	a.self = cluster.Report{
 		Node: self, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil, Limits: etcd.Limits(a.flags),
 		Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},

@@ -30,7 +30,8 @@ func (w *world) rewindDisks() {
 	w.each(g, func(_ *master, d *directory) { d.held = then })
 	for i, m := range w.masters {
 		w.switchOff(m)
-		if m.local = locals[m]; moved {
+		m.local = locals[m]
+		if moved {
 			m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
 		}
 		w.after(w.within(2*time.Second), func() { w.switchOn(m) })
@@ -46,41 +47,141 @@ func (w *world) rewindDisks() {
 	}
 }
 
-// elsewhere runs a second set of masters for a while, with the same names, in a closed network that reaches the store.
-func (w *world) elsewhere(prepare func(twin, original *master), meanwhile func()) {
-	originals, closed := w.masters, &partition{etcd: true}
-	for i, m := range originals {
+// twins returns blank masters with the same names as those that there are, at the same addresses or at new ones.
+func (w *world) twins(sameAddresses bool) (twins []*master) {
+	for i, m := range w.masters {
 		twin := &master{node: m.node}
-		twin.node.Address = netip.AddrFrom4([4]byte{10, 0, 2, byte(i)})
-		prepare(twin, m)
-		closed.apart = append(closed.apart, twin)
+		if !sameAddresses {
+			twin.node.Address = netip.AddrFrom4([4]byte{10, 0, 2, byte(i)})
+		}
+		twins = append(twins, twin)
 	}
-	w.masters, w.partitions = slices.Concat(originals, closed.apart), append(w.partitions, closed)
-	for _, twin := range closed.apart {
-		w.after(w.within(2*time.Second), func() { w.startAgent(twin) })
+	return twins
+}
+
+// elsewhere runs a second set of masters for a while, in a closed network that reaches the store.
+func (w *world) elsewhere(others []*master, meanwhile func()) {
+	originals := w.masters
+	w.masters, w.partitions = slices.Concat(originals, others), append(w.partitions, &partition{apart: others, etcd: true})
+	for _, m := range others {
+		w.reboot(m)
+		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
 	}
 	meanwhile()
-	for _, twin := range closed.apart {
-		w.switchOff(twin)
+	for _, m := range others {
+		w.switchOff(m)
 	}
 	w.masters, w.partitions = originals, nil
 }
 
-// bootCopies is a drill from snapshots of the masters' disks.
-func (w *world) bootCopies() {
-	copies := map[*generation]*generation{}
+// cutOffOriginals keeps the masters from the store until others have taken it over. Nothing tells those others that
+// the cluster is alive, so the check is that no harm comes of it: the members serve throughout, and their agents say why.
+func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, saying string) {
+	disturbed := func() bool {
+		w.checkRules()
+		return w.lastWritable.Before(w.now)
+	}
+	says := func(m *master) bool { return strings.Contains(m.agent.step.Reason, saying) }
+	w.originalsCutOff = true
+	for _, m := range originals {
+		m.storeCuts++
+	}
+	w.runUntil(2*time.Minute, func() bool { return takenOver() || disturbed() })
+	for _, m := range originals {
+		m.storeCuts--
+	}
+	if w.runUntil(20*time.Second, disturbed) {
+		w.fail("rule 12: the members stopped serving when others took the store over")
+	} else if !slices.ContainsFunc(originals, says) {
+		w.fail("rule 12: others have taken the store over, and no agent says so")
+	}
+}
+
+// bootCopies is a drill from snapshots of the masters' disks, while the cluster is at rest, changing or cut off.
+func (w *world) bootCopies(version cluster.Version) {
+	originals, sameAddresses := w.masters, w.oneIn(2)
+	twins, copies := w.twins(sameAddresses), map[*generation]*generation{}
 	w.fault(w.masters[0], "copies of every master", 0, func() {})
-	w.elsewhere(func(twin, original *master) {
-		twin.isCopy, twin.local = true, original.local
-		for _, d := range original.disk {
+	if sameAddresses {
+		w.tally["copies at the same addresses"]++
+	}
+	for i, twin := range twins {
+		twin.isCopy, twin.local = true, originals[i].local
+		for _, d := range originals[i].disk {
 			if copies[d.generation] == nil {
 				g := *d.generation
-				g.data, g.scattered = slices.Clip(g.data), true
+				g.data, g.scattered, g.isCopy = slices.Clip(g.data), !sameAddresses, true
 				copies[d.generation] = &g
 			}
 			twin.disk = append(twin.disk, namedDirectory{d.name, &directory{generation: copies[d.generation], id: d.id, held: d.held}})
 		}
-	}, func() { w.runUntil(45*time.Second, never) })
+	}
+	w.elsewhere(twins, func() {
+		switch choice := w.rng.IntN(3); {
+		case choice == 0 && sameAddresses:
+			w.cutOffOriginals(originals, func() bool {
+				leader := w.agentOf(w.store.record.Leader.Boot)
+				return leader != nil && leader.master.isCopy
+			}, "to a master elsewhere")
+			w.tally["copies that took the lead"]++
+			return
+		case choice == 1:
+			w.setDesired(version)
+		}
+		w.runUntil(45*time.Second, never)
+	})
+	w.runUntil(time.Second, never) // for their writes that are on the way
+	w.originalsCutOff = false
+}
+
+// startStrangers has the store lose every trace of the cluster but its spec, just as enough blank masters to form
+// another start where they cannot reach the members.
+func (w *world) startStrangers() {
+	s, originals := &w.store, w.masters
+	strangers := w.twins(false)[:w.size]
+	for _, m := range strangers {
+		m.node.Name, m.isCopy = m.node.Name+"2", true
+	}
+	w.runUntil(w.within(10*time.Second), never)
+	w.loseAllButTheSpec()
+	s.specWritten = w.now.Add(-time.Hour)
+	w.fault(w.masters[0], "every trace but the spec lost", 0, func() {})
+	if !w.oneIn(3) {
+		w.elsewhere(strangers, func() { w.runUntil(30*time.Second, never) })
+		return
+	}
+	w.elsewhere(strangers, func() {
+		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, "another cluster in place of")
+		w.tally["second clusters"]++
+	})
+	w.runUntil(time.Second, never)
+	w.originalsCutOff = false
+	w.comeToRest()
+}
+
+// putBackFilesFirst copies an older bucket back, so slowly that its control files are followed before its record arrives.
+func (w *world) putBackFilesFirst(version cluster.Version) {
+	s, old := &w.store, len(w.store.past)-1
+	w.setSize(1 + w.rng.IntN(len(w.masters)))
+	w.setDesired(version)
+	w.comeToRest()
+	if w.broken != "" {
+		return
+	}
+	then, now := s.past[old].Goal, s.record.Goal
+	w.putBackControlFiles(old)
+	w.fault(w.masters[0], "old control files put back", 0, func() {})
+	w.runUntil(w.within(20*time.Second), never)
+	followed := s.record.Goal.Members != now.Members || s.record.Goal.Version != now.Version
+	s.put(s.past[old], old+1)
+	w.fault(w.masters[0], "their record put back", 0, func() {})
+	w.runUntil(time.Minute, func() bool { return !s.record.Goal.Doubted.IsZero() })
+	goal := s.record.Goal
+	if then.Members != now.Members && goal.Members != now.Members || then.Version != now.Version && goal.Version != now.Version {
+		w.fail("rule 13: it goes by the older copy's control files, for %d members at %s", goal.Members, goal.Version)
+	} else if followed {
+		w.tally["control files undone"]++
+	}
 }
 
 // startNamesakes cuts the agents off from the store while their members serve, and has the operator
@@ -91,7 +192,7 @@ func (w *world) startNamesakes() {
 		m.storeCuts++
 	}
 	w.fault(w.masters[0], "blank masters with the same names", 0, func() {})
-	w.elsewhere(func(_, _ *master) {}, func() {
+	w.elsewhere(w.twins(false), func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})
 		refused := func() bool {
 			answer, _ := w.store.record.Answers.To(w.store.desired.Request.ID)

@@ -20,14 +20,23 @@ func (w *world) diverge(m *master) {
 // damage makes one member's files unreadable.
 func (w *world) damage(m *master) {
 	for _, d := range m.disk {
-		if d.generation == w.open && d.id != 0 && len(w.store.soundBackups()) > 0 {
+		if d.generation == w.open && d.id != 0 {
 			d.unreadable, d.up, d.forwarding = true, false, false
 			w.lost = append(w.lost, lostVote{d.generation, d.id})
-			if m.agent != nil && m.agent.view.Self.Instances[d.name].Up && !m.agent.busy[d.name] {
-				m.agent.exited(d.name, unreadable)
+			if m.agent != nil {
+				m.agent.noticeCrash(d.name)
 			}
 			w.fault(m, "unreadable data", 0, func() {})
 		}
+	}
+}
+
+// noticeCrash tells the agent that etcd has died over unreadable data, as soon as the action under way has ended.
+func (a *agent) noticeCrash(dir cluster.Dir) {
+	if a.busy[dir] {
+		a.run(50*time.Millisecond, func() { a.noticeCrash(dir) })
+	} else if a.view.Self.Instances[dir].Up {
+		a.exited(dir, unreadable)
 	}
 }
 

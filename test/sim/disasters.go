@@ -16,6 +16,7 @@ func (w *world) moveAll() {
 	}
 	for i, m := range w.masters {
 		w.crash(m)
+		w.reboot(m)
 		m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
 		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
 	}
@@ -69,12 +70,50 @@ func (w *world) loseMajority(version cluster.Version) {
 	if cluster.Quorum(len(voters)) == len(w.masters) {
 		return // nobody would be left
 	}
-	w.gone = voters[:cluster.Quorum(len(voters))]
-	gone := slices.DeleteFunc(slices.Clone(w.masters), func(m *master) bool { return !slices.Contains(w.gone, m.node.Name) })
-	for _, m := range gone {
+	gone := w.takeAway(voters[:cluster.Quorum(len(voters))])
+	w.recoverWithout()
+	w.bringBack(gone)
+}
+
+// loseEveryRecord switches some members off, and blanks every other master and the record, once or twice. So the
+// recovery makes a cluster with a new UID, of which those that return have never heard.
+func (w *world) loseEveryRecord() {
+	w.backUp()
+	voters := w.store.record.Current.Voters()
+	count := min(1+w.rng.IntN(len(voters)), len(w.masters)-1)
+	if count == 0 {
+		return
+	}
+	gone := w.takeAway(voters[:count])
+	for range pick(w, 1, 1, 2) {
+		for _, m := range w.masters {
+			if !slices.Contains(gone, m) {
+				w.switchOff(m)
+				w.wipe(m)
+				w.after(w.within(2*time.Second), func() { w.switchOn(m) })
+			}
+		}
+		w.store.put(nil, 0)
+		w.store.phase, w.store.reason = "", ""
+		w.fault(w.masters[0], "recoveries with no copy of the record", 0, func() {})
+		w.recoverWithout()
+	}
+	w.bringBack(gone)
+}
+
+func (w *world) takeAway(names []cluster.Name) (gone []*master) {
+	w.gone = names
+	for _, name := range names {
+		m := w.master(name)
+		gone = append(gone, m)
 		w.switchOff(m)
 		w.fault(m, "master gone", 0, func() {})
 	}
+	return gone
+}
+
+// recoverWithout has the operator get the cluster to take writes without the masters that are gone.
+func (w *world) recoverWithout() {
 	w.runUntil(w.within(10*time.Second), never)
 	w.askToRecover()
 	w.trouble()
@@ -83,13 +122,12 @@ func (w *world) loseMajority(version cluster.Version) {
 	}) {
 		w.fail("it did not recover without %s, and is %s: %s", cluster.List(w.gone), w.store.phase, w.store.reason)
 	}
-	w.gone = nil
-	w.bringBack(gone)
 }
 
 // bringBack switches on masters that were declared gone. Some cannot learn of that at first, and serve the old
 // generation: the operator's word was untrue, and what they acknowledge must end up in a backup.
 func (w *world) bringBack(gone []*master) {
+	w.gone = nil
 	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
 	isolated, before := w.oneIn(3), map[*generation]int{}
 	if isolated {

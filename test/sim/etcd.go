@@ -33,6 +33,8 @@ type generation struct {
 	scattered bool
 	// outlived is true if members that the operator declared gone run on with it.
 	outlived bool
+	// isCopy is true for one that runs on copies of the members' disks.
+	isCopy bool
 	// compared is when its members' data was last compared to the end.
 	compared time.Time
 	lastID   cluster.MemberID
@@ -238,6 +240,9 @@ func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerU
 		w.fail("%s started %s on v2 leftovers", m.node.Name, v)
 	}
 	d.up, d.setup = true, setup
+	if w.restarting[m] {
+		w.restarting[m], w.restarted = false, w.now
+	}
 	if v.HasV2() && setup.V2 != cluster.V2Shed && setup.V2 != cluster.V2Off { // someone probes /health
 		w.each(g, func(other *master, peer *directory) {
 			peer.v2Logged = true

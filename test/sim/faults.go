@@ -68,7 +68,7 @@ func (w *world) strike(m *master) {
 		m.storeCuts++
 		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
 	case 9:
-		if w.open != nil && len(w.store.soundBackups()) > 0 {
+		if w.open != nil {
 			w.switchOff(m)
 			w.wipe(m)
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
@@ -97,9 +97,20 @@ func (w *world) fault(m *master, what string, length time.Duration, heal func())
 	})
 }
 
+// switchOff kills the agent, or the whole master.
 func (w *world) switchOff(m *master) {
 	m.outages++
 	w.crash(m)
+	w.restarting[m] = true
+	if w.oneIn(2) {
+		w.reboot(m)
+	}
+}
+
+func (w *world) reboot(m *master) {
+	if w.sabotage != noMachine {
+		m.node.Machine = cluster.Machine(w.newID())
+	}
 }
 
 func (w *world) switchOn(m *master) {
@@ -155,6 +166,7 @@ func (w *world) wipe(m *master) {
 		w.lost = append(w.lost, lostVote{d.generation, d.id})
 	}
 	m.disk, m.local = nil, cluster.Local{}
+	w.noteTotalLoss()
 }
 
 func (w *world) harmStore(m *master) {
@@ -163,21 +175,49 @@ func (w *world) harmStore(m *master) {
 		return
 	}
 	w.storeHarmed = true
-	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(4); {
+	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(5); {
 	case choice == 0:
 		s.put(s.past[old], old+1)
 		w.fault(m, "old record put back", 0, func() {})
 	case choice == 1 && s.past[old].Formed():
 		s.put(s.past[old], old+1)
-		s.desired, s.desired.Edition = s.desireds[old], w.newID()
+		w.putBackControlFiles(old)
 		w.fault(m, "old record and control files put back", 0, func() {})
-	case choice <= 2 || len(w.gone) > 0 || len(w.lost) > 0: // with the disks lost too, there would be no data left to check
+	case choice == 2 && s.past[old].Formed():
+		w.putBackControlFiles(old)
+		w.fault(m, "old control files put back, and then their record", w.within(20*time.Second), func() { s.put(s.past[old], old+1) })
+	case choice <= 3:
 		s.put(nil, 0)
 		w.fault(m, "record lost", 0, func() {})
 	default:
-		s.put(nil, 0)
-		s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
-		s.desired.Spec, s.desired.Key, s.desired.Edition = cluster.Spec{}, cluster.Version{}, w.newID()
+		w.loseAllButTheSpec()
+		s.desired.Spec = cluster.Spec{}
 		w.fault(m, "bucket emptied", 0, func() {})
+		if len(w.lost) > 0 {
+			w.tally["bucket emptied after a disk was lost"]++
+		}
+	}
+	w.noteTotalLoss()
+}
+
+func (w *world) putBackControlFiles(old int) {
+	s := &w.store
+	s.desired, s.desired.Edition = s.desireds[old], w.newID()
+}
+
+func (w *world) loseAllButTheSpec() {
+	s := &w.store
+	s.put(nil, 0)
+	s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
+	s.desired.Key, s.desired.Request, s.desired.Edition = cluster.Version{}, cluster.Request{}, w.newID()
+}
+
+// noteTotalLoss gives the data up once the faults have left no trace of the cluster, in the store or on any disk.
+func (w *world) noteTotalLoss() {
+	s := &w.store
+	hasTrace := func(m *master) bool { return m.local.Record.Formed() || len(m.disk) > 0 }
+	if w.open != nil && !s.marker && len(s.backups) == 0 && !s.record.Formed() && !slices.ContainsFunc(w.masters, hasTrace) {
+		w.tally["clusters lost without a trace"]++
+		w.startOver()
 	}
 }

@@ -30,8 +30,10 @@ func (w *world) play(seed uint64) {
 	}
 	w.tell("operator", fmt.Sprintf("wishes for %d members at %s, and starts %d agents", size, from, len(w.masters)))
 	for _, m := range w.masters {
+		w.reboot(m)
 		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
 	}
+	w.store.specWritten = w.now
 	w.client()
 	if w.oneIn(6) {
 		w.trouble()
@@ -43,7 +45,7 @@ func (w *world) play(seed uint64) {
 	if w.broken != "" {
 		return
 	}
-	switch w.rng.IntN(20) {
+	switch w.rng.IntN(24) {
 	case 0:
 		w.moveAll()
 	case 1:
@@ -53,9 +55,15 @@ func (w *world) play(seed uint64) {
 	case 3:
 		w.rewindDisks()
 	case 4:
-		w.bootCopies()
+		w.bootCopies(to)
 	case 5:
 		w.startNamesakes()
+	case 6:
+		w.startStrangers()
+	case 7:
+		w.putBackFilesFirst(to)
+	case 8:
+		w.loseEveryRecord()
 	default:
 		w.ask(to)
 	}

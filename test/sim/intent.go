@@ -33,6 +33,17 @@ func (w *world) setKey(v cluster.Version) {
 	w.store.desired.Key, w.store.desired.Edition = v, w.newID()
 }
 
+func (w *world) setSize(members int) {
+	w.tell("operator", fmt.Sprintf("wishes for %d members", members))
+	w.size = members
+	w.writeSpec()
+}
+
+func (w *world) writeSpec() {
+	s := &w.store
+	s.desired.Spec, s.desired.Edition, s.specWritten = cluster.Spec{Members: w.size, Version: w.spec}, w.newID(), w.now
+}
+
 func (w *world) setDesired(v cluster.Version) {
 	w.tell("operator", "wishes for "+v.String())
 	w.requested, w.wanted = append(w.requested, v), cluster.Versions{v}

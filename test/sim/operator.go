@@ -2,7 +2,6 @@ package sim
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -22,9 +21,7 @@ func (w *world) ask(version cluster.Version) {
 	case choice == 9 && w.oneIn(3):
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
-		w.size = 1 + w.rng.IntN(len(w.masters))
-		s.desired.Spec, s.desired.Edition = cluster.Spec{Members: w.size, Version: w.spec}, w.newID()
-		w.tell("operator", fmt.Sprintf("wishes for %d members", w.size))
+		w.setSize(1 + w.rng.IntN(len(w.masters)))
 		if w.oneIn(2) {
 			return
 		}
@@ -103,6 +100,8 @@ func (w *world) followStatus() {
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
 	case w.fixControlFiles():
+	case (says("to start empty") || says("the last recovery failed")) && w.nothingIsLeft():
+		w.startEmpty()
 	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
 		w.askToRecover()
 	case s.phase != cluster.Blocked:
@@ -111,7 +110,7 @@ func (w *world) followStatus() {
 	case says("no majority shows which is right") && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
-		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
 	case says("delete control/etcd-cluster-created") && s.marker:
 		w.tell("operator", "deletes the marker")
 		s.marker = false
@@ -119,9 +118,39 @@ func (w *world) followStatus() {
 	case says("etcd-pilot retry"):
 		w.request(cluster.Request{Kind: cluster.AskRetry})
 	case says("cannot hold the data"):
-		lowest, _ := s.record.Current.Versions()
-		w.setDesired(lowest)
+		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
+		advised, _, _ = strings.Cut(advised, `"`)
+		w.setDesired(cluster.MustVersion(advised))
 	}
+}
+
+// nothingIsLeft reports whether neither a backup nor a master that the operator can reach has the cluster's data.
+func (w *world) nothingIsLeft() bool {
+	left := len(w.store.soundBackups()) > 0
+	if r := w.store.record; r.Formed() {
+		w.each(w.generations[r.Current.Token], func(m *master, d *directory) {
+			left = left || d.votes() && !d.unreadable && !slices.Contains(w.gone, m.node.Name)
+		})
+	}
+	return !left
+}
+
+// startEmpty follows the status' last resort. Masters that were lost for good are replaced by blank ones.
+func (w *world) startEmpty() {
+	w.tell("operator", "starts empty")
+	w.tally["empty starts"]++
+	for _, m := range w.masters {
+		w.switchOff(m)
+		w.wipe(m)
+		w.after(2*time.Second, func() { w.switchOn(m) })
+	}
+	w.after(time.Second, func() { // when their last writes have landed
+		s := &w.store
+		s.put(nil, 0)
+		s.marker, s.backups = false, nil
+	})
+	w.store.phase, w.store.reason = "", ""
+	w.startOver()
 }
 
 // fixControlFiles writes again what the store has lost, or holds from an older copy, once a leader has said so.
@@ -133,7 +162,7 @@ func (w *world) fixControlFiles() bool {
 		return false
 	}
 	w.tell("operator", "writes the control files again")
-	s.desired.Spec = spec
+	w.writeSpec()
 	w.setKey(key)
 	return true
 }
@@ -164,7 +193,7 @@ func (w *world) askToRecover() {
 			w.tally["masters declared gone"]++
 		}
 	}
-	if sound := w.store.soundBackups(); len(sound) > 0 && r.Failed != nil && r.Failed.Request != nil && r.Failed.Request.Kind == cluster.AskRecover {
+	if sound := w.store.soundBackups(); len(sound) > 0 && strings.Contains(w.store.reason, "the last recovery failed") {
 		request.Kind, request.Backup = cluster.AskRestore, sound[0].Name
 	}
 	w.request(request)

@@ -120,11 +120,13 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.requested.Has(op.To) {
 		w.fail("rule 7: nobody asked for %s", op.To)
 	}
-	if leader := w.agentOf(r.Leader.Boot); leader != nil && leader.master.isCopy {
+	leader := w.agentOf(r.Leader.Boot)
+	elsewhere := leader != nil && leader.master.isCopy
+	if elsewhere && r.UID == w.uid && !w.originalsCutOff {
 		w.fail("rule 12: a copy of %s took the lead from a leader that was publishing", r.Leader.Name)
 	}
-	if r.Current == nil {
-		return
+	if r.Current == nil || elsewhere && r.UID != w.uid && w.originalsCutOff {
+		return // nothing can keep a second cluster from forming then; startStrangers checks that the first is unharmed
 	}
 	g := w.generations[r.Current.Token]
 	if r.LastVerified == g.id && !g.verified {
@@ -148,13 +150,14 @@ func (w *world) accepted(r, was *cluster.Record) {
 }
 
 // mustKeepQuorum is rule 4. Only a fault that began or healed after the others were asked is an excuse.
+// A crash has healed when that master's etcd runs again.
 func (w *world) mustKeepQuorum(m *master, d *directory, doing string, asked time.Time, do func()) {
 	g, served := d.generation, w.serves(m, d)
 	voters := g.voters()
 	do()
 	still := false
 	w.each(g, func(other *master, peer *directory) { still = still || w.serves(other, peer) })
-	if served && !still && voters >= 3 && !w.lastFault.After(asked) {
+	if served && !still && voters >= 3 && !w.lastFault.After(asked) && !w.restarted.After(asked) {
 		w.fail("rule 4: %s on %s left generation %d without a quorum", doing, m.node.Name, g.id)
 	}
 }
@@ -170,6 +173,9 @@ func (w *world) agentOf(boot cluster.Boot) *agent {
 
 func (w *world) noteVerified(b *savedBackup) {
 	b.of.verified = true
+	if !b.of.committed {
+		return // it is of a second cluster, and stands for nothing of this one's
+	}
 	w.proofs, w.verified = append(w.proofs, b.Name), max(w.verified, b.of.serial)
 }
 

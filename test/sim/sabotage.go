@@ -36,6 +36,12 @@ const (
 	noFloor sabotage = "floor"
 	// noPatience has an agent think at once that the leader has stopped publishing.
 	noPatience sabotage = "patience"
+	// noMachine leaves an agent with no way to tell its master from a copy at the same address.
+	noMachine sabotage = "machine"
+	// newSpec has the leader take every spec for one that has just been written.
+	newSpec sabotage = "new-spec"
+	// noEdits has the leader forget what the control files have just changed.
+	noEdits sabotage = "edits"
 )
 
 // misread spoils what the leader has just read from the store.
@@ -43,6 +49,10 @@ func (w *world) misread(v *cluster.View) {
 	switch {
 	case w.sabotage == noInventory:
 		v.Inventory.Marker, v.Inventory.Newest = false, nil
+	case w.sabotage == newSpec:
+		v.Inventory.SpecWritten = w.now
+	case w.sabotage == noEdits:
+		v.Local.Record.Edits = cluster.Edits{}
 	case w.sabotage == defaultVersion && v.Desired.Key.IsZero():
 		v.Desired.Key = versions[len(versions)-1]
 	}

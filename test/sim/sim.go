@@ -18,6 +18,7 @@ type tally map[string]int
 // run plays the history that follows from a seed, and adds to a tally.
 func run(seed uint64, s sabotage, t tally) outcome {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: s, tally: t, generations: map[cluster.Token]*generation{}}
+	w.restarting = map[*master]bool{}
 	w.play(seed)
 	return outcome{seed, w.broken, w.story}
 }
@@ -41,6 +42,11 @@ type world struct {
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
 	storeHarmed     bool
+	// restarting has the masters whose etcd is not back yet from a crash, and restarted is when one last came back.
+	restarting map[*master]bool
+	restarted  time.Time
+	// originalsCutOff is true while the masters cannot reach the store, and others that can have no way to know of them.
+	originalsCutOff bool
 	// auth is etcd's own authentication, and initialCheck its corruption check at every start.
 	auth, initialCheck bool
 	boots              int

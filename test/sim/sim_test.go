@@ -52,6 +52,8 @@ func TestHistories(t *testing.T) {
 		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "dissenters found",
 		"comparisons without a majority", "unreadable data", "every disk rewound", "copies of every master", "blank masters with the same names",
 		"old record and control files put back", "gone masters that took writes",
+		"copies at the same addresses", "copies that took the lead", "recoveries with no copy of the record", "second clusters",
+		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
@@ -64,6 +66,7 @@ func TestTheChecksCanFail(t *testing.T) {
 		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
+		noMachine: "rule 12", newSpec: "rule 3", noEdits: "rule 13",
 	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()

@@ -19,10 +19,11 @@ type store struct {
 	past    []*cluster.Record
 	desired cluster.Desired
 	// wishes has the control files as they were with each past record.
-	desireds []cluster.Desired
-	marker   bool
-	backups  []*savedBackup
-	bases    map[cluster.Token][]write
+	desireds    []cluster.Desired
+	specWritten time.Time
+	marker      bool
+	backups     []*savedBackup
+	bases       map[cluster.Token][]write
 	// statuses counts those published, and phase and reason are those of the last.
 	statuses int
 	phase    cluster.Phase
@@ -50,7 +51,7 @@ func (w *world) land(r *cluster.Record, old int) int {
 // swap sends a write on its way. It lands or not whatever becomes of its sender.
 func (a *agent) swap(r *cluster.Record) {
 	w, old := a.world, a.tag
-	a.swapping = true
+	a.swapping, r.Write = true, w.newID()
 	a.epoch++
 	answer := func(tag int, problem string) {
 		a.later(100*time.Millisecond, func() {
@@ -83,6 +84,7 @@ func (a *agent) swap(r *cluster.Record) {
 
 func (a *agent) sawStored(r *cluster.Record, tag int) {
 	a.stored, a.tag, a.view.Stored.Read, a.view.Stored.Edition = r, tag, true, r.Edition()
+	a.view.Stored.Record = r
 }
 
 // poll reads the record about as often as the real agent. The status, the wish and the shelf it
@@ -122,7 +124,7 @@ func (a *agent) poll(leading bool) {
 	v.Desired.Request = s.desired.Request
 	if leading {
 		news := !v.Desired.Read || !v.Inventory.Read || v.Desired.Edition != s.desired.Edition
-		v.Desired, v.Inventory.Marker = s.desired, s.marker
+		v.Desired, v.Inventory.Marker, v.Inventory.SpecWritten = s.desired, s.marker, s.specWritten
 		if n := len(s.backups); n > 0 && (!v.Inventory.Read || !v.Local.Record.Formed()) {
 			v.Inventory.Newest = new(s.backups[n-1].Backup)
 		}

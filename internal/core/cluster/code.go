@@ -53,6 +53,7 @@ const (
 	CodeMemberDiverged   Code = "member-diverged"
 	CodeNoMajorityData   Code = "no-majority-data"
 	CodeDisksBlank       Code = "disks-blank"
+	CodeNothingToRecover Code = "nothing-to-recover"
 	CodeDisksRewound     Code = "disks-rewound"
 	CodeWritesLeftBehind Code = "writes-left-behind"
 	CodeEarlierBackups   Code = "earlier-backups"
@@ -147,7 +148,7 @@ const (
 
 var (
 	stopWrites = []Code{
-		CodeNoQuorum, CodeCommitUndecided, CodeDisksBlank, CodeNoSpace, CodeCorruptAlarm, CodeAPIServerBackendSplit,
+		CodeNoQuorum, CodeCommitUndecided, CodeDisksBlank, CodeNothingToRecover, CodeNoSpace, CodeCorruptAlarm, CodeAPIServerBackendSplit,
 	}
 	stopBackups = []Code{
 		CodeBackupFailed, CodeBackupStale, CodeBackupsNeedSettings, CodeInventoryUnread, CodeMemberCheckFailed,

@@ -38,7 +38,16 @@ type Node struct {
 	Real    Ports  `json:"real"`
 	Standby Ports  `json:"standby"`
 	Gossip  uint16 `json:"gossip"`
+	// Machine is where its agent was last seen to run.
+	Machine Machine `json:"machine,omitempty"`
 }
+
+// Machine identifies a master from one boot to the next. It outlasts a restart of the agent, and a copy of the disks
+// does not have it. It is empty if it is not known.
+type Machine string
+
+// Differs reports whether two machines are known not to be the same.
+func (m Machine) Differs(other Machine) bool { return m != "" && other != "" && m != other }
 
 // Ports returns the real ports or the standby ones.
 func (n Node) Ports(standby bool) Ports {

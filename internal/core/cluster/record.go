@@ -16,8 +16,9 @@ type Boot string
 
 // Leader is the one run of an agent that may write the record. The zero Leader means that the place is free.
 type Leader struct {
-	Name Name `json:"name,omitempty"`
-	Boot Boot `json:"boot,omitempty"`
+	Name    Name    `json:"name,omitempty"`
+	Boot    Boot    `json:"boot,omitempty"`
+	Machine Machine `json:"machine,omitempty"`
 }
 
 // Edition places a record among the others of its cluster.
@@ -76,8 +77,9 @@ type Record struct {
 	// Wanted are the versions that every agent should get ready.
 	Wanted Versions `json:"wanted,omitempty"`
 
-	Goal   Goal `json:"goal"`
-	Paused bool `json:"paused,omitempty"`
+	Goal   Goal  `json:"goal"`
+	Edits  Edits `json:"edits,omitzero"`
+	Paused bool  `json:"paused,omitempty"`
 	// Pending is a request for an operation, from when it is taken until it is done or has failed.
 	Pending   *Request   `json:"pending,omitempty"`
 	Operation *Operation `json:"operation,omitempty"`

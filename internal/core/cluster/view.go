@@ -25,6 +25,8 @@ type Stored struct {
 	// Read is false until it has answered once, with a record or with "there is none".
 	Read    bool    `json:"read"`
 	Edition Edition `json:"edition"`
+	// Record is the one with that edition, or nil. It is not published, since a leader's is the same as its own.
+	Record *Record `json:"-"`
 	// Problem says why the last try failed.
 	Problem string `json:"problem,omitempty"`
 	// Newer is true for a record in a later format. An object that is no record counts as none.
@@ -37,6 +39,8 @@ type Stored struct {
 type Inventory struct {
 	Read   bool `json:"read"`
 	Marker bool `json:"marker,omitempty"`
+	// SpecWritten is when the cluster spec was last written, by the store's clock.
+	SpecWritten time.Time `json:"specWritten,omitzero"`
 	// Newest is the newest backup of any cluster.
 	Newest *Backup `json:"newest,omitempty"`
 	// Commands are etcd-manager's restore commands, oldest first.

@@ -89,6 +89,21 @@ func (g Goal) With(w Desired) Goal {
 	return g
 }
 
+// Edits are the latest changes of the goal that the control files made. They are kept in case the files turn out to
+// have come from an older copy of the store.
+type Edits struct {
+	Members  GoalEdit[int]      `json:"members,omitzero"`
+	Version  GoalEdit[Version]  `json:"version,omitzero"`
+	Settings GoalEdit[Settings] `json:"settings,omitzero"`
+}
+
+// GoalEdit is a value's latest change: when it was, in which record, and what the value had been.
+type GoalEdit[T int | Version | Settings] struct {
+	At  time.Time `json:"at"`
+	Seq int64     `json:"seq"`
+	Was T         `json:"was"`
+}
+
 // Retention says how long backups are kept: every one, one an hour, and one a day.
 type Retention struct {
 	All    time.Duration `json:"all"`

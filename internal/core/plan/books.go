@@ -47,6 +47,7 @@ func (p *planner) noteDesired() *Step {
 		if goal.Version != r.Goal.Version {
 			r.Failed, r.Wanted = nil, nil
 		}
+		p.noteEdits(r, goal)
 		r.Goal = goal
 	})
 }
@@ -55,7 +56,11 @@ func (p *planner) noteDesired() *Step {
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
 		if node := p.report(name).Node; p.holdsData(name) && !p.current.Assignment(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
-			return p.swapping(p.noting("%s is now at %s", name, node.Address), func(r *cluster.Record) {
+			step := p.noting("%s is now at %s", name, node.Address)
+			if p.atHome(name) && node.Machine != p.record.Nodes[name].Machine {
+				step = p.noting("noting the machine that %s runs on", name)
+			}
+			return p.swapping(step, func(r *cluster.Record) {
 				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
 					r.Departed = append(r.Departed, old)
 				}

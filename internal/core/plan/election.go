@@ -23,8 +23,12 @@ func (p *planner) elect() *Step {
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:
 		return say(cluster.CodeAgentOutdated, cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
+	case p.Local.Contested && p.rivalHasGone():
+		return p.rebuild()
 	case p.Local.Contested && (stored.Edition.After(mine) || foreign(stored.Edition, mine)):
 		return p.contested()
+	case StoreIsForeign(p.View) && p.record.Store == stored.Label && p.serves(p.Self.Name):
+		return p.besideAnotherCluster()
 	case StoreIsForeign(p.View), alien(p.Self, stored.Edition):
 		return say(cluster.CodeStoreForeign, cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
 			"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
@@ -45,7 +49,7 @@ func (p *planner) elect() *Step {
 		step := say(cluster.CodeElecting, cluster.Forming, "%s leads, and begins the record", p.Self.Name)
 		step.Swap = &cluster.Record{
 			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1, Store: stored.Label,
-			Leader: cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}, Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
+			Leader: p.asLeader(), Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
 		}
 		return step
 	case p.displaced() && !p.leaderReachable():
@@ -65,10 +69,14 @@ func (p *planner) follow() *Step {
 	return say(cluster.CodeElecting, p.phase(), "waiting for a leader")
 }
 
+func (p *planner) asLeader() cluster.Leader {
+	return cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot, Machine: p.Self.Machine}
+}
+
 // claim begins a new term. An attempt cannot outlive the leader that began it, so the same swap aborts it.
 func (p *planner) claim(step *Step, leap int64) *Step {
 	return p.swapping(step, func(r *cluster.Record) {
-		r.Term, r.Seq, r.Leader = r.Term+leap, r.Seq+leap-1, cluster.Leader{Name: p.Self.Name, Boot: p.Self.Boot}
+		r.Term, r.Seq, r.Leader = r.Term+leap, r.Seq+leap-1, p.asLeader()
 		r.Store = p.Stored.Label
 		if r.Attempt() != nil {
 			p.end(r, cluster.Aborted, "its leader was replaced")
@@ -169,8 +177,12 @@ func (p *planner) rebuild() *Step {
 		return p.follow()
 	}
 	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
-	if p.current != nil && (p.Stored.Edition.UID == mine.UID || p.Stored.Edition.Committed > 0) {
-		step.Swap.Goal.Doubted = p.Now
+	switch stored := p.Stored.Edition; {
+	case stored.UID == mine.UID && stored.After(mine):
+		step.Reason = fmt.Sprintf("the masters that took the lead elsewhere have gone silent: %s takes it back", p.Self.Name)
+		p.closeRivalsRequests(step.Swap)
+	case p.current != nil && (stored.UID == mine.UID || stored.Committed > 0):
+		p.doubtControlFiles(step.Swap)
 	}
 	return step
 }

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -25,12 +27,50 @@ func (p *planner) form() *Step {
 		return say(cluster.CodePaused, cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)
 	case p.record.Failed != nil && p.record.Failed.Version == goal.Version:
 		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; mend that and run "etcd-pilot retry"`, p.record.Failed.Reason)
+	case p.specMayBeInUse():
+		return say(cluster.CodeReadingStore, cluster.Forming, "the spec is not new, so it may have been used: waiting %s in case "+
+			"a running cluster puts its record back", recordReturnsWithin)
 	}
 	return p.pursue(p.proposeForming(goal.Version), cluster.Forming).and(func(r *cluster.Record) {
 		if r.Operation != nil {
 			p.assignStandby(r, nil)
 		}
 	})
+}
+
+const (
+	// specIsNewFor is how long after a spec was written a cluster forms from it at once.
+	specIsNewFor = time.Minute
+	// recordReturnsWithin is about twice as long as a leader takes to see that its record has gone, and to rebuild it.
+	recordReturnsWithin = 15 * time.Second
+)
+
+// specMayBeInUse gives a cluster that has lost every other trace in the store, and is unreachable, time to show itself.
+// A wrong clock only makes this wait when it need not, or the other way round.
+func (p *planner) specMayBeInUse() bool {
+	written := p.Inventory.SpecWritten
+	return !written.IsZero() && p.since(written) > specIsNewFor && p.stuck() < recordReturnsWithin
+}
+
+// startEmpty is the way out when nothing is left of a cluster but its record. Every agent has a copy of that.
+const startEmpty = "to start empty, stop every agent, move its data directory aside, " +
+	"and delete pilot/record.json and control/etcd-cluster-created"
+
+// whyNotRecover speaks for a cluster without quorum where "recover" cannot work, or has just failed. Otherwise it is nil.
+func (p *planner) whyNotRecover(gone string) *Step {
+	survives := func(name cluster.Name) bool {
+		return p.holdsData(name) && p.readable(name) || p.instance(name).Content == cluster.Unreadable
+	}
+	if p.Inventory.Read && p.Work.LastBackup == nil && !slices.ContainsFunc(p.members(), survives) {
+		return say(cluster.CodeNothingToRecover, cluster.Down, "no quorum without %s, and the store has no backup to recover from: "+
+			"bring back the members' disks or the backups; or, %s", p.troubles(p.current), startEmpty)
+	}
+	if n := len(p.record.History); n > 0 && p.record.History[n-1].Kind == cluster.Recover && p.record.History[n-1].Result == cluster.Failed {
+		return say(cluster.CodeNoQuorum, cluster.Down, `no quorum without %s, and the last recovery failed (%s): bring them back, `+
+			`correct that and run "etcd-pilot recover%s" again, or run "etcd-pilot restore%[3]s" with a backup`,
+			p.troubles(p.current), p.record.History[n-1].Reason, gone)
+	}
+	return nil
 }
 
 func (p *planner) proposeForming(version cluster.Version) (o proposal) {

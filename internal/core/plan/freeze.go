@@ -147,7 +147,7 @@ func (p *planner) sendCommit() *Step {
 		p.noteAbsentees(r)
 		if r.Current != nil {
 			p.retire(r)
-		} else if newest := p.Inventory.Newest; newest != nil && newest.UID != r.UID {
+		} else if newest := p.Inventory.Newest; p.op.Requested && newest != nil && newest.UID != r.UID {
 			r.Replaces = newest.UID
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil

@@ -23,13 +23,22 @@ func (p *planner) accountedFor(name cluster.Name) bool {
 	return p.atHome(name) || p.instance(name).Content != cluster.Absent || p.current == nil && p.present(name)
 }
 
-// displaced reports whether no member is heard at its own address. Masters that have all moved look
-// just like copies of them, so these agents lead only once the leader has stopped publishing.
+// onRecordedMachine reports whether a member's agent is at its address, on a master that has not been booted since.
+func (p *planner) onRecordedMachine(name cluster.Name) bool {
+	return p.atHome(name) && !p.report(name).Machine.Differs(p.record.Nodes[name].Machine)
+}
+
+// displaced reports whether no member is where the record last saw it. Masters that have all moved, or all been
+// rebooted, look just like copies of them, so these agents lead only once the leader has stopped publishing.
 func (p *planner) displaced() bool {
-	return len(p.managed()) > 0 && !slices.ContainsFunc(p.members(), p.atHome) && p.Stored.Silent <= cluster.SilentAfter
+	return len(p.managed()) > 0 && !slices.ContainsFunc(p.members(), p.onRecordedMachine) && p.Stored.Silent <= cluster.SilentAfter
 }
 
 func (p *planner) awaitSilence() *Step {
+	if slices.ContainsFunc(p.members(), p.atHome) {
+		return say(cluster.CodeMastersMoved, p.phase(), "no member's master has stayed up: these masters have been rebooted, or are copies, "+
+			"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+	}
 	return say(cluster.CodeMastersMoved, p.phase(), "no member is at the address that the record has: these masters have moved, or are copies, "+
 		"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
 }
@@ -38,8 +47,32 @@ func (p *planner) awaitSilence() *Step {
 // A cluster that was restored from a copy of the backups in another store, as for a drill, is not.
 func (p *planner) succeeds(offered *cluster.Record) bool {
 	mine := p.record
-	return mine.Formed() && offered.Formed() && offered.Replaces == mine.UID &&
-		(mine.Store != "" && mine.Store == offered.Store || p.absenteeIn(offered).Gone)
+	if !mine.Formed() || !offered.Formed() || offered.UID == mine.UID {
+		return false
+	}
+	sameStore, declaredGone := mine.Store != "" && mine.Store == offered.Store, p.absenteeIn(offered).Gone
+	if offered.Replaces == mine.UID {
+		return sameStore || declaredGone
+	}
+	// The record may have been lost more than once, or the backup may not have named its cluster.
+	restored := offered.Replaces != "" || declaredGone
+	return sameStore && restored && offered.Mark > mine.Mark && beganAfter(offered, mine)
+}
+
+// beganAfter reports whether the first operation that one record knows of came after the last of another.
+func beganAfter(later, earlier *cluster.Record) bool {
+	var first, last time.Time
+	if len(later.History) > 0 {
+		first = later.History[0].Started
+	} else if later.Operation != nil {
+		first = later.Operation.Started
+	}
+	if earlier.Operation != nil {
+		last = earlier.Operation.Started
+	} else if n := len(earlier.History); n > 0 {
+		last = earlier.History[n-1].Started
+	}
+	return first.After(last)
 }
 
 // StoreIsForeign reports whether the store holds another cluster's record. That of the cluster which this one
@@ -67,13 +100,60 @@ func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
 	switch {
 	case own.Content != cluster.Data || !p.Local.Contested && (!own.Up || !own.Health.Serving):
 		return false
-	case offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID && !offered.Frozen():
-		return false
 	case p.absenteeIn(offered).Gone, offered.Pending != nil && slices.Contains(offered.Pending.Gone, p.Self.Name):
 		return false
+	case p.fromNamesakes(offered):
+		return true
+	case offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID && !offered.Frozen():
+		return false
 	}
-	reachesItsLeader := slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == offered.Leader.Boot })
-	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !reachesItsLeader && offered.Leader.Boot != p.Self.Boot
+	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !p.reaches(offered.Leader)
+}
+
+// fromNamesakes reports whether an unreachable leader's record puts that leader, or this member, on a new machine while
+// it is still running on the old one. A machine never comes back after a reboot, so two masters have that name.
+func (p *planner) fromNamesakes(offered *cluster.Record) bool {
+	twinned := func(name cluster.Name, elsewhere cluster.Machine) bool {
+		here := p.report(name).Machine
+		return here.Differs(elsewhere) && here == p.record.Nodes[name].Machine
+	}
+	leader := offered.Leader
+	return !p.reaches(leader) && (twinned(leader.Name, leader.Machine) || twinned(p.Self.Name, offered.Nodes[p.Self.Name].Machine))
+}
+
+func (p *planner) reaches(leader cluster.Leader) bool {
+	return leader.Boot == p.Self.Boot || slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == leader.Boot })
+}
+
+// mayBeCopy reports whether the record's orders for this agent's name may be meant for another master.
+func (p *planner) mayBeCopy() bool {
+	recorded, known := p.record.Nodes[p.Self.Name]
+	return known && (recorded.Address != p.Self.Address || recorded.Machine.Differs(p.Self.Machine)) && !p.leaderReachable()
+}
+
+// rivalHasGone reports whether the masters whose record this agent has refused no longer publish, and committed nothing.
+func (p *planner) rivalHasGone() bool {
+	mine, stored := p.record.Edition(), p.Stored.Edition
+	return stored.UID == mine.UID && stored.Committed == mine.Committed && stored.After(mine) && p.Stored.Silent > cluster.SilentAfter
+}
+
+// closeRivalsRequests keeps a request that other masters have taken from being carried out a second time.
+func (p *planner) closeRivalsRequests(r *cluster.Record) {
+	for _, answer := range p.Stored.Record.Answers {
+		if _, known := r.Answers.To(answer.ID); known {
+			continue
+		}
+		if answer.Result == "" {
+			answer.Result, answer.Text = cluster.Failed, "other masters with the same names took it, and have gone: ask again"
+		}
+		r.Answers = r.Answers.With(answer)
+	}
+}
+
+func (p *planner) besideAnotherCluster() *Step {
+	return say(cluster.CodeStoreForeign, cluster.Blocked, "the store holds another cluster in place of the one that %s is serving, "+
+		"which has no leader and no backups meanwhile: switch off the masters that are not wanted; "+
+		"then, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
 }
 
 func (p *planner) ownUnit() cluster.Instance {

@@ -20,7 +20,7 @@ func Wake(saved cluster.Local) cluster.Local {
 // may be nil, and from what the peers have abandoned. It returns nil if nothing changes.
 func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	next := v.Local
-	if offered != nil && offered.Edition() != next.Record.Edition() {
+	if offered != nil && (offered.Edition() != next.Record.Edition() || forked(offered, next.Record, v.Stored)) {
 		next = newPlanner(&v).consider(offered)
 	}
 	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Snapshotted == s.Backup && v.Self.SnapshotProblem == "" {
@@ -40,10 +40,17 @@ func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	return &next
 }
 
+// forked reports whether the store has another record of the same edition as this agent's. That happens if the store goes
+// back by one write whose success the leader had not saved, so that it writes that edition again.
+func forked(offered, mine *cluster.Record, stored cluster.Stored) bool {
+	return mine != nil && offered == stored.Record && offered.Edition() == mine.Edition() && offered.Write != mine.Write
+}
+
 // consider returns the local state with a record taken, refused or passed over.
 func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
+	case forked(offered, p.record, p.Stored):
 	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || alien(p.Self, offered.Edition())):
 		return next
 	case p.givesPlaceAway(offered):

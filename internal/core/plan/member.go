@@ -108,7 +108,7 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 		return p.startIfPortsFree(c)
 	case !u.Up:
 		return ""
-	case u.Setup != assigned.Setup:
+	case u.Setup != assigned.Setup && !p.mayBeCopy():
 		return StopForRestart
 	case g == p.current && u.OldNames && (len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
 		return StopForRestart // no rolling restart can begin while it cannot find the others
@@ -209,6 +209,7 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
 	}
 	switch ordered := p.record.OfflineSnapshot; {
+	case (ordered != nil || p.Local.Rescue != nil) && p.mayBeCopy(): // its older data would be stored under the original's name
 	case due(ordered):
 		return ordered
 	case ordered != nil && ordered.Donor == p.Self.Name: // a report has room for one

@@ -62,6 +62,51 @@ func (p *planner) holdIfRewound() *Step {
 // doubtFor covers a copy of a bucket that puts the record back before the control files.
 const doubtFor = 10 * time.Minute
 
+// noteEdits remembers what the control files are about to change.
+func (p *planner) noteEdits(r *cluster.Record, next cluster.Goal) {
+	if p.current == nil {
+		return
+	}
+	if next.Members != r.Goal.Members {
+		r.Edits.Members = cluster.GoalEdit[int]{At: p.Now, Seq: r.Seq, Was: r.Goal.Members}
+	}
+	if next.Version != r.Goal.Version {
+		r.Edits.Version = cluster.GoalEdit[cluster.Version]{At: p.Now, Seq: r.Seq, Was: r.Goal.Version}
+	}
+	if !reflect.DeepEqual(next.Settings, r.Goal.Settings) {
+		r.Edits.Settings = cluster.GoalEdit[cluster.Settings]{At: p.Now, Seq: r.Seq, Was: r.Goal.Settings}
+	}
+}
+
+// doubtControlFiles stops following them, since an older copy of the record has come back. Files of that copy that
+// arrived before it were taken for the operator's edits. So an edit is undone if it has just led to what the copy has.
+func (p *planner) doubtControlFiles(r *cluster.Record) {
+	r.Goal.Doubted, r.Edits = p.Now, cluster.Edits{}
+	old, edits := p.Stored.Record, p.record.Edits
+	if old == nil {
+		return
+	}
+	suspect := func(at time.Time, seq int64) bool {
+		return p.since(at).Abs() < doubtFor && (old.UID != r.UID || old.Seq < seq)
+	}
+	if e := edits.Members; suspect(e.At, e.Seq) && e.Was > 0 && old.Goal.Members == r.Goal.Members {
+		r.Goal.Members = e.Was
+	}
+	if e := edits.Version; suspect(e.At, e.Seq) && !e.Was.IsZero() && old.Goal.Version == r.Goal.Version {
+		r.Goal.Version = e.Was
+	}
+	if e := edits.Settings; suspect(e.At, e.Seq) && reflect.DeepEqual(old.Goal.Settings, r.Goal.Settings) {
+		r.Goal.Settings = e.Was
+	}
+}
+
+// retentionIsNew keeps backups from being deleted under settings that may yet turn out to be from an older copy.
+// It holds pruning up by no more than one of its periods.
+func (p *planner) retentionIsNew(pruneEvery time.Duration) bool {
+	edit := p.record.Edits.Settings
+	return p.since(edit.At).Abs() < min(doubtFor, pruneEvery) && edit.Was.Retention != p.record.Goal.Settings.Retention
+}
+
 // doubtedChanges lists what the control files would change, while they are not followed.
 func (p *planner) doubtedChanges() (changes warnings) {
 	now := p.record.Goal
@@ -106,4 +151,11 @@ func (p *planner) acceptThePast(r *cluster.Record) string {
 		return "there is nothing to accept"
 	}
 	return cluster.List(accepted)
+}
+
+// backedUpSince reports whether a cluster has run in this store after a time. With the record go the answers that it
+// held, and then this is all that shows a request to be an old one.
+func (p *planner) backedUpSince(t time.Time) bool {
+	newest := p.Inventory.Newest
+	return newest != nil && newest.UID != "" && newest.Time.After(t) && !newest.Time.After(p.Now)
 }

@@ -90,6 +90,9 @@ func (p *planner) down() *Step {
 	if p.current.Rewound != "" {
 		return say(cluster.CodeDisksRewound, cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
 	}
+	if step := p.whyNotRecover(gone); step != nil {
+		return step
+	}
 	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
 		return say(cluster.CodeDisksBlank, cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
 			`the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)

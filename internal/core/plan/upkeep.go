@@ -39,7 +39,7 @@ func Upkeep(v cluster.View) (jobs []Job) {
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
 	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
-	consider(Job{Kind: cluster.JobPrune}, mayPrune && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
+	consider(Job{Kind: cluster.JobPrune}, mayPrune && !p.retentionIsNew(pruneEvery) && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
 	for _, command := range v.Inventory.Commands {
 		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {

@@ -112,9 +112,7 @@ func (s Store) readRequest(ctx context.Context, e node.ReadRequest) node.Request
 }
 
 func (s Store) readInventory(ctx context.Context, e node.ReadInventory) node.InventoryRead {
-	var found cluster.Inventory
-	var err error
-	found.Marker, found.Commands, err = control.ReadInventory(ctx, s)
+	found, err := control.ReadInventory(ctx, s)
 	if err == nil && e.FindNewest {
 		found.Newest, err = s.Newest(ctx)
 	}

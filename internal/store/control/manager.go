@@ -20,26 +20,29 @@ func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
 	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
 }
 
-// ReadInventory finds the marker, and etcd-manager's restore commands. A command's ID is its key.
-func ReadInventory(ctx context.Context, s store.Store) (marker bool, commands []cluster.Request, err error) {
+// ReadInventory finds the marker, the spec's age and etcd-manager's restore commands. A command's ID is its key.
+func ReadInventory(ctx context.Context, s store.Store) (found cluster.Inventory, err error) {
 	const mostCommands = 10
 	objects, err := s.List(ctx, "control/", "", "")
 	for _, o := range objects {
-		marker = marker || o.Key == MarkerKey
-		if !strings.HasSuffix(string(o.Key), "/_command.json") || len(commands) == mostCommands {
+		found.Marker = found.Marker || o.Key == MarkerKey
+		if o.Key == SpecKey {
+			found.SpecWritten = o.Modified
+		}
+		if !strings.HasSuffix(string(o.Key), "/_command.json") || len(found.Commands) == mostCommands {
 			continue
 		}
 		f, err := ReadFile(ctx, s, o.Key)
 		if err != nil {
-			return false, nil, err
+			return found, err
 		}
 		if command, ok := parseCommand(f.Body); ok {
 			command.ID = cluster.RequestID(o.Key)
-			commands = append(commands, command)
+			found.Commands = append(found.Commands, command)
 		}
 	}
-	slices.SortStableFunc(commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
-	return marker, commands, err
+	slices.SortStableFunc(found.Commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
+	return found, err
 }
 
 func parseCommand(raw []byte) (cluster.Request, bool) {
