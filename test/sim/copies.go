@@ -175,7 +175,7 @@ func (w *world) putBackFilesFirst(version cluster.Version) {
 	followed := s.record.Goal.Members != now.Members || s.record.Goal.Version != now.Version
 	s.put(s.past[old], old+1)
 	w.fault(w.masters[0], "their record put back", 0, func() {})
-	w.runUntil(time.Minute, func() bool { return !s.record.Goal.Doubted.IsZero() })
+	w.runUntil(time.Minute, func() bool { return s.record != s.past[old] })
 	goal := s.record.Goal
 	if then.Members != now.Members && goal.Members != now.Members || then.Version != now.Version && goal.Version != now.Version {
 		w.fail("rule 13: it goes by the older copy's control files, for %d members at %s", goal.Members, goal.Version)
