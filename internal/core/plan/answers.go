@@ -31,7 +31,7 @@ func (p *planner) lapsed(request cluster.Request) string {
 		return request.NotUnderstood()
 	case p.expired(request):
 		return fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
-	case committed == 0 && request.GivesUpData() && p.backedUpSince(request.At):
+	case committed == 0 && givesUpData(request) && p.backedUpSince(request.At):
 		return fmt.Sprintf("it is from %s, and the cluster has taken a backup since, so it may have been carried out already: "+
 			"check the clocks, and ask again if it is still wanted", cluster.Stamp(request.At))
 	case ofCurrent && request.Generation != 0 && committed != 0 && request.Generation != committed:
