@@ -188,6 +188,10 @@ func (w *world) putBackFilesFirst(version cluster.Version) {
 // try to recover on blank masters of the same names, without a word about the others.
 func (w *world) startNamesakes() {
 	originals := w.masters
+	if w.oneIn(3) {
+		w.recoverBeside()
+		return
+	}
 	for _, m := range originals {
 		m.storeCuts++
 	}
@@ -205,4 +209,23 @@ func (w *world) startNamesakes() {
 	for _, m := range originals {
 		m.storeCuts--
 	}
+}
+
+// recoverBeside is the same with the record lost too. That is how a total loss looks, so the recovery goes ahead.
+func (w *world) recoverBeside() {
+	w.backUp()
+	s, originals, twins := &w.store, w.masters, w.twins(w.oneIn(2))
+	for _, m := range twins {
+		m.isCopy = true
+	}
+	w.runUntil(time.Second, never)
+	s.put(nil, 0)
+	w.fault(w.masters[0], "blank masters with the same names, and no record", 0, func() {})
+	w.elsewhere(twins, func() {
+		w.request(cluster.Request{Kind: cluster.AskRecover})
+		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, "to a master elsewhere")
+	})
+	w.runUntil(time.Second, never)
+	w.originalsCutOff = false
+	w.comeToRest()
 }

@@ -101,6 +101,43 @@ func (w *world) loseEveryRecord() {
 	w.bringBack(gone)
 }
 
+// missAGeneration keeps one member off during a restore, and then loses the other masters and the record. Its copy of
+// the record knows nothing of the generation that the store has backups of.
+func (w *world) missAGeneration() {
+	w.backUp()
+	s, before := &w.store, w.open
+	voters := s.record.Current.Voters()
+	if len(voters) < 3 || w.broken != "" {
+		return
+	}
+	stale := w.master(pick(w, voters...))
+	w.switchOff(stale)
+	w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+	if !w.runUntil(2*time.Minute, func() bool { return w.open != before && s.record.Operation == nil }) {
+		w.fail("it did not restore without %s, and is %s: %s", stale.node.Name, s.phase, s.reason)
+	}
+	w.backUp()
+	if w.broken != "" {
+		return
+	}
+	var others []cluster.Name
+	for _, m := range w.masters {
+		if m != stale {
+			others = append(others, m.node.Name)
+		}
+	}
+	gone, missed, stored := w.takeAway(others), w.open, s.backups[len(s.backups)-1].data
+	w.runUntil(time.Second, never)
+	s.put(nil, 0)
+	w.fault(stale, "only a copy of the record from an earlier generation left", 0, func() {})
+	w.switchOn(stale)
+	w.request(cluster.Request{Kind: cluster.AskRecover, Gone: slices.DeleteFunc(voters, func(n cluster.Name) bool { return n == stale.node.Name })})
+	if !w.attend(func() bool { return w.open != missed && s.record.Pending == nil }) || !holds(w.open.data, stored) {
+		w.fail("rule 13: it did not go on from the later generation, and is %s: %s", s.phase, s.reason)
+	}
+	w.bringBack(gone)
+}
+
 func (w *world) takeAway(names []cluster.Name) (gone []*master) {
 	w.gone = names
 	for _, name := range names {

@@ -45,7 +45,7 @@ func (w *world) play(seed uint64) {
 	if w.broken != "" {
 		return
 	}
-	switch w.rng.IntN(24) {
+	switch w.rng.IntN(26) {
 	case 0:
 		w.moveAll()
 	case 1:
@@ -64,6 +64,8 @@ func (w *world) play(seed uint64) {
 		w.putBackFilesFirst(to)
 	case 8:
 		w.loseEveryRecord()
+	case 9:
+		w.missAGeneration()
 	default:
 		w.ask(to)
 	}

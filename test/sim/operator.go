@@ -63,7 +63,7 @@ func (w *world) attend(done func() bool) bool {
 			}
 		}
 		switch idle := w.now.Sub(acted); {
-		case idle >= 2*time.Second && w.someAgentSays("if that cluster is no more") && w.store.record.Formed() && w.store.record.UID != w.uid:
+		case idle >= 2*time.Second && w.someAgentSays("delete pilot/record.json from the store") && w.store.record.Formed() && w.store.record.UID != w.uid:
 			acted = w.now
 			w.tell("operator", "deletes the record")
 			w.store.put(nil, 0)
@@ -102,6 +102,14 @@ func (w *world) followStatus() {
 	case w.fixControlFiles():
 	case (says("to start empty") || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
+	case says("the store has a backup of generation"):
+		_, advised, _ := strings.Cut(s.reason, "etcd-pilot restore ")
+		name := cluster.BackupName(advised[:strings.IndexAny(advised, `" `)])
+		if b := s.backup(name); b != nil && !b.damaged {
+			w.request(cluster.Request{Kind: cluster.AskRestore, Backup: name, Gone: w.declareGone()})
+		} else {
+			w.request(cluster.Request{Kind: cluster.AskAccept})
+		}
 	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
 		w.askToRecover()
 	case s.phase != cluster.Blocked:
@@ -183,16 +191,21 @@ func (w *world) lostForGood() []cluster.Name {
 	return names
 }
 
-// askToRecover falls back on the oldest backup after a recovery that failed: the freshest data may not be for etcd2.
-func (w *world) askToRecover() {
+// declareGone returns the names for --gone.
+func (w *world) declareGone() (names []cluster.Name) {
 	r := w.store.past[len(w.store.past)-1]
-	request := cluster.Request{Kind: cluster.AskRecover}
 	for _, name := range w.lostForGood() {
 		if r.Current == nil || r.Current.Assignment(name) != nil {
-			request.Gone = append(request.Gone, name)
+			names = append(names, name)
 			w.tally["masters declared gone"]++
 		}
 	}
+	return names
+}
+
+// askToRecover falls back on the oldest backup after a recovery that failed: the freshest data may not be for etcd2.
+func (w *world) askToRecover() {
+	request := cluster.Request{Kind: cluster.AskRecover, Gone: w.declareGone()}
 	if sound := w.store.soundBackups(); len(sound) > 0 && strings.Contains(w.store.reason, "the last recovery failed") {
 		request.Kind, request.Backup = cluster.AskRestore, sound[0].Name
 	}

@@ -134,6 +134,9 @@ func (w *world) accepted(r, was *cluster.Record) {
 	}
 	if !g.committed {
 		g.committed, w.uid = true, r.UID
+		if slices.ContainsFunc(w.store.backups, func(b *savedBackup) bool { return b.UID == r.UID && b.Generation >= g.id }) {
+			w.fail("rule 13: generation %d was committed, and the store has a backup with that number or a later one", g.id)
+		}
 		if r.Current.Base == nil && w.open != nil {
 			w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
 		}

@@ -54,6 +54,7 @@ func TestHistories(t *testing.T) {
 		"old record and control files put back", "gone masters that took writes",
 		"copies at the same addresses", "copies that took the lead", "recoveries with no copy of the record", "second clusters",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
+		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)

@@ -98,6 +98,8 @@ type Work struct {
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
 	// FloorNoted is true once its finding that the disks are rewound is in the record, where the operator can clear it.
 	FloorNoted bool `json:"floorNoted,omitempty"`
+	// QuorumLost is when it last saw an open generation without a quorum that no operation explains.
+	QuorumLost time.Time `json:"quorumLost,omitzero"`
 	// Asked is when it first saw each open request for a backup.
 	Asked map[RequestID]time.Time `json:"asked,omitempty"`
 

@@ -161,7 +161,7 @@ func (n *Node) sawStored(r *cluster.Record, tag Tag) {
 	stored := &n.view.Stored
 	update(n, &n.store.tag, tag)
 	update(n, &stored.Read, true)
-	n.store.record, stored.Edition, stored.Newer = r, r.Edition(), false
+	n.store.record, stored.Record, stored.Edition, stored.Newer = r, r, r.Edition(), false
 }
 
 // ReadStatusTag ends in [StatusTagRead].

@@ -26,6 +26,8 @@ func (p *planner) guardAttempt() *Step {
 		return p.giveUp(cmp.Or(p.Work.Verdict.Result, cluster.Aborted), "%s", cmp.Or(p.Work.Verdict.Reason, "its leader gave it up"))
 	case frozen && cmp.Or(p.Work.SwapProblem, p.Stored.Problem) != "":
 		return p.giveUp(cluster.Aborted, "%s", cmp.Or(p.Work.SwapProblem, p.Stored.Problem))
+	case p.rewound() != "" && p.kind().data == keepsWrites: // its commit would give up the writes that the members lack
+		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
 	case len(gone) > 0:
 		return p.giveUp(cluster.Aborted, "%s unreachable", verb(gone, "is", "are"))
 	case !frozen && !p.op.Requested && p.kind().forDesiredVersion() && p.record.Goal.Version != p.op.To:
@@ -46,13 +48,11 @@ func (p *planner) stageBackup() *Step {
 			p.end(r, cluster.Done, "the desired version changed on the way")
 		})
 	}
-	switch {
-	case p.current != nil && p.current.Rewound != "" && optional:
-		return p.advance(nil) // it is saved after the commit, apart from the history that the store holds
-	case p.current != nil && p.current.Rewound != "":
-		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
-	case p.checkingFloor() && p.serves(p.Self.Name):
-		return p.working()
+	if optional && p.skipsBackup() {
+		return p.advance(nil) // the present is saved after the commit, where it is no part of the floor
+	}
+	if step := p.awaitFloor(); step != nil {
+		return step
 	}
 	if _, begun := p.Work.Stage[cluster.JobBackup]; !begun && !p.serves(p.Self.Name) {
 		if optional {
@@ -229,7 +229,7 @@ func (p *planner) stageOpen() *Step {
 // stageFinish backs up the new generation, and never fails: that generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
 	_, begun := p.Work.Stage[cluster.JobBackup]
-	if !begun && !p.serves(p.Self.Name) {
+	if !begun && (!p.serves(p.Self.Name) || p.belowFloor()) {
 		if p.stuck() < patience {
 			return p.working()
 		}

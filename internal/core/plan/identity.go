@@ -117,8 +117,9 @@ func (p *planner) fromNamesakes(offered *cluster.Record) bool {
 		here := p.report(name).Machine
 		return here.Differs(elsewhere) && here == p.record.Nodes[name].Machine
 	}
-	leader := offered.Leader
-	return !p.reaches(leader) && (twinned(leader.Name, leader.Machine) || twinned(p.Self.Name, offered.Nodes[p.Self.Name].Machine))
+	leader, own := offered.Leader, offered.Nodes[p.Self.Name]
+	readdressed := own.Address.IsValid() && own.Address != p.Self.Address && p.record.Nodes[p.Self.Name].Address == p.Self.Address
+	return !p.reaches(leader) && (twinned(leader.Name, leader.Machine) || twinned(p.Self.Name, own.Machine) || readdressed)
 }
 
 func (p *planner) reaches(leader cluster.Leader) bool {

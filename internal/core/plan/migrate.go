@@ -50,6 +50,9 @@ func (p *planner) onceThroughOwnMember(kind cluster.JobKind) *Step {
 }
 
 func (p *planner) stageSave() *Step {
+	if step := p.awaitFloor(); step != nil {
+		return step
+	}
 	if step := p.onceThroughOwnMember(cluster.JobBackup); step != nil {
 		return step
 	}

@@ -56,9 +56,26 @@ func move(v *cluster.View, p *planner) {
 	if v.Work.SurveyOf.Generation != v.Self.Saved.Committed {
 		v.Work.Survey = nil
 	}
-	v.Work.FloorNoted = v.Work.FloorNoted || p.current != nil && p.current.Rewound != ""
+	watchFloor(v, p)
 	if v.Work.LastBackup == nil {
 		v.Work.LastBackup = v.Inventory.Newest
+	}
+}
+
+func watchFloor(v *cluster.View, p *planner) {
+	if p.current == nil {
+		return
+	}
+	// With fewer than three members, every restart is a loss of quorum.
+	explained := !p.current.Open || p.record.Frozen() || p.op != nil && len(p.current.Assignments) < 3
+	if !explained && !p.hasQuorum() {
+		v.Work.QuorumLost = v.Now
+	}
+	run, begun := v.Work.Upkeep[cluster.JobFloor]
+	if p.current.Rewound != "" {
+		v.Work.FloorNoted = true
+	} else if begun && run.Ended.IsZero() && p.laterGeneration() == nil {
+		v.Work.FloorNoted = false // what a new check finds has not been answered
 	}
 }
 

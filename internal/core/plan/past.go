@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -11,52 +13,141 @@ import (
 // This file is safety rule 13: disks and control files can come back from an older copy.
 
 // floorUnchecked is true until this leader has seen that its members hold all that the store has of their generation.
-// Until then nothing is stored or pruned, and no operation of the leader's own begins.
+// It checks again after a loss of quorum, since the others' disks may have been put back meanwhile.
+// Until then nothing is stored or pruned, and no member that has data is rebuilt.
 func (p *planner) floorUnchecked() bool {
-	newest, run := p.Inventory.Newest, p.Work.Upkeep[cluster.JobFloor]
-	mayHaveBackups := newest != nil && (newest.UID != p.record.UID || newest.Generation == 0 || newest.Generation >= p.record.Edition().Committed)
-	madeByThisLeader := p.current != nil && p.current.Token == cluster.NewToken(p.record.UID, p.current.ID, p.record.Term)
-	return p.current != nil && mayHaveBackups && !madeByThisLeader && (run.Ended.IsZero() || run.Problem != "")
+	if p.current == nil {
+		return false
+	}
+	run, lost := p.Work.Upkeep[cluster.JobFloor], p.Work.QuorumLost
+	if !run.Ended.IsZero() && run.Problem == "" && !run.Started.Before(lost) {
+		return false
+	}
+	newest := p.Inventory.Newest
+	if !lost.IsZero() {
+		newest = cmp.Or(p.Work.LastBackup, newest)
+	} else if p.current.Token == cluster.NewToken(p.record.UID, p.current.ID, p.record.Term) {
+		return false // this leader made it, and has watched it since
+	}
+	return !p.Inventory.Read || newest != nil && (newest.UID != p.record.UID || newest.Generation == 0 || newest.Generation >= p.current.ID)
 }
 
 // checkingFloor keeps "ready" back for the moment that this takes.
-func (p *planner) checkingFloor() bool { return p.floorUnchecked() && p.stuck() < patience }
+func (p *planner) checkingFloor() bool {
+	return p.floorUnchecked() && min(p.stuck(), p.since(p.Work.QuorumLost)) < patience
+}
 
 // belowFloor reports whether the members may hold less than the store.
-func (p *planner) belowFloor() bool {
-	return p.floorUnchecked() || p.current != nil && (p.current.Rewound != "" || p.floorFinding() != "")
+func (p *planner) belowFloor() bool { return p.floorUnchecked() || p.rewound() != "" }
+
+// rewound says how the members are known to hold less than the store, or returns "".
+func (p *planner) rewound() string {
+	if p.current == nil {
+		return ""
+	}
+	return cmp.Or(p.current.Rewound, p.floorFinding())
+}
+
+// laterGeneration returns the newest backup if it is of a generation that the record lacks. The record has then been
+// rebuilt from disks that missed that generation's commit.
+func (p *planner) laterGeneration() *cluster.Backup {
+	if b := p.Work.LastBackup; b != nil && p.current != nil && b.UID == p.record.UID && b.Generation > p.current.ID {
+		return b
+	}
+	return nil
 }
 
 // floorFinding is what the check found, unless the operator has answered it.
 func (p *planner) floorFinding() string {
-	run := p.Work.Upkeep[cluster.JobFloor]
 	if p.current == nil || p.Work.FloorNoted {
 		return ""
 	}
-	return run.Rewound
+	if b := p.laterGeneration(); b != nil {
+		return fmt.Sprintf("they are of generation %d, and the store has a backup of generation %d", p.current.ID, b.Generation)
+	}
+	return p.Work.Upkeep[cluster.JobFloor].Rewound
 }
 
 func (p *planner) noteRewound() *Step {
-	finding := p.floorFinding()
-	if finding == "" || p.current.Rewound != "" {
+	finding, last := p.floorFinding(), p.record.LastGeneration
+	if b := p.laterGeneration(); b != nil {
+		last = max(last, b.Generation) // or two histories would share one number
+	}
+	if last == p.record.LastGeneration && (finding == "" || p.current.Rewound != "") {
 		return nil
 	}
-	return p.swapping(p.noting("the members' disks are from an older copy"), func(r *cluster.Record) { r.Current.Rewound = finding })
+	return p.swapping(p.noting("the members' disks are from an older copy"), func(r *cluster.Record) {
+		r.Current.Rewound, r.LastGeneration = p.rewound(), last
+	})
+}
+
+// wayOnFromStore is the command that goes on from what the store holds. A recovery keeps to the record's generation.
+func (p *planner) wayOnFromStore() string {
+	if b := p.laterGeneration(); b != nil {
+		return "etcd-pilot restore " + string(b.Name)
+	}
+	return "etcd-pilot recover"
 }
 
 func (p *planner) rewoundProblem() string {
 	return fmt.Sprintf(`the members' disks are from an older copy (%s), so no backups are taken: `+
-		`run "etcd-pilot recover" to go on from what the store holds, or "etcd-pilot accept" to give that up`, p.current.Rewound)
+		`run "%s" to go on from what the store holds, or "etcd-pilot accept" to give that up`, p.rewound(), p.wayOnFromStore())
 }
 
 func (p *planner) holdIfRewound() *Step {
+	// A member that crashes may be the only one whose disk was not put back.
+	mayBeAhead := func(name cluster.Name) bool { return p.holdsData(name) && p.broken(name) }
 	switch {
 	case p.current.Rewound != "":
 		return say(cluster.CodeDisksRewound, cluster.Blocked, "%s", p.rewoundProblem())
 	case p.checkingFloor() && p.troubles(p.current) == "":
 		return say(cluster.CodeCheckingMembers, cluster.Working, "checking that the members hold all that the store does")
+	case p.floorUnchecked() && !p.denied() && slices.ContainsFunc(p.members(), mayBeAhead):
+		return say(cluster.CodeCheckingMembers, cluster.Degraded, "%s; none is rebuilt until %s", p.tally(), p.floorWait())
 	}
 	return nil
+}
+
+// reportUncheckedFloor keeps a cluster from being ready while its backups wait for a check that does not end.
+func (p *planner) reportUncheckedFloor() *Step {
+	if !p.floorUnchecked() || !p.Inventory.Read || p.denied() || p.troubles(p.current) != "" {
+		return nil
+	}
+	return say(cluster.CodeMemberCheckFailed, cluster.Degraded, "%s; no backups are taken until %s", p.tally(), p.floorWait())
+}
+
+func (p *planner) floorWait() string {
+	text := "the members have been checked against the store"
+	if !p.Inventory.Read {
+		return text + ", which has not been listed"
+	} else if problem := p.Work.Upkeep[cluster.JobFloor].Problem; problem != "" {
+		return text + ", which failed: " + problem
+	}
+	return text
+}
+
+// awaitFloor returns nil once an operation may back up a serving member. A backup of disks from an older copy would be
+// the newest of its generation, and so hide the loss from every later check.
+func (p *planner) awaitFloor() *Step {
+	_, begun := p.Work.Stage[cluster.JobBackup]
+	failing := !p.Inventory.Read || p.Work.Upkeep[cluster.JobFloor].Problem != ""
+	switch {
+	case begun:
+		return nil
+	case p.rewound() != "":
+		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
+	case !p.floorUnchecked() || !p.serves(p.Self.Name):
+		return nil // without a member that serves, no backup begins
+	case failing && p.stuck() > 3*patience:
+		return p.giveUp(cluster.Aborted, "it takes no backup until %s", p.floorWait())
+	}
+	return p.working()
+}
+
+// skipsBackup is for a backup that an operation can do without. It waits a while for the check, and then goes on.
+func (p *planner) skipsBackup() bool {
+	_, begun := p.Work.Stage[cluster.JobBackup]
+	return !begun && (p.rewound() != "" || p.floorUnchecked() && p.stuck() > 2*patience)
 }
 
 // doubtFor covers a copy of a bucket that puts the record back before the control files.
@@ -138,19 +229,18 @@ func (p *planner) holdIfDoubted() *Step {
 		`if that is wanted, run "etcd-pilot accept"`, cluster.Stamp(p.record.Goal.Doubted), cluster.List(changes))
 }
 
-// acceptThePast is the operator's word, and returns what came of it.
+// acceptThePast is the operator's word, and returns what came of it. It answers only the one finding that the status
+// shows, and the disks come first there.
 func (p *planner) acceptThePast(r *cluster.Record) string {
-	var accepted warnings
-	accepted.add(!r.Goal.Doubted.IsZero(), "the control files are followed again")
-	r.Goal.Doubted = time.Time{}
-	if r.Current != nil && r.Current.Rewound != "" && p.hasQuorum() {
-		accepted.add(true, "the cluster goes on from the members' data")
+	switch rewound := r.Current != nil && r.Current.Rewound != ""; {
+	case rewound && (p.hasQuorum() || p.laterGeneration() != nil):
 		r.Current.Rewound = ""
-	}
-	if len(accepted) == 0 {
+		return "the cluster goes on from the members' data"
+	case rewound || r.Goal.Doubted.IsZero():
 		return "there is nothing to accept"
 	}
-	return cluster.List(accepted)
+	r.Goal.Doubted = time.Time{}
+	return "the control files are followed again"
 }
 
 // backedUpSince reports whether a cluster has run in this store after a time. With the record go the answers that it

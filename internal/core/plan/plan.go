@@ -68,6 +68,7 @@ var rules = []rule{
 	(*planner).changeVersion,
 	operationsDue(whenIdle),
 	(*planner).blockOnSplitBackends,
+	(*planner).reportUncheckedFloor,
 	(*planner).rest,
 }
 

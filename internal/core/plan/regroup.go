@@ -17,7 +17,7 @@ func (p *planner) regroup() *Step {
 	failed := slices.ContainsFunc(p.record.History[max(0, len(p.record.History)-1):], func(o cluster.Outcome) bool {
 		return o.Kind == cluster.Regroup && o.Result == cluster.Failed
 	})
-	if len(p.members()) < 2 || len(p.current.Names(scattered)) < len(p.members()) || p.record.Paused || failed || p.current.Rewound != "" {
+	if len(p.members()) < 2 || len(p.current.Names(scattered)) < len(p.members()) || p.record.Paused || failed || p.rewound() != "" {
 		return nil
 	} else if p.current.Assignment(p.Self.Name) == nil {
 		return p.vacate(string(p.Self.Name) + " gives up the lead, because it has no seat")

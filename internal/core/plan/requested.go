@@ -27,6 +27,8 @@ func (p *planner) startRequested() *Step {
 		return p.refusePending(p.lapsed(*request))
 	case !isOperation:
 		return p.refusePending(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
+	case p.rewound() != "" && k.data != goesBack:
+		return p.refusePending(p.rewoundProblem())
 	}
 	o := k.propose(p, *request)
 	// Agents that are only starting get a moment to be heard, and what will not pass does not hold up repairs for ever.
@@ -69,6 +71,8 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		op.Kind, op.Why, op.Source.Freshest, op.Source.Move = cluster.Recover, "recovering from the loss of quorum", true, cluster.MoveNone
 		if p.hasQuorum() && p.current.Rewound == "" {
 			o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
+		} else if p.laterGeneration() != nil && p.rewound() != "" {
+			o.refuse(p.rewoundProblem())
 		}
 	case cluster.AskRestore:
 		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime

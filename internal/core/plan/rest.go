@@ -88,7 +88,7 @@ func (p *planner) down() *Step {
 		gone = " --gone " + commas(absent)
 	}
 	if p.current.Rewound != "" {
-		return say(cluster.CodeDisksRewound, cluster.Down, `the members' disks are from an older copy (%s): run "etcd-pilot recover%s" to go on from what the store holds`, p.current.Rewound, gone)
+		return say(cluster.CodeDisksRewound, cluster.Down, `the members' disks are from an older copy (%s): run "%s%s" to go on from what the store holds`, p.current.Rewound, p.wayOnFromStore(), gone)
 	}
 	if step := p.whyNotRecover(gone); step != nil {
 		return step

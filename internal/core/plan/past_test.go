@@ -1,0 +1,230 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// takeOver is the view of a leader that did not make the generation, and has not checked it against the store's backup.
+func takeOver(at string) *cluster.View {
+	v := steady(at)
+	r := v.Local.Record
+	r.Term, r.LastVerified = 2, 1
+	land(v, Step{Swap: r})
+	backup := &cluster.Backup{Name: "newest", Time: v.Now, Verified: true, Origin: cluster.Origin{UID: "u", Generation: 1}}
+	v.Inventory, v.Work.LastBackup = cluster.Inventory{Read: true, Marker: true, Newest: backup}, backup
+	v.Work.Survey, v.Work.SurveyOf.Generation = &cluster.Survey{}, 1
+	return v
+}
+
+// land has the store and every agent take a step's record, if it has one.
+func land(v *cluster.View, step Step) Step {
+	if r := step.Swap; r != nil {
+		v.Local.Record, v.Stored.Record, v.Stored.Edition = r, r, r.Edition()
+		for i := range v.Peers {
+			v.Peers[i].Saved = r.Edition()
+		}
+	}
+	Observe(v)
+	return step
+}
+
+func finishFloorCheck(v *cluster.View, result cluster.JobResult) {
+	job := Job{Kind: cluster.JobFloor}
+	Began(v, job)
+	Observe(v)
+	Ended(v, job, *v, result)
+}
+
+func mustSay(t *testing.T, step Step, code cluster.Code, text string) {
+	t.Helper()
+	if step.Code != code || !strings.Contains(step.Reason, text) {
+		t.Fatalf("got %s: %s\nwant %s, with %q", step.Code, step.Reason, code, text)
+	}
+}
+
+func TestNoOperationTakesABackupBeforeTheMembersAreChecked(t *testing.T) {
+	for _, stage := range []cluster.StageKind{cluster.StageBackup, cluster.StageSave, cluster.StageFinish} {
+		for state, want := range map[string]bool{"unlisted": false, "slow": false, "failing": false, "rewound": false, "passed": true} {
+			v := takeOver("3.6.17")
+			v.Local.Record.Operation = &cluster.Operation{ID: 1, Kind: cluster.Upgrade, To: version("3.6.17"), Stages: stages(stage, cluster.StageAgree)}
+			Observe(v)
+			switch state {
+			case "unlisted":
+				v.Inventory, v.Work.LastBackup = cluster.Inventory{}, nil
+			case "failing":
+				finishFloorCheck(v, cluster.JobResult{Problem: "denied"})
+			case "rewound":
+				v.Local.Record.Current.Rewound = "old"
+			case "passed":
+				finishFloorCheck(v, cluster.JobResult{})
+			}
+			for _, wait := range []time.Duration{0, 15 * time.Second, time.Minute} {
+				v.Now = v.Now.Add(wait)
+				if step := Next(*v); (step.Job != nil && step.Job.Kind == cluster.JobBackup) != want {
+					t.Errorf("%s, %s, after %s: %s, with the job %v", stage, state, wait, step.Reason, step.Job)
+				}
+			}
+		}
+	}
+}
+
+func TestAClusterThatCannotBeCheckedAgainstTheStoreIsNotReady(t *testing.T) {
+	v := takeOver("3.6.17")
+	finishFloorCheck(v, cluster.JobResult{Problem: "denied"})
+	v.Now = v.Now.Add(time.Minute)
+	mustSay(t, Next(*v), cluster.CodeMemberCheckFailed, "denied")
+}
+
+func TestNothingThatKeepsWritesGoesOnFromRewoundDisks(t *testing.T) {
+	v := takeOver("3.5.36")
+	r := v.Local.Record
+	r.Current.Rewound, r.Pending = "old", &cluster.Request{ID: "r", Kind: cluster.AskMoveV2, Prefix: "/old", At: v.Now}
+	finishFloorCheck(v, cluster.JobResult{Rewound: "old"})
+	mustSay(t, Next(*v), cluster.CodeRequestRefused, "older copy")
+
+	r.Pending, r.Operation = nil, &cluster.Operation{
+		ID: 1, Kind: cluster.Downgrade, To: r.Goal.Version, Generation: 2, Members: r.Current.Voters(), Stages: stages(cluster.StageStop),
+	}
+	if step := Next(*v); step.Swap == nil || step.Swap.Operation != nil || step.Swap.Current.Rewound == "" {
+		t.Errorf("the attempt goes on: %s", step.Reason)
+	}
+}
+
+func TestAfterALossOfQuorumNoMemberIsRebuiltBeforeANewCheck(t *testing.T) {
+	v := steady("3.2.21")
+	v.Work.LastBackup = &cluster.Backup{Time: v.Now, Origin: cluster.Origin{UID: "u", Generation: 1}}
+	serving, peers := v.Self.Instances["u-g1-t1"], v.Peers
+	v.Self.Instances["u-g1-t1"], v.Peers = cluster.Instance{Content: cluster.Data}, nil
+	Observe(v)
+	serving.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
+	v.Self.Instances["u-g1-t1"], v.Peers, v.Now = serving, peers, v.Now.Add(time.Minute)
+	peers[1].Instances["u-g1-t1"] = cluster.Instance{Content: cluster.Data, Failures: 3, Exit: cluster.Exit{Damaged: true, Reason: "panic"}}
+	Observe(v)
+	mustSay(t, Next(*v), cluster.CodeCheckingMembers, "none is rebuilt")
+	if !slices.Contains(Upkeep(*v), Job{Kind: cluster.JobFloor}) {
+		t.Fatal("no check begins")
+	}
+	finishFloorCheck(v, cluster.JobResult{})
+	mustSay(t, Next(*v), cluster.CodeOperationRunning, "rebuilding c")
+}
+
+func TestARecoveryDoesNotPassOverALaterGeneration(t *testing.T) {
+	v := takeOver("3.5.36")
+	v.Peers, v.Self.Instances["u-g1-t1"], v.Work.LastBackup.Generation = nil, cluster.Instance{Content: cluster.Data}, 3
+	v.Local.Record.Pending = &cluster.Request{ID: "r", Kind: cluster.AskRecover, At: v.Now, Gone: []cluster.Name{"b", "c"}}
+	v.Self.Versions, v.Now = cluster.Versions{version("3.5.36")}, v.Now.Add(time.Minute)
+	land(v, Next(*v))
+	mustSay(t, land(v, Next(*v)), cluster.CodeRequestRefused, "etcd-pilot restore newest")
+	if last := v.Local.Record.LastGeneration; last != 3 {
+		t.Errorf("the next generation would follow %d", last)
+	}
+}
+
+func TestAnAcceptAnswersOneFinding(t *testing.T) {
+	v := takeOver("3.5.36")
+	r := v.Local.Record
+	r.Current.Rewound, r.Goal.Doubted = "old", v.Now
+	newPlanner(v).acceptThePast(r)
+	if r.Current.Rewound != "" || r.Goal.Doubted.IsZero() {
+		t.Fatalf("after one accept: rewound %q, doubted at %s", r.Current.Rewound, r.Goal.Doubted)
+	}
+	newPlanner(v).acceptThePast(r)
+	if !r.Goal.Doubted.IsZero() {
+		t.Error("the second accept does not follow the control files")
+	}
+}
+
+func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
+	for _, copyHasThem := range []bool{true, false} {
+		v := takeOver("3.5.36")
+		finishFloorCheck(v, cluster.JobResult{})
+		before, old := v.Local.Record.Goal, v.Local.Record.Clone()
+		settings := cluster.DefaultSettings()
+		settings.Retention = cluster.Retention{All: time.Second}
+		v.Desired.Spec.Members, v.Desired.Key, v.Desired.Settings = 1, version("3.4.16"), &settings
+		land(v, Next(*v))
+		if slices.Contains(Upkeep(*v), Job{Kind: cluster.JobPrune}) {
+			t.Error("backups are pruned at once by a new retention")
+		}
+		want := v.Local.Record.Goal
+		if copyHasThem {
+			old.Goal, want = want, before
+		}
+		v.Stored.Record, v.Stored.Edition = old, old.Edition()
+		got := Next(*v).Swap.Goal
+		if got.Doubted.IsZero() || got.Members != want.Members || got.Version != want.Version || got.Settings.Retention != want.Settings.Retention {
+			t.Errorf("got %+v\nwant %+v, in doubt", got, want)
+		}
+	}
+}
+
+func TestARequestIsNotRepeatedAfterItsRecordWasLost(t *testing.T) {
+	v := takeOver("3.5.36")
+	v.Local.Record.Current = nil
+	for age, lapses := range map[time.Duration]bool{time.Minute: true, 0: false} {
+		request := cluster.Request{Kind: cluster.AskRecover, At: v.Now.Add(-age)}
+		if why := newPlanner(v).lapsed(request); (why != "") != lapses {
+			t.Errorf("%s before the last backup: %q", age, why)
+		}
+	}
+}
+
+func TestTheStoreDecidesBetweenTwoRecordsOfOneEdition(t *testing.T) {
+	v := steady("3.5.36")
+	other := v.Local.Record.Clone()
+	other.Write = "another"
+	if Learn(*v, other) != nil {
+		t.Error("a peer's copy was taken")
+	}
+	v.Stored.Record = other
+	if next := Learn(*v, other); next == nil || next.Record != other {
+		t.Error("the store's was not taken")
+	}
+}
+
+func TestWithNothingLeftTheStatusDoesNotAdviseARecovery(t *testing.T) {
+	v := steady("3.5.36")
+	v.Self.Instances, v.Peers[0].Instances, v.Peers[1].Instances = nil, nil, nil
+	mustSay(t, Next(*v), cluster.CodeNothingToRecover, "to start empty")
+}
+
+func TestAServingMemberTakesNoRecordFromItsNamesakes(t *testing.T) {
+	for what, change := range map[string]func(*cluster.Record){
+		"leader":  func(r *cluster.Record) { r.Leader.Machine = "copy" },
+		"machine": func(r *cluster.Record) { r.Nodes["a"] = cluster.Node{Name: "a", Machine: "copy"} },
+		"address": func(r *cluster.Record) {
+			r.Nodes["a"] = cluster.Node{Name: "a", Address: netip.MustParseAddr("192.0.2.1")}
+		},
+		"": func(*cluster.Record) {},
+	} {
+		v := steady("3.5.36")
+		v.Self.Machine, v.Peers[0].Machine = "first", "second"
+		v.Local.Record.Nodes["a"], v.Local.Record.Nodes["b"] = v.Self.Node, v.Peers[0].Node
+		offered := v.Local.Record.Clone()
+		offered.Term, offered.Leader = 2, cluster.Leader{Name: "b", Boot: "unreachable", Machine: "second"}
+		offered.Current.Assignments[0].Joined = 19
+		change(offered)
+		if next := Learn(*v, offered); next.Contested != (what != "") || (next.Record == offered) != (what == "") {
+			t.Errorf("with another %q: contested is %t, at term %d", what, next.Contested, next.Record.Term)
+		}
+	}
+}
+
+func TestOnlyAnAgentOnTheSameMachineLeadsAtOnceAfterARestart(t *testing.T) {
+	for machine, leads := range map[cluster.Machine]bool{"first": true, "": true, "rebooted": false} {
+		v := steady("3.5.36")
+		v.Local.Record.Nodes["a"] = cluster.Node{Name: "a", Machine: "first"}
+		v.Self.Boot, v.Self.Machine, v.Peers, v.LeaderGone = "again", machine, nil, "a"
+		if step := Next(*v); (step.Swap != nil) != leads {
+			t.Errorf("on %q: %s", machine, step.Reason)
+		}
+		v.Stored.Silent = cluster.SilentAfter + time.Second
+		mustSay(t, Next(*v), cluster.CodeElecting, "takes the lead")
+	}
+}
