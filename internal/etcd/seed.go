@@ -50,7 +50,7 @@ func (s Seed) Bootstrap(dataDir, scratch string, version cluster.Version, id Ide
 	if version.IsV2() {
 		err = s.bootstrapV2(out, id)
 	} else if err = s.bootstrapV3(out, work, id); err == nil && s.V2 != nil && version.HasV2() {
-		err = s.V2.Graft(out)
+		err = s.V2.AddToSnapshot(out)
 	}
 	if err != nil {
 		return err
@@ -111,7 +111,7 @@ func (s Seed) bootstrapV2(out string, id Identity) error {
 	if err != nil {
 		return err
 	}
-	f := etcdv2.Founding{Cluster: uint64(list.ID())}
+	f := etcdv2.NewCluster{ID: uint64(list.ID())}
 	for _, m := range list.Members() {
 		if f.Voters = append(f.Voters, uint64(m.ID)); m.Name == string(id.Name) {
 			f.Member = uint64(m.ID)
@@ -123,5 +123,5 @@ func (s Seed) bootstrapV2(out string, id Identity) error {
 	if s.V2 == nil {
 		s.V2 = etcdv2.New()
 	}
-	return s.V2.Found(out, f)
+	return s.V2.Bootstrap(out, f)
 }

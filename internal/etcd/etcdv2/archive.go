@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// maxArchiveBytes bounds what an archive may unpack to. etcd2 holds all its data in memory several times over.
+	// maxArchiveBytes bounds what an archive may unpack to. It is ample, since etcd2 holds all its data in memory
+	// several times over.
 	maxArchiveBytes = 16 << 30
 	maxArchiveFiles = 1000
 )
@@ -26,8 +27,8 @@ const (
 var archivedFile = regexp.MustCompile(`^member/(snap/[0-9a-f]{16}-[0-9a-f]{16}\.snap|wal/[0-9a-f]{16}-[0-9a-f]{16}\.wal)$`)
 
 // WriteArchive writes a tar of what "etcdctl backup" would make: the newest snapshot and the log
-// since, under new IDs. Stock etcd2 starts from it with --force-new-cluster. It tells reached where
-// the archive ends as soon as that is settled.
+// since, under new IDs. Stock etcd2 starts from it with --force-new-cluster. It calls reached with the
+// position at which the archive ends, as soon as that is known.
 func WriteArchive(ctx context.Context, to io.Writer, from Source, scratch string, reached func(Position)) error {
 	snap, err := newestSnapshot(from.DataDir)
 	if err != nil {
@@ -37,7 +38,7 @@ func WriteArchive(ctx context.Context, to io.Writer, from Source, scratch string
 	logPath := filepath.Join(scratch, firstLogName)
 	defer os.Remove(logPath)
 	err = writeFile(logPath, func(w io.Writer) error {
-		at, err := copyLog(ctx, &logWriter{w: w}, from, snap)
+		at, err := copyLog(ctx, &recordWriter{to: w}, from, snap)
 		reached(at)
 		return err
 	})
@@ -66,36 +67,33 @@ func WriteArchive(ctx context.Context, to io.Writer, from Source, scratch string
 		add(dir, tar.TypeDir, 0, nil)
 	}
 	if snap.file != nil {
-		add("member/snap/"+snapshotName(snap.term, snap.index), tar.TypeReg, snap.size, io.NewSectionReader(snap.file, 0, snap.size))
+		name := "member/snap/" + snapshotName(snap.term(), snap.index())
+		add(name, tar.TypeReg, snap.size, io.NewSectionReader(snap.file, 0, snap.size))
 	}
 	add("member/wal/"+firstLogName, tar.TypeReg, info.Size(), log)
 	return cmp.Or(err, tw.Close())
 }
 
-func copyLog(ctx context.Context, w *logWriter, from Source, snap snapshot) (Position, error) {
-	l, err := OpenLog(from.DataDir, snap.index)
+// copyLog writes the entries after the snapshot to a new log, and marks them all as committed.
+func copyLog(ctx context.Context, w *recordWriter, from Source, snap snapshot) (Position, error) {
+	l, err := OpenLog(from.DataDir, snap.index())
 	if err != nil {
 		return Position{}, err
 	}
 	defer l.Close()
-	w.begin(rand.Uint64(), rand.Uint64(), snap.index, snap.term)
-	term := snap.term
+	w.begin(rand.Uint64(), rand.Uint64(), snap.index(), snap.term())
+	term := snap.term()
 	index, err := l.readUpTo(ctx, from.Probe, func(e Entry) error {
-		var kind uint64
-		if e.Membership {
-			kind = 1
-		}
-		entry := ints(kind, e.Term, e.Index)
-		if e.Changes() || e.Expires() { // a read, or a v3 request, only keeps its place
-			entry = withBytes(entry, 4, e.Data)
+		if !e.Changes() && !e.Expires() {
+			e.Data = nil // a read, or a v3 request, only keeps its place in the log
 		}
 		term = e.Term
-		w.record(recordEntry, entry)
-		w.record(recordState, ints(term, 0, e.Index))
+		w.writeEntry(e)
+		w.writeState(term, 0, e.Index)
 		return w.err
 	})
-	w.record(recordState, ints(term, 0, l.applied))
-	return Position{Raft: l.applied, Index: index}, cmp.Or(err, w.err)
+	w.writeState(term, 0, l.delivered)
+	return Position{Raft: l.delivered, Index: index}, cmp.Or(err, w.err)
 }
 
 // ReadArchive unpacks an archive, ours or etcd-manager's, into an empty directory, and loads it.
@@ -111,7 +109,12 @@ func ReadArchive(r io.Reader, dir string, version cluster.Version) (*Keyspace, e
 		return nil, err
 	}
 	defer replica.Close()
-	if info, err := replica.log.file.Stat(); err != nil || replica.log.offset == 0 || version.IsV2() && replica.log.offset < info.Size() {
+	read := &replica.log.records
+	info, err := read.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if read.offset == 0 || version.IsV2() && read.offset < info.Size() { // only etcd3 leaves zeros at the end
 		return nil, fmt.Errorf("%w: the archive's log is cut short", ErrDamaged)
 	}
 	return replica.Keyspace, nil
@@ -127,7 +130,8 @@ func unpack(tr *tar.Reader, dir string) error {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 		name := path.Clean(header.Name)
-		switch total += min(header.Size, maxArchiveBytes+1); {
+		total += min(header.Size, maxArchiveBytes+1)
+		switch {
 		case !filepath.IsLocal(name), header.Typeflag != tar.TypeReg && header.Typeflag != tar.TypeDir:
 			return fmt.Errorf("%w: %s is a link, or lies outside the archive's folder", ErrDamaged, cluster.Quote(header.Name))
 		case total > maxArchiveBytes:

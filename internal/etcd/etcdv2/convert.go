@@ -10,7 +10,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 )
 
-// Survey sizes up k, given the prefixes that stay on the v2 API.
+// Survey counts k's keys and their bytes, given the prefixes that stay on the v2 API.
 func (k *Keyspace) Survey(keep cluster.Prefixes) cluster.Survey {
 	s := cluster.Survey{Kept: map[string]int{}, Others: map[string]int{}}
 	for path, n := range k.all() {
@@ -25,8 +25,9 @@ func (k *Keyspace) Survey(keep cluster.Prefixes) cluster.Survey {
 			if size > s.LargestBytes {
 				s.LargestKey, s.LargestBytes = path, size
 			}
-			if _, listed := s.Others["/"+top]; listed || "/"+top == cluster.GuardKey || len(s.Others) < cluster.MaxListedPrefixes {
-				s.Others["/"+top]++
+			top = "/" + top
+			if s.Others[top] > 0 || top == cluster.GuardKey || len(s.Others) < cluster.MaxListedPrefixes {
+				s.Others[top]++
 			}
 		}
 	}
@@ -39,8 +40,8 @@ func Moves(n Node, keep cluster.Prefixes) bool {
 	return !n.Dir && !kept && (n.Path != cluster.GuardKey || n.Value != cluster.GuardValue)
 }
 
-// LeaseEnd groups expiries, so that few leases serve many keys. It is never earlier than ends, nor
-// so soon that the lease could run out while it is being used, and late by at most 1% and 5 s.
+// LeaseEnd rounds an expiry up, so that a few leases serve many keys. The result is late by at most 1% plus 5 s.
+// It is never before ends, and never so soon that the lease could expire while keys are being attached to it.
 func LeaseEnd(ends, now time.Time) time.Time {
 	left := max(ends.Sub(now), 3*time.Second) + time.Second
 	step := time.Second
@@ -66,7 +67,10 @@ func (k *Keyspace) WriteV3(db *etcdv3.DB, moves func(Node) bool, offset int64, n
 		if !moves(n) {
 			continue
 		}
-		kv := etcdv3.KeyValue{Key: []byte(n.Path), Value: []byte(n.Value), Create: offset + int64(n.Created), Mod: offset + int64(n.Modified), Version: 1}
+		kv := etcdv3.KeyValue{
+			Key: []byte(n.Path), Value: []byte(n.Value),
+			Create: offset + int64(n.Created), Mod: offset + int64(n.Modified), Version: 1,
+		}
 		if !n.Ends.IsZero() {
 			kv.Lease = LeaseEnd(n.Ends, now).Unix()
 		}
@@ -90,15 +94,16 @@ func (k *Keyspace) Kept(keep cluster.Prefixes) *Keyspace {
 	kept := New()
 	for path, n := range k.all() {
 		if _, ok := keep.Match(path); ok {
-			kept.create(userRoot+path, n.isDir(), n.value.String(), 0, false)
-			twin := kept.find(userRoot + path)
-			twin.created, twin.modified, twin.expires = n.created, n.modified, n.expires
+			kept.create(userRoot+path, n.isDir(), []byte(n.value.String()), 0, false)
+			copied := kept.find(userRoot + path)
+			copied.created, copied.modified, copied.expires = n.created, n.modified, n.expires
 		}
 	}
-	kept.create(userRoot+cluster.GuardKey, false, cluster.GuardValue, 0, false)
+	kept.create(userRoot+cluster.GuardKey, false, []byte(cluster.GuardValue), 0, false)
 	kept.index = max(kept.index, k.index)
 	return kept
 }
 
-// Raise moves the index up, for a new generation: a watch on an index still to come hangs in silence.
+// Raise moves the index up, for a new generation. Otherwise a client that watches from an index of the old
+// generation would wait, with no error, until the new one reached it.
 func (k *Keyspace) Raise(index uint64) { k.index = max(k.index, index) }

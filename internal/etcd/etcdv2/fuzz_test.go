@@ -3,9 +3,14 @@ package etcdv2
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"io"
 	"path/filepath"
 	"testing"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
@@ -13,21 +18,24 @@ import (
 
 func sample() *Keyspace {
 	k := New()
-	k.create("/1/a/_b", false, "é\n", year2000+1, false)
+	k.create("/1/a/_b", false, []byte("é\n"), year2000+1, false)
 	return k
 }
 
-func putRequest(path string) []byte {
-	return withBytes(withBytes(withBytes(ints(1), fieldMethod, []byte(put)), fieldPath, []byte(path)), fieldValue, []byte("v"))
+func putRequest(path string) (b []byte) {
+	for i, field := range []string{string(put), path, "v"} {
+		b = protowire.AppendString(protowire.AppendTag(b, protowire.Number(fieldMethod+i), protowire.BytesType), field)
+	}
+	return b
 }
 
 func sampleLog() []byte {
 	var log bytes.Buffer
-	w := &logWriter{w: &log}
+	w := &recordWriter{to: &log}
 	w.begin(1, 1, 0, 0)
-	w.record(recordEntry, withBytes(ints(0, 1, 1), 4, putRequest("/1/replaced")))
-	w.record(recordEntry, withBytes(ints(0, 1, 2), 4, putRequest("/1/dropped")))
-	w.record(recordEntry, withBytes(ints(0, 2, 1), 4, putRequest("/1/stays")))
+	w.writeEntry(Entry{Term: 1, Index: 1, Data: putRequest("/1/replaced")})
+	w.writeEntry(Entry{Term: 1, Index: 2, Data: putRequest("/1/dropped")})
+	w.writeEntry(Entry{Term: 2, Index: 1, Data: putRequest("/1/stays")})
 	return log.Bytes()
 }
 
@@ -50,6 +58,29 @@ func TestALaterEntryReplacesItsIndexAndAllAfter(t *testing.T) {
 	testenv.Must(t, err)
 	if _, ok := r.Get("/stays"); !ok || r.Index() != 1 {
 		t.Fatalf("index %d, %+v", r.Index(), r.Survey(nil))
+	}
+}
+
+// The checksum covers only a record's data, so nothing else shows that its type has been damaged.
+func TestTheLastEntryIsNotDroppedWhenItsTypeIsDamaged(t *testing.T) {
+	var last bytes.Buffer
+	(&recordWriter{to: &last}).writeEntry(Entry{Term: 2, Index: 1, Data: putRequest("/1/stays")})
+	for bit := range 7 {
+		log := sampleLog()
+		typeAt := bytes.LastIndex(log, last.Bytes()[lengthBytes:lengthBytes+3]) + 1
+		log[typeAt] ^= 1 << bit
+		if _, err := loadLog(t, log); !errors.Is(err, ErrDamaged) {
+			t.Errorf("with type %d: got %v", log[typeAt], err)
+		}
+	}
+}
+
+func TestAWrappedRequestIsReplayed(t *testing.T) {
+	k := New()
+	wrapped := protowire.AppendBytes(protowire.AppendTag(nil, fieldMethod, protowire.BytesType), putRequest("/1/key"))
+	testenv.Must(t, k.Apply(Entry{Data: wrapped}))
+	if n, _ := k.Get("/key"); n.Value != "v" {
+		t.Fatalf("got %+v", n)
 	}
 }
 
@@ -76,7 +107,9 @@ func FuzzLog(f *testing.F) {
 
 func FuzzEntry(f *testing.F) {
 	f.Add(putRequest("/1/a/../x"), false)
-	f.Add(withBytes(ints(1, 0, 7), 4, []byte(`{"peerURLs":["u"]}`)), true)
+	change, err := proto.Marshal(&raftpb.ConfChange{NodeId: new(uint64(7)), Context: []byte(`{"peerURLs":["u"]}`)})
+	testenv.Must(f, err)
+	f.Add(change, true)
 	f.Fuzz(func(t *testing.T, data []byte, membership bool) {
 		if k := sample(); k.Apply(Entry{Data: data, Membership: membership}) == nil {
 			roundTrip(t, k)

@@ -25,7 +25,7 @@ type Identity struct {
 	HasKeys bool
 }
 
-// Member is one line of the member list.
+// Member is one entry of the member list.
 type Member struct {
 	ID                   cluster.MemberID `json:"-"`
 	Name                 cluster.Name
@@ -34,14 +34,14 @@ type Member struct {
 }
 
 // Identify reads a data directory of any version, whether or not its etcd runs. Every version keeps
-// its member list in the raft snapshot and the log, if nothing else.
+// at least its member list in the raft snapshot and the log.
 func Identify(dataDir string) (Identity, error) {
 	snap, err := newestSnapshot(dataDir)
 	if err != nil {
 		return Identity{}, err
 	}
 	defer snap.close()
-	l, err := OpenLog(dataDir, snap.index)
+	l, err := OpenLog(dataDir, snap.index())
 	if err != nil {
 		return Identity{}, err
 	}
@@ -50,11 +50,18 @@ func Identify(dataDir string) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	if err := l.ReadAll(func(e Entry) error { k.applyAttributes(e); return k.Apply(e) }); err != nil {
+	err = l.ReadAll(func(e Entry) error {
+		k.applyAttributes(e)
+		return k.Apply(e)
+	})
+	if err != nil {
 		return Identity{}, err
 	}
-	survey := k.Survey(nil)
-	id := Identity{Cluster: l.cluster, Self: l.member, HasKeys: survey.Keys > 0}
+	id := Identity{
+		Cluster: cluster.ID(l.metadata.GetClusterID()),
+		Self:    cluster.MemberID(l.metadata.GetNodeID()),
+		HasKeys: k.Survey(nil).Keys > 0,
+	}
 	if n := k.find(versionKey); n != nil {
 		id.Version, _ = cluster.ParseVersion(n.value.String())
 	}
@@ -75,20 +82,23 @@ func Identify(dataDir string) (Identity, error) {
 
 const versionKey = "/0/version"
 
-// applyAttributes does what later versions log in requests of their own, and earlier ones as v2 writes.
+// applyAttributes applies a change of the cluster's version, or of a member's name and client URLs. Earlier versions
+// log these as v2 writes, and later ones as v3 requests, which Apply ignores.
 func (k *Keyspace) applyAttributes(e Entry) {
 	var r etcdserverpb.InternalRaftRequest
-	if e.Membership || e.request().method() != "" || proto.Unmarshal(e.Data, &r) != nil {
+	if e.Membership || e.request().method != "" || proto.Unmarshal(e.Data, &r) != nil {
 		return
 	}
 	if set := r.ClusterVersionSet; set != nil {
-		k.create(versionKey, false, set.Ver, 0, true)
+		k.create(versionKey, false, []byte(set.Ver), 0, true)
 	}
-	if set := r.ClusterMemberAttrSet; set != nil && k.find(membersDir+cluster.MemberID(set.Member_ID).String()) != nil {
+	set := r.ClusterMemberAttrSet
+	dir := membersDir + cluster.MemberID(set.GetMember_ID()).String()
+	if set != nil && k.find(dir) != nil {
 		value, _ := json.Marshal(struct {
 			Name       string
 			ClientURLs []string
 		}{set.MemberAttributes.GetName(), set.MemberAttributes.GetClientUrls()})
-		k.create(membersDir+cluster.MemberID(set.Member_ID).String()+"/attributes", false, string(value), 0, true)
+		k.create(dir+"/attributes", false, value, 0, true)
 	}
 }

@@ -17,8 +17,12 @@ import (
 // Decode reads a v2 store in the JSON of etcd's snapshots, as a stream.
 func Decode(r io.Reader) (*Keyspace, error) { return decode(r, nil) }
 
-func decode(r io.Reader, v *vault) (*Keyspace, error) {
-	d := decoder{Decoder: jsontext.NewDecoder(bufio.NewReaderSize(r, 256<<10), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)), k: &Keyspace{vault: v}}
+func decode(r io.Reader, values *valueFile) (*Keyspace, error) {
+	in := bufio.NewReaderSize(r, 256<<10)
+	d := decoder{
+		Decoder: jsontext.NewDecoder(in, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)),
+		k:       &Keyspace{values: values},
+	}
 	d.object(func(field string) {
 		switch field {
 		case "Root":
@@ -37,7 +41,7 @@ func decode(r io.Reader, v *vault) (*Keyspace, error) {
 	}
 	for name, n := range New().root.children {
 		if old := d.k.root.children[name]; old == nil || !old.isDir() {
-			d.k.adopt(d.k.root, n)
+			d.k.attach(d.k.root, n)
 		}
 	}
 	return d.k, nil
@@ -55,7 +59,8 @@ func (d *decoder) token(want jsontext.Kind) (jsontext.Token, bool) {
 		return jsontext.Token{}, false
 	}
 	token, err := d.ReadToken()
-	if d.err = err; err == nil && token.Kind() != want {
+	d.err = err
+	if err == nil && token.Kind() != want {
 		d.err = fmt.Errorf("found %s where %s belongs", token.Kind(), want)
 	}
 	return token, d.err == nil
@@ -101,10 +106,11 @@ func (d *decoder) node(name string, parent *node) *node {
 		case field == "ModifiedIndex":
 			n.modified = d.number()
 		case field == "Value":
-			n.value = d.k.vault.keep(d.text())
+			n.value = storeValue(d.k.values, d.text())
 		case field == "ExpireTime":
 			at, err := time.Parse(time.RFC3339Nano, d.text())
-			if d.err = cmp.Or(d.err, err); !at.IsZero() {
+			d.err = cmp.Or(d.err, err)
+			if !at.IsZero() {
 				d.k.setExpiry(n, instant(at.UnixNano()))
 			}
 		case field == "Children" && d.PeekKind() == '{':
@@ -121,7 +127,8 @@ func (d *decoder) node(name string, parent *node) *node {
 // events starts after the present index, so that a watch from before is told to start over.
 func (k *Keyspace) Encode(to io.Writer) error {
 	w := bufio.NewWriterSize(to, 64<<10)
-	fmt.Fprintf(w, `{"CurrentVersion":2,"CurrentIndex":%d,"WatcherHub":{"EventHistory":{"StartIndex":%d,"LastIndex":%[1]d}},"Root":`, k.index, k.index+1)
+	fmt.Fprintf(w, `{"CurrentVersion":2,"CurrentIndex":%d,`, k.index)
+	fmt.Fprintf(w, `"WatcherHub":{"EventHistory":{"StartIndex":%d,"LastIndex":%d}},"Root":`, k.index+1, k.index)
 	k.root.encode(w)
 	_ = w.WriteByte('}')
 	return w.Flush()
@@ -134,7 +141,8 @@ func (n *node) encode(w *bufio.Writer) {
 	}
 	quoted(`{"Path":`, cmp.Or(n.path(), "/"))
 	quoted(`,"Value":`, n.value.String())
-	fmt.Fprintf(w, `,"CreatedIndex":%d,"ModifiedIndex":%d,"ExpireTime":%q`, n.created, n.modified, n.expires.time().Format(time.RFC3339Nano))
+	expires := n.expires.time().Format(time.RFC3339Nano)
+	fmt.Fprintf(w, `,"CreatedIndex":%d,"ModifiedIndex":%d,"ExpireTime":%q`, n.created, n.modified, expires)
 	if n.isDir() {
 		_, _ = w.WriteString(`,"Children":{`)
 		comma := ""

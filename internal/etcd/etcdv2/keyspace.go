@@ -1,4 +1,4 @@
-// Package etcdv2 reads and writes the v2 keyspace where it lies: in a member's raft snapshot and log.
+// Package etcdv2 reads and writes the v2 keyspace on disk: in a member's raft snapshot and log.
 //
 // The v2 API hides keys that begin with "_" and remembers only 1,000 events, so it cannot give an
 // exact copy. This package replays the log instead, through a tree that behaves as etcd's does.
@@ -66,7 +66,8 @@ type Node struct {
 	Path, Value       string
 	Dir               bool
 	Created, Modified uint64
-	// Expires is its own expiry, and Ends the earliest of its own and its directories'. Zero is never.
+	// Expires is the node's own expiry. Ends is the earliest expiry of the node and the directories above it.
+	// The zero time means never.
 	Expires, Ends time.Time
 }
 
@@ -88,9 +89,9 @@ type Keyspace struct {
 	root   *node
 	index  uint64
 	timers timers
-	vault  *vault
-	// OnChange, if set, hears of every path that a replayed request may have changed. Cleared is
-	// true when whatever was at and below that path has gone, even if it is made again.
+	values *valueFile
+	// OnChange, if set, is called with every path that a replayed request may have changed. Cleared is
+	// true when whatever was at and below that path was removed, even if it is then created again.
 	OnChange func(path string, cleared bool)
 	// FixedDirectories makes an update of a directory fail, as it does on 3.5.
 	FixedDirectories bool
@@ -119,7 +120,7 @@ func (k *Keyspace) Nodes() iter.Seq[Node] {
 	}
 }
 
-// all is Nodes, with no value read.
+// all yields the same nodes as Nodes, with their paths, and does not read their values.
 func (k *Keyspace) all() iter.Seq2[string, *node] {
 	return func(yield func(string, *node) bool) {
 		top := k.find(userRoot)
@@ -154,6 +155,7 @@ func (k *Keyspace) find(p string) *node {
 	return n
 }
 
+// attached reports whether n is still in the tree: neither it nor a directory above it has been removed.
 func (k *Keyspace) attached(n *node) bool {
 	for ; n.parent != nil; n = n.parent {
 		if n.parent.children[n.name] != n {
@@ -176,7 +178,7 @@ func (k *Keyspace) changed(top *node, cleared bool) {
 func readOnly(p string) bool { return p == "/" || p == "/0" || p == userRoot }
 
 // create makes a node and any directories above it. With replace, it takes the place of a key.
-func (k *Keyspace) create(p string, dir bool, text string, expires instant, replace bool) {
+func (k *Keyspace) create(p string, dir bool, text []byte, expires instant, replace bool) {
 	if readOnly(p) {
 		return
 	}
@@ -186,7 +188,7 @@ func (k *Keyspace) create(p string, dir bool, text string, expires instant, repl
 		switch child := parent.children[step]; {
 		case step == "":
 		case child == nil:
-			parent = k.adopt(parent, &node{name: step, children: map[string]*node{}, created: next, modified: next})
+			parent = k.attach(parent, &node{name: step, children: map[string]*node{}, created: next, modified: next})
 		case child.isDir():
 			parent = child
 		default:
@@ -198,32 +200,32 @@ func (k *Keyspace) create(p string, dir bool, text string, expires instant, repl
 	} else if old != nil && dir {
 		k.changed(old, true)
 	}
-	n := &node{name: name, value: k.vault.keep(text), created: next, modified: next}
+	n := &node{name: name, value: storeValue(k.values, text), created: next, modified: next}
 	if dir {
 		n.value, n.children = value{}, map[string]*node{}
 	}
 	if expires < year2000 {
 		expires = 0
 	}
-	k.setExpiry(k.adopt(parent, n), expires)
+	k.setExpiry(k.attach(parent, n), expires)
 	k.index = next
 }
 
-// year2000 is the earliest expiry that etcd takes for one.
+// year2000 is the earliest expiry that etcd accepts. It treats an earlier one as none.
 const year2000 = instant(946684800 * time.Second)
 
-func (k *Keyspace) adopt(parent, n *node) *node {
-	n.parent, n.name = parent, strings.Clone(n.name) // not a window on a whole request
+func (k *Keyspace) attach(parent, n *node) *node {
+	n.parent, n.name = parent, strings.Clone(n.name) // a substring would keep the whole path in memory
 	parent.children[n.name] = n
 	k.changed(n, false)
 	return n
 }
 
 // update changes a node in place. A directory takes only a new expiry, and keeps its index.
-func (k *Keyspace) update(n *node, text string, expires instant) {
+func (k *Keyspace) update(n *node, text []byte, expires instant) {
 	k.index++
 	if !n.isDir() {
-		n.value, n.modified = k.vault.keep(text), k.index
+		n.value, n.modified = storeValue(k.values, text), k.index
 	}
 	k.setExpiry(n, expires)
 	k.changed(n, n.isDir())
@@ -236,20 +238,22 @@ func (k *Keyspace) remove(n *node) {
 }
 
 func (k *Keyspace) setExpiry(n *node, at instant) {
-	if n.expires = at; at != 0 {
+	n.expires = at
+	if at != 0 {
 		heap.Push(&k.timers, timer{at, n})
 	}
 }
 
 func (k *Keyspace) expire(now instant) {
 	for len(k.timers) > 0 && k.timers[0].at <= now {
-		if t := heap.Pop(&k.timers).(timer); t.node.expires == t.at && k.attached(t.node) {
+		t := heap.Pop(&k.timers).(timer)
+		if t.node.expires == t.at && k.attached(t.node) {
 			k.remove(t.node)
 		}
 	}
 }
 
-// uniqueName is what a POST calls its key.
+// uniqueName is the name that a POST gives to its key.
 func (k *Keyspace) uniqueName() string { return fmt.Sprintf("%020d", k.index+1) }
 
 // A timer is left in the heap when its node is changed or removed, and ignored when it comes up.

@@ -1,74 +1,71 @@
 package etcdv2
 
 import (
-	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
 )
 
-// The kinds of record in a log file.
-const (
-	recordMetadata = 1 + iota
-	recordEntry
-	recordState
-	recordCRC
-	recordSnapshot
-)
-
-// maxRecordBytes is far above any request that etcd accepts.
-const maxRecordBytes = 256 << 20
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// ErrDamaged means that a snapshot, a log or an archive is not what etcd writes.
+var ErrDamaged = errors.New("the v2 data is damaged")
 
 // ErrGap means that the log no longer holds the next entry: the member was sent a snapshot, or has purged the file.
 var ErrGap = errors.New("the member's log has moved on")
 
-// errTorn is a record that is being written, or was when the member was killed.
-var errTorn = errors.New("incomplete record")
+// Entry is one entry of the raft log.
+type Entry struct {
+	Index, Term uint64
+	// Membership is true for a change of members, which uses up v2 indexes too.
+	Membership bool
+	Data       []byte
+	// Seen is when this process first read the entry.
+	Seen time.Time
+}
 
-// Log follows the raft log in a member's data directory, while the member runs or after. It reads
-// the frames of etcd2 and the padded ones of etcd3.
+// Log follows the raft log in a member's data directory, whether the member is running or has stopped.
+// It reads the logs of etcd2 and of etcd3.
 type Log struct {
-	dir    string
-	file   *os.File
-	reader *bufio.Reader
-	seq    uint64
-	offset int64
-	crc    uint32
-	// member and cluster are what each file begins with.
-	member  cluster.MemberID
-	cluster cluster.ID
+	dir     string
+	records recordReader
+	// seq is the sequence number of the open file.
+	seq uint64
+	// metadata names the member and its cluster. Every file begins with it.
+	metadata *etcdserverpb.Metadata
+	state    *raftpb.HardState
 
-	// applied is the last index handed out. Later entries wait in pending, where they may yet be replaced.
-	applied uint64
-	pending []Entry
-	state   hardState
-	// skipGaps is set while the reader only looks for the end.
+	// delivered is the index of the last entry that was given to a caller. Later entries wait in pending,
+	// where a new raft leader's entries may still replace them.
+	delivered uint64
+	pending   []Entry
+	// skipGaps is true while the reader is only looking for the end of the log.
 	skipGaps bool
 }
 
-type hardState struct{ term, vote, commit uint64 }
+const firstLogName = "0000000000000000-0000000000000000.wal"
 
+func logDir(dataDir string) string { return filepath.Join(dataDir, "member", "wal") }
+
+// logFile is a file of the log. Its name holds its sequence number and the index of its first entry.
 type logFile struct {
-	name       string
+	path       string
 	seq, first uint64
 }
 
+// logFiles lists the files of a log, oldest first.
 func logFiles(dir string) ([]logFile, error) {
 	entries, err := os.ReadDir(dir)
 	var files []logFile
 	for _, entry := range entries {
-		f := logFile{name: filepath.Join(dir, entry.Name())}
-		if _, err := fmt.Sscanf(entry.Name(), "%016x-%016x.wal", &f.seq, &f.first); err == nil && filepath.Ext(f.name) == ".wal" {
+		f := logFile{path: filepath.Join(dir, entry.Name())}
+		_, nameErr := fmt.Sscanf(entry.Name(), "%016x-%016x.wal", &f.seq, &f.first)
+		if nameErr == nil && filepath.Ext(f.path) == ".wal" {
 			files = append(files, f)
 		}
 	}
@@ -77,30 +74,30 @@ func logFiles(dir string) ([]logFile, error) {
 
 // OpenLog starts at the entry after a raft index.
 func OpenLog(dataDir string, after uint64) (*Log, error) {
-	l := &Log{dir: filepath.Join(dataDir, "member", "wal"), applied: after, reader: bufio.NewReaderSize(nil, 64<<10)}
+	l := &Log{dir: logDir(dataDir), delivered: after}
 	files, err := logFiles(l.dir)
 	if err != nil {
 		return nil, err
 	}
-	for i := len(files) - 1; i >= 0; i-- {
-		if files[i].first <= after {
-			return l, l.open(files[i])
+	for _, f := range slices.Backward(files) {
+		if f.first <= after {
+			return l, l.open(f)
 		}
 	}
 	return nil, fmt.Errorf("%w: no file in %s holds entry %d", ErrGap, l.dir, after+1)
 }
 
-// OpenLogAtEnd starts after the entries that are marked as committed, and after index, which is known to be.
-// It also returns the last of those that is not empty.
+// OpenLogAtEnd starts after the entries that the log marks as committed, and after index, which the caller knows
+// to be committed. It also returns the last of those entries that is not empty.
 func OpenLogAtEnd(dataDir string, index uint64) (l *Log, last Entry, err error) {
-	l = &Log{dir: filepath.Join(dataDir, "member", "wal"), skipGaps: true, reader: bufio.NewReaderSize(nil, 64<<10)}
+	l = &Log{dir: logDir(dataDir), skipGaps: true}
 	files, err := logFiles(l.dir)
 	if err != nil {
 		return nil, last, err
 	} else if len(files) == 0 {
 		return nil, last, fmt.Errorf("%w: %s has no log", ErrDamaged, l.dir)
 	}
-	if err := l.open(files[max(0, len(files)-2)]); err != nil { // the very last may have no entry yet
+	if err := l.open(files[max(0, len(files)-2)]); err != nil { // the newest file may have no entry yet
 		return nil, last, err
 	}
 	_, err = l.ReadThrough(index, func(e Entry) error {
@@ -118,49 +115,49 @@ func OpenLogAtEnd(dataDir string, index uint64) (l *Log, last Entry, err error) 
 }
 
 func (l *Log) open(f logFile) error {
-	file, err := os.Open(f.name)
+	file, err := os.Open(f.path)
 	if err != nil {
 		return err
 	}
 	l.Close()
-	l.file, l.seq, l.offset = file, f.seq, 0
+	l.records.file, l.records.offset, l.seq = file, 0, f.seq
 	return nil
 }
 
 // Close releases the open file.
 func (l *Log) Close() {
-	if l.file != nil {
-		_ = l.file.Close()
+	if l.records.file != nil {
+		_ = l.records.file.Close()
 	}
 }
 
-// Read hands out the new entries that the log marks as committed. The mark lags behind what
-// clients have been told, since etcd does not flush for it alone.
+// Read calls use with each new entry that the log marks as committed. The mark lags behind what clients have
+// been told, because etcd does not flush the log when only the mark has changed.
 func (l *Log) Read(use func(Entry) error) error {
-	if err := l.handOut(l.state.commit, use); err != nil { // what an earlier caller stopped short of
+	// An earlier call may have stopped before it had delivered all that was committed.
+	if err := l.deliver(l.state.GetCommit(), use); err != nil {
 		return err
 	}
 	for {
-		// Listing comes first: once the next file exists, this one is complete.
+		// The files are listed before reading: if the next one exists by now, the open one is complete.
 		files, err := logFiles(l.dir)
 		if err != nil {
 			return err
 		}
-		if err = l.readFile(use); errors.Is(err, ErrDamaged) {
+		err = l.readFile(use)
+		if errors.Is(err, ErrDamaged) {
 			err = l.readFile(use) // a read that races a write can see a record's end before its middle
 		}
-		if err != nil && !errors.Is(err, errTorn) {
+		torn := errors.Is(err, errTorn)
+		if err != nil && !torn {
 			return err
 		}
-		next := len(files)
-		for next > 0 && files[next-1].seq > l.seq {
-			next--
-		}
+		next := slices.IndexFunc(files, func(f logFile) bool { return f.seq > l.seq })
 		switch {
-		case next == len(files):
+		case next < 0:
 			return nil
-		case err != nil:
-			return fmt.Errorf("%w: %s is cut short", ErrDamaged, l.file.Name())
+		case torn:
+			return fmt.Errorf("%w: %s is cut short", ErrDamaged, l.records.file.Name())
 		case files[next].seq != l.seq+1:
 			return ErrGap
 		}
@@ -170,25 +167,28 @@ func (l *Log) Read(use func(Entry) error) error {
 	}
 }
 
-// ReadAll hands out every new entry, committed or not. It is for a member that has stopped, whose
+// ReadAll calls use with every new entry, committed or not. It is for a member that has stopped, whose
 // last acknowledged writes lie beyond the commit mark.
 func (l *Log) ReadAll(use func(Entry) error) error {
 	_, err := l.ReadThrough(math.MaxUint64, use)
 	return err
 }
 
-// ReadThrough is Read, and goes on to an index that the caller knows to be committed. It reports whether the log reaches that far.
+// ReadThrough does what Read does, and then goes on to an index that the caller knows to be committed.
+// It reports whether the log reaches that far.
 func (l *Log) ReadThrough(index uint64, use func(Entry) error) (reached bool, err error) {
 	if err = l.Read(use); err == nil {
-		err = l.handOut(index, use)
+		err = l.deliver(index, use)
 	}
-	return l.applied >= index, err
+	return l.delivered >= index, err
 }
 
-func (l *Log) handOut(upTo uint64, use func(Entry) error) error {
+// deliver calls use with the pending entries up to an index.
+func (l *Log) deliver(upTo uint64, use func(Entry) error) error {
 	for len(l.pending) > 0 && l.pending[0].Index <= upTo {
 		e := l.pending[0]
-		l.pending[0], l.pending, l.applied = Entry{}, l.pending[1:], e.Index
+		l.pending[0] = Entry{} // lets go of its data
+		l.pending, l.delivered = l.pending[1:], e.Index
 		if err := use(e); err != nil {
 			return err
 		}
@@ -196,77 +196,43 @@ func (l *Log) handOut(upTo uint64, use func(Entry) error) error {
 	return nil
 }
 
+// readFile reads the open file as far as it has been written.
 func (l *Log) readFile(use func(Entry) error) error {
-	l.reader.Reset(io.NewSectionReader(l.file, l.offset, math.MaxInt64-l.offset))
-	for now := time.Now(); ; {
-		kind, data, err := l.next()
-		if errors.Is(err, io.EOF) {
+	l.records.resume()
+	now := time.Now()
+	for {
+		content, err := l.records.next()
+		switch content := content.(type) {
+		case *etcdserverpb.Metadata:
+			l.metadata = content
+		case *raftpb.Entry:
+			err = l.add(content, now)
+		case *raftpb.HardState:
+			l.state = content
+			err = l.deliver(content.GetCommit(), use)
+		}
+		if errors.Is(err, errEnd) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		m, _ := parse(data)
-		last := l.applied + uint64(len(l.pending))
-		switch kind {
-		case recordMetadata:
-			l.member, l.cluster = cluster.MemberID(m.ints[1]), cluster.ID(m.ints[2])
-		case recordEntry:
-			e := Entry{Membership: m.ints[1] != 0, Term: m.ints[2], Index: m.ints[3], Data: m.bytes[4], Seen: now}
-			if e.Index > last+1 && l.skipGaps {
-				l.applied, l.pending = e.Index-1, nil
-			} else if e.Index > last+1 {
-				return ErrGap
-			}
-			// An entry replaces the one with its index, and all after it.
-			l.pending = l.pending[:max(e.Index, l.applied+1)-l.applied-1]
-			if e.Index > l.applied {
-				l.pending = append(l.pending, e)
-			}
-		case recordState:
-			l.state = hardState{m.ints[1], m.ints[2], m.ints[3]}
-			if err := l.handOut(l.state.commit, use); err != nil {
-				return err
-			}
-		}
 	}
 }
 
-// next returns the following record and moves past it, or leaves the position as it is.
-func (l *Log) next() (kind uint64, data []byte, err error) {
-	var head [8]byte
-	if _, err := io.ReadFull(l.reader, head[:]); errors.Is(err, io.ErrUnexpectedEOF) {
-		return 0, nil, errTorn
-	} else if err != nil {
-		return 0, nil, err
+// add makes an entry pending. It replaces any entry with the same index, and all after that one.
+func (l *Log) add(entry *raftpb.Entry, seen time.Time) error {
+	index := entry.GetIndex()
+	switch next := l.delivered + uint64(len(l.pending)) + 1; {
+	case index > next && !l.skipGaps:
+		return ErrGap
+	case index > next:
+		l.delivered, l.pending = index-1, nil
+	case index <= l.delivered:
+		l.pending = l.pending[:0]
+		return nil
 	}
-	size, padding := binary.LittleEndian.Uint64(head[:])&(1<<56-1), uint64(head[7]&7)
-	damaged := func(what string) error {
-		return fmt.Errorf("%w: %s at byte %d of %s", ErrDamaged, what, l.offset, filepath.Base(l.file.Name()))
-	}
-	switch {
-	case size == 0: // etcd3 fills a file with zeros ahead of itself
-		return 0, nil, io.EOF
-	case size > maxRecordBytes:
-		return 0, nil, damaged("an oversized record")
-	}
-	frame := make([]byte, size+padding)
-	if _, err := io.ReadFull(l.reader, frame); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return 0, nil, errTorn
-	} else if err != nil {
-		return 0, nil, err
-	}
-	record, ok := parse(frame[:size])
-	kind, data = record.ints[1], record.bytes[3]
-	crc := crc32.Update(l.crc, castagnoli, data)
-	if kind == recordCRC && l.crc == 0 {
-		crc = uint32(record.ints[2])
-	}
-	if !ok || uint64(crc) != record.ints[2] {
-		if after, _ := l.reader.Peek(8); frame[size-1] == 0 && len(after) == 8 && binary.LittleEndian.Uint64(after) == 0 {
-			return 0, nil, errTorn
-		}
-		return 0, nil, damaged("a wrong checksum")
-	}
-	l.crc, l.offset = crc, l.offset+int64(len(head)+len(frame))
-	return kind, data, nil
+	l.pending = append(l.pending[:index-l.delivered-1], Entry{
+		Index: index, Term: entry.GetTerm(), Membership: entry.GetType() != raftpb.EntryNormal, Data: entry.Data, Seen: seen,
+	})
+	return nil
 }

@@ -15,9 +15,9 @@ import (
 // ErrMismatch means that a copy differs from what it copies.
 var ErrMismatch = errors.New("the copy differs from the original")
 
-// Probe makes a quorum read of a key that does not exist, through the member whose files are being
-// read, and returns the v2 index in the answer. The read passes through the log, and so marks a
-// place in it up to which everything is committed, and beyond which nothing was when it began.
+// Probe makes a quorum read of a key that does not exist, through the member whose files are being read, and returns
+// the v2 index in the answer. The read becomes an entry in the log. Every entry before that one is committed, and no
+// entry after it was committed when the read began.
 type Probe func(ctx context.Context, key string) (index uint64, err error)
 
 // Source is a member's files.
@@ -32,16 +32,17 @@ type Source struct {
 
 // Position is a place in a member's history.
 type Position struct {
-	// Raft is the last entry included, and Index the v2 index there: zero if there was no Probe to tell.
+	// Raft is the index of the last entry included. Index is the v2 index there, or zero if there was no Probe.
 	Raft, Index uint64
 }
 
-// readUpTo hands out what was committed when it was called, and no more than the probe's entry.
+// readUpTo calls use with every entry that was committed when it was called, and stops at the probe's own entry.
+// It returns the v2 index that the probe saw. Without a probe it reads to the end of the log.
 func (l *Log) readUpTo(ctx context.Context, probe Probe, use func(Entry) error) (index uint64, err error) {
 	if probe == nil {
 		return 0, l.ReadAll(use)
 	}
-	// Most of the backlog goes first, so that the probe is near the end when it is found.
+	// The backlog is read first, so that little has been written after the probe by the time it is found.
 	if err := l.Read(use); err != nil {
 		return 0, err
 	}
@@ -49,7 +50,10 @@ func (l *Log) readUpTo(ctx context.Context, probe Probe, use func(Entry) error) 
 	if index, err = probe(ctx, key); err != nil {
 		return 0, err
 	}
-	isProbe := func(e Entry) bool { r := e.request(); return r.method() == quorumRead && r.path() == userRoot+key }
+	isProbe := func(e Entry) bool {
+		r := e.request()
+		return r.method == quorumRead && r.path() == userRoot+key
+	}
 	errFound := errors.New("found")
 	untilProbe := func(e Entry) error {
 		if err := use(e); err != nil || !isProbe(e) {
@@ -57,17 +61,19 @@ func (l *Log) readUpTo(ctx context.Context, probe Probe, use func(Entry) error) 
 		}
 		return errFound
 	}
-	// A member may answer a moment before it writes.
-	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+	// A member may answer a moment before it writes the entry to its log.
+	deadline := time.Now().Add(10 * time.Second)
+	for time.Now().Before(deadline) && ctx.Err() == nil {
 		err := l.Read(untilProbe)
 		if err == nil && slices.ContainsFunc(l.pending, isProbe) {
-			err = l.handOut(math.MaxUint64, untilProbe)
+			err = l.deliver(math.MaxUint64, untilProbe)
 		}
 		if errors.Is(err, errFound) {
 			return index, nil
 		} else if err != nil {
 			return 0, err
 		}
+		time.Sleep(time.Millisecond)
 	}
 	return 0, errors.Join(ctx.Err(), fmt.Errorf("a read through the member did not appear in %s: is that its data?", l.dir))
 }
@@ -88,7 +94,7 @@ func Load(ctx context.Context, from Source) (*Replica, error) {
 	}
 	defer snap.close()
 	r := &Replica{}
-	if r.log, err = OpenLog(from.DataDir, snap.index); err != nil {
+	if r.log, err = OpenLog(from.DataDir, snap.index()); err != nil {
 		return nil, err
 	}
 	if r.Keyspace, err = snap.keyspace(from.Scratch); err == nil {
@@ -102,8 +108,8 @@ func Load(ctx context.Context, from Source) (*Replica, error) {
 	return r, nil
 }
 
-// Advance replays up to now, and checks that the member has counted as many changes. With a nil
-// probe it replays to the very end.
+// Advance replays what has been committed so far, and checks that the result has the same v2 index as the member.
+// With a nil probe it replays to the end of the log, committed or not.
 func (r *Replica) Advance(ctx context.Context, probe Probe) error {
 	index, err := r.log.readUpTo(ctx, probe, func(e Entry) error {
 		if e.changesV3() {
@@ -117,5 +123,5 @@ func (r *Replica) Advance(ctx context.Context, probe Probe) error {
 	return err
 }
 
-// Close stops following. The keyspace stays usable.
+// Close stops following the log. The keyspace stays usable.
 func (r *Replica) Close() { r.log.Close() }

@@ -2,7 +2,7 @@ package etcdv2
 
 import (
 	"bufio"
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -10,22 +10,38 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"go.etcd.io/etcd/server/v3/etcdserver/api/snap/snappb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 )
 
-// snapshot is an open raft snapshot file whose checksum is right. The zero one is "none yet".
+// A snapshot file is a [snappb.Snapshot], which has a checksum and a body. The body is a [raftpb.Snapshot], which has
+// the v2 store and then the metadata. Those types would each hold a copy of the whole store in memory, so the two
+// fields that enclose the store are framed here, and the store is streamed.
+const (
+	fileChecksumField, fileBodyField = 1, 2
+	bodyStoreField                   = 1
+)
+
+// snapshot is an open raft snapshot file whose checksum is right. The zero snapshot stands for none.
 type snapshot struct {
-	file        *os.File
-	size        int64
-	store       *io.SectionReader // the v2 store, as JSON
-	metadata    []byte
-	index, term uint64
+	file     *os.File
+	size     int64
+	store    *io.SectionReader // the v2 store, as JSON
+	metadata *raftpb.SnapshotMetadata
 }
+
+func (s snapshot) index() uint64 { return s.metadata.GetIndex() }
+func (s snapshot) term() uint64  { return s.metadata.GetTerm() }
 
 func snapDir(dataDir string) string { return filepath.Join(dataDir, "member", "snap") }
 
 func snapshotName(term, index uint64) string { return fmt.Sprintf("%016x-%016x.snap", term, index) }
 
-// newestSnapshot passes over a file that is damaged or still being written, as etcd does.
+// newestSnapshot skips a file that is damaged or still being written, as etcd does. Nothing is lost by that: the log
+// is then replayed from an older snapshot, or fails with [ErrGap].
 func newestSnapshot(dataDir string) (snapshot, error) {
 	entries, err := os.ReadDir(snapDir(dataDir))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -53,82 +69,96 @@ func (s snapshot) close() {
 	}
 }
 
-// readSnapshot takes apart {1: crc, 2: {1: store, 2: metadata}} without holding the store in memory.
+// readSnapshot checks a file and finds its parts, without holding the store in memory.
 func readSnapshot(f *os.File) (snapshot, bool) {
 	const maxMetadata = 1 << 20
 	info, err := f.Stat()
 	if err != nil {
 		return snapshot{}, false
 	}
-	s := snapshot{file: f, size: info.Size()}
+	size := info.Size()
 	head := make([]byte, 64)
 	n, _ := f.ReadAt(head, 0)
 	at, ok := 0, true
-	field := func(tag byte) int64 {
-		if ok = ok && at < n && head[at] == tag; !ok {
+	// field reads a tag and the number after it, which is the field's value or its length.
+	field := func(number protowire.Number, kind protowire.Type) int64 {
+		ok = ok && at < n && uint64(head[at]) == protowire.EncodeTag(number, kind)
+		if !ok {
 			return 0
 		}
-		value, width := binary.Uvarint(head[at+1 : n])
+		value, width := protowire.ConsumeVarint(head[at+1 : n])
 		ok, at = width > 0 && value < 1<<48, at+1+width
 		return int64(value)
 	}
-	crc, bodyBytes := field(1<<3), field(2<<3|2)
+	crc := field(fileChecksumField, protowire.VarintType)
+	bodyBytes := field(fileBodyField, protowire.BytesType)
 	bodyAt := int64(at)
-	storeBytes := field(1<<3 | 2)
-	restAt := int64(at) + storeBytes
-	if !ok || bodyAt+bodyBytes != s.size || restAt > s.size || s.size-restAt > maxMetadata {
+	storeBytes := field(bodyStoreField, protowire.BytesType)
+	storeAt := int64(at)
+	restAt := storeAt + storeBytes
+	if !ok || bodyAt+bodyBytes != size || restAt > size || size-restAt > maxMetadata {
 		return snapshot{}, false
 	}
 	sum := crc32.New(castagnoli)
 	if _, err := io.Copy(sum, io.NewSectionReader(f, bodyAt, bodyBytes)); err != nil || int64(sum.Sum32()) != crc {
 		return snapshot{}, false
 	}
-	rest := make([]byte, s.size-restAt)
-	if _, err := f.ReadAt(rest, restAt); err != nil {
+	rest := make([]byte, size-restAt)
+	var body raftpb.Snapshot
+	if _, err := f.ReadAt(rest, restAt); err != nil || proto.Unmarshal(rest, &body) != nil {
 		return snapshot{}, false
 	}
-	outer, _ := parse(rest)
-	metadata, ok := parse(outer.bytes[2])
-	s.store, s.metadata = io.NewSectionReader(f, int64(at), storeBytes), outer.bytes[2]
-	s.index, s.term = metadata.ints[2], metadata.ints[3]
-	return s, ok
+	return snapshot{file: f, size: size, store: io.NewSectionReader(f, storeAt, storeBytes), metadata: body.Metadata}, true
 }
 
-// keyspace keeps its values in scratch, unless that is empty.
+// keyspace decodes the store. It keeps long values in a file in scratch, or in memory if scratch is empty.
 func (s snapshot) keyspace(scratch string) (*Keyspace, error) {
 	if s.file == nil {
 		k := New()
-		k.vault = newVault(scratch)
+		k.values = newValueFile(scratch)
 		return k, nil
 	}
-	return decode(s.store, newVault(scratch))
+	return decode(s.store, newValueFile(scratch))
 }
 
-// writeSnapshot encodes k twice, first for the length and checksum that precede it in the file.
-func writeSnapshot(path string, k *Keyspace, metadata []byte) error {
-	var size counter
-	if err := k.Encode(&size); err != nil {
+// writeSnapshot encodes k three times, because the file has the store's length and checksum before the store.
+func writeSnapshot(path string, k *Keyspace, metadata *raftpb.SnapshotMetadata) error {
+	var storeBytes byteCounter
+	if err := k.Encode(&storeBytes); err != nil {
 		return err
 	}
-	before, after := binary.AppendUvarint([]byte{1<<3 | 2}, uint64(size)), withBytes(nil, 2, metadata)
-	body := func(w io.Writer) error {
-		_, _ = w.Write(before) // neither writer forgets an error
+	before := appendLength(nil, bodyStoreField, int(storeBytes))
+	after, err := proto.Marshal(&raftpb.Snapshot{Metadata: metadata})
+	if err != nil {
+		return err
+	}
+	// A hash cannot fail, and a buffered file reports any failure again when it is flushed.
+	writeBody := func(w io.Writer) error {
+		_, _ = w.Write(before)
 		err := k.Encode(w)
 		_, _ = w.Write(after)
 		return err
 	}
 	sum := crc32.New(castagnoli)
-	if err := body(sum); err != nil {
+	if err := writeBody(sum); err != nil {
+		return err
+	}
+	head, err := proto.Marshal(&snappb.Snapshot{Crc: new(sum.Sum32())})
+	if err != nil {
 		return err
 	}
 	return writeFile(path, func(w io.Writer) error {
-		head := append(ints(uint64(sum.Sum32())), 2<<3|2)
-		_, _ = w.Write(binary.AppendUvarint(head, uint64(len(before)+len(after))+uint64(size)))
-		return body(w)
+		_, _ = w.Write(appendLength(head, fileBodyField, len(before)+int(storeBytes)+len(after)))
+		return writeBody(w)
 	})
 }
 
-// writeFile does not sync: it writes into directories that count only once their owner has.
+// appendLength appends the start of a field whose content is written separately.
+func appendLength(b []byte, field protowire.Number, length int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.BytesType), uint64(length))
+}
+
+// writeFile does not sync. It writes into scratch directories, which the caller syncs whole before it uses one.
 func writeFile(path string, fill func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -137,17 +167,16 @@ func writeFile(path string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
 	w := bufio.NewWriterSize(f, 256<<10)
-	if err := fill(w); err != nil {
-		return err
+	if err = fill(w); err == nil {
+		err = w.Flush()
 	}
-	return w.Flush()
+	return cmp.Or(err, f.Close())
 }
 
-type counter int64
+type byteCounter int
 
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
+func (c *byteCounter) Write(p []byte) (int, error) {
+	*c += byteCounter(len(p))
 	return len(p), nil
 }

@@ -22,12 +22,16 @@ func readToEnd(dataDir string) (*Log, cluster.LogEnd, error) {
 		return nil, cluster.LogEnd{}, err
 	}
 	snap.close()
-	l, err := OpenLog(dataDir, snap.index)
+	l, err := OpenLog(dataDir, snap.index())
 	if err != nil {
 		return nil, cluster.LogEnd{}, err
 	}
-	logEnd := cluster.LogEnd{Term: snap.term, Index: snap.index}
-	if err := l.ReadAll(func(e Entry) error { logEnd = cluster.LogEnd{Term: e.Term, Index: e.Index}; return nil }); err != nil {
+	logEnd := cluster.LogEnd{Term: snap.term(), Index: snap.index()}
+	err = l.ReadAll(func(e Entry) error {
+		logEnd = cluster.LogEnd{Term: e.Term, Index: e.Index}
+		return nil
+	})
+	if err != nil {
 		l.Close()
 		return nil, cluster.LogEnd{}, err
 	}
@@ -42,11 +46,12 @@ func CommitAll(dataDir string) error {
 		return err
 	}
 	defer l.Close()
-	f, err := os.OpenFile(l.file.Name(), os.O_WRONLY|os.O_APPEND, 0)
+	f, err := os.OpenFile(l.records.file.Name(), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	w := &logWriter{w: f, crc: l.crc, padded: true, err: f.Truncate(l.offset)}
-	w.record(recordState, ints(max(l.state.term, logEnd.Term), l.state.vote, logEnd.Index))
+	w := &recordWriter{to: f, crc: l.records.crc, padded: true}
+	w.err = f.Truncate(l.records.offset) // drops the zeros, or the torn record, after the last whole one
+	w.writeState(max(l.state.GetTerm(), logEnd.Term), l.state.GetVote(), logEnd.Index)
 	return errors.Join(w.err, f.Close())
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestValuesComeBackAlsoAfterTheDiskFills(t *testing.T) {
-	v, rng, kept := newVault(t.TempDir()), rand.New(rand.NewPCG(1, 0)), map[string]value{}
+	v, rng, kept := newValueFile(t.TempDir()), rand.New(rand.NewPCG(1, 0)), map[string]value{}
 	for i := range 1000 {
 		if i == 500 { // from now on writes fail, and reads do not
 			readOnly, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", v.file.Fd()))
@@ -19,7 +19,7 @@ func TestValuesComeBackAlsoAfterTheDiskFills(t *testing.T) {
 			v.file = readOnly
 		}
 		text := strings.Repeat(fmt.Sprint(i, " "), rng.IntN(1000))
-		kept[text] = v.keep(text)
+		kept[text] = storeValue(v, text)
 	}
 	for text, value := range kept {
 		if value.String() != text || !v.full || v.written == 0 {
