@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -40,12 +41,15 @@ func TestEveryVersion(t *testing.T) {
 	t.Setenv("ETCD_NAME", "clashes with the flag")
 	for _, version := range etcdtest.V3Versions {
 		t.Run(version, func(t *testing.T) {
-			m := etcdtest.Start(t, version, etcd.Seed{}, etcd.Flag{Name: "pre-vote", Value: "true"}, etcd.Flag{Name: "experimental-corrupt-check-time", Value: "1h"})
+			m := etcdtest.Start(t, version, etcd.Seed{},
+				etcd.Flag{Name: "pre-vote", Value: "true"}, etcd.Flag{Name: "experimental-corrupt-check-time", Value: "1h"})
 			v, h := m.Binary.Version, m.Health(t.Context())
-			if self, _ := h.Self(); h.Version != v || !h.RaftLeader || self.Name != "a" || h.Revision != 1 || (h.V2Index > 0) != v.HasV2() {
+			self, _ := h.Self()
+			if h.Version != v || !h.RaftLeader || self.Name != "a" || h.Revision != 1 || (h.V2Index > 0) != v.HasV2() {
 				t.Errorf("health is %+v", h)
 			}
-			if dropped := m.Process.Dropped; slices.Contains(dropped, "pre-vote") == v.AtLeast(3, 4) || len(dropped) == 2 == v.AtLeast(3, 3) {
+			dropped := m.Process.Dropped
+			if slices.Contains(dropped, "pre-vote") == v.AtLeast(3, 4) || len(dropped) == 2 == v.AtLeast(3, 3) {
 				t.Errorf("dropped %v", dropped)
 			}
 			must(t, m.Barrier(t.Context()))
@@ -67,10 +71,12 @@ func TestEveryVersion(t *testing.T) {
 			must(t, err)
 			m.Process.Halt()
 			var snapshot bytes.Buffer
-			must(t, etcd.OfflineSnapshot(t.Context(), m.Binary, m.Config.DataDir, t.TempDir(), func(db string) error { return etcdv3.WriteSnapshot(&snapshot, db) }))
+			must(t, etcd.OfflineSnapshot(t.Context(), m.Binary, m.Config.DataDir, t.TempDir(), func(db string) error {
+				return etcdv3.WriteSnapshot(&snapshot, db)
+			}))
 			got, err := restored(t, snapshot.Bytes()).V3.Get(t.Context(), "key")
 			if err != nil || len(got.Kvs) != 1 || string(got.Kvs[0].Value) != "19" {
-				t.Fatalf("salvaged %v, %v", got, err)
+				t.Fatalf("the offline snapshot has %v, %v", got, err)
 			}
 		})
 	}
@@ -128,8 +134,12 @@ func TestSnapshotsAreChecked(t *testing.T) {
 	good, flipped := b.Bytes(), bytes.Clone(b.Bytes())
 	flipped[len(flipped)/2] ^= 1
 	for name, stream := range map[string]io.Reader{
-		"no hash": bytes.NewReader(good[:len(good)-32]), "half": bytes.NewReader(good[:len(good)/2]), "a flip": bytes.NewReader(flipped),
-		"empty": strings.NewReader(""), "zeros": bytes.NewReader(make([]byte, 1<<20)), "more": io.MultiReader(bytes.NewReader(good), strings.NewReader("x")),
+		"no hash": bytes.NewReader(good[:len(good)-32]),
+		"half":    bytes.NewReader(good[:len(good)/2]),
+		"a flip":  bytes.NewReader(flipped),
+		"empty":   strings.NewReader(""),
+		"zeros":   bytes.NewReader(make([]byte, 1<<20)),
+		"more":    io.MultiReader(bytes.NewReader(good), strings.NewReader("x")),
 	} {
 		if _, err := etcdv3.CopySnapshot(io.Discard, from(stream), admitAll); !errors.Is(err, etcdv3.ErrDamaged) {
 			t.Errorf("%s: got %v", name, err)
@@ -162,11 +172,29 @@ func TestTheBinaryIsAskedItsVersion(t *testing.T) {
 	}
 }
 
+// A member that is called damaged is rebuilt, or given up for a backup.
+func TestALogThatIsInUseIsNotDamaged(t *testing.T) {
+	m := etcdtest.Start(t, etcd.LinkedVersion.String(), etcd.Seed{})
+	m.Process.Stop(0)
+	logs, _ := filepath.Glob(filepath.Join(etcd.LogPath(m.Config.DataDir), "*.wal"))
+	held, err := fileutil.TryLockFile(logs[0], os.O_RDWR, 0) // as another etcd would
+	must(t, err)
+	defer held.Close()
+	p, err := etcd.Start(t.Context(), m.Binary, m.Config)
+	must(t, err)
+	if exit := p.Exit(); exit.Damaged || !strings.Contains(exit.Reason, "already locked") {
+		t.Errorf("it ended with %+v", exit)
+	}
+}
+
 func TestParseFlag(t *testing.T) {
-	if f, err := etcd.ParseFlag(" --quota-backend-bytes=a=b "); err != nil || f != (etcd.Flag{Name: "quota-backend-bytes", Value: "a=b"}) {
+	f, err := etcd.ParseFlag(" --quota-backend-bytes=a=b ")
+	if err != nil || f != (etcd.Flag{Name: "quota-backend-bytes", Value: "a=b"}) {
 		t.Errorf("got %v, %v", f, err)
 	}
-	for _, text := range []string{"", "pre-vote", "a b=c", "data-dir=/x", "force-new-cluster=true", "peer-client-cert-auth=false", "initial-cluster-state=new"} {
+	for _, text := range []string{
+		"", "pre-vote", "a b=c", "data-dir=/x", "force-new-cluster=true", "peer-client-cert-auth=false", "initial-cluster-state=new",
+	} {
 		if _, err := etcd.ParseFlag(text); err == nil {
 			t.Errorf("%q was accepted", text)
 		}
@@ -204,7 +232,9 @@ func TestDownload(t *testing.T) {
 		archive := fmt.Sprintf("etcd-v%s-linux-%s.tar.gz", c.version, runtime.GOARCH)
 		routes := http.NewServeMux()
 		if c.served != nil {
-			routes.HandleFunc("/v"+c.version+"/SHA256SUMS", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "00  other\r\n%s  %s\r\n", sum, archive) })
+			routes.HandleFunc("/v"+c.version+"/SHA256SUMS", func(w http.ResponseWriter, _ *http.Request) {
+				fmt.Fprintf(w, "00  other\r\n%s  %s\r\n", sum, archive)
+			})
 			routes.HandleFunc("/v"+c.version+"/"+archive, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(c.served) })
 		}
 		server, dir := httptest.NewServer(routes), t.TempDir()
@@ -213,7 +243,9 @@ func TestDownload(t *testing.T) {
 		err = mirror.Fetch(t.Context(), cluster.MustVersion(c.version), c.pinned, dir)
 		server.Close()
 		left, _ := filepath.Glob(filepath.Join(dir, "*", "*"))
-		if c.want == "" && (err != nil || len(left) != 1) || c.want != "" && (len(left) > 0 || !strings.Contains(fmt.Sprint(err), c.want) || strings.Contains(err.Error(), "secret")) {
+		installed := err == nil && len(left) == 1
+		refused := len(left) == 0 && strings.Contains(fmt.Sprint(err), c.want) && !strings.Contains(fmt.Sprint(err), "secret")
+		if c.want == "" && !installed || c.want != "" && !refused {
 			t.Errorf("%s: got %v, and %v", name, err, left)
 		}
 	}
@@ -223,7 +255,8 @@ func TestAnEtcdDoesNotOutliveTheScriptThatRunsIt(t *testing.T) {
 	m, dir := etcdtest.Start(t, "2.3.8", etcd.Seed{}), filepath.Join(t.TempDir(), "2.3.8")
 	m.Process.Stop(0)
 	must(t, os.Mkdir(dir, 0o700))
-	must(t, os.WriteFile(filepath.Join(dir, "etcd"), fmt.Appendf(nil, "#!/bin/sh\n%s \"$@\"\nexit\n", testenv.Etcd(t, "2.3.8")), 0o700))
+	script := fmt.Appendf(nil, "#!/bin/sh\n%s \"$@\"\nexit\n", testenv.Etcd(t, "2.3.8"))
+	must(t, os.WriteFile(filepath.Join(dir, "etcd"), script, 0o700))
 	m.Binary = (&etcd.Catalog{Dirs: []string{filepath.Dir(dir)}}).Scan(t.Context())[0]
 	m.Run(t)
 	if exit := m.Process.Stop(time.Minute); exit.Graceful || m.Health(t.Context()).Serving {

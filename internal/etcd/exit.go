@@ -18,22 +18,22 @@ import (
 var (
 	fatalLine = regexp.MustCompile(`^(panic|fatal error): |"level":"(fatal|panic)"| C \| |^flag provided|^invalid value`)
 	logPrefix = regexp.MustCompile(`^[-0-9/]+ [0-9:.]+ ([A-Z] \| )?`)
-	// damagedData matches what the versions say when they cannot read their own files.
+	// damagedData matches what any version of etcd says when it cannot read its own files.
 	damagedData = regexp.MustCompile(`(?i)crc mismatch|invalid database|checksum error|(wal|walpb): |read wal error|` +
 		`failed to (read|open) wal|is the raft log corrupted|was the raft log corrupted|freepages: failed|snapshot file doesn't exist|` +
 		`failed to recover v3 backend|recovering backend from snapshot|already been bootstrapped|permanently removed|` +
 		`failed to unmarshal|cannot unmarshal|` + inBolt)
-	// boltFrame matches a line of a stack trace in the database's library, which panics over a damaged page in many ways.
+	// boltFrame matches a line of a stack trace in the database's library, which has many ways to panic on a damaged page.
 	boltFrame = regexp.MustCompile(`^\S*(/bbolt|boltdb/bolt)\S*\.\S*\(`)
 )
 
-// inBolt is added to the words of such a panic.
+// inBolt is put before the message of such a panic.
 const inBolt = "while reading its database"
 
 // ErrDamaged means that a member's files cannot be read.
 var ErrDamaged = errors.New("its data is damaged")
 
-// exitError is an etcd that ended when it should have served.
+// exitError says that etcd exited when it should have served.
 type exitError struct {
 	version cluster.Version
 	exit    cluster.Exit
@@ -45,7 +45,7 @@ func (e exitError) Error() string {
 
 func (e exitError) Is(target error) bool { return target == ErrDamaged && e.exit.Damaged }
 
-// exitMessage passes lines on, and returns the one most likely to say why etcd ended.
+// exitMessage passes each line of etcd's log to output, and returns the line most likely to say why etcd exited.
 func exitMessage(r io.Reader, output func(string)) string {
 	var fatal, last string
 	goroutines := 0 // the first in a stack trace is the one that panicked
@@ -63,7 +63,7 @@ func exitMessage(r io.Reader, output func(string)) string {
 			goroutines++
 		}
 		if goroutines == 1 && boltFrame.MatchString(line) {
-			fatal, goroutines = inBolt+": "+plainWords(fatal), 2
+			fatal, goroutines = inBolt+": "+logMessage(fatal), 2
 		}
 		if fatal == "" && (fatalLine.MatchString(line) || strings.Contains(line, "permanently removed")) {
 			fatal = line
@@ -73,26 +73,30 @@ func exitMessage(r io.Reader, output func(string)) string {
 	}
 }
 
-// plainWords takes the message out of a line of etcd's log.
-func plainWords(words string) string {
+// logMessage takes the message out of a line of etcd's log.
+func logMessage(line string) string {
 	var structured struct{ Msg, Error string }
-	if json.Unmarshal([]byte(words), &structured) == nil {
-		words = strings.TrimSuffix(structured.Msg+": "+structured.Error, ": ")
+	if json.Unmarshal([]byte(line), &structured) == nil {
+		line = strings.TrimSuffix(structured.Msg+": "+structured.Error, ": ")
 	}
-	return logPrefix.ReplaceAllString(words, "")
+	return logPrefix.ReplaceAllString(line, "")
 }
 
-// notTheData matches causes that another copy of the data would not cure.
-var notTheData = regexp.MustCompile(`no space left|permission denied|cannot allocate memory|out of memory|read-only file system|too many open files`)
+// machineFault matches causes that lie in the machine, so that another copy of the data would not help.
+var machineFault = regexp.MustCompile(`no space left|disk quota exceeded|read-only file system|permission denied|` +
+	`operation not permitted|cannot allocate memory|out of memory|too many open files|file already locked|no locks available`)
 
-func explainExit(cmd *exec.Cmd, words string) cluster.Exit {
-	words = plainWords(words)
+func explainExit(cmd *exec.Cmd, line string) cluster.Exit {
+	message := logMessage(line)
 	status := cmd.ProcessState.Sys().(syscall.WaitStatus)
-	exit := cluster.Exit{Reason: cmd.ProcessState.String(), Graceful: cmd.ProcessState.Success() || status.Signal() == syscall.SIGTERM}
-	if words != "" && !status.Signaled() {
-		exit.Reason += ": " + strings.ToValidUTF8(words[:min(len(words), 300)], "")
-		exit.Damaged = damagedData.MatchString(words) && !notTheData.MatchString(words)
-		exit.Differs = strings.Contains(words, "data inconsistency")
+	exit := cluster.Exit{
+		Reason:   cmd.ProcessState.String(),
+		Graceful: cmd.ProcessState.Success() || status.Signal() == syscall.SIGTERM,
+	}
+	if message != "" && !status.Signaled() {
+		exit.Reason += ": " + strings.ToValidUTF8(message[:min(len(message), 300)], "")
+		exit.Damaged = damagedData.MatchString(message) && !machineFault.MatchString(message)
+		exit.Differs = strings.Contains(message, "data inconsistency")
 	}
 	return exit
 }

@@ -16,19 +16,20 @@ import (
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"go.etcd.io/etcd/server/v3/storage/backend"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
 )
 
+var (
+	keyBucket   = schema.Key.Name()
+	leaseBucket = schema.Lease.Name()
+	metaBucket  = schema.Meta.Name()
+	usersBucket = schema.AuthUsers.Name()
+)
+
 const (
-	keyBucket   = "key"
-	leaseBucket = "lease"
-	metaBucket  = "meta"
-	authBucket  = "auth"
-	usersBucket = "authUsers"
-
-	finishedCompaction  = "finishedCompactRev"
-	scheduledCompaction = "scheduledCompactRev"
-
 	// batchBytes bounds memory: bbolt holds a transaction's data twice until it commits.
 	batchBytes = 4 << 20
 	// entryOverhead is about what bbolt keeps in memory for an entry besides its bytes.
@@ -46,16 +47,17 @@ type DB struct {
 	bolt    *bbolt.DB
 	tx      *bbolt.Tx // nil between batches
 	batched int
-	last    revision
+	last    mvcc.Revision
 }
 
-// Edit opens the database at path, or starts an empty one, and makes it forget where it came from.
+// Edit opens the database at path, or starts an empty one. It removes the member list, the alarms and the versions,
+// which tie the data to the cluster that it came from.
 func Edit(path string) (db *DB, err error) {
 	defer surviveDamage(&err)()
 	bolt, err := bbolt.Open(path, 0o600, &bbolt.Options{
-		NoSync:     true, // it is scratch: the data directory made from it is synced whole
+		NoSync:     true, // this is a scratch file; the data directory that is made from it is synced
 		NoGrowSync: true,
-		// Address space costs nothing, and each remapping copies the open batch.
+		// A large mapping costs only address space, and avoids remapping, which copies the open batch.
 		InitialMmapSize: 1 << 30,
 		FreelistType:    bbolt.FreelistMapType,
 	})
@@ -64,17 +66,17 @@ func Edit(path string) (db *DB, err error) {
 	}
 	db = &DB{bolt: bolt}
 	err = bolt.Update(func(tx *bbolt.Tx) error {
-		for _, name := range []string{"cluster", "members", "members_removed", "alarm"} {
-			_ = tx.DeleteBucket([]byte(name)) // it may not be there
+		for _, b := range []backend.Bucket{schema.Cluster, schema.Members, schema.MembersRemoved, schema.Alarm} {
+			_ = tx.DeleteBucket(b.Name()) // it may not be there
 		}
-		for _, name := range []string{keyBucket, leaseBucket, metaBucket, authBucket, usersBucket, "authRoles"} {
-			if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
+		for _, b := range []backend.Bucket{schema.Key, schema.Lease, schema.Meta, schema.Auth, schema.AuthUsers, schema.AuthRoles} {
+			if _, err := tx.CreateBucketIfNotExists(b.Name()); err != nil {
 				return err
 			}
 		}
 		db.last = lastRevision(tx)
-		meta := tx.Bucket([]byte(metaBucket))
-		return errors.Join(meta.Delete([]byte("storageVersion")), meta.Delete([]byte("confState")))
+		meta := tx.Bucket(metaBucket)
+		return errors.Join(meta.Delete(schema.MetaStorageVersionName), meta.Delete(schema.MetaConfStateName))
 	})
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open a v3 database: %w", err), bolt.Close())
@@ -82,10 +84,10 @@ func Edit(path string) (db *DB, err error) {
 	return db, nil
 }
 
-// Revision is that of the last change.
-func (db *DB) Revision() int64 { return max(db.last.main, 1) }
+// Revision returns the revision of the last change.
+func (db *DB) Revision() int64 { return max(db.last.Main, 1) }
 
-// Put adds a key, and keeps none of its memory. Mod may repeat, as in a transaction, but not fall.
+// Put adds a key, and does not retain its slices. Mod may repeat, as it does in a transaction, but must not decrease.
 func (db *DB) Put(kv KeyValue) error {
 	return db.change(kv.Mod, false, &mvccpb.KeyValue{
 		Key: kv.Key, Value: kv.Value,
@@ -93,7 +95,7 @@ func (db *DB) Put(kv KeyValue) error {
 	})
 }
 
-// Delete records that key went at revision mod.
+// Delete records that key was deleted at revision mod.
 func (db *DB) Delete(key []byte, mod int64) error {
 	return db.change(mod, true, &mvccpb.KeyValue{Key: key})
 }
@@ -112,14 +114,14 @@ func (db *DB) change(mod int64, deleted bool, kv *mvccpb.KeyValue) error {
 // record takes ownership of raw.
 func (db *DB) record(mod int64, deleted bool, raw []byte) error {
 	switch {
-	case mod < max(db.last.main, 1):
-		return fmt.Errorf("revision %d cannot follow revision %d in a v3 database", mod, db.last.main)
-	case mod == db.last.main:
-		db.last.sub++
+	case mod < max(db.last.Main, 1):
+		return fmt.Errorf("revision %d cannot follow revision %d in a v3 database", mod, db.last.Main)
+	case mod == db.last.Main:
+		db.last.Sub++
 	default:
-		db.last = revision{main: mod}
+		db.last = mvcc.Revision{Main: mod}
 	}
-	return db.set(keyBucket, db.last.encode(deleted), raw)
+	return db.set(keyBucket, revisionKey(db.last, deleted), raw)
 }
 
 // Grant adds a lease, before or after its keys, or lengthens it. Its time starts when a server has booted.
@@ -131,7 +133,7 @@ func (db *DB) Grant(id, ttlSeconds int64) error {
 		return err
 	}
 	key, old := binary.BigEndian.AppendUint64(nil, uint64(id)), &leasepb.Lease{}
-	_ = proto.Unmarshal(db.tx.Bucket([]byte(leaseBucket)).Get(key), old)
+	_ = proto.Unmarshal(db.tx.Bucket(leaseBucket).Get(key), old)
 	raw, err := proto.Marshal(&leasepb.Lease{ID: id, TTL: max(ttlSeconds, old.TTL)})
 	if err != nil {
 		return err
@@ -140,15 +142,17 @@ func (db *DB) Grant(id, ttlSeconds int64) error {
 }
 
 // Revoke removes leases, except those that still have a key: without its lease a key would never expire.
-func (db *DB) Revoke(ids map[int64]bool) error {
+func (db *DB) Revoke(ids map[int64]bool) (err error) {
+	defer surviveDamage(&err)()
 	if len(ids) == 0 {
 		return nil
 	}
-	if err := cmp.Or(db.commit(), db.begin()); err != nil { // so that the transaction is no larger than the file
+	// visitKeys releases the pages that it has read, so the transaction must be no larger than the file.
+	if err := cmp.Or(db.commit(), db.begin()); err != nil {
 		return err
 	}
 	attached := map[string]int64{}
-	err := visitKeys(db.tx, func(kv KeyValue, deleted bool) {
+	err = visitKeys(db.tx, func(kv KeyValue, deleted bool) {
 		if !deleted && ids[kv.Lease] {
 			attached[string(kv.Key)] = kv.Lease
 		} else {
@@ -160,7 +164,7 @@ func (db *DB) Revoke(ids map[int64]bool) error {
 		delete(unused, id)
 	}
 	for id := range unused {
-		err = cmp.Or(err, db.tx.Bucket([]byte(leaseBucket)).Delete(binary.BigEndian.AppendUint64(nil, uint64(id))))
+		err = cmp.Or(err, db.tx.Bucket(leaseBucket).Delete(binary.BigEndian.AppendUint64(nil, uint64(id))))
 	}
 	return err
 }
@@ -172,14 +176,16 @@ type Change struct {
 }
 
 // Has reports whether a revision consists of exactly these changes. One that compaction has thinned out does not.
-func (db *DB) Has(mod int64, changes []Change) (bool, error) {
+func (db *DB) Has(mod int64, changes []Change) (has bool, err error) {
+	defer surviveDamage(&err)()
 	if err := db.begin(); err != nil {
 		return false, err
 	}
-	keys := db.tx.Bucket([]byte(keyBucket))
+	keys := db.tx.Bucket(keyBucket)
 	for i, c := range changes {
 		var kv mvccpb.KeyValue
-		if err := proto.Unmarshal(keys.Get(revision{mod, int64(i)}.encode(c.Deleted)), &kv); err != nil {
+		raw := keys.Get(revisionKey(mvcc.Revision{Main: mod, Sub: int64(i)}, c.Deleted))
+		if err := proto.Unmarshal(raw, &kv); err != nil {
 			return false, fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, mod)
 		}
 		same := bytes.Equal(kv.Value, c.Value) && kv.CreateRevision == c.Create && kv.Version == c.Version && kv.Lease == c.Lease
@@ -187,21 +193,21 @@ func (db *DB) Has(mod int64, changes []Change) (bool, error) {
 			return false, nil
 		}
 	}
-	next, _ := keys.Cursor().Seek(revision{mod, int64(len(changes))}.encode(false))
-	return decodeRevision(next).main != mod, nil
+	next, _ := keys.Cursor().Seek(revisionKey(mvcc.Revision{Main: mod, Sub: int64(len(changes))}, false))
+	return revisionOf(next).Main != mod, nil
 }
 
 // Seal sets the revision that a server starts at, and marks everything before it compacted.
 func (db *DB) Seal(rev int64) error {
-	if rev < max(db.last.main, 1) {
-		return fmt.Errorf("cannot seal a v3 database at revision %d: it has reached %d", rev, db.last.main)
+	if rev < max(db.last.Main, 1) {
+		return fmt.Errorf("cannot seal a v3 database at revision %d: it has reached %d", rev, db.last.Main)
 	}
-	db.last = revision{main: rev}
-	mark := db.last.encode(false)
-	if err := db.set(metaBucket, []byte(scheduledCompaction), mark); err != nil {
+	db.last = mvcc.Revision{Main: rev}
+	mark := revisionKey(db.last, false)
+	if err := db.set(metaBucket, schema.ScheduledCompactKeyName, mark); err != nil {
 		return err
 	}
-	return db.set(metaBucket, []byte(finishedCompaction), mark)
+	return db.set(metaBucket, schema.FinishedCompactKeyName, mark)
 }
 
 // Close writes what is left. Calling it again does nothing.
@@ -225,16 +231,17 @@ func (db *DB) begin() (err error) {
 }
 
 // set takes ownership of value.
-func (db *DB) set(bucket string, key, value []byte) error {
+func (db *DB) set(bucket, key, value []byte) error {
 	if err := db.begin(); err != nil {
 		return err
 	}
-	b := db.tx.Bucket([]byte(bucket))
+	b := db.tx.Bucket(bucket)
 	b.FillPercent = 1 // revisions only grow, so room left in a page would never be used
 	if err := b.Put(key, value); err != nil {
 		return fmt.Errorf("write a v3 database: %w", err)
 	}
-	if db.batched += len(key) + len(value) + entryOverhead; db.batched < batchBytes {
+	db.batched += len(key) + len(value) + entryOverhead
+	if db.batched < batchBytes {
 		return nil
 	}
 	return db.commit()
@@ -252,29 +259,26 @@ func (db *DB) commit() error {
 	return nil
 }
 
-// revision orders changes: main counts transactions, and sub the changes within one.
-type revision struct{ main, sub int64 }
-
-const revisionBytes = 17
-
-func (r revision) encode(deleted bool) []byte {
-	b := binary.BigEndian.AppendUint64(make([]byte, 0, revisionBytes+1), uint64(r.main))
-	b = binary.BigEndian.AppendUint64(append(b, '_'), uint64(r.sub))
+// revisionKey is the key of a change in the key bucket.
+func revisionKey(rev mvcc.Revision, deleted bool) []byte {
+	key := mvcc.RevToBytes(rev, mvcc.NewRevBytes())
 	if deleted {
-		b = append(b, 't')
+		key = append(key, 't') // the mark of a tombstone, which package mvcc gives no way to set
 	}
-	return b
+	return key
 }
 
-func decodeRevision(b []byte) revision {
-	if len(b) < revisionBytes {
-		return revision{}
+// revisionOf returns the zero revision for a key that is absent. It panics on a malformed one: see [surviveDamage].
+func revisionOf(key []byte) mvcc.Revision {
+	if key == nil {
+		return mvcc.Revision{}
 	}
-	return revision{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[9:]))}
+	return mvcc.BytesToRev(key)
 }
 
-// Enrol gives the database at path the members and the place in the raft log of another, which holds no data. It syncs nothing.
-func Enrol(path, from string) (err error) {
+// CopyMembership copies the member list and the position in the raft log into the database at path, from another
+// database that holds no keys. It does not sync.
+func CopyMembership(path, from string) (err error) {
 	defer surviveDamage(&err)()
 	small, err := bbolt.Open(from, 0o400, &bbolt.Options{ReadOnly: true})
 	if err != nil {

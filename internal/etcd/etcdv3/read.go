@@ -3,10 +3,14 @@ package etcdv3
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime/debug"
+	"slices"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
@@ -21,24 +25,24 @@ type Contents struct {
 	Used bool
 }
 
-// Read opens the database at path and hands every change in its history to visit, oldest first.
-// The bytes last only for the call. With a nil visit it reads no keys.
+// Read opens the database at path and calls visit with every change in its history, oldest first.
+// The slices are valid only during the call. With a nil visit it reads no keys.
 func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err error) {
 	defer surviveDamage(&err)()
 	bolt, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
 	if err != nil {
-		return c, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return c, openError(path, err)
 	}
 	defer bolt.Close()
 	err = bolt.View(func(tx *bbolt.Tx) error {
-		keys := tx.Bucket([]byte(keyBucket))
-		if keys == nil || tx.Bucket([]byte(metaBucket)) == nil {
+		keys := tx.Bucket(keyBucket)
+		if keys == nil || tx.Bucket(metaBucket) == nil {
 			return fmt.Errorf("%w: it is not a database of etcd's", ErrDamaged)
 		}
-		c.Revision = max(lastRevision(tx).main, 1)
+		c.Revision = max(lastRevision(tx).Main, 1)
 		first, _ := keys.Cursor().First()
 		c.Used = first != nil
-		if users := tx.Bucket([]byte(usersBucket)); users != nil {
+		if users := tx.Bucket(usersBucket); users != nil {
 			first, _ := users.Cursor().First()
 			c.Used = c.Used || first != nil
 		}
@@ -50,35 +54,50 @@ func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err e
 	return c, err
 }
 
+// machineFaults are the reasons not to open a file that say nothing about its content.
+var machineFaults = []unix.Errno{unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOLCK, unix.EAGAIN, unix.EACCES, unix.EPERM}
+
+// openError tells a damaged file from a machine that is short of something. Damaged data is given up for an older
+// copy, whereas any other failure is retried.
+func openError(path string, err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok && slices.Contains(machineFaults, errno) {
+		return &fs.PathError{Op: "open", Path: path, Err: errno}
+	}
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
+}
+
 func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
 	var kv mvccpb.KeyValue
 	touched := 0
-	return tx.Bucket([]byte(keyBucket)).ForEach(func(rev, raw []byte) error {
-		if touched += len(raw); touched > batchBytes { // or the whole file would count as this process's memory
+	return tx.Bucket(keyBucket).ForEach(func(key, raw []byte) error {
+		touched += len(raw)
+		if touched > batchBytes { // unless they are released, all the file's pages count as this process's memory
 			touched = 0
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
 		}
-		if len(rev) < revisionBytes || proto.Unmarshal(raw, &kv) != nil {
-			return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, decodeRevision(rev).main)
+		rev := revisionOf(key)
+		if proto.Unmarshal(raw, &kv) != nil {
+			return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, rev.Main)
 		}
-		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, len(rev) > revisionBytes)
+		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, mvcc.IsTombstone(key))
 		return nil
 	})
 }
 
-// lastRevision is where a server would start. Compaction may have removed the last change itself.
-func lastRevision(tx *bbolt.Tx) revision {
-	key, _ := tx.Bucket([]byte(keyBucket)).Cursor().Last()
-	last := decodeRevision(key)
-	for _, mark := range []string{finishedCompaction, scheduledCompaction} {
-		if r := decodeRevision(tx.Bucket([]byte(metaBucket)).Get([]byte(mark))); r.main > last.main {
+// lastRevision is the revision that a server would start at. Compaction may have removed the last change itself.
+func lastRevision(tx *bbolt.Tx) mvcc.Revision {
+	key, _ := tx.Bucket(keyBucket).Cursor().Last()
+	last := revisionOf(key)
+	for _, mark := range [][]byte{schema.FinishedCompactKeyName, schema.ScheduledCompactKeyName} {
+		if r := revisionOf(tx.Bucket(metaBucket).Get(mark)); r.Main > last.Main {
 			last = r
 		}
 	}
 	return last
 }
 
-// surviveDamage turns into an error what bbolt does on a page that makes no sense: it panics, or reads outside the file.
+// surviveDamage returns a function to defer, which turns a panic into [ErrDamaged]. On a damaged page, bbolt and
+// etcd's decoders panic, or read outside the file.
 func surviveDamage(err *error) func() {
 	before := debug.SetPanicOnFault(true)
 	return func() {

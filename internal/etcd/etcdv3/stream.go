@@ -14,7 +14,7 @@ import (
 const (
 	// maxBytes bounds a database. etcd's makers advise 8 GiB at most.
 	maxBytes = 128 << 30
-	// headerBytes of a database say how large it is.
+	// The first headerBytes of a database say how large it is.
 	headerBytes = 80
 )
 
@@ -23,9 +23,9 @@ var (
 	errWrongHash = fmt.Errorf("%w: the snapshot does not match its own hash", ErrDamaged)
 )
 
-// CopySnapshot copies to w the database in the stream that snapshot writes, and returns the hash that
-// follows it, once that is seen to be right. Before it copies anything it tells admit the size, which a
-// database states in its first page; a stream of any other length is damaged.
+// CopySnapshot takes the stream that snapshot writes, which is a database followed by its hash. It copies the database
+// to w, checks the hash, and returns it. Before it copies anything, it calls admit with the size that the database
+// states in its first page. A stream of any other length is damaged.
 func CopySnapshot(w io.Writer, snapshot func(io.Writer) error, admit func(size int64) error) (hash []byte, err error) {
 	sum := sha256.New()
 	s := &splitter{db: io.MultiWriter(sum, w), admit: admit}
@@ -40,7 +40,7 @@ func CopySnapshot(w io.Writer, snapshot func(io.Writer) error, admit func(size i
 	return s.hash, nil
 }
 
-// splitter parts a stream into a database and a hash as it is written, with no buffer between.
+// splitter separates a stream into the database and the hash as it is written, without buffering.
 type splitter struct {
 	db    io.Writer
 	admit func(size int64) error
@@ -52,7 +52,8 @@ type splitter struct {
 func (s *splitter) Write(p []byte) (int, error) {
 	whole := len(p)
 	if n := min(len(p), headerBytes-len(s.head)); n > 0 {
-		if s.head, p = append(s.head, p[:n]...), p[n:]; len(s.head) < headerBytes {
+		s.head, p = append(s.head, p[:n]...), p[n:]
+		if len(s.head) < headerBytes {
 			return whole, nil
 		}
 		if err := s.begin(); err != nil {
@@ -63,13 +64,15 @@ func (s *splitter) Write(p []byte) (int, error) {
 	if _, err := s.db.Write(p[:n]); err != nil {
 		return 0, err
 	}
-	if s.left, p = s.left-n, p[n:]; len(s.hash)+len(p) > sha256.Size {
+	s.left, p = s.left-n, p[n:]
+	if len(s.hash)+len(p) > sha256.Size {
 		return 0, errWrongHash
 	}
 	s.hash = append(s.hash, p...)
 	return whole, nil
 }
 
+// begin reads the size from bbolt's first meta page, whose type bbolt does not export.
 func (s *splitter) begin() error {
 	const magic = 0xED0CDAED
 	pageBytes, pages := uint64(binary.LittleEndian.Uint32(s.head[24:])), binary.LittleEndian.Uint64(s.head[56:])

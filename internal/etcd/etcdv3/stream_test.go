@@ -20,7 +20,8 @@ func FuzzCopySnapshot(f *testing.F) {
 	sum := sha256.Sum256(db)
 	good := slices.Concat(db, sum[:])
 	for _, piece := range []uint16{0, headerBytes - 2, headerBytes - 1, pageBytes*pages - 1, 5000} {
-		for _, stream := range [][]byte{good, db, good[:len(good)-1], slices.Concat(good, []byte{0}), slices.Concat(db, make([]byte, sha256.Size)), nil} {
+		tooLong, wrongHash := slices.Concat(good, []byte{0}), slices.Concat(db, make([]byte, sha256.Size))
+		for _, stream := range [][]byte{good, db, good[:len(good)-1], tooLong, wrongHash, nil} {
 			f.Add(stream, piece)
 		}
 	}
@@ -36,10 +37,11 @@ func FuzzCopySnapshot(f *testing.F) {
 			return nil
 		}, func(size int64) error { stated = size; return nil })
 		sum := sha256.Sum256(copied.Bytes())
+		exact := int64(copied.Len()) == stated && bytes.Equal(hash, sum[:]) && bytes.Equal(append(copied.Bytes(), hash...), stream)
 		switch {
 		case err != nil && (!errors.Is(err, ErrDamaged) || bytes.Equal(stream, good)):
 			t.Fatalf("refused: %v", err)
-		case err == nil && (int64(copied.Len()) != stated || !bytes.Equal(hash, sum[:]) || !bytes.Equal(append(copied.Bytes(), hash...), stream)):
+		case err == nil && !exact:
 			t.Fatalf("passed %d bytes of a stream of %d that stated %d", copied.Len(), len(stream), stated)
 		}
 	})

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,22 +13,24 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// OfflineSnapshot lends use the database of a stopped 3.x member, with everything in its log applied. The
-// database alone lags behind the log, so a copy of both is run for a moment as a cluster of one,
-// on sockets in scratch that no one else can reach. The original is only read.
+// OfflineSnapshot calls use with the database of a stopped 3.x member, after everything in its log has been applied.
+// The database alone lags behind the log, so a copy of both is run briefly as a cluster of one, on sockets in scratch
+// that nobody else can reach. The original is only read. The file is deleted when use returns.
 func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use func(db string) error) error {
-	work, err := os.MkdirTemp(scratch, "salvage")
+	work, err := os.MkdirTemp(scratch, "offline")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(work)
 	copied := filepath.Join(work, "data")
-	for _, part := range []string{"member/snap", "member/wal"} { // each by itself, since a copy of a link would lead to the original
+	// Each is copied by itself, because member/wal may be a link, and a copy of the link would lead to the original.
+	for _, part := range []string{"member/snap", "member/wal"} {
 		if err := os.CopyFS(filepath.Join(copied, part), os.DirFS(filepath.Join(dataDir, part))); err != nil {
 			return err
 		}
 	}
-	if err := disk.SyncTree(copied); err != nil { // or the copy's etcd would, all at once
+	// Otherwise the copy's etcd would sync it all at once, and hold up any other etcd on this disk.
+	if err := disk.SyncTree(copied); err != nil {
 		return err
 	}
 	if err := CheckDatabase(b.Version, copied); err != nil {
@@ -36,24 +39,26 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 	if err := etcdv2.CommitAll(copied); err != nil {
 		return err
 	}
-	const clients, peers = "unix://localhost:1", "unix://localhost:2" // to etcd, files of these names in its working directory
+	// etcd makes sockets with these names in its working directory.
+	const clients, peers = "unix://localhost:1", "unix://localhost:2"
 	p, err := start(b, []string{
-		"--name=salvage", "--data-dir=" + copied, "--force-new-cluster", "--quota-backend-bytes=-1", "--heartbeat-interval=10", "--election-timeout=100",
+		"--name=offline", "--data-dir=" + copied, "--force-new-cluster", "--quota-backend-bytes=-1",
+		"--heartbeat-interval=10", "--election-timeout=100",
 		"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
-		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=salvage=" + peers,
+		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=offline=" + peers,
 	}, work, nil)
 	if err != nil {
 		return err
 	}
 	defer p.Stop(0)
-	// The way through /proc is short enough for a socket's name, however deep scratch lies.
+	// The path through /proc is short enough for a socket's name, however deep scratch lies.
 	client, err := Dial(fmt.Sprintf("unix:///proc/%d/cwd/localhost:1", p.PID()), b.Version, nil)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	revision, err := client.applied(ctx)
-	for ; err != nil; revision, err = client.applied(ctx) {
+	revision, err := client.appliedRevision(ctx)
+	for ; err != nil; revision, err = client.appliedRevision(ctx) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -67,17 +72,21 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 		return fmt.Errorf("etcd %s did not stop cleanly: %s", b.Version, exit.Reason)
 	}
 	db := filepath.Join(copied, "member", "snap", "db")
-	// A signal that comes before etcd has begun to catch it ends etcd with its last batch unwritten.
-	if contents, err := etcdv3.Read(db, nil); err != nil {
+	contents, err := etcdv3.Read(db, nil)
+	if errors.Is(err, etcdv3.ErrDamaged) {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
-	} else if contents.Revision < revision {
+	} else if err != nil {
+		return err
+	}
+	// If SIGTERM comes before etcd has installed its handler, etcd ends without writing its last batch.
+	if contents.Revision < revision {
 		return fmt.Errorf("etcd %s applied revision %d, and wrote only %d", b.Version, revision, contents.Revision)
 	}
 	return use(db)
 }
 
-// applied returns the revision, or zero if it may not be read, once the member has applied its whole log.
-func (c *Client) applied(ctx context.Context) (int64, error) {
+// appliedRevision succeeds once the member has applied its whole log. The revision is zero if authentication hides it.
+func (c *Client) appliedRevision(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	reply, err := c.V3.Get(ctx, "\x00")

@@ -23,10 +23,10 @@ import (
 
 // Seed is the state that a new generation starts from. The zero Seed is an empty cluster.
 type Seed struct {
-	// DB is the path of a v3 database that [etcdv3.Edit] has been through, or empty.
+	// DB is the path of a v3 database that was written with [etcdv3.Edit], or empty.
 	DB string
 	V2 *etcdv2.Keyspace
-	// Disposable lets Bootstrap move DB, which must then lie in scratch, in place of copying it.
+	// Disposable lets Bootstrap move DB instead of copying it. DB must then be on the same file system as scratch.
 	Disposable bool
 }
 
@@ -39,7 +39,7 @@ func (s Seed) Bootstrap(dataDir, scratch string, version cluster.Version, id Ide
 	}
 	defer os.RemoveAll(work)
 	defer func() {
-		if fault := recover(); fault != nil { // how etcd's libraries report a full disk
+		if fault := recover(); fault != nil { // etcd's libraries panic when the disk is full
 			err = fmt.Errorf("%v", fault)
 		}
 		if err != nil {
@@ -49,8 +49,11 @@ func (s Seed) Bootstrap(dataDir, scratch string, version cluster.Version, id Ide
 	out := filepath.Join(work, "data")
 	if version.IsV2() {
 		err = s.bootstrapV2(out, id)
-	} else if err = s.bootstrapV3(out, work, id); err == nil && s.V2 != nil && version.HasV2() {
-		err = s.V2.AddToSnapshot(out)
+	} else {
+		err = s.bootstrapV3(out, work, id)
+		if err == nil && s.V2 != nil && version.HasV2() {
+			err = s.V2.AddToSnapshot(out)
+		}
 	}
 	if err != nil {
 		return err
@@ -65,7 +68,7 @@ func (s Seed) Bootstrap(dataDir, scratch string, version cluster.Version, id Ide
 var quiet = zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 
 // bootstrapV3 has etcd's library restore an empty database, and then puts the real one in its place. Given
-// that, the library would copy it, and read all of it into memory three times.
+// the real one, the library would copy it, and read all of it into memory three times.
 func (s Seed) bootstrapV3(out, work string, id Identity) error {
 	empty, bootstrapped := filepath.Join(work, "empty.db"), filepath.Join(out, "member", "snap", "db")
 	db, err := etcdv3.Edit(empty)
@@ -77,7 +80,8 @@ func (s Seed) bootstrapV3(out, work string, id Identity) error {
 	}
 	err = snapshot.NewV3(quiet).Restore(snapshot.RestoreConfig{
 		SnapshotPath: empty, SkipHashCheck: true, OutputDataDir: out,
-		Name: string(id.Name), PeerURLs: []string{id.Peers[id.Name]}, InitialCluster: id.initialCluster(), InitialClusterToken: string(id.Token),
+		Name: string(id.Name), PeerURLs: []string{id.Peers[id.Name]},
+		InitialCluster: id.initialCluster(), InitialClusterToken: string(id.Token),
 	})
 	if err != nil || s.DB == "" {
 		return err
@@ -89,14 +93,19 @@ func (s Seed) bootstrapV3(out, work string, id Identity) error {
 		}
 		defer original.Close()
 		s.DB = filepath.Join(work, "copy.db")
-		if err := disk.Write(s.DB, func(w io.Writer) error { _, err := io.Copy(w, original); return err }); err != nil {
+		err = disk.Write(s.DB, func(w io.Writer) error {
+			_, err := io.Copy(w, original)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
-	if err := etcdv3.Enrol(s.DB, bootstrapped); err != nil {
+	if err := etcdv3.CopyMembership(s.DB, bootstrapped); err != nil {
 		return err
 	}
-	if err := os.Remove(bootstrapped); err != nil { // a rename over it would have ext4 write the whole database at once
+	// A rename over an existing file would make ext4 write the whole database at once.
+	if err := os.Remove(bootstrapped); err != nil {
 		return err
 	}
 	return os.Rename(s.DB, bootstrapped)
@@ -111,17 +120,18 @@ func (s Seed) bootstrapV2(out string, id Identity) error {
 	if err != nil {
 		return err
 	}
-	f := etcdv2.NewCluster{ID: uint64(list.ID())}
+	c := etcdv2.NewCluster{ID: uint64(list.ID())}
 	for _, m := range list.Members() {
-		if f.Voters = append(f.Voters, uint64(m.ID)); m.Name == string(id.Name) {
-			f.Member = uint64(m.ID)
+		c.Voters = append(c.Voters, uint64(m.ID))
+		if m.Name == string(id.Name) {
+			c.Member = uint64(m.ID)
 		}
 	}
-	if f.Members, err = etcdv2.Decode(bytes.NewReader(etcdserver.GetMembershipInfoInV2Format(quiet, list))); err != nil {
+	if c.Members, err = etcdv2.Decode(bytes.NewReader(etcdserver.GetMembershipInfoInV2Format(quiet, list))); err != nil {
 		return err
 	}
 	if s.V2 == nil {
 		s.V2 = etcdv2.New()
 	}
-	return s.V2.Bootstrap(out, f)
+	return s.V2.Bootstrap(out, c)
 }
