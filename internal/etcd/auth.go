@@ -9,7 +9,7 @@ import (
 )
 
 // AuthEnabled reports whether etcd's own authentication is on. Before 3.5 there is no call for that,
-// so it logs in as nobody, and goes by how that is refused. It needs 3.2: 3.1 refuses alike in both cases.
+// so it logs in as a user that does not exist, and looks at the error. It needs 3.2: 3.1 gives the same error either way.
 func (c *Client) AuthEnabled(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -23,11 +23,11 @@ import (
 type Binary struct {
 	Version cluster.Version
 	path    string // empty for the linked-in one
-	// cachesHosts is true for one built with Go 1.5 or earlier, as the releases of etcd 2.2 were.
+	// cachesHosts is true for a binary built with Go 1.5 or earlier, as the releases of etcd 2.2 were.
 	cachesHosts bool
 }
 
-// HostsCachedFor is how long such a binary goes by what it last read in the hosts file.
+// HostsCachedFor is how long a binary built with Go 1.5 or earlier caches the hosts file.
 const HostsCachedFor = 5 * time.Minute
 
 // LinkedVersion is the etcd that is part of this program.
@@ -38,8 +38,8 @@ const linkedName = "etcd-pilot-etcd"
 
 var canRunLinked atomic.Bool
 
-// RunLinkedIfAsked becomes etcd if this process was started to, and then does not return. A program
-// calls it first thing; one that does not has no linked-in etcd.
+// RunLinkedIfAsked runs the linked-in etcd if this process was started for that, and then does not return.
+// Call it at the start of main. A program that does not call it has no linked-in etcd.
 func RunLinkedIfAsked() {
 	if os.Args[0] == linkedName {
 		etcdmain.Main(os.Args)
@@ -48,7 +48,8 @@ func RunLinkedIfAsked() {
 	canRunLinked.Store(true)
 }
 
-// command keeps from etcd what it would take for flags, and what it has no business knowing.
+// command passes on only a few environment variables. etcd would take ETCD_* for flags, and must not see the
+// agent's credentials.
 func (b Binary) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, b.path, args...)
 	if b.path == "" {
@@ -98,8 +99,8 @@ type fileIdentity struct {
 	size, modified int64
 }
 
-// Scan returns one binary of each version there is, oldest first. A folder's name counts for
-// nothing: kops puts later patches under earlier names.
+// Scan returns one binary of each version there is, oldest first. It asks each binary its version,
+// because kops puts later patches in folders that are named for earlier ones.
 func (c *Catalog) Scan(ctx context.Context) []Binary {
 	var found []Binary
 	for _, dir := range c.Dirs {
@@ -142,7 +143,7 @@ func (c *Catalog) identify(ctx context.Context, path string) (Binary, bool) {
 	return b, b.Version.Supported()
 }
 
-// described returns b with what it says of itself.
+// described returns b with the fields filled in from the output of --version.
 func (b Binary) described(ctx context.Context) Binary {
 	out, err := b.ask(ctx)
 	if m := versionPattern.FindStringSubmatch(out); m != nil && err == nil {
@@ -154,7 +155,7 @@ func (b Binary) described(ctx context.Context) Binary {
 
 func (b Binary) askVersion(ctx context.Context) cluster.Version { return b.described(ctx).Version }
 
-// Versions lists what the binaries are.
+// Versions returns the version of each binary.
 func Versions(binaries []Binary) cluster.Versions {
 	versions := make(cluster.Versions, len(binaries))
 	for i, b := range binaries {
@@ -163,7 +164,7 @@ func Versions(binaries []Binary) cluster.Versions {
 	return versions
 }
 
-// Pick returns the binary of a version, or else the one that may stand in for it.
+// Pick returns the binary of a version, or else a later patch that may run in its place.
 func Pick(binaries []Binary, want cluster.Version) (Binary, bool) {
 	v, ok := Versions(binaries).StandIn(want)
 	if !ok {

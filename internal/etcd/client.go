@@ -28,7 +28,7 @@ const (
 
 // Client talks to one member, in whichever API its version has. It is safe for concurrent use.
 type Client struct {
-	// url is where the HTTP API is looked for, and grpcAtURL says that gRPC is there too.
+	// url is the URL of the HTTP API. grpcAtURL is true if gRPC is dialled at the same URL.
 	url       string
 	grpcAtURL bool
 	version   cluster.Version
@@ -37,7 +37,7 @@ type Client struct {
 	V3 *clientv3.Client
 
 	noV2        atomic.Bool  // set once the member has been seen not to serve the v2 API
-	untilAlarms atomic.Int32 // counts down the probes
+	untilAlarms atomic.Int32 // how many probes remain before alarms are asked for again
 }
 
 // Dial returns a client of the member at url, which need not be up yet. It uses secure for https.
@@ -59,12 +59,15 @@ func DialApart(url, httpURL string, version cluster.Version, secure *tls.Config)
 	var err error
 	c.V3, err = clientv3.New(clientv3.Config{
 		Endpoints: []string{url}, TLS: secure, Logger: zap.NewNop(), MaxCallSendMsgSize: 1 << 30,
-		DialOptions: []grpc.DialOption{grpc.WithNoProxy(),
-			// With a fixed window, neither side pings to find one, or sends an update for every piece of a snapshot.
-			grpc.WithInitialWindowSize(4 << 20), grpc.WithInitialConnWindowSize(8 << 20), grpc.WithConnectParams(grpc.ConnectParams{
+		DialOptions: []grpc.DialOption{
+			grpc.WithNoProxy(),
+			// With a fixed window, neither side pings to estimate one, or sends a window update for every piece of a snapshot.
+			grpc.WithInitialWindowSize(4 << 20), grpc.WithInitialConnWindowSize(8 << 20),
+			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.2, MaxDelay: 250 * time.Millisecond},
 				MinConnectTimeout: probeTimeout,
-			})},
+			}),
+		},
 	})
 	return c, err
 }
@@ -77,8 +80,10 @@ func (c *Client) Close() {
 	}
 }
 
+// denied reports whether etcd's authentication refused a call.
 func denied(err error) bool {
-	return errors.Is(err, rpctypes.ErrUserEmpty) || errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, rpctypes.ErrUserNotFound)
+	return errors.Is(err, rpctypes.ErrUserEmpty) || errors.Is(err, rpctypes.ErrPermissionDenied) ||
+		errors.Is(err, rpctypes.ErrUserNotFound)
 }
 
 // maintenance uses the open connection, where the client's own methods would dial again.
@@ -86,7 +91,7 @@ func (c *Client) maintenance() etcdserverpb.MaintenanceClient {
 	return etcdserverpb.NewMaintenanceClient(c.V3.ActiveConnection())
 }
 
-// Revision is the member's own, without asking the others.
+// Revision returns the member's own revision, without asking the others.
 func (c *Client) Revision(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -106,7 +111,7 @@ func (c *Client) Barrier(ctx context.Context) error {
 	return c.Nudge(ctx, 1)
 }
 
-// Nudge puts entries in the log that change nothing. They pass even when the quota is full.
+// Nudge puts entries in the log that change nothing. etcd accepts them even when the quota is full.
 func (c *Client) Nudge(ctx context.Context, entries int) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -28,13 +28,13 @@ func (id Identity) initialCluster() string {
 	return strings.Join(pairs, ",")
 }
 
-// Config is how to run one member. Its data directory is either seeded, or empty and to be filled
-// by the others: etcd is never allowed to found a cluster by itself.
+// Config says how to run one member. Its data directory has either been bootstrapped, or is empty and will be filled
+// by the other members. etcd is never allowed to start a new cluster by itself.
 type Config struct {
 	Identity
 	DataDir                    string
 	ListenClients, ListenPeers []string
-	// ListenHTTP takes the HTTP API off ListenClients. A version that cannot do that serves everything on both.
+	// ListenHTTP moves the HTTP API to URLs of its own. A version that cannot do that serves both APIs on all URLs.
 	ListenHTTP []string
 	ClientURL  string
 	// TLS has the files for whichever of the two ports is https.
@@ -66,7 +66,7 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 			flags, clients = append(flags, apart), c.ListenClients
 		}
 	}
-	// etcd makes a log beside its place and renames it, which would replace a link.
+	// etcd makes a new log in a temporary directory and renames that into place, which would replace a link.
 	if target := LinkedLog(c.DataDir); target != "" {
 		flags = append(flags, Flag{"wal-dir", target})
 	}
@@ -74,24 +74,27 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		{"name", string(c.Name)}, {"data-dir", c.DataDir},
 		{"listen-client-urls", strings.Join(clients, ",")}, {"advertise-client-urls", c.ClientURL},
 		{"listen-peer-urls", strings.Join(c.ListenPeers, ",")}, {"initial-advertise-peer-urls", c.Peers[c.Name]},
-		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)}, {"initial-cluster-state", "existing"},
+		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)},
+		{"initial-cluster-state", "existing"},
 	}, flags...)
 	secure := func(prefix, urls, ca, cert, key string, unchecked bool) {
 		if strings.Contains(urls, "https:") {
-			flags = append(flags, Flag{prefix + "trusted-ca-file", ca}, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
+			flags = append(flags, Flag{prefix + "trusted-ca-file", ca})
+			flags = append(flags, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
 			if ca != "" && !unchecked {
 				flags = append(flags, Flag{prefix + "client-cert-auth", "true"})
 			}
 		}
 	}
-	secure("", strings.Join(slices.Concat(c.ListenClients, c.ListenHTTP, []string{c.ClientURL}), ","), c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
+	clientURLs := strings.Join(slices.Concat(c.ListenClients, c.ListenHTTP, []string{c.ClientURL}), ",")
+	secure("", clientURLs, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
 	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
 	for _, f := range c.Flags {
-		switch spelled, known, err := b.spell(ctx, f); {
+		switch resolved, known, err := b.resolve(ctx, f); {
 		case err != nil:
 			return nil, nil, err
 		case known:
-			flags = append(flags, spelled)
+			flags = append(flags, resolved)
 		default:
 			dropped = append(dropped, f.Name)
 		}

@@ -48,9 +48,8 @@ func ParseMirror(raw string) (Mirror, error) {
 	return Mirror{base}, nil
 }
 
-// Fetch puts a release's etcd at dir/VERSION/etcd, once the archive matches one of the pinned
-// checksums or, without any, the release's own list or else a built-in one.
-// Nothing else in the archive is written anywhere.
+// Fetch puts a release's etcd at dir/VERSION/etcd, and writes nothing else from the archive. The archive must match
+// one of the pinned checksums. If none is pinned, it must match the release's SHA256SUMS, or else a built-in checksum.
 func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) error {
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
@@ -123,24 +122,24 @@ func (m Mirror) get(ctx context.Context, v cluster.Version, file string) (io.Rea
 	}
 	if response.StatusCode != http.StatusOK {
 		_ = response.Body.Close()
-		return nil, refusal{file, response.StatusCode}
+		return nil, statusError{file, response.StatusCode}
 	}
 	return response.Body, nil
 }
 
-// refusal is a mirror's answer in place of a file.
-type refusal struct {
+// statusError is the HTTP status that a mirror sent instead of a file.
+type statusError struct {
 	file   string
 	status int
 }
 
-func (r refusal) Error() string { return fmt.Sprintf("%s: HTTP %d", r.file, r.status) }
+func (r statusError) Error() string { return fmt.Sprintf("%s: HTTP %d", r.file, r.status) }
 
-// checksums returns none if neither the mirror nor this program has one for a release.
+// checksums returns no checksum, and no error, if neither the mirror nor this program has one for the release.
 func (m Mirror) checksums(ctx context.Context, v cluster.Version) ([]string, error) {
 	listed, err := m.published(ctx, v, archiveName(v))
 	// A bucket that may not be listed answers 403 for a file that it lacks.
-	refused, _ := errors.AsType[refusal](err)
+	refused, _ := errors.AsType[statusError](err)
 	if err != nil && refused.status != http.StatusNotFound && refused.status != http.StatusForbidden {
 		return nil, err
 	}

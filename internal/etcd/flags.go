@@ -24,7 +24,7 @@ func (f Flag) String() string { return "--" + f.Name + "=" + f.Value }
 
 var (
 	flagName = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
-	// managedFlag matches what decides a member's identity, place or trust.
+	// managedFlag matches the flags that decide a member's identity, directories, addresses or certificates.
 	managedFlag = regexp.MustCompile(`^(name|data-dir|wal-dir|config-file|force-new-cluster.*|proxy.*|discovery.*|version|help|h|` +
 		`initial-(cluster.*|advertise-peer-urls)|(listen-(client|peer)|advertise-client)-urls|` +
 		`(peer-)?(cert-file|key-file|(trusted-)?ca-file|client-cert-auth|auto-tls|client-(cert|key)-file))$`)
@@ -35,7 +35,8 @@ func ParseFlag(text string) (Flag, error) {
 	name, value, ok := strings.Cut(strings.TrimLeft(strings.TrimSpace(text), "-"), "=")
 	switch {
 	case !ok || !flagName.MatchString(name) || strings.ContainsRune(value, 0):
-		return Flag{}, fmt.Errorf("%s is not NAME=VALUE: write an etcd flag such as quota-backend-bytes=4294967296", cluster.Quote(name))
+		return Flag{}, fmt.Errorf("%s is not NAME=VALUE: write an etcd flag such as quota-backend-bytes=4294967296",
+			cluster.Quote(name))
 	case name == "wal-dir":
 		return Flag{}, errors.New("etcd's --wal-dir is set by the agent: give the agent its own --wal-dir")
 	case name == "listen-client-urls":
@@ -50,7 +51,7 @@ func ParseFlag(text string) (Flag, error) {
 	return f, nil
 }
 
-// Value returns that of the last flag with a name, which is the one that counts.
+// Value returns the value of the last flag with that name, which is the one that etcd uses.
 func Value(flags []Flag, name string) string {
 	for _, f := range slices.Backward(flags) {
 		if f.Name == name {
@@ -65,7 +66,7 @@ func List(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-// HTTPEndpoints returns those of [HTTPFlag].
+// HTTPEndpoints returns the endpoints that [HTTPFlag] lists.
 func HTTPEndpoints(flags []Flag) (endpoints []cluster.Endpoint, err error) {
 	for _, url := range List(Value(flags, HTTPFlag)) {
 		e, err := cluster.ParseEndpoint(url)
@@ -106,34 +107,37 @@ func (b Binary) CheckFlags(ctx context.Context, flags []Flag) error {
 
 // Has reports whether b has a flag, under any of its names.
 func (b Binary) Has(ctx context.Context, f Flag) bool {
-	_, known, err := b.spell(ctx, f)
+	_, known, err := b.resolve(ctx, f)
 	return known || err != nil
 }
 
-// spell finds the name under which b knows f: flags lose "experimental-" as they grow up.
-func (b Binary) spell(ctx context.Context, f Flag) (Flag, bool, error) {
+// resolve finds the name under which b knows f. A flag loses its "experimental-" prefix when it becomes stable.
+func (b Binary) resolve(ctx context.Context, f Flag) (Flag, bool, error) {
 	bare := strings.TrimPrefix(f.Name, "experimental-")
 	spellings := []Flag{f, {bare, f.Value}, {"experimental-" + bare, f.Value}}
 	if gate, ok := featureGates[bare]; ok {
 		spellings = append(spellings, Flag{"feature-gates", gate + "=" + f.Value})
 	}
-	for _, spelled := range spellings {
-		if known, err := b.knows(ctx, spelled); known || err != nil {
-			return spelled, known, err
+	for _, spelling := range spellings {
+		if known, err := b.knows(ctx, spelling); known || err != nil {
+			return spelling, known, err
 		}
 	}
 	return f, false, nil
 }
 
 // featureGates are the flags that 3.6 turned into gates.
-var featureGates = map[string]string{"initial-corrupt-check": "InitialCorruptCheck", "compact-hash-check-enabled": "CompactHashCheck"}
+var featureGates = map[string]string{
+	"initial-corrupt-check":      "InitialCorruptCheck",
+	"compact-hash-check-enabled": "CompactHashCheck",
+}
 
 type flagQuestion struct {
 	binary Binary
 	flag   Flag
 }
 
-// knownFlags remembers answers, which cost a process each and never change.
+// knownFlags caches whether a binary has a flag. Each answer costs a process, and never changes.
 var knownFlags sync.Map
 
 func (b Binary) knows(ctx context.Context, f Flag) (bool, error) {

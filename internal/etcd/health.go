@@ -17,7 +17,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// Health asks the member how it is. It never uses /health, which on some versions leaves v2
+// Health probes the member. It never uses /health, which on some versions leaves v2
 // entries in the log that stop 3.6 from starting.
 func (c *Client) Health(ctx context.Context) cluster.Health {
 	probing, cancel := context.WithTimeout(ctx, probeTimeout)
@@ -32,8 +32,8 @@ func (c *Client) Health(ctx context.Context) cluster.Health {
 	}
 	late := probing.Err() != nil
 	if answers {
-		// The list comes last: until the quorum has answered, a member that has just started may have replayed only part of it.
-		// It needs no quorum itself, and a second voter must find itself listed before there is one again.
+		// The member list is read last: until a quorum has answered, a member that has just started may have replayed only
+		// part of it. It is read even without a quorum, because a second voter must find itself listed before there is one.
 		listing, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		h.Members, _ = c.Members(listing)
@@ -85,7 +85,8 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 		time.Sleep(20 * time.Millisecond)
 		status, err = c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
 	}
-	if err = rpctypes.Error(err); err != nil && !denied(err) {
+	err = rpctypes.Error(err)
+	if err != nil && !denied(err) {
 		return err
 	} else if err == nil {
 		h.ID, h.RaftLeader = cluster.MemberID(status.Header.MemberId), status.Leader == status.Header.MemberId
@@ -94,17 +95,19 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 			return errors.New("it is still catching up, as a learner")
 		}
 	}
-	// Permission is checked after the quorum has answered, so a refusal shows as much as a reply.
+	// Permission is checked after the quorum has answered, so a refusal shows the member to be healthy too.
 	read, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
-	if h.Denied = denied(err); err != nil && !h.Denied {
+	h.Denied = denied(err)
+	if err != nil && !h.Denied {
 		return err
 	} else if err == nil {
 		h.Revision = read.Header.Revision // the status may be from before it had caught up
 	}
-	// Asking for alarms is a write to the log, so it is done only with cause: from 3.4 the status gives
-	// one, and before that it is asked now and then, or again while there is one.
+	// Asking for alarms adds an entry to the log, so it is done sparingly. From 3.4, the status shows when there is one.
+	// Before 3.4, they are asked for after every ten probes, and on every probe while there is one.
 	if status != nil && len(status.Errors) > 0 || !c.version.AtLeast(3, 4) && c.untilAlarms.Add(-1) < 0 {
-		if c.askAlarms(ctx, h); !h.NoSpace && !h.Corrupt {
+		c.askAlarms(ctx, h)
+		if !h.NoSpace && !h.Corrupt {
 			c.untilAlarms.Store(10)
 		}
 	}
@@ -139,8 +142,9 @@ func (c *Client) healthV2(ctx context.Context, h *cluster.Health) error {
 	}
 	h.ID, h.RaftLeader = self.ID, self.State == "StateLeader"
 	index, err := c.ProbeV2(ctx, absentKey)
-	if h.V2Index, h.Denied = int64(index), errors.Is(err, errV2Auth); h.Denied {
-		// This too is a quorum read, and harmless on etcd2.
+	h.V2Index, h.Denied = int64(index), errors.Is(err, errV2Auth)
+	if h.Denied {
+		// /health needs no password and makes a quorum read too. On etcd2 its log entry is harmless.
 		_, err = c.call(ctx, http.MethodGet, "/health", nil, nil)
 	}
 	return err

@@ -20,7 +20,8 @@ func TestTheMemberListIsNoOlderThanTheQuorumRead(t *testing.T) {
 	var caughtUp atomic.Bool
 	replaying := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		members := `{"id":"a"}`
-		if caughtUp.CompareAndSwap(false, strings.HasPrefix(r.URL.Path, keysPath)); caughtUp.Load() {
+		caughtUp.CompareAndSwap(false, strings.HasPrefix(r.URL.Path, keysPath))
+		if caughtUp.Load() {
 			members += `,{"id":"b"}`
 		}
 		fmt.Fprintf(w, `{"members":[%s]}`, members)

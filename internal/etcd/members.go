@@ -15,26 +15,33 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// Members returns the member list as this member has it, by ID.
+// Members returns the member list as this member has it, sorted by ID.
 func (c *Client) Members(ctx context.Context) (members []cluster.Member, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if c.V3 == nil {
 		members, err = c.membersV2(ctx)
-	} else if list, listErr := c.V3.MemberList(ctx, clientv3.WithSerializable()); listErr != nil {
-		err = listErr
 	} else {
-		for _, m := range list.Members {
-			members = append(members, cluster.Member{
-				ID: cluster.MemberID(m.ID), Name: cluster.Name(m.Name), PeerURL: strings.Join(m.PeerURLs, ","), Learner: m.IsLearner,
-			})
-		}
+		members, err = c.membersV3(ctx)
 	}
 	slices.SortFunc(members, func(a, b cluster.Member) int { return cmp.Compare(a.ID, b.ID) })
 	return members, err
 }
 
-// change makes one change of members, unless the list shows it made.
+func (c *Client) membersV3(ctx context.Context) (members []cluster.Member, err error) {
+	list, err := c.V3.MemberList(ctx, clientv3.WithSerializable())
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range list.Members {
+		members = append(members, cluster.Member{
+			ID: cluster.MemberID(m.ID), Name: cluster.Name(m.Name), PeerURL: strings.Join(m.PeerURLs, ","), Learner: m.IsLearner,
+		})
+	}
+	return members, nil
+}
+
+// change makes one change of members, unless the member list shows that it has been made already.
 func (c *Client) change(ctx context.Context, what string, made func([]cluster.Member) bool, do func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -53,10 +60,11 @@ func has(match func(cluster.Member) bool) func([]cluster.Member) bool {
 	return func(members []cluster.Member) bool { return slices.ContainsFunc(members, match) }
 }
 
-// Add makes room for a member at a peer URL. Ask for a learner only if every server is 3.4 or
-// later: an older one adds a voter without a word.
+// Add adds a member with a peer URL. Ask for a learner only if every server is 3.4 or
+// later: an older one silently adds a voter.
 func (c *Client) Add(ctx context.Context, peerURL string, learner bool) error {
-	return c.change(ctx, "add a member", has(func(m cluster.Member) bool { return m.PeerURL == peerURL }), func(ctx context.Context) (err error) {
+	added := has(func(m cluster.Member) bool { return m.PeerURL == peerURL })
+	return c.change(ctx, "add a member", added, func(ctx context.Context) (err error) {
 		switch {
 		case c.V3 == nil:
 			_, err = c.call(ctx, http.MethodPost, "/v2/members", peerURLs(peerURL), nil)
@@ -71,7 +79,8 @@ func (c *Client) Add(ctx context.Context, peerURL string, learner bool) error {
 
 // Promote makes a learner a voter. etcd refuses until it has caught up.
 func (c *Client) Promote(ctx context.Context, id cluster.MemberID) error {
-	return c.change(ctx, "promote a learner", has(func(m cluster.Member) bool { return m.ID == id && !m.Learner }), func(ctx context.Context) error {
+	promoted := has(func(m cluster.Member) bool { return m.ID == id && !m.Learner })
+	return c.change(ctx, "promote a learner", promoted, func(ctx context.Context) error {
 		_, err := c.V3.MemberPromote(ctx, uint64(id))
 		return err
 	})
@@ -80,7 +89,8 @@ func (c *Client) Promote(ctx context.Context, id cluster.MemberID) error {
 // Remove takes a member out of the list.
 func (c *Client) Remove(ctx context.Context, id cluster.MemberID) error {
 	listed := has(func(m cluster.Member) bool { return m.ID == id })
-	return c.change(ctx, "remove a member", func(members []cluster.Member) bool { return !listed(members) }, func(ctx context.Context) (err error) {
+	removed := func(members []cluster.Member) bool { return !listed(members) }
+	return c.change(ctx, "remove a member", removed, func(ctx context.Context) (err error) {
 		if c.V3 == nil {
 			_, err = c.call(ctx, http.MethodDelete, memberPath(id), nil, nil)
 		} else {
@@ -90,9 +100,10 @@ func (c *Client) Remove(ctx context.Context, id cluster.MemberID) error {
 	})
 }
 
-// SetPeerURL tells the others where a member now is.
+// SetPeerURL changes a member's peer URL.
 func (c *Client) SetPeerURL(ctx context.Context, id cluster.MemberID, peerURL string) error {
-	return c.change(ctx, "update a peer URL", has(func(m cluster.Member) bool { return m.ID == id && m.PeerURL == peerURL }), func(ctx context.Context) (err error) {
+	updated := has(func(m cluster.Member) bool { return m.ID == id && m.PeerURL == peerURL })
+	return c.change(ctx, "update a peer URL", updated, func(ctx context.Context) (err error) {
 		if c.V3 == nil {
 			_, err = c.call(ctx, http.MethodPut, memberPath(id), peerURLs(peerURL), nil)
 		} else {

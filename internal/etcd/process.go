@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -24,7 +25,7 @@ type Process struct {
 	CachesHosts bool
 	Started     time.Time
 
-	// clientPorts are those that it serves clients on.
+	// clientPorts are the ports that it serves clients on.
 	clientPorts []int
 
 	os   *os.Process
@@ -67,9 +68,10 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 	defer w.Close()
 	cmd := b.command(context.Background(), args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, w, w
-	// In a group of its own, Ctrl-C reaches only the agent, which stops etcd in good order.
+	// etcd gets its own process group, so that Ctrl-C reaches only the agent, which then stops etcd gracefully.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p, started := &Process{Version: b.Version, CachesHosts: b.cachesHosts, Started: time.Now(), done: make(chan struct{})}, make(chan error)
+	p := &Process{Version: b.Version, CachesHosts: b.cachesHosts, Started: time.Now(), done: make(chan struct{})}
+	started := make(chan error)
 	go func() {
 		defer r.Close()
 		// The kernel sends Pdeathsig when the thread that forked ends, so this one must last.
@@ -77,16 +79,17 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 		defer runtime.UnlockOSThread()
 		err := cmd.Start()
 		p.os = cmd.Process
-		if started <- err; err != nil {
+		started <- err
+		if err != nil {
 			return
 		}
-		words := make(chan string, 1)
-		go func() { words <- exitMessage(r, output) }()
+		message := make(chan string, 1)
+		go func() { message <- exitMessage(r, output) }()
 		_ = cmd.Wait()
-		// A script in etcd's place may have left the real one behind.
+		// If the binary is a wrapper script, the real etcd may still be running.
 		orphans := syscall.Kill(-p.os.Pid, syscall.SIGKILL) == nil
 		_ = r.SetReadDeadline(time.Now().Add(time.Second))
-		p.exit = explainExit(cmd, <-words)
+		p.exit = explainExit(cmd, <-message)
 		p.exit.Graceful = p.exit.Graceful && !orphans
 		close(p.done)
 	}()
@@ -99,28 +102,28 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 // PID is the process's ID.
 func (p *Process) PID() int { return p.os.Pid }
 
-// Done is closed when the process has gone.
+// Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Exit waits for the process to go, and says how it went.
+// Exit waits for the process to exit, and says how it did.
 func (p *Process) Exit() cluster.Exit {
 	<-p.done
 	return p.exit
 }
 
-// orderlyExitWithin bounds the wait for a version that should not be killed. It takes milliseconds
+// gracefulExitTimeout bounds the wait for a version that should not be killed. The exit takes milliseconds
 // once its clients are cut off, and 7 s where the kernel does not allow that.
-const orderlyExitWithin = 20 * time.Second
+const gracefulExitTimeout = 20 * time.Second
 
-// Stop asks etcd to exit, and ends it after grace, since it may linger for an open watch. Most versions
-// are then killed. Those that must exit in order have their clients cut off: 3.1 and 3.2 hand over raft's
-// leadership only after the last client has gone, and some 3.5 are not crash-safe.
+// Stop sends SIGTERM, and waits for grace. etcd may take longer than that if a watch is open. Most versions are then
+// killed. Those that must exit gracefully have their clients cut off first: 3.1 and 3.2 hand over raft's leadership
+// only after the last client has gone, and some patches of 3.5 are not crash-safe.
 func (p *Process) Stop(grace time.Duration) cluster.Exit {
 	_ = p.os.Signal(syscall.SIGTERM)
 	handsOverLast := p.Version.AtLeast(3, 1) && !p.Version.AtLeast(3, 3)
 	if !p.endsWithin(grace) && (handsOverLast || !p.Version.CrashSafe()) {
 		p.CutOffClients()
-		p.endsWithin(orderlyExitWithin)
+		p.endsWithin(gracefulExitTimeout)
 	}
 	_ = p.os.Kill()
 	return p.Exit()
@@ -129,7 +132,7 @@ func (p *Process) Stop(grace time.Duration) cluster.Exit {
 // CutOffClients ends every client's connection and lets no other in, for an etcd that is about to stop.
 // It reports false where the kernel does not allow that.
 func (p *Process) CutOffClients() bool {
-	if p.gone() { // its number may be another's by now
+	if p.gone() { // its PID may have been reused
 		return true
 	}
 	found := socketsOf(p.os.Pid).on(p.clientPorts)
@@ -155,10 +158,10 @@ func (p *Process) gone() bool {
 	}
 }
 
-// Halt kills etcd, and returns as soon as it can write nothing more. That is long before a large
-// one has given back its memory and gone. A version that is not crash-safe is stopped in order.
+// Halt kills etcd, and returns as soon as it can write nothing more. For a large etcd, that is long before
+// the kernel has freed its memory. A version that is not crash-safe is stopped gracefully instead.
 func (p *Process) Halt() {
-	if p.gone() { // its number may be another's by now
+	if p.gone() { // its PID may have been reused
 		return
 	}
 	if !p.Version.CrashSafe() {
@@ -178,18 +181,14 @@ func (p *Process) Halt() {
 
 // exiting reports whether every thread has entered the kernel's exit path, from which none returns.
 func (p *Process) exiting() bool {
-	const flagsField, exitingFlag = 6, 0x4 // counted from after the command's name; PF_EXITING
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.os.Pid))
-	for _, path := range threads {
-		stat, err := os.ReadFile(path)
+	const exitingFlag = 0x4 // PF_EXITING
+	threads, _ := procfs.AllThreads(p.os.Pid)
+	for _, thread := range threads {
+		stat, err := thread.Stat()
 		if errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
 			continue
 		}
-		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-		if len(fields) <= flagsField {
-			return false
-		}
-		if flags, _ := strconv.ParseUint(fields[flagsField], 10, 64); flags&exitingFlag == 0 {
+		if err != nil || stat.Flags&exitingFlag == 0 {
 			return false
 		}
 	}

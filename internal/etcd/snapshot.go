@@ -23,10 +23,11 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
 	defer cancel(nil)
 	stalled := time.AfterFunc(callTimeout, func() { cancel(errors.New("etcd stopped sending its snapshot")) })
 	defer stalled.Stop()
-	_, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly())
+	_, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()) // a quorum read brings the member up to date
 	var stream etcdserverpb.Maintenance_SnapshotClient
 	if err == nil {
-		stream, err = c.maintenance().Snapshot(ctx, &etcdserverpb.SnapshotRequest{}, grpc.ForceCodecV2(&pieceCodec{CodecV2: encoding.GetCodecV2("proto")}))
+		codec := &pieceCodec{CodecV2: encoding.GetCodecV2("proto")}
+		stream, err = c.maintenance().Snapshot(ctx, &etcdserverpb.SnapshotRequest{}, grpc.ForceCodecV2(codec))
 	}
 	for err == nil {
 		var piece blob
@@ -46,11 +47,11 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
 	return fmt.Errorf("read etcd's snapshot: %w", rpctypes.Error(err))
 }
 
-// blob is the data in one of a snapshot's messages. It lasts until the next is received.
+// blob is the data in one of a snapshot's messages. It is valid until the next message is received.
 type blob []byte
 
-// pieceCodec decodes one stream's messages through one buffer, and leaves each blob there. They are
-// just over 32 KiB, and for each of those gRPC's own codec clears a buffer of 1 MiB and allocates another.
+// pieceCodec finds the blob in each [etcdserverpb.SnapshotResponse] of one stream, and reuses one buffer for all.
+// The messages are just over 32 KiB, and for each one gRPC's own codec would clear 1 MiB and allocate another buffer.
 type pieceCodec struct {
 	encoding.CodecV2
 	whole []byte

@@ -9,10 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Whatever etcd's own type reads as a piece of a snapshot, the codec finds the same blob in.
+// In any message that etcd's own type can decode, the codec finds the same blob.
 func FuzzPieceCodec(f *testing.F) {
 	for _, data := range [][]byte{nil, []byte("data")} {
-		raw, _ := proto.Marshal(&etcdserverpb.SnapshotResponse{Header: &etcdserverpb.ResponseHeader{Revision: 3}, RemainingBytes: 9, Blob: data, Version: "3.6"})
+		raw, _ := proto.Marshal(&etcdserverpb.SnapshotResponse{
+			Header: &etcdserverpb.ResponseHeader{Revision: 3}, RemainingBytes: 9, Blob: data, Version: "3.6",
+		})
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {

@@ -13,7 +13,7 @@ import (
 // after it has freed its memory, and until then its port is taken and its clients hang.
 type sockets []int
 
-// socketsOf returns none where the kernel does not allow it, as before Linux 5.6.
+// socketsOf returns no sockets where the kernel does not allow copying them, as before Linux 5.6.
 func socketsOf(pid int) (found sockets) {
 	process, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
@@ -23,14 +23,15 @@ func socketsOf(pid int) (found sockets) {
 	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 	for _, entry := range entries {
 		theirs, _ := strconv.Atoi(entry.Name())
-		if theirs <= unix.Stderr { // these may be the agent's too
+		if theirs <= unix.Stderr { // the standard streams may be shared with the agent
 			continue
 		}
 		fd, err := unix.PidfdGetfd(process, theirs, 0)
 		if err != nil {
 			continue
 		}
-		if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_INET || domain == unix.AF_INET6 {
+		domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+		if domain == unix.AF_INET || domain == unix.AF_INET6 {
 			found = append(found, fd)
 		} else {
 			_ = unix.Close(fd)
@@ -45,7 +46,7 @@ func (s sockets) hangUp() {
 	}
 }
 
-// on keeps the sockets that have one of the ports as their own, and lets go of the others.
+// on returns the sockets whose local port is one of ports, and closes the copies of the others.
 func (s sockets) on(ports []int) (kept sockets) {
 	for _, fd := range s {
 		var port int
@@ -64,7 +65,8 @@ func (s sockets) on(ports []int) (kept sockets) {
 	return kept
 }
 
-// cutOff hangs up on the connections, and has the listeners drop every new one. Closing a listener would make etcd exit in disorder.
+// cutOff shuts the connections down, and makes the listeners drop every new one. It does not shut a listener down,
+// because etcd would then exit abruptly.
 func (s sockets) cutOff() {
 	dropAll := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 	for _, fd := range s {

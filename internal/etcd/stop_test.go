@@ -10,15 +10,18 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
 )
 
-// A later 3.5 stands in for 3.5.2. It lingers over an open watch just as that does.
+// A later 3.5 runs in place of 3.5.2. Both are slow to exit while a watch is open.
 func TestAVersionThatIsNotCrashSafeIsNeverKilled(t *testing.T) {
-	for how, stop := range map[string]func(*etcd.Process){"stopped": func(p *etcd.Process) { p.Stop(0) }, "halted": (*etcd.Process).Halt} {
-		for version, inOrder := range map[string]bool{"3.5.2": true, "3.5.3": false} {
+	for how, stop := range map[string]func(*etcd.Process){
+		"stopped": func(p *etcd.Process) { p.Stop(0) },
+		"halted":  (*etcd.Process).Halt,
+	} {
+		for version, graceful := range map[string]bool{"3.5.2": true, "3.5.3": false} {
 			m := etcdtest.Start(t, "3.5.36", etcd.Seed{})
 			<-m.V3.Watch(t.Context(), "key", clientv3.WithCreatedNotify())
 			m.Process.Version = cluster.MustVersion(version)
 			stop(m.Process)
-			if exit := m.Process.Exit(); exit.Graceful != inOrder {
+			if exit := m.Process.Exit(); exit.Graceful != graceful {
 				t.Errorf("%s, when %s, ended with %+v", version, how, exit)
 			}
 		}

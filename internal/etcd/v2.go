@@ -76,13 +76,13 @@ func (c *Client) call(ctx context.Context, method, path string, body *payload, o
 	return r, nil
 }
 
-func escape(key string) string { return keysPath + (&url.URL{Path: key}).EscapedPath() }
+func keyPath(key string) string { return keysPath + (&url.URL{Path: key}).EscapedPath() }
 
 var errV2Auth = errors.New(`v2 authentication is on, and the agent has no password: run "etcdctl auth disable"`)
 
 // ProbeV2 makes a quorum read of a key that does not exist, and returns the v2 index.
 func (c *Client) ProbeV2(ctx context.Context, key string) (uint64, error) {
-	switch r, err := c.call(ctx, http.MethodGet, escape(key)+"?quorum=true", nil, nil); {
+	switch r, err := c.call(ctx, http.MethodGet, keyPath(key)+"?quorum=true", nil, nil); {
 	case err == nil, r.code == codeNotFound:
 		return r.index, nil
 	case r.code == codeUnauthorized:
@@ -92,7 +92,7 @@ func (c *Client) ProbeV2(ctx context.Context, key string) (uint64, error) {
 	}
 }
 
-// PutV2 sets a key, or makes sure of a directory. A ttl of zero is none.
+// PutV2 sets a key, or creates a directory unless it exists. A ttl of zero means no expiry.
 func (c *Client) PutV2(ctx context.Context, key, value string, dir bool, ttl int64) error {
 	form := url.Values{"value": {value}}
 	if dir {
@@ -101,7 +101,8 @@ func (c *Client) PutV2(ctx context.Context, key, value string, dir bool, ttl int
 	if ttl > 0 {
 		form.Set("ttl", strconv.FormatInt(ttl, 10))
 	}
-	r, err := c.call(ctx, http.MethodPut, escape(key), &payload{"application/x-www-form-urlencoded", []byte(form.Encode())}, nil)
+	body := &payload{"application/x-www-form-urlencoded", []byte(form.Encode())}
+	r, err := c.call(ctx, http.MethodPut, keyPath(key), body, nil)
 	if err != nil && (!dir || r.code != codeNotFile) {
 		return fmt.Errorf("write the v2 key %s: %w", cluster.Quote(key), err)
 	}
@@ -110,7 +111,7 @@ func (c *Client) PutV2(ctx context.Context, key, value string, dir bool, ttl int
 
 // DeleteV2 removes a key, or a directory: with all in it if recursive, and otherwise only if it is empty.
 func (c *Client) DeleteV2(ctx context.Context, key string, recursive bool) error {
-	r, err := c.call(ctx, http.MethodDelete, escape(key)+"?dir=true&recursive="+strconv.FormatBool(recursive), nil, nil)
+	r, err := c.call(ctx, http.MethodDelete, keyPath(key)+"?dir=true&recursive="+strconv.FormatBool(recursive), nil, nil)
 	if err != nil && r.code != codeNotFound && r.code != codeNotDir {
 		return fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
 	}
@@ -119,7 +120,7 @@ func (c *Client) DeleteV2(ctx context.Context, key string, recursive bool) error
 
 // DeleteV2If removes a key, unless it has changed or gone since an index, and reports whether it did.
 func (c *Client) DeleteV2If(ctx context.Context, key string, modified uint64) (deleted bool, err error) {
-	r, err := c.call(ctx, http.MethodDelete, escape(key)+"?prevIndex="+strconv.FormatUint(modified, 10), nil, nil)
+	r, err := c.call(ctx, http.MethodDelete, keyPath(key)+"?prevIndex="+strconv.FormatUint(modified, 10), nil, nil)
 	if err != nil && !slices.Contains([]int{codeNotFound, codeChanged, codeNotFile, codeNotDir}, r.code) {
 		return false, fmt.Errorf("delete the v2 key %s: %w", cluster.Quote(key), err)
 	}
@@ -129,7 +130,7 @@ func (c *Client) DeleteV2If(ctx context.Context, key string, modified uint64) (d
 // GetV2 makes a quorum read of one key.
 func (c *Client) GetV2(ctx context.Context, key string) (value string, found bool, err error) {
 	var out struct{ Node struct{ Value string } }
-	r, err := c.call(ctx, http.MethodGet, escape(key)+"?quorum=true", nil, &out)
+	r, err := c.call(ctx, http.MethodGet, keyPath(key)+"?quorum=true", nil, &out)
 	if err != nil && r.code != codeNotFound && r.code != codeNotDir {
 		return "", false, fmt.Errorf("read the v2 key %s: %w", cluster.Quote(key), err)
 	}
@@ -137,7 +138,8 @@ func (c *Client) GetV2(ctx context.Context, key string) (value string, found boo
 }
 
 func peerURLs(peerURL string) *payload {
-	return &payload{"application/json", []byte(`{"peerURLs":[` + strconv.Quote(peerURL) + `]}`)}
+	body, _ := json.Marshal(map[string][]string{"peerURLs": {peerURL}})
+	return &payload{"application/json", body}
 }
 
 func memberPath(id cluster.MemberID) string { return fmt.Sprintf("/v2/members/%x", uint64(id)) }

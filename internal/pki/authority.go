@@ -3,7 +3,8 @@
 //
 // A pki directory holds three CAs under the names that kops uses, each as NAME.crt and NAME.key:
 // one for etcd's peer port, one for its client port, and one from which gossip's key is derived.
-// A directory that has only kubeadm's ca.crt and ca.key, or cfssl's ca.pem and ca-key.pem, uses that CA for all three.
+// A directory that has only kubeadm's ca.crt and ca.key, or cfssl's ca.pem and ca-key.pem, uses that
+// CA for all three.
 // A .crt may be a bundle: all of it is trusted, and the certificate that matches the key signs.
 // Only [Init] and [InitGossipKey] write to that directory.
 package pki
@@ -50,7 +51,8 @@ func hasKopsFiles(dir string) bool {
 	return slices.ContainsFunc(allCAs, func(n caName) bool { return has(dir, string(n)+".crt") || has(dir, string(n)+".key") })
 }
 
-// files falls back on one CA for all three, in a directory that has its key and nothing of kops'.
+// files returns the names of a CA's files. A directory that has a sole CA's key, and none of kops' files, uses that
+// CA for all three.
 func (n caName) files(dir string) caFiles {
 	for _, sole := range soleCAs {
 		if has(dir, sole.key) && !hasKopsFiles(dir) {
@@ -80,7 +82,7 @@ func loadAuthorities(dir string, now time.Time) (peers, clients authority, err e
 	if clients, err = loadAuthority(dir, clientsCA, now); err != nil {
 		return authority{}, authority{}, err
 	}
-	if peers.path != clients.path && peers.vouchesFor(clients) {
+	if peers.path != clients.path && peers.trusts(clients) {
 		return authority{}, authority{}, fmt.Errorf("%s holds the same CA as %s, or its issuer, so a client certificate "+
 			"would open the peer port: give peers and clients separate CAs", peers.path, clients.path)
 	}
@@ -107,11 +109,14 @@ func loadAuthority(dir string, name caName, now time.Time) (authority, error) {
 	}
 	switch {
 	case a.cert == nil:
-		return authority{}, fmt.Errorf("no certificate in %s matches %s: copy both files from the same CA", a.path, name.keyPath(dir))
+		return authority{}, fmt.Errorf("no certificate in %s matches %s: copy both files from the same CA",
+			a.path, name.keyPath(dir))
 	case now.After(a.cert.NotAfter):
-		return authority{}, fmt.Errorf("the CA in %s expired at %s: renew or replace it on every master", a.path, cluster.Stamp(a.cert.NotAfter))
+		return authority{}, fmt.Errorf("the CA in %s expired at %s: renew or replace it on every master",
+			a.path, cluster.Stamp(a.cert.NotAfter))
 	case now.Before(a.cert.NotBefore):
-		return authority{}, fmt.Errorf("the CA in %s is not valid until %s: check this machine's clock", a.path, cluster.Stamp(a.cert.NotBefore))
+		return authority{}, fmt.Errorf("the CA in %s is not valid until %s: check this machine's clock",
+			a.path, cluster.Stamp(a.cert.NotBefore))
 	}
 	return a, nil
 }
@@ -125,8 +130,8 @@ func outranks(a, b *x509.Certificate, now time.Time) bool {
 	return a.NotAfter.After(b.NotAfter)
 }
 
-// vouchesFor reports whether trusting a would let in a certificate issued under other.
-func (a authority) vouchesFor(other authority) bool {
+// trusts reports whether trusting a would let in a certificate issued under other.
+func (a authority) trusts(other authority) bool {
 	for _, trusted := range a.bundle {
 		for _, cert := range other.bundle {
 			if holdsKey(cert, trusted.PublicKey) || cert.CheckSignatureFrom(trusted) == nil {
@@ -155,7 +160,7 @@ func (a authority) issuers() []*x509.Certificate {
 
 func isRoot(c *x509.Certificate) bool { return bytes.Equal(c.RawIssuer, c.RawSubject) }
 
-// noKeyError is a missing file, under the name that the directory's other files call for.
+// noKeyError says that a directory has a sole CA's certificate without its key.
 type noKeyError struct {
 	dir string
 	caFiles

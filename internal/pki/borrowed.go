@@ -14,7 +14,7 @@ import (
 // Source is where a member's certificates come from.
 type Source interface {
 	Files() Files
-	// Refresh looks at them again, and renews them if it is the one to.
+	// Refresh reads the certificates again. If this source issues them, it also renews them when they are due.
 	Refresh(now time.Time) (State, error)
 	// ClientTLS is for the agent's own connections to etcd.
 	ClientTLS() *tls.Config
@@ -23,7 +23,7 @@ type Source interface {
 // Borrowed are the certificates that an adopted member came with. They are read, and never written.
 type Borrowed struct {
 	files Files
-	// keeper is nil without a CA's key.
+	// keeper is nil if this master has no CA's key.
 	keeper *Keeper
 	agent  atomic.Pointer[credentials]
 }
@@ -31,8 +31,8 @@ type Borrowed struct {
 // RootClient is the stem of the files in which an operator can give the agent a certificate for etcd's user root.
 func RootClient(f Files) string { return filepath.Join(filepath.Dir(f.ServerCert), "root-client") }
 
-// Borrow checks that the files can be used. The agent itself dials with a certificate from keeper,
-// which may be nil, if the member accepts that.
+// Borrow checks that the files can be used. If the member accepts keeper's certificates, the agent itself
+// dials with one of those. Keeper may be nil.
 func Borrow(files Files, keeper *Keeper) (*Borrowed, error) {
 	b := &Borrowed{files: files, keeper: keeper}
 	_, err := b.Refresh(time.Now())
@@ -61,13 +61,16 @@ func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 	if err != nil {
 		return s, fmt.Errorf("the adopted certificates: %w", err)
 	}
-	s = State{LeafExpiry: firstEnd(own), CAExpiry: firstEnd(trusted), Leaf: fingerprint(own...), Trust: fingerprint(trusted...)}
-	// etcd's own authentication allows the user root everything. Failing that, the agent is a client with
-	// whichever of the member's certificates may be one; kubeadm keeps a third beside them.
+	s = State{
+		LeafExpiry: earliestExpiry(own), CAExpiry: earliestExpiry(trusted),
+		Leaf: fingerprint(own...), Trust: fingerprint(trusted...),
+	}
+	// The agent prefers a certificate for the user root, whom etcd's authentication allows everything. Without one, it
+	// uses whichever of the member's certificates is valid for a client, or kubeadm's healthcheck-client.
 	pair := func(stem string) leaf { return readLeaf(stem+".crt", stem+".key") }
 	candidates := []leaf{pair(RootClient(f))}
 	if b.keeper != nil {
-		_, _ = b.keeper.Refresh(now) // failing that, the last one serves while it lasts
+		_, _ = b.keeper.Refresh(now) // after a failure, the last certificate is used until it expires
 		if issued := b.keeper.agent.Load().leaf; now.Before(issued.cert.NotAfter) {
 			candidates = append(candidates, issued)
 		}
@@ -78,13 +81,14 @@ func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 	if i := slices.IndexFunc(candidates, func(l leaf) bool { return l.acceptedBy(clientCAs) }); i >= 0 {
 		c.leaf = candidates[i]
 	} else if len(clientCAs) > 0 && !f.ClientsUnchecked {
-		return s, fmt.Errorf("neither %s nor the peer certificate will do for a client of etcd: put one that does at %s.crt and .key", f.ServerCert, RootClient(f))
+		return s, fmt.Errorf("neither %s nor the peer certificate is valid for a client of etcd: put one that is at %s.crt and .key",
+			f.ServerCert, RootClient(f))
 	}
 	b.agent.Store(c)
 	return s, nil
 }
 
-func firstEnd(certs []*x509.Certificate) (end time.Time) {
+func earliestExpiry(certs []*x509.Certificate) (end time.Time) {
 	for _, cert := range certs {
 		end = earlier(cmp.Or(end, cert.NotAfter), cert.NotAfter)
 	}

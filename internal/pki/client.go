@@ -20,10 +20,11 @@ const maxCommonName = 64
 // IssueClient writes ca.crt, client.crt and client.key to outDir, for a client of etcd whose common
 // name is name. It replaces the files of an earlier call, and no others.
 //
-// The certificate lasts as long as the CA. Nothing would renew it or warn of an earlier end,
-// whereas the agents do report when the CA ends.
+// The certificate lasts as long as the CA. Nothing would renew it or warn if it expired earlier,
+// whereas the agents do report when the CA expires.
 func IssueClient(dir, name, outDir string) error {
-	if name == "" || utf8.RuneCountInString(name) > maxCommonName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+	printable := utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
+	if name == "" || utf8.RuneCountInString(name) > maxCommonName || !printable {
 		return fmt.Errorf("%s cannot be a client's name: use 1 to %d printable characters", cluster.Quote(name), maxCommonName)
 	}
 	now := time.Now()

@@ -27,7 +27,7 @@ func clientTLS(agent *atomic.Pointer[credentials]) *tls.Config {
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return agent.Load().forTLS(), nil
 		},
-		// The built-in check is bound to one RootCAs for good, so VerifyConnection takes its place.
+		// The built-in check uses a fixed RootCAs, and the CAs may change, so VerifyConnection takes its place.
 		InsecureSkipVerify: true,
 		VerifyConnection:   func(conn tls.ConnectionState) error { return agent.Load().verifyServer(conn) },
 	}
@@ -40,7 +40,7 @@ func (c *credentials) verifyServer(conn tls.ConnectionState) error {
 		Roots:         c.roots,
 		Intermediates: poolOf(conn.PeerCertificates[1:]...),
 	})
-	// A client's certificate that lists no usages passes for any, but it has no names.
+	// A client's certificate that lists no usages would pass as a server's. It is told apart by having no names.
 	if err == nil && len(cert.DNSNames)+len(cert.IPAddresses) == 0 {
 		err = errors.New("the server's certificate names no host or address")
 	}

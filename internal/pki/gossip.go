@@ -19,7 +19,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// gossipLabel is part of the wire format: agents that differ in it cannot hear each other.
+// gossipLabel is part of the wire format: agents with different labels cannot read each other's gossip.
 const gossipLabel = "etcd-pilot gossip key v1"
 
 // gossipFile takes the place of a CA's key, on masters that hold none.
@@ -27,7 +27,8 @@ const gossipFile = "gossip.key"
 
 // InitGossipKey makes dir's gossip.key unless it is there, and returns its path.
 func InitGossipKey(dir string) (path string, created bool, err error) {
-	if path = filepath.Join(dir, gossipFile); has(dir, gossipFile) {
+	path = filepath.Join(dir, gossipFile)
+	if has(dir, gossipFile) {
 		return path, false, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -54,8 +55,9 @@ func GossipKeys(dir string) ([][]byte, error) {
 	}
 	private, err := readFile(path, parseKeys)
 	if errors.Is(err, fs.ErrNotExist) && !hasKopsFiles(dir) {
-		return nil, fmt.Errorf(`%s has no CA's key, from which the agents would derive the key for their gossip: run "etcd-pilot pki gossip-key --pki-dir %[1]s" `+
-			"on one master, and copy %s to the same place on all the others", dir, filepath.Join(dir, gossipFile))
+		return nil, fmt.Errorf(`%s has no CA's key, from which the agents would derive the key for their gossip: `+
+			`run "etcd-pilot pki gossip-key --pki-dir %[1]s" on one master, and copy %s to the same place on all the others`,
+			dir, filepath.Join(dir, gossipFile))
 	} else if err != nil {
 		return nil, explainMissing(dir, err)
 	}

@@ -34,12 +34,13 @@ func Init(dir string) (created []string, err error) {
 			if hasKey {
 				have, lack = lack, have
 			}
-			return nil, fmt.Errorf("%s is there but %s is not: restore it, or remove the other half if no cluster uses this CA", have, lack)
+			return nil, fmt.Errorf("%s is there but %s is not: restore it, or remove the other half if no cluster uses this CA",
+				have, lack)
 		case !hasCert:
 			missing = append(missing, name)
 		}
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := disk.MkdirAll(dir); err != nil {
 		return nil, err
 	}
 	for _, name := range missing {

@@ -22,7 +22,7 @@ import (
 const (
 	// agentUser is the user that etcd allows everything once its own authentication is on.
 	agentUser = "root"
-	// minLifetime keeps half a life above the one second in which certificates count time.
+	// Certificates count time in whole seconds, and are renewed half way. So half of minLifetime must be a second.
 	minLifetime = 2 * time.Second
 )
 
@@ -32,8 +32,8 @@ type Files = cluster.TLSFiles
 // State describes what is in [Files]. The fingerprints depend on nothing else, so they outlast a
 // restart of the agent.
 type State struct {
-	LeafExpiry time.Time // when the first of the member's two certificates ends
-	CAExpiry   time.Time // when the first of the two signing CAs ends
+	LeafExpiry time.Time // when the first of the member's two certificates expires
+	CAExpiry   time.Time // when the first of the two signing CAs expires
 	Leaf       string    // changes with the certificates, which etcd rereads from 3.2 on
 	Trust      string    // changes with the trusted bundles, which a running etcd does not reread
 }
@@ -47,11 +47,11 @@ type Keeper struct {
 	mu    sync.Mutex // held for a whole Refresh; guards state
 	state State
 
-	agent atomic.Pointer[credentials] // apart from mu, so that no handshake waits for the disk
+	agent atomic.Pointer[credentials] // not guarded by mu, so that no handshake waits for the disk
 }
 
 // NewKeeper reads the CAs in pkiDir and makes sure that leafDir holds good certificates for id,
-// each valid for lifetime or until its CA ends.
+// each valid for lifetime or until its CA expires.
 func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Keeper, error) {
 	if id.Name == "" {
 		return nil, errors.New("a member's certificates need its name")

@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-// backdate is how far behind the issuer's a clock may be and still accept a new certificate.
+// backdate is how far a machine's clock may lag behind the issuer's, and still accept a new certificate.
 const backdate = 15 * time.Minute
 
 // Identity is what a member's certificates say of it. They also name localhost, 127.0.0.1 and ::1.
@@ -47,7 +47,10 @@ type profile struct {
 // memberProfile has both usages, because etcd dials its peers, and its own client port, with the
 // certificate that it serves.
 func memberProfile(id Identity, lifetime time.Duration) profile {
-	p := profile{name: id.Name, lifetime: lifetime, rsa: id.RSA, usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}}
+	p := profile{
+		name: id.Name, lifetime: lifetime, rsa: id.RSA,
+		usages: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
 	names := append([]string{"localhost", "127.0.0.1", "::1"}, id.Hosts...)
 	if id.Address.IsValid() {
 		names = append(names, id.Address.String())
@@ -104,15 +107,16 @@ func (l leaf) forTLS() *tls.Certificate {
 	return &tls.Certificate{Certificate: raw, PrivateKey: l.key, Leaf: l.cert}
 }
 
-// acceptedBy reports whether a server with these CAs would take l for a client. The dates are left to
-// the handshake, so that a certificate that has expired is called that.
+// acceptedBy reports whether a server with these CAs would accept l from a client. It leaves the dates to
+// the handshake, so that an expired certificate is reported as expired.
 func (l leaf) acceptedBy(cas []*x509.Certificate) bool {
 	if l.cert == nil || l.key == nil || !holdsKey(l.cert, l.key.Public()) {
 		return false
 	}
 	for _, at := range []time.Time{time.Now(), l.cert.NotBefore.Add(l.cert.NotAfter.Sub(l.cert.NotBefore) / 2)} {
 		_, err := l.cert.Verify(x509.VerifyOptions{
-			Roots: poolOf(cas...), Intermediates: poolOf(l.chain...), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: at,
+			Roots: poolOf(cas...), Intermediates: poolOf(l.chain...),
+			KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: at,
 		})
 		if err == nil {
 			return true
@@ -130,7 +134,7 @@ func (p profile) newKey() (crypto.Signer, error) {
 
 // renew returns old if it is still good, and otherwise a new certificate for the same key. The key
 // stays because etcd reads the two files one after the other on every handshake: no order of
-// replacing both would be safe. Its kind changes only with the profile, and so before etcd starts.
+// replacing both would be safe. The key's type changes only with the profile, and so before etcd starts.
 func (a authority) renew(old leaf, p profile, now time.Time) (leaf, error) {
 	if _, isRSA := old.key.(*rsa.PrivateKey); old.key == nil || isRSA != p.rsa {
 		key, err := p.newKey()
@@ -159,7 +163,7 @@ func (a authority) isDue(cert *x509.Certificate, lifetime time.Duration, now tim
 	case span > lifetime, cert.NotAfter.After(a.cert.NotAfter):
 		return true
 	case cert.NotAfter.Equal(a.cert.NotAfter):
-		return false // a new one would end no later, and may cost a restart of etcd
+		return false // a new one would expire no later, and may cost a restart of etcd
 	default:
 		return now.Sub(issued) > span/2
 	}
@@ -192,11 +196,11 @@ func (a authority) issue(public crypto.PublicKey, p profile, now time.Time) (*x5
 	if err != nil {
 		return nil, err
 	}
-	// Signing succeeds even if the CA is none, or is limited to other names or usages.
+	// Signing succeeds even if the signer is not a CA, or is limited to other names or usages.
 	return cert, a.verify(cert, now)
 }
 
-// verify checks that the signing certificate, not just any in the bundle, stands behind each of cert's usages.
+// verify checks that the signing certificate, not just any in the bundle, is valid for each of cert's usages.
 func (a authority) verify(cert *x509.Certificate, now time.Time) error {
 	for _, usage := range cert.ExtKeyUsage {
 		opts := x509.VerifyOptions{Roots: poolOf(a.cert), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage}}

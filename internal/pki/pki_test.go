@@ -95,7 +95,7 @@ func TestBadCAsAreExplained(t *testing.T) {
 		content, err := os.ReadFile(from)
 		must(t, errors.Join(err, os.WriteFile(to, content, 0o600)))
 	}
-	for saying, spoil := range map[string]func(dir string){
+	for saying, damage := range map[string]func(dir string){
 		"pki init":  func(dir string) { must(t, os.Remove(peersCA.keyPath(dir))) },
 		"expired":   func(dir string) { writeCA(t, dir, peersCA, -time.Minute) },
 		"matches":   func(dir string) { copyFile(managerCA.keyPath(dir), peersCA.keyPath(dir)) },
@@ -106,7 +106,7 @@ func TestBadCAsAreExplained(t *testing.T) {
 		},
 	} {
 		dir := foreignDir(t)
-		spoil(dir)
+		damage(dir)
 		if _, err := NewKeeper(dir, t.TempDir(), identity, time.Hour); err == nil || !strings.Contains(err.Error(), saying) {
 			t.Errorf("got %v, want %q", err, saying)
 		}

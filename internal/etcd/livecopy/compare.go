@@ -21,9 +21,9 @@ func differs(path, how string) error {
 
 func overdue(n etcdv2.Node) bool { return !n.Ends.IsZero() && n.Ends.Before(time.Now()) }
 
-// check compares one key. A key whose time is up may have gone from either side first.
-func (m *Copy) check(path string, got *mvccpb.KeyValue) error {
-	switch want, ok := m.wanted(path); {
+// check compares one key. A key whose time is up may have expired on one side before the other.
+func (c *Copy) check(path string, got *mvccpb.KeyValue) error {
+	switch want, ok := c.wanted(path); {
 	case got == nil && ok && !overdue(want):
 		return differs(path, "is missing from the standby")
 	case got == nil:
@@ -38,7 +38,7 @@ func (m *Copy) check(path string, got *mvccpb.KeyValue) error {
 	return nil
 }
 
-func (m *Copy) compareSome(ctx context.Context, to *etcd.Client, paths []string) error {
+func (c *Copy) compareSome(ctx context.Context, to *etcd.Client, paths []string) error {
 	ops := make([]clientv3.Op, len(paths))
 	for i, path := range paths {
 		ops[i] = clientv3.OpGet(path)
@@ -52,7 +52,7 @@ func (m *Copy) compareSome(ctx context.Context, to *etcd.Client, paths []string)
 		if kvs := reply.Responses[i].GetResponseRange().GetKvs(); len(kvs) > 0 {
 			got = kvs[0]
 		}
-		if err := m.check(path, got); err != nil {
+		if err := c.check(path, got); err != nil {
 			return err
 		}
 	}
@@ -64,15 +64,15 @@ type sized struct {
 	bytes int
 }
 
-// compareAll reads the standby in ranges that it cuts from the original's keys, and that together
-// cover every possible key. Paging by limit would have old versions walk the whole index for each page.
-func (m *Copy) compareAll(ctx context.Context, to *etcd.Client) error {
+// compareAll reads the standby in ranges, whose bounds it takes from the original's keys. Together they cover every
+// possible key. Paging with a limit instead would make old versions walk their whole index for each page.
+func (c *Copy) compareAll(ctx context.Context, to *etcd.Client) error {
 	const pageKeys, pageBytes = 1000, 4 << 20
 	var moving []sized
-	for n := range m.from.Nodes() {
-		if etcdv2.Moves(n, m.target.Keep) {
+	for n := range c.from.Nodes() {
+		if etcdv2.Moves(n, c.target.Keep) {
 			moving = append(moving, sized{n.Path, len(n.Value)})
-		} else if err := m.compareKept(ctx, to, n); err != nil {
+		} else if err := c.compareKept(ctx, to, n); err != nil {
 			return err
 		}
 	}
@@ -86,14 +86,14 @@ func (m *Copy) compareAll(ctx context.Context, to *etcd.Client) error {
 		if n < len(moving) {
 			end = moving[n].path
 		}
-		if err := m.comparePage(ctx, to, from, end, moving[:n]); err != nil || end == unbounded {
+		if err := c.comparePage(ctx, to, from, end, moving[:n]); err != nil || end == unbounded {
 			return err
 		}
 		from, moving = end, moving[n:]
 	}
 }
 
-func (m *Copy) comparePage(ctx context.Context, to *etcd.Client, from, end string, want []sized) error {
+func (c *Copy) comparePage(ctx context.Context, to *etcd.Client, from, end string, want []sized) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	page, err := to.V3.Get(ctx, from, clientv3.WithRange(end))
@@ -108,15 +108,15 @@ func (m *Copy) comparePage(ctx context.Context, to *etcd.Client, from, end strin
 		got[string(kv.Key)] = kv
 	}
 	for path, kv := range got {
-		if err := m.check(path, kv); err != nil {
+		if err := c.check(path, kv); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *Copy) compareKept(ctx context.Context, to *etcd.Client, n etcdv2.Node) error {
-	if _, kept := m.target.Keep.Match(n.Path); !kept || n.Dir {
+func (c *Copy) compareKept(ctx context.Context, to *etcd.Client, n etcdv2.Node) error {
+	if _, kept := c.target.Keep.Match(n.Path); !kept || n.Dir {
 		return nil
 	}
 	value, found, err := to.GetV2(ctx, n.Path)

@@ -43,35 +43,38 @@ type Copy struct {
 	probe    etcdv2.Probe
 	target   Target
 	v3Writes int
-	// dirty has every path touched since the last round; true if all below it was cleared.
+	// dirty has every path that was touched since the last round. The value is true if all below the path was removed.
 	dirty  map[string]bool
 	leases Leases
 }
 
-// New starts noting changes from the state that replica has now, which must be that of the base.
+// New starts tracking changes from replica's present state, which must be the state that the standby started from.
 func New(replica *etcdv2.Replica, probe etcdv2.Probe, target Target) *Copy {
-	m := &Copy{from: replica, probe: probe, target: target, v3Writes: replica.V3Writes, dirty: map[string]bool{}, leases: Leases{}}
-	replica.OnChange = func(path string, cleared bool) { m.dirty[path] = m.dirty[path] || cleared }
-	return m
+	c := &Copy{
+		from: replica, probe: probe, target: target,
+		v3Writes: replica.V3Writes, dirty: map[string]bool{}, leases: Leases{},
+	}
+	replica.OnChange = func(path string, cleared bool) { c.dirty[path] = c.dirty[path] || cleared }
+	return c
 }
 
 // Close stops following the log.
-func (m *Copy) Close() { m.from.Close() }
+func (c *Copy) Close() { c.from.Close() }
 
 // CatchUp brings the standby up to date, and then compares every key.
-func (m *Copy) CatchUp(ctx context.Context, to *etcd.Client) error {
-	if _, err := m.round(ctx, to, m.probe); err != nil {
+func (c *Copy) CatchUp(ctx context.Context, to *etcd.Client) error {
+	if _, err := c.round(ctx, to, c.probe); err != nil {
 		return err
 	}
-	return m.compareAll(ctx, to)
+	return c.compareAll(ctx, to)
 }
 
 // Converge repeats until a round is short, so that little is left for the tail. When it returns, the
 // member's log holds everything that was committed when it was called.
-func (m *Copy) Converge(ctx context.Context, to *etcd.Client) error {
-	const mostRounds = 10 // a writer as fast as the copy must not put off the switch for ever
-	for range mostRounds {
-		if written, err := m.round(ctx, to, m.probe); err != nil || written <= batchOps {
+func (c *Copy) Converge(ctx context.Context, to *etcd.Client) error {
+	const maxRounds = 10 // a writer as fast as the copy must not put off the switch for ever
+	for range maxRounds {
+		if written, err := c.round(ctx, to, c.probe); err != nil || written <= batchOps {
 			return err
 		}
 	}
@@ -79,22 +82,22 @@ func (m *Copy) Converge(ctx context.Context, to *etcd.Client) error {
 }
 
 // Tail replays a stopped member's log to its very end.
-func (m *Copy) Tail(ctx context.Context, to *etcd.Client) error {
-	_, err := m.round(ctx, to, nil)
+func (c *Copy) Tail(ctx context.Context, to *etcd.Client) error {
+	_, err := c.round(ctx, to, nil)
 	return err
 }
 
 // round reads the log, writes what it touched, and reads that back.
-func (m *Copy) round(ctx context.Context, to *etcd.Client, probe etcdv2.Probe) (written int, err error) {
-	if err := m.from.Advance(ctx, probe); err != nil {
+func (c *Copy) round(ctx context.Context, to *etcd.Client, probe etcdv2.Probe) (written int, err error) {
+	if err := c.from.Advance(ctx, probe); err != nil {
 		return 0, err
 	}
-	if m.from.V3Writes > m.v3Writes {
+	if c.from.V3Writes > c.v3Writes {
 		return 0, errors.New("a client wrote through the v3 API during the copy")
 	}
 	var moved, kept []string
-	for _, path := range slices.Sorted(maps.Keys(m.dirty)) {
-		if _, ok := m.target.Keep.Match(path); ok {
+	for _, path := range slices.Sorted(maps.Keys(c.dirty)) {
+		if _, ok := c.target.Keep.Match(path); ok {
 			kept = append(kept, path)
 		} else {
 			moved = append(moved, path)
@@ -102,24 +105,24 @@ func (m *Copy) round(ctx context.Context, to *etcd.Client, probe etcdv2.Probe) (
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(inFlight)
-	g.Go(func() error { return m.writeKept(ctx, to, kept) })
-	err = m.writeMoved(ctx, g, to, moved)
+	g.Go(func() error { return c.writeKept(ctx, to, kept) })
+	err = c.writeMoved(ctx, g, to, moved)
 	if err = errors.Join(g.Wait(), err); err != nil {
 		return 0, err
 	}
-	written = len(m.dirty)
-	clear(m.dirty)
+	written = len(c.dirty)
+	clear(c.dirty)
 	return written, nil
 }
 
-func (m *Copy) writeMoved(ctx context.Context, g *errgroup.Group, to *etcd.Client, paths []string) error {
+func (c *Copy) writeMoved(ctx context.Context, g *errgroup.Group, to *etcd.Client, paths []string) error {
 	for len(paths) > 0 {
 		var batch Batch
 		for _, path := range paths {
-			op, err := m.op(ctx, to, path)
+			op, err := c.op(ctx, to, path)
 			if err != nil {
 				return err
-			} else if !batch.Add(op, m.target.Limits) {
+			} else if !batch.Add(op, c.target.Limits) {
 				break
 			}
 		}
@@ -131,30 +134,30 @@ func (m *Copy) writeMoved(ctx context.Context, g *errgroup.Group, to *etcd.Clien
 			if _, err := to.V3.Txn(ctx).Then(batch.Ops...).Commit(); err != nil {
 				return fmt.Errorf("write to the standby: %w", err)
 			}
-			return m.compareSome(ctx, to, written)
+			return c.compareSome(ctx, to, written)
 		})
 	}
 	return nil
 }
 
 // wanted returns what v3 should hold at a path.
-func (m *Copy) wanted(path string) (etcdv2.Node, bool) {
-	n, ok := m.from.Get(path)
-	return n, ok && etcdv2.Moves(n, m.target.Keep)
+func (c *Copy) wanted(path string) (etcdv2.Node, bool) {
+	n, ok := c.from.Get(path)
+	return n, ok && etcdv2.Moves(n, c.target.Keep)
 }
 
-func (m *Copy) op(ctx context.Context, to *etcd.Client, path string) (clientv3.Op, error) {
-	n, ok := m.wanted(path)
+func (c *Copy) op(ctx context.Context, to *etcd.Client, path string) (clientv3.Op, error) {
+	n, ok := c.wanted(path)
 	switch size := int64(len(n.Path) + len(n.Value)); {
 	case !ok:
 		return clientv3.OpDelete(path), nil
-	case !m.target.Limits.Fits(size):
+	case !c.target.Limits.Fits(size):
 		return clientv3.Op{}, fmt.Errorf("%w: %s takes %s", ErrUnfit, cluster.Quote(path), cluster.Size(size))
 	}
-	return m.leases.Put(ctx, to, n)
+	return c.leases.Put(ctx, to, n)
 }
 
-// Leases are those granted so far, by the second in which they end.
+// Leases holds the leases that have been granted so far, by the Unix second in which they end.
 type Leases map[int64]clientv3.LeaseID
 
 // Put returns the write of a v2 key into v3, on a lease if it expires.
@@ -176,16 +179,17 @@ func (l Leases) Put(ctx context.Context, to *etcd.Client, n etcdv2.Node) (client
 }
 
 // writeKept takes paths in order, so a directory is cleared or made before what is in it.
-func (m *Copy) writeKept(ctx context.Context, to *etcd.Client, paths []string) error {
+func (c *Copy) writeKept(ctx context.Context, to *etcd.Client, paths []string) error {
 	for _, path := range paths {
-		n, exists := m.from.Get(path)
-		if !m.target.ServesV2 {
+		n, exists := c.from.Get(path)
+		if !c.target.ServesV2 {
 			if exists && !n.Dir {
-				return fmt.Errorf("%w: %s is under keepV2, and etcd %s is not set up to serve it", ErrUnfit, cluster.Quote(path), m.target.Version)
+				return fmt.Errorf("%w: %s is under keepV2, and etcd %s is not set up to serve it",
+					ErrUnfit, cluster.Quote(path), c.target.Version)
 			}
 			continue
 		}
-		if m.dirty[path] || !exists {
+		if c.dirty[path] || !exists {
 			if err := to.DeleteV2(ctx, path, true); err != nil {
 				return err
 			}

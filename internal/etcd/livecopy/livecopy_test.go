@@ -37,7 +37,8 @@ func standby(t *testing.T, old *etcdtest.Member, version string) (*livecopy.Copy
 	seed := etcd.Seed{DB: filepath.Join(t.TempDir(), "db"), V2: replica.Kept(target.Keep)}
 	db, err := etcdv3.Edit(seed.DB)
 	must(t, err)
-	must(t, errors.Join(replica.WriteV3(db, func(n etcdv2.Node) bool { return etcdv2.Moves(n, target.Keep) }, 0, time.Now()), db.Seal(1e9), db.Close()))
+	moves := func(n etcdv2.Node) bool { return etcdv2.Moves(n, target.Keep) }
+	must(t, errors.Join(replica.WriteV3(db, moves, 0, time.Now()), db.Seal(1e9), db.Close()))
 	m := livecopy.New(replica, old.ProbeV2, target)
 	t.Cleanup(m.Close)
 	return m, etcdtest.Start(t, version, seed)
@@ -65,7 +66,8 @@ func TestRandomRequestsComeOutRight(t *testing.T) {
 			if err != nil || len(got.Kvs) != 1 || string(got.Kvs[0].Key) != "/ttl/_last" || got.Kvs[0].ModRevision <= 1e9 {
 				t.Fatalf("got %v, %v", got, err)
 			}
-			if lease, err := fresh.V3.TimeToLive(t.Context(), clientv3.LeaseID(got.Kvs[0].Lease)); err != nil || lease.GrantedTTL < 990 || lease.GrantedTTL > 1015 {
+			lease, err := fresh.V3.TimeToLive(t.Context(), clientv3.LeaseID(got.Kvs[0].Lease))
+			if err != nil || lease.GrantedTTL < 990 || lease.GrantedTTL > 1015 {
 				t.Fatalf("the directory's TTL became %v, %v", lease, err)
 			}
 			if m := fresh.Binary.Version; m.HasV2() && fresh.PutV2(t.Context(), "/registry/pods/x", "", false, 0) == nil {

@@ -27,7 +27,7 @@ const DefaultRegion = "us-east-1"
 func Config(ctx context.Context) (aws.Config, error) {
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}), config.WithRetryer(func() aws.Retryer {
 		return retry.NewStandard(func(o *retry.StandardOptions) {
-			// A frozen cluster may be waiting for this call, and callers back off by themselves.
+			// The delays are short, because a frozen cluster may be waiting for this call, and callers back off by themselves.
 			o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
 				return time.Duration(attempt*attempt) * 50 * time.Millisecond, nil
 			})

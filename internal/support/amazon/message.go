@@ -16,7 +16,7 @@ var secretLike = regexp.MustCompile(`\b(AKIA|ASIA)[A-Z0-9]{12,}|[\w+/=-]{100,}|[
 
 // message returns what the service said of an error, on one short line and without secrets.
 func message(err error) string {
-	const most = 400
+	const maxRunes = 400
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok {
 		return ""
@@ -33,8 +33,8 @@ func message(err error) string {
 		return ""
 	}
 	said = secretLike.ReplaceAllString(strings.Join(strings.Fields(said), " "), "(hidden)")
-	if runes := []rune(said); len(runes) > most {
-		said = string(runes[:most]) + "…"
+	if runes := []rune(said); len(runes) > maxRunes {
+		said = string(runes[:maxRunes]) + "…"
 	}
 	return cluster.Plain(strings.ReplaceAll(said, `"`, "'"))
 }

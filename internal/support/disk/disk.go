@@ -19,7 +19,7 @@ import (
 )
 
 // WriteFile replaces path with data, mode 0600. It syncs a temporary file, renames it and syncs
-// the directory, because a member that forgets its cluster could found another.
+// the directory, because a member that forgets its cluster could start a new one.
 func WriteFile(path string, data []byte) error {
 	return Write(path, func(w io.Writer) error {
 		_, err := w.Write(data)
@@ -27,7 +27,7 @@ func WriteFile(path string, data []byte) error {
 	})
 }
 
-// Rewrite is [WriteFile] for another's file: it follows links, and keeps the mode and the owner.
+// Rewrite is [WriteFile] for a file that belongs to another program: it follows links, and keeps the mode and the owner.
 func Rewrite(path string, data []byte) error {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
@@ -39,7 +39,7 @@ func Rewrite(path string, data []byte) error {
 	}
 	return write(path, func(f *os.File) error {
 		owner := info.Sys().(*syscall.Stat_t)
-		_ = f.Chown(int(owner.Uid), int(owner.Gid)) // without the right to, it becomes ours
+		_ = f.Chown(int(owner.Uid), int(owner.Gid)) // if that is not permitted, the file becomes the agent's
 		_, err := f.Write(data)
 		return cmp.Or(err, f.Chmod(info.Mode().Perm()))
 	})
@@ -83,15 +83,16 @@ func Sync(path string) error {
 	return errors.Join(flush(f), f.Close())
 }
 
-// flush hands a large file to the disk piece by piece. Given all at once, the disk would keep the
-// running etcd's own syncs waiting behind it, on every master at the same moment.
+// flush writes a large file to the disk piece by piece, and then syncs it. Written all at once, it would keep the
+// running etcd's own syncs waiting, on every master at the same moment.
 func flush(f *os.File) error {
 	const piece = 2 << 20
 	info, err := f.Stat()
 	for at := int64(0); err == nil && at+piece < info.Size(); at += piece {
 		err = unix.SyncFileRange(int(f.Fd()), at, piece, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
 	}
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) { // a failed write is reported only once
+	// The kernel reports a failed write only once, so the Sync below would succeed after such an error.
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	return f.Sync()
@@ -145,7 +146,8 @@ func Lock(ctx context.Context, f *os.File) error {
 	}
 }
 
-// Cause strips an error of the temporary file that it names, which would make it differ on every try.
+// Cause returns the errno in an error, if it has one. That drops the temporary file's name, which would make the
+// message differ on every try.
 func Cause(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno

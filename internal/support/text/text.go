@@ -11,7 +11,7 @@ import (
 var cleaner = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "", "\u200b", "", "\x1a", "")
 
 // Decode turns UTF-8 or UTF-16, with or without a byte-order mark, into UTF-8 with "\n" line ends.
-// Characters that come along unseen from editors and web pages are dropped or made plain spaces.
+// Invisible characters from editors and web pages are dropped or made plain spaces.
 func Decode(raw []byte) string {
 	if order, ok := utf16Order(raw); ok {
 		if len(raw)%2 == 1 && raw[len(raw)-1] == '\n' {
@@ -24,7 +24,7 @@ func Decode(raw []byte) string {
 	return cleaner.Replace(string(raw))
 }
 
-// utf16Order goes by the mark, or else by the zero byte of a first character that is ASCII.
+// utf16Order detects UTF-16 from a byte-order mark, or else from the zero byte in a first character that is ASCII.
 func utf16Order(raw []byte) (unicode.Endianness, bool) {
 	switch {
 	case len(raw) < 2:
@@ -36,7 +36,7 @@ func utf16Order(raw []byte) (unicode.Endianness, bool) {
 	}
 }
 
-// Editable returns a file's text with nothing cleaned, and what turns edited text back into the file's encoding.
+// Editable returns a file's text with nothing cleaned, and a function that encodes edited text as the file was.
 func Editable(raw []byte) (text string, encode func(string) []byte) {
 	if order, ok := utf16Order(raw); ok {
 		codec := unicode.UTF16(order, unicode.IgnoreBOM)

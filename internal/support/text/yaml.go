@@ -16,7 +16,7 @@ const (
 )
 
 // CheckYAML refuses a document that would take much time or memory to decode. Its errors quote nothing.
-// Of one within the limits it returns a rough measure of the work, in bytes.
+// For a document within the limits, it returns a rough measure of the work, in bytes.
 func CheckYAML(document *yaml.Node) (weight int, err error) {
 	const valueWeight = 32
 	var seen tally

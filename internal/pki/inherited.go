@@ -23,7 +23,8 @@ import (
 // This file is about the certificates that a member had before it was adopted: what clients
 // relied on in them, and whether the agent's own can take their place.
 
-// Inherit notes in in what the files of in.TLS say. On an error it changes nothing.
+// Inherit reads the files of in.TLS, and records their CAs, host names and key type in in. On an error it changes
+// nothing.
 func Inherit(in *cluster.Inherited) error {
 	read := map[string][]*x509.Certificate{}
 	f := in.TLS
@@ -37,7 +38,7 @@ func Inherit(in *cluster.Inherited) error {
 		}
 		read[path] = certs
 	}
-	in.Trust = cluster.Trust{Clients: keyPrints(read[f.ClientCA]), Peers: keyPrints(read[f.PeerCA])}
+	in.Trust = cluster.Trust{Clients: keyFingerprints(read[f.ClientCA]), Peers: keyFingerprints(read[f.PeerCA])}
 	if chain := read[f.PeerCert]; len(chain) > 0 {
 		in.AddHosts(Names(chain[0])...)
 	}
@@ -63,8 +64,8 @@ func IsRSA(cert *x509.Certificate) bool {
 	return is
 }
 
-// keyPrints go by the key, so that a CA that was renewed is still the same one.
-func keyPrints(certs []*x509.Certificate) (prints []string) {
+// keyFingerprints identifies CAs by their public keys, so that a renewed CA counts as the same one.
+func keyFingerprints(certs []*x509.Certificate) (prints []string) {
 	for _, cert := range certs {
 		prints = append(prints, fmt.Sprintf("%.12x", sha256.Sum256(cert.RawSubjectPublicKeyInfo)))
 	}
@@ -82,7 +83,8 @@ func SameCAs(in cluster.Inherited) bool {
 	return Inherit(&in) == nil && (len(noted) == 0 || overlap(noted, slices.Concat(in.Trust.Clients, in.Trust.Peers)))
 }
 
-// CanReplace returns nil if k's certificates and CAs would keep every client and peer of a member that stood on t.
+// CanReplace returns nil if every client and peer of a member that relied on t would still connect with k's
+// certificates and CAs.
 func (k *Keeper) CanReplace(t cluster.Trust) error {
 	peers, clients, err := loadAuthorities(k.pkiDir, time.Now())
 	if err != nil {
@@ -93,13 +95,15 @@ func (k *Keeper) CanReplace(t cluster.Trust) error {
 		who     string
 		trusted []string
 	}{{clients, "clients", t.Clients}, {peers, "peers", t.Peers}} {
-		own := keyPrints(side.bundle)
+		own := keyFingerprints(side.bundle)
 		switch {
 		case len(side.trusted) == 0:
-		case !overlap(keyPrints(side.issuers()), side.trusted):
-			return fmt.Errorf("the CA in %s is not one that the member has trusted for %s: put that one there, with its key", side.path, side.who)
+		case !overlap(keyFingerprints(side.issuers()), side.trusted):
+			return fmt.Errorf("the CA in %s is not one that the member has trusted for %s: put that one there, with its key",
+				side.path, side.who)
 		case slices.ContainsFunc(side.trusted, func(key string) bool { return !slices.Contains(own, key) }):
-			return fmt.Errorf("the member has trusted more CAs for %s than %s holds: append the others to that file", side.who, side.path)
+			return fmt.Errorf("the member has trusted more CAs for %s than %s holds: append the others to that file",
+				side.who, side.path)
 		}
 	}
 	issued := func(c *x509.Certificate) bool { return c.Subject.String() == t.Issuer || c.Issuer.String() == t.Issuer }
@@ -143,25 +147,27 @@ func (k *Keeper) ClientsCA() (path string, made time.Time, err error) {
 		return "", made, err
 	}
 	made = a.cert.NotBefore
-	if byInit := made.Add(backdate); byInit.AddDate(caYears, 0, 0).Sub(a.cert.NotAfter).Abs() <= time.Hour { // summer time may differ
+	// A CA with the lifetime that [Init] gives was backdated. Daylight saving time can shift its end by an hour.
+	byInit := made.Add(backdate)
+	if byInit.AddDate(caYears, 0, 0).Sub(a.cert.NotAfter).Abs() <= time.Hour {
 		made = byInit
 	}
 	return a.path, made, nil
 }
 
-// Greeting is what a server shows in a TLS handshake.
+// Greeting is what a server presents in a TLS handshake.
 type Greeting struct {
 	Cert *x509.Certificate
 	// AsksForCert is false if it takes clients that have none.
 	AsksForCert bool
 }
 
-// GreetClientPort shakes hands with another member as a client with k's certificate.
+// GreetClientPort makes a TLS handshake with another member, as a client with k's certificate.
 func (k *Keeper) GreetClientPort(ctx context.Context, at netip.AddrPort) (Greeting, error) {
 	return greet(ctx, at, k.agent.Load())
 }
 
-// GreetPeerPort shakes hands with another member as a peer with k's certificate.
+// GreetPeerPort makes a TLS handshake with another member, as a peer with k's certificate.
 func (k *Keeper) GreetPeerPort(ctx context.Context, at netip.AddrPort) (Greeting, error) {
 	cas, err := readFile(k.files.PeerCA, parseCertificates)
 	if err != nil {

@@ -13,11 +13,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// upkeepTimeout is for calls that read or rewrite the whole database.
-const upkeepTimeout = 10 * time.Minute
+// maintenanceTimeout is for calls that read or rewrite the whole database.
+const maintenanceTimeout = 10 * time.Minute
 
-// EnableDowngrade lowers the cluster's version to the minor of to. It must never reach a 3.5
-// server, which takes it, times out, and then cannot restart.
+// EnableDowngrade lowers the cluster's version to the minor of to. The request must never reach a 3.5
+// server: there it times out but takes effect, and the member then cannot restart.
 func (c *Client) EnableDowngrade(ctx context.Context, to cluster.Version) error {
 	if !c.version.AtLeast(3, 6) {
 		return fmt.Errorf("etcd %s cannot be downgraded in place", c.version)
@@ -34,7 +34,8 @@ func (c *Client) EnableDowngrade(ctx context.Context, to cluster.Version) error 
 func (c *Client) CancelDowngrade(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err := c.V3.Downgrade(ctx, clientv3.DowngradeCancel, ""); err != nil && !errors.Is(err, rpctypes.ErrNoInflightDowngrade) {
+	_, err := c.V3.Downgrade(ctx, clientv3.DowngradeCancel, "")
+	if err != nil && !errors.Is(err, rpctypes.ErrNoInflightDowngrade) {
 		return fmt.Errorf("cancel the downgrade: %w", err)
 	}
 	return nil
@@ -42,7 +43,7 @@ func (c *Client) CancelDowngrade(ctx context.Context) error {
 
 // Defragment shrinks this member's database. The member answers nothing meanwhile.
 func (c *Client) Defragment(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
 	if _, err := c.maintenance().Defragment(ctx, &etcdserverpb.DefragmentRequest{}); err != nil {
 		return fmt.Errorf("defragment: %w", rpctypes.Error(err))
@@ -52,9 +53,10 @@ func (c *Client) Defragment(ctx context.Context) error {
 
 // Compact drops the history before a revision.
 func (c *Client) Compact(ctx context.Context, revision int64) error {
-	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
-	if _, err := c.V3.Compact(ctx, revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+	_, err := c.V3.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return fmt.Errorf("compact: %w", err)
 	}
 	return nil
@@ -85,7 +87,7 @@ func (c *Client) disarm(ctx context.Context, kind etcdserverpb.AlarmType) error 
 	return nil
 }
 
-// Hash sums up a member's history. Only hashes with the same Compacted can be compared.
+// Hash is a checksum of a member's history. Only hashes with the same Compacted can be compared.
 type Hash struct {
 	Sum       uint32
 	Compacted int64
@@ -93,13 +95,14 @@ type Hash struct {
 
 // HashAt returns the member's Hash up to a revision. It needs 3.3.
 func (c *Client) HashAt(ctx context.Context, revision int64) (Hash, error) {
-	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
-	if _, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()); err != nil { // so that it has reached the revision
+	// After a quorum read, the member has reached the revision.
+	if _, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()); err != nil {
 		return Hash{}, err
 	}
-	// The member applies no write during HashKV, which fetches each page that is not in memory with a disk
-	// read of its own. Hash reads the same pages and holds nothing up, but its sum differs between members.
+	// The member applies no write during HashKV, which is slow if it must read pages from the disk one by one. So Hash
+	// brings them into memory first. It holds up no write, but cannot replace HashKV: its sum differs between members.
 	if _, err := c.maintenance().Hash(ctx, &etcdserverpb.HashRequest{}); err != nil {
 		return Hash{}, rpctypes.Error(err)
 	}
