@@ -110,8 +110,12 @@ func (r rollback) consequence() string {
 	if taken, ok := r.to.Backup.Time(); ok && !r.to.Final { // its last state has not been saved
 		since = taken
 	}
-	return fmt.Sprintf("Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s",
-		r.to.ID, r.to.Version, cluster.Stamp(since), ago(since), backedUpFirst)
+	caveat := ""
+	if r.to.Partial {
+		caveat = " Its backup is of a member that may have lagged, so earlier writes may be missing too."
+	}
+	return fmt.Sprintf("Rolling back returns to generation %d on etcd %s, and discards every write since %s (%s).%s%s",
+		r.to.ID, r.to.Version, cluster.Stamp(since), ago(since), caveat, backedUpFirst)
 }
 
 // rollBackTogether checks every cluster before it changes any. The main cluster goes last, because its commit

@@ -27,6 +27,8 @@ type Generation struct {
 	// Rewound says how its members were found to hold less than the store does.
 	// It is cleared when the operator chooses between the two.
 	Rewound string `json:"rewound,omitempty"`
+	// Split is true from a comparison in which no majority held the same data, until one shows what is right.
+	Split bool `json:"split,omitempty"`
 	// Assignments are in order of name.
 	Assignments []Assignment `json:"seats"`
 }
@@ -126,6 +128,11 @@ type Assignment struct {
 	LastAt netip.Addr `json:"lastAt,omitzero"`
 	// Unchecked starts it without etcd's initial corruption check, so that its data can be compared with the others'.
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Diverged is true once its data has been found to differ from the majority's. Only a rebuild ends that, since
+	// the store accepts no more backups of this member.
+	Diverged bool `json:"diverged,omitempty"`
+	// ID is noted when it is found to differ or is about to be stopped, since a stopped member does not report it.
+	ID MemberID `json:"id,omitempty"`
 	// Joined is the sequence number of the record that added it, or zero for a founding member.
 	Joined int64 `json:"joined,omitempty"`
 }

@@ -74,6 +74,11 @@ type Record struct {
 	Mark int64 `json:"mark,omitempty"`
 	// OfflineSnapshot orders a member to turn a stopped generation's data into a backup.
 	OfflineSnapshot *OfflineSnapshot `json:"salvage,omitempty"`
+	// Unsaved are such orders that were still open when a later one was given. Their donors carry them out when they can.
+	Unsaved []OfflineSnapshot `json:"unsaved,omitempty"`
+	// SettingsUnknown is true while the goal has default settings in place of a file that the leader cannot follow.
+	// Only the leader reads that file, and nobody may store data meanwhile.
+	SettingsUnknown bool `json:"settingsUnknown,omitempty"`
 	// Wanted are the versions that every agent should get ready.
 	Wanted Versions `json:"wanted,omitempty"`
 
@@ -112,6 +117,8 @@ type Previous struct {
 	// Backup is the last that there is of it, and Final says whether that holds its very last write.
 	Backup BackupName `json:"backup,omitempty"`
 	Final  bool       `json:"final,omitempty"`
+	// Partial is true if Backup is of a member that may have lagged behind the others.
+	Partial bool `json:"partial,omitempty"`
 	// RolledBack is true if a rollback ended it.
 	RolledBack bool `json:"rolledBack,omitempty"`
 }
@@ -126,6 +133,10 @@ type OfflineSnapshot struct {
 	At         time.Time    `json:"at"`
 	// Apart keeps the backup out of its generation's history, from which this data has forked.
 	Apart bool `json:"apart,omitempty"`
+	// Member is the donor's ID, if that is known.
+	Member MemberID `json:"member,omitempty"`
+	// Partial is true if the donor is not known to have the generation's last write.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Failure is an operation that is not tried again by itself.

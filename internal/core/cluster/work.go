@@ -96,6 +96,8 @@ type Work struct {
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
 	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
+	// Compared is what its comparisons have shown. It copies that to the record.
+	Compared Comparison `json:"compared,omitzero"`
 	// FloorNoted is true once its finding that the disks are rewound is in the record, where the operator can clear it.
 	FloorNoted bool `json:"floorNoted,omitempty"`
 	// QuorumLost is when it last saw an open generation without a quorum that no operation explains.
@@ -109,6 +111,23 @@ type Work struct {
 	JournalBroke time.Time `json:"journalBroke,omitzero"`
 	BrokeBecause string    `json:"brokeBecause,omitempty"`
 	DNSProblems  []string  `json:"dnsProblems,omitempty"`
+}
+
+// Comparison is what is known from comparing the members of one generation.
+type Comparison struct {
+	Of GenerationID `json:"of"`
+	// Members took part in the last comparison that had a result, and Split is true if it found no majority.
+	Members []Name `json:"members"`
+	Split   bool   `json:"split,omitempty"`
+	// Diverged are those that any comparison has found to differ from a majority.
+	Diverged []Divergence `json:"diverged,omitempty"`
+}
+
+// Divergence names a member that differs. After a rebuild it has another directory and another ID.
+type Divergence struct {
+	Name Name     `json:"name"`
+	Dir  Dir      `json:"dir"`
+	ID   MemberID `json:"id"`
 }
 
 // SurveyBasis is what a survey depends on.

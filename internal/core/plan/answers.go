@@ -178,6 +178,8 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
 	switch before := r.Previous; {
 	case before == nil || before.Backup == "" || op.Source.Lossless():
+	case before.Partial:
+		text += fmt.Sprintf("; what the cluster held before is in backup %s, perhaps without its last writes, since too few members could be read", before.Backup)
 	case before.Final || before.Backup == op.Backup:
 		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
 	default:
@@ -185,6 +187,9 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 	}
 	if len(op.Damaged) > 0 {
 		text += fmt.Sprintf("; the data on %s is damaged, and was left out", cluster.List(op.Damaged))
+	}
+	if op.Source.Freshest && op.Says != "" {
+		text += "; " + op.Says
 	}
 	if op.Source.Freshest {
 		text += "; any write that only the lost members had is gone"

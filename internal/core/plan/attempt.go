@@ -54,6 +54,9 @@ func (p *planner) stageBackup() *Step {
 	if step := p.awaitFloor(); step != nil {
 		return step
 	}
+	if optional && p.diverged(p.Self.Name) {
+		return p.advance(nil) // the store refuses a backup of this member; another's data is saved after the commit
+	}
 	if _, begun := p.Work.Stage[cluster.JobBackup]; !begun && !p.serves(p.Self.Name) {
 		if optional {
 			return p.advance(nil) // the present cannot be read now; its data directories stay

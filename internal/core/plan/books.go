@@ -9,6 +9,7 @@ import (
 
 var bookkeeping = []rule{
 	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
+	(*planner).noteComparison, (*planner).noteSettingsUnknown,
 	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace,
 }
 

@@ -189,11 +189,15 @@ func (p *planner) rebuild() *Step {
 
 // resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.
 func (p *planner) resign() *Step {
-	able := slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Candidate })
-	if !able || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served[p.Self.Name]) < patience {
+	if !p.anotherCanLead() || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served[p.Self.Name]) < patience {
 		return nil
 	}
 	return p.vacate(fmt.Sprintf("%s gives up the lead, because its own etcd is not serving", p.Self.Name))
+}
+
+// anotherCanLead reports whether some other agent could lead, and has a member that serves.
+func (p *planner) anotherCanLead() bool {
+	return slices.ContainsFunc(without(p.members(), p.Self.Name), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Candidate })
 }
 
 func (p *planner) vacate(reason string) *Step {

@@ -108,6 +108,9 @@ func (p *planner) orderFreeze() *Step {
 	}
 	return p.swapping(step, func(r *cluster.Record) {
 		r.Operation.Freeze = freeze
+		for i, assigned := range r.Current.Assignments {
+			r.Current.Assignments[i].ID = cmp.Or(assigned.ID, p.health(assigned.Name).ID)
+		}
 		for _, name := range stop {
 			r.Current.Assignment(name).Stopped = true
 		}
@@ -124,7 +127,7 @@ func (p *planner) awaitAllStopped() *Step {
 	if len(running) >= cluster.Quorum(len(p.current.Voters())) || p.op.Source.Freshest && slices.ContainsFunc(running, p.accountedFor) {
 		return p.awaitStop(running)
 	}
-	return nil
+	return p.awaitLogEnds()
 }
 
 func (p *planner) declaredGone(name cluster.Name) bool {
@@ -174,14 +177,14 @@ func (p *planner) sendCommit() *Step {
 func (p *planner) retire(r *cluster.Record) {
 	version, _ := p.current.Versions()
 	saved := p.op.Source.Final || p.op.Source.Freshest
-	donors := where(where(append([]cluster.Name{p.Self.Name}, p.members()...), p.holdsData), p.readable)
 	r.Previous = &cluster.Previous{ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved}
 	r.Previous.RolledBack = p.kind().toPrevious
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}
-	r.OfflineSnapshot = nil
-	if !saved && len(donors) > 0 {
-		r.OfflineSnapshot = p.snapshotBy(donors[0])
+	if saved {
+		setSnapshotOrder(r, nil)
+	} else {
+		setSnapshotOrder(r, p.lastStateOrder())
 	}
 }

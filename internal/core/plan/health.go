@@ -86,7 +86,7 @@ func (p *planner) breakage(name cluster.Name) string {
 		return "has lost its data"
 	case u.Exit.Damaged && u.Failures >= mostFailures, u.Crashes >= mostFailures:
 		return "has damaged data"
-	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures:
+	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures && !p.acrossMinors():
 		return "has data that differs from all the others'"
 	}
 	return ""

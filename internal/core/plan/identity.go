@@ -219,8 +219,12 @@ func RescueWarning(v cluster.View) string {
 	case s == nil || !v.Local.Rescued.IsZero() && v.Now.Sub(v.Local.Rescued) > 24*time.Hour:
 		return ""
 	case v.Local.Rescued.IsZero():
+		why := cmp.Or(v.Self.SnapshotProblem, "it is being taken")
+		if v.Local.Record.SettingsUnknown {
+			why = settingsNotFollowed
+		}
 		return fmt.Sprintf("its member missed the end of generation %d, and may hold writes that the cluster lacks: they are in data/%s, and not in a backup yet (%s)",
-			s.Generation, s.Dir, cmp.Or(v.Self.SnapshotProblem, "it is being taken"))
+			s.Generation, s.Dir, why)
 	}
 	return fmt.Sprintf(`its member missed the end of generation %d, and may have acknowledged writes that the cluster lacks: see them with "etcd-pilot backup serve %s"`,
 		s.Generation, s.Backup)

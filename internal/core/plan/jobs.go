@@ -18,9 +18,7 @@ func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
 	last := (*all)[j.Kind]
-	*all = with(*all, j.Kind, cluster.Run{
-		Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem, Split: last.Split},
-	})
+	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem}})
 }
 
 // Wanted reports whether a job is still of use: a stage's job until that stage ends, and a routine one until the term does.
@@ -32,8 +30,6 @@ func Wanted(v cluster.View, j Job, began cluster.Place) bool {
 func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) {
 	all := runs(v, j)
 	run := (*all)[j.Kind]
-	// A comparison that was cut short does not clear an earlier one's finding.
-	result.Split = result.Split || run.Split && !result.Agreed && result.Diverged == 0
 	run.Ended, run.JobResult = v.Now, result
 	run.Failures++
 	if result.Problem == "" {
@@ -41,6 +37,9 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 	}
 	*all = with(*all, j.Kind, run)
 	noteBackups(v, j, result)
+	if result.Agreed || result.Split || result.Diverged != 0 { // a comparison that was cut short changes nothing
+		v.Work.Compared = newPlanner(&then).afterComparison(result)
+	}
 	last := v.Work.LastBackup
 	if j.Kind == cluster.JobBase && result.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
 		doubted := *last // no base could be made from it, so it is verified again, and replaced if it fails

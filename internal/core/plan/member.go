@@ -149,7 +149,7 @@ func (p *planner) stoppedAction(c *Action, u cluster.Instance) ActionKind {
 		return ""
 	case c.OfflineSnapshot != nil:
 		return OfflineSnapshot
-	case p.op != nil && p.op.Source.Freshest && u.LogEnd == nil:
+	case p.op != nil && (p.op.Source.Freshest || p.op.Freeze == cluster.FreezeAll) && u.LogEnd == nil:
 		return ReadLogEnd
 	}
 	return ""
@@ -209,12 +209,19 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
 	}
 	switch ordered := p.record.OfflineSnapshot; {
-	case (ordered != nil || p.Local.Rescue != nil) && p.mayBeCopy(): // its older data would be stored under the original's name
+	case p.record.SettingsUnknown:
+	case (ordered != nil || p.Local.Rescue != nil || len(p.record.Unsaved) > 0) && p.mayBeCopy():
+		// Its older data would be stored under the original's name.
 	case due(ordered):
 		return ordered
 	case ordered != nil && ordered.Donor == p.Self.Name: // a report has room for one
 	case p.Local.Rescued.IsZero() && due(p.Local.Rescue):
 		return p.Local.Rescue
+	case p.record.Attempt() == nil:
+		i := slices.IndexFunc(p.record.Unsaved, func(s cluster.OfflineSnapshot) bool { return s.Donor == p.Self.Name })
+		if i >= 0 && due(&p.record.Unsaved[i]) {
+			return &p.record.Unsaved[i]
+		}
 	}
 	return nil
 }
@@ -222,6 +229,9 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 // spent reports whether a directory without a seat may be deleted: safety rule 6.
 func (p *planner) spent(dir cluster.Dir) bool {
 	if rescue := p.Local.Rescue; rescue != nil && rescue.Dir == dir && p.Local.Rescued.IsZero() {
+		return false
+	}
+	if slices.ContainsFunc(p.snapshotOrders(), func(s cluster.OfflineSnapshot) bool { return s.Donor == p.Self.Name && s.Dir == dir }) {
 		return false
 	}
 	if _, void := dir.Generation(p.Local.Void); void && p.Local.Void != p.record.UID {

@@ -75,7 +75,7 @@ func (p *planner) replaceBroken() *Step {
 }
 
 func (p *planner) replace(old, by cluster.Name, why string) *Step {
-	if step := p.awaitComparison(why); step != nil {
+	if step := p.awaitSoundSource(old, why); step != nil {
 		return step
 	}
 	return p.begin(cluster.Operation{
@@ -88,6 +88,8 @@ func (p *planner) resize() *Step {
 	have, want := len(p.current.Assignments), p.record.Goal.Members
 	op := cluster.Operation{Kind: cluster.Resize}
 	switch spares := where(p.spares(), p.canJoin); {
+	case have == want || p.resizeMustWait():
+		return nil
 	case have < want && len(spares) > 0 && p.troubles(p.current) == "":
 		// After a failed join, the next spare gets its turn.
 		name := spares[p.aborts(cluster.Resize)%len(spares)]

@@ -46,7 +46,7 @@ func DescribeSnapshot(r *cluster.Record, s cluster.OfflineSnapshot) SnapshotOrde
 		order.Backup.Why = fmt.Sprintf("what %s held of generation %d, apart from its history", s.Donor, s.Generation)
 		return order
 	}
-	order.Backup.Origin = cluster.Origin{UID: r.UID, Generation: s.Generation}
+	order.Backup.Origin, order.Backup.TakenFrom = cluster.Origin{UID: r.UID, Generation: s.Generation}, s.Member
 	order.Backup.Why = fmt.Sprintf("the last state of generation %d", s.Generation)
 	if op := r.Attempt(); op != nil {
 		// A regroup has nobody's word to lose anything, and so must not go on from old disks.

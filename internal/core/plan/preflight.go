@@ -47,6 +47,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	}
 	op, survey := o.Operation, p.survey()
 	o.block(cluster.CodeAdoptionIncomplete, p.adoptionProblem())
+	p.checkAgreement(&o)
 	p.checkAgents(&o, p.members())
 	p.checkAPIServers(&o)
 	if op.Source.Move == cluster.MoveAll {
@@ -153,7 +154,7 @@ func (p *planner) pursue(o proposal, waiting cluster.Phase) *Step {
 	case len(o.Waits) > 0:
 		return cmp.Or(p.orderDownloads(o.Operation, waiting), say(o.Waits[0].Code, waiting, "%s: %s", o.Operation.Why, o.Waits[0].Text))
 	}
-	return p.begin(o.Operation)
+	return cmp.Or(p.compareBeforeCopy(o.Operation), p.begin(o.Operation))
 }
 
 // desiredProblem says what is wrong with the operator's files, if that leaves the desired state unknown.

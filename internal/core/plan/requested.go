@@ -25,6 +25,8 @@ func (p *planner) startRequested() *Step {
 		return say(cluster.CodeReadingStore, cluster.Working, "reading the store")
 	case p.lapsed(*request) != "":
 		return p.refusePending(p.lapsed(*request))
+	case k.data == goesBack && !p.serves(p.Self.Name) && p.anotherCanLead(): // the present is saved through the leader's own member
+		return cmp.Or(p.resign(), say(cluster.CodeOperationWaiting, cluster.Working, "the %s waits for a leader whose etcd serves", request.Kind))
 	case !isOperation:
 		return p.refusePending(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
 	case p.rewound() != "" && k.data != goesBack:
@@ -64,7 +66,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		}
 		op.Kind, op.To, op.Source = cluster.Rollback, previous.Version, cluster.Source{Backup: previous.Backup}
 		op.Why = fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version)
-		if s := p.record.OfflineSnapshot; s != nil && p.present(s.Donor) && p.report(s.Donor).Snapshotted != s.Backup {
+		if p.savingLastState() {
 			o.wait(cluster.CodeOperationWaiting, "its last state is being saved")
 		}
 	case cluster.AskRecover:

@@ -20,7 +20,7 @@ func (p *planner) phase() cluster.Phase {
 	case !p.hasQuorum():
 		return cluster.Down
 	case p.troubles(p.current) != "" || len(p.current.Assignments) < p.record.Goal.Members || p.dataInDoubt() || p.denied(),
-		p.backupsFailing() != "" || p.unlisted():
+		p.backupsFailing() != "" || p.backupsStopped() != "" || p.unlisted():
 		return cluster.Degraded
 	case !p.Desired.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Desired).Members != len(p.current.Assignments) || !p.atVersion(p.record.Goal.With(p.Desired).Version):
 		return cluster.Working
@@ -74,7 +74,7 @@ func (p *planner) reportDown() *Step {
 	if p.hasQuorum() {
 		return nil
 	}
-	return cmp.Or(p.hearTheOthers(), p.down())
+	return cmp.Or(p.startUnchecked(), p.down())
 }
 
 // down does nothing by itself: a partition looks just like members lost for good.
@@ -119,6 +119,10 @@ func (p *planner) tally() string {
 	}
 	if p.corruptAlarm() {
 		text += ", but " + corruptAlarm
+	} else if diverged := where(p.members(), p.diverged); len(diverged) > 0 {
+		text += fmt.Sprintf(", but the data on %s differs from the majority's", cluster.List(diverged))
+	} else if p.undecided() {
+		text += ", but their data may differ"
 	}
 	return text
 }
@@ -153,7 +157,8 @@ func (p *planner) rest() *Step {
 	case p.backupsStopped() != "":
 		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
 	case p.unlisted():
-		return say(cluster.CodeInventoryUnread, cluster.Degraded, "%s; no backups are taken until the leader can list those in the store", p.tally())
+		return say(cluster.CodeInventoryUnread, cluster.Degraded,
+			"%s; no backups are taken until the leader can list those in the store", p.tally())
 	case p.backupsFailing() != "":
 		return say(cluster.CodeBackupStale, cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
 	case p.listing():

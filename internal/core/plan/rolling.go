@@ -68,7 +68,7 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 	lacksData := func(name cluster.Name) bool { return !p.holdsData(name) || p.broken(name) }
 	switch {
 	case started && u.Exit.Differs && !assigned.Unchecked:
-		return p.hearTheOthers() // it served until now, and the members are compared once the operation has ended
+		return p.startUnchecked() // it served until now, and the members are compared once the operation has ended
 	case started && u.Exit.Differs && p.stuck() < longPatience:
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
 		return p.revertMember(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
