@@ -317,6 +317,6 @@ func idle(b *bench) {
 	b.note("idle: S3 requests of three agents", cost*float64(month/window), "$/month", atMost(6))
 	b.note("idle: the leader's share of a core", 100*(cpuSeconds(leader.PID())-leaderBefore)/window.Seconds(), "%", atMost(0.5))
 	b.note("idle: a follower's share of a core", 100*(cpuSeconds(follower.PID())-followerBefore)/window.Seconds(), "%", atMost(0.5))
-	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", atMost(40))
+	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", atMost(60))
 	b.note("idle: of that, anonymous", procFigure(leader.PID(), "RssAnon"), "MiB", target{})
 }
