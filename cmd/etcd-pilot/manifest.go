@@ -54,7 +54,9 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 		if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
 			return usagef("after -- come only the agent's flags: %s", cmp.Or(strings.Join(flags.Args(), " "), fmt.Sprint(err)))
 		}
-		for name, value := range map[string]string{"listen-localhost": "true", "store": stringFlag(cmd, "store")} {
+		for name, value := range map[string]string{
+			"listen-localhost": "true", "store": stringFlag(cmd, "store"), "age-identity": stringFlag(cmd, "age-identity"),
+		} {
 			if !flags.Changed(name) && value != "" {
 				_ = flags.Set(name, value)
 			}

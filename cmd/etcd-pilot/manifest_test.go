@@ -211,3 +211,13 @@ spec:
 		})
 	}
 }
+
+func TestManifestsKeepAnAgeIdentityGivenOutsideTheAgentsFlags(t *testing.T) {
+	fromFlag, _ := printed(t, nil, append([]string{"--age-identity", "/keys/age"}, withFlags("static-pod")...)...)
+	fromEnvironment, _ := printed(t, []string{"ETCD_PILOT_AGE_IDENTITY=/keys/age"}, withFlags("static-pod")...)
+	for _, pod := range []string{fromFlag, fromEnvironment} {
+		if _, volumes := readPod(t, pod); volumes["/keys/age"] != "File" || !strings.Contains(pod, "--age-identity=/keys/age") {
+			t.Errorf("the agent is not given the key:\n%s", pod)
+		}
+	}
+}

@@ -20,8 +20,8 @@ func TestACopyOfTheAPIServersManifestIsNamed(t *testing.T) {
 	write(".kube-apiserver.yaml.swp", "kube-apiserver")
 	write("kube-scheduler.yaml", "kube-scheduler")
 	testenv.Must(t, CheckSoleAPIServer(manifest))
-	twin := write("kube-apiserver.yaml.backup", "kube-apiserver")
-	if err := CheckSoleAPIServer(manifest); err == nil || !strings.Contains(err.Error(), twin) {
+	duplicate := write("kube-apiserver.yaml.backup", "kube-apiserver")
+	if err := CheckSoleAPIServer(manifest); err == nil || !strings.Contains(err.Error(), duplicate) {
 		t.Errorf("got %v", err)
 	}
 }
