@@ -53,8 +53,10 @@ func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text s
 	placed := false
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		if !placed {
-			var err error
-			placed, err = o.offer(ctx, r)
+			err := o.checkFirstRelease(ctx, p, r)
+			if err == nil {
+				placed, err = o.offer(ctx, r)
+			}
 			return placed && !wait, err
 		}
 		if p.View == nil {

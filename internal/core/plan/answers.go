@@ -16,28 +16,18 @@ func (p *planner) expired(request cluster.Request) bool {
 	return p.since(request.At).Abs() > cluster.RequestLife
 }
 
-// givesUpData reports whether a request takes the operator's consent, which is good for one try.
-func givesUpData(request cluster.Request) bool {
-	k, _ := kindAskedBy(request.Kind)
-	return k.data == goesBack || k.data == deletesKeys || request.Calico.Replace
-}
-
-// lapsed says why a request must not be acted on, or returns "". Consent belongs to one moment and one generation.
+// lapsed says why a request must not be acted on, or returns "".
 func (p *planner) lapsed(request cluster.Request) string {
-	k, _ := kindAskedBy(request.Kind)
-	ofCurrent := k.data == goesBack && !k.toPrevious || request.Kind == cluster.AskAccept
-	switch committed := p.record.Edition().Committed; {
+	switch {
 	case request.NotUnderstood() != "":
 		return request.NotUnderstood()
 	case p.expired(request):
 		return fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
-	case committed == 0 && givesUpData(request) && p.backedUpSince(request.At):
+	case !p.record.Formed() && givesUpData(request) && p.backedUpSince(request.At):
 		return fmt.Sprintf("it is from %s, and the cluster has taken a backup since, so it may have been carried out already: "+
 			"check the clocks, and ask again if it is still wanted", cluster.Stamp(request.At))
-	case ofCurrent && request.Generation != 0 && committed != 0 && request.Generation != committed:
-		return fmt.Sprintf("it was asked of generation %d, and the cluster has gone on to generation %d: ask again if it is still wanted", request.Generation, committed)
 	}
-	return ""
+	return WithoutConsent(p.record, request)
 }
 
 // takeRequest moves a request into the record, which frees the slot for the next.
@@ -99,10 +89,6 @@ func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (clust
 		return cluster.Done, "trying again"
 	}
 	again := *r.Failed.Request
-	if givesUpData(again) {
-		return cluster.Failed, fmt.Sprintf("what failed was a %s, asked for at %s. It gives up data, so a retry does not repeat it: "+
-			"run that command again if it is still wanted", again.Kind, cluster.Stamp(again.At))
-	}
 	again.ID, again.At = request.ID, request.At
 	result, text := p.accept(r, again)
 	if result == "" {
