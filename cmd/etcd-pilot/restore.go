@@ -119,8 +119,8 @@ func acceptCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		consequence := fmt.Sprintf("The cluster is %s: %s\nAccepting follows the control files as they are now, "+
-			"and gives up any write that the store holds and the members lack.", status.Phase, status.Reason)
+		consequence := fmt.Sprintf("The cluster is %s: %s\nAccepting answers that: it follows the control files as they are now, "+
+			"or gives up any write that the store holds and the members lack.", status.Phase, status.Reason)
 		if err := confirm(cmd, *yes, consequence); err != nil {
 			return err
 		}

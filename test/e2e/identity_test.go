@@ -72,6 +72,25 @@ func TestCopiesOfTheMastersDoNotTakeTheirPlace(t *testing.T) {
 	w.holds(cluster.V3, data, undisturbed())
 }
 
+func TestCopiesAtTheSameAddressesDoNotTakeTheLead(t *testing.T) {
+	w := onDirectory(t)
+	data, copies := w.load(cluster.V3, 20), w.twins()
+	for i, disk := range w.snapshotDisks() {
+		copies.Agents[i].Address = w.Agents[i].Address
+		must(t, errors.Join(os.Remove(copies.Agents[i].DataDir()), os.Rename(disk, copies.Agents[i].DataDir())))
+	}
+	undisturbed := w.watchOver(cluster.V3)
+	copies.start(copies.Agents...)
+	for _, a := range copies.Agents {
+		copies.logs(a, "these masters have been rebooted, or are copies")
+	}
+	time.Sleep(cluster.Heartbeat)
+	for _, a := range copies.Agents {
+		equal(t, "a copy's leading", strings.Contains(copies.log(a), "this agent is the leader"), false)
+	}
+	w.holds(cluster.V3, data, undisturbed())
+}
+
 func TestMembersThatServeObeyNoRecordThatGivesTheirPlaceAway(t *testing.T) {
 	w := onDirectory(t)
 	data, copies := w.load(cluster.V3, 20), w.twins()
