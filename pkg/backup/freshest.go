@@ -179,12 +179,24 @@ func (all *sources) compare(a, b reach) int {
 // Among equals it prefers the survivor, and then the latest backup.
 func (all *sources) best() (best reach, ok bool) {
 	for _, b := range all.usable.backups {
+		if all.overruled(b) {
+			continue
+		}
 		next := all.reach(b)
 		if order := all.compare(next, best); !ok || order > 0 || order == 0 && best.backup.Name != all.last {
 			best, ok = next, true
 		}
 	}
 	return best, ok
+}
+
+// overruled reports whether a survivor lacks writes that another source has. A member that was cut off while it led
+// raft can be ahead by writes that nobody was told of, so its revision says nothing then.
+func (all *sources) overruled(b cluster.Backup) bool {
+	timeline := all.timelines[b.Name]
+	return b.Lacks.Timeline != 0 && b.Lacks.Timeline == timeline && slices.ContainsFunc(all.usable.backups, func(other cluster.Backup) bool {
+		return other.Lacks.Timeline == 0 && all.timelines[other.Name] == timeline && all.reach(other).at.Covers(b.Lacks.Position)
+	})
 }
 
 func (all *sources) dropBackup(bad cluster.Backup, why error) {

@@ -18,10 +18,12 @@ var errForked = errors.New("the member's last changes are not the journal's")
 
 // ancestor finds the last segment of the newest timeline that a stopped member's log holds.
 // On any error it returns none, which means only that the journal is not replayed onto that data.
-func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
+// If the log has another entry in the place of that segment's, it returns the segment as lacking instead.
+func (r *Repo) ancestor(ctx context.Context, o Order) (held, lacking cluster.Ancestor) {
+	var none cluster.Ancestor
 	end, last, err := etcdv2.OpenLogAtEnd(o.DataDir, wholeLog)
 	if err != nil {
-		return none
+		return none, none
 	}
 	end.Close()
 	segments, _ := r.segments(ctx, time.Time{})
@@ -32,16 +34,18 @@ func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 		}
 	}
 	if found.anchor.Index == 0 {
-		return none
+		return none, none
 	}
 	log, err := etcdv2.OpenLog(o.DataDir, found.anchor.Index-1)
 	if err != nil {
-		return none
+		return none, none
 	}
 	defer log.Close()
+	place := cluster.Ancestor{Timeline: found.timeline, Anchor: found.anchor, Position: found.to}
 	err = log.ReadAll(func(e etcdv2.Entry) error {
 		switch {
 		case e.Index == found.anchor.Index && anchorOf(e) != found.anchor:
+			lacking = place
 			return errForked
 		case e.Index > found.anchor.Index && (e.Changes() || e.ChangesAuth()): // the data cannot be checked for such changes
 			return errForked
@@ -49,9 +53,9 @@ func (r *Repo) ancestor(ctx context.Context, o Order) (none cluster.Ancestor) {
 		return nil
 	})
 	if err != nil {
-		return none
+		return none, lacking
 	}
-	return cluster.Ancestor{Timeline: found.timeline, Anchor: found.anchor, Position: found.to}
+	return place, none
 }
 
 // reachFromAncestor returns how far the journal continues a stopped member's data, and whether that is beyond the data.

@@ -56,7 +56,7 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
 	place := &placement{lost: true}
 	if o.DataDir != "" && o.Member == nil {
-		o.Ancestor = r.ancestor(ctx, o)
+		o.Ancestor, o.Lacks = r.ancestor(ctx, o)
 	} else if o.DataDir != "" {
 		if place, err = r.place(ctx, o); err != nil {
 			return b, err

@@ -112,6 +112,8 @@ type Backup struct {
 	Anchor   Anchor   `json:"anchor,omitzero"`
 	// Ancestor is set only on a stopped member's data.
 	Ancestor Ancestor `json:"ancestor,omitzero"`
+	// Lacks is a place in the journal at which a stopped member's log has another entry, which was never committed.
+	Lacks Ancestor `json:"lacks,omitzero"`
 	// TakenFrom is the member whose data it holds.
 	TakenFrom MemberID `json:"takenFrom,omitempty"`
 	// DataBytes is its size once unpacked.
