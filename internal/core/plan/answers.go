@@ -23,8 +23,8 @@ func (p *planner) lapsed(request cluster.Request) string {
 		return request.NotUnderstood()
 	case p.expired(request):
 		return fmt.Sprintf("it is from %s, too long ago to act on: check the clocks, and ask again", cluster.Stamp(request.At))
-	case !p.record.Formed() && givesUpData(request) && p.backedUpSince(request.At):
-		return fmt.Sprintf("it is from %s, and the cluster has taken a backup since, so it may have been carried out already: "+
+	case givesUpData(request) && p.mayHaveBeenCarriedOut(request):
+		return fmt.Sprintf("it is from %s, and the cluster has moved on since, so it may have been carried out already: "+
 			"check the clocks, and ask again if it is still wanted", cluster.Stamp(request.At))
 	}
 	return WithoutConsent(p.record, request)

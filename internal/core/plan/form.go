@@ -21,7 +21,7 @@ func (p *planner) form() *Step {
 		return say(cluster.CodeControlFileInvalid, cluster.Blocked, "%s", p.desiredProblem())
 	case obstacle != "":
 		return say(obstacleCode, cluster.Blocked, "%s", obstacle)
-	case goal.Members == 0 || goal.Version.IsZero():
+	case goal.Members == 0 || goal.Version.IsZero() || p.Desired.Spec.Members == 0: // if it has gone, so may the marker have
 		return say(cluster.CodeSpecMissing, cluster.Blocked, `the store has no cluster spec: run "etcd-pilot init", or check --store`)
 	case p.record.Paused:
 		return say(cluster.CodePaused, cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)

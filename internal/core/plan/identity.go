@@ -47,10 +47,10 @@ func (p *planner) awaitSilence() *Step {
 // A cluster that was restored from a copy of the backups in another store, as for a drill, is not.
 func (p *planner) succeeds(offered *cluster.Record) bool {
 	mine := p.record
-	if !mine.Formed() || !offered.Formed() || offered.UID == mine.UID {
+	if !mine.Formed() || !offered.Formed() || offered.UID == mine.UID || !p.vouchedFor(offered) {
 		return false
 	}
-	sameStore, declaredGone := mine.Store != "" && mine.Store == offered.Store, p.absenteeIn(offered).Gone
+	sameStore, declaredGone := mine.Store != "" && mine.Store == offered.Store, p.absenteeIn(offered, p.Self.Name).Gone
 	if offered.Replaces == mine.UID {
 		return sameStore || declaredGone
 	}
@@ -82,44 +82,57 @@ func StoreIsForeign(v *cluster.View) bool {
 	return foreign(v.Stored.Edition, r.Edition()) && (v.Stored.Edition.UID != r.Replaces || v.Stored.Label != r.Store)
 }
 
-// absenteeIn returns what a record says of this member having missed the end of its generation.
-func (p *planner) absenteeIn(offered *cluster.Record) cluster.Absentee {
+// absenteeIn returns what a record says of a member having missed the end of its generation.
+func (p *planner) absenteeIn(offered *cluster.Record, name cluster.Name) cluster.Absentee {
+	sameCluster := offered.UID == p.record.UID
 	for _, a := range offered.Absentees {
-		sameCluster := offered.UID == p.record.UID
-		if a.Name == p.Self.Name && (sameCluster && a.Generation >= p.record.Edition().Committed || !sameCluster && a.Generation == 0) {
+		if a.Name == name && (sameCluster && a.Generation >= p.record.Edition().Committed || !sameCluster && a.Generation == 0) {
 			return a
 		}
 	}
 	return cluster.Absentee{}
 }
 
-// givesPlaceAway reports whether a record ends this member's generation in favour of masters that it cannot
-// hear, while it serves with a quorum, and without the operator's word that it is gone.
+// givesPlaceAway reports whether a record comes from masters that this agent cannot reach, and displaces a member that
+// serves with a quorum, without the operator's word that it is gone. Spares and members that are down refuse it too, or
+// they would pass it on to the others whenever those restart.
 func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
-	own := p.ownUnit()
-	switch {
-	case own.Content != cluster.Data || !p.Local.Contested && (!own.Up || !own.Health.Serving):
-		return false
-	case p.absenteeIn(offered).Gone, offered.Pending != nil && slices.Contains(offered.Pending.Gone, p.Self.Name):
-		return false
-	case p.fromNamesakes(offered):
-		return true
-	case offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID && !offered.Frozen():
+	gone := func(name cluster.Name) bool {
+		return p.absenteeIn(offered, name).Gone || offered.Pending != nil && slices.Contains(offered.Pending.Gone, name)
+	}
+	if p.current == nil || p.reaches(offered.Leader) || gone(p.Self.Name) {
 		return false
 	}
-	return offered.Nodes[p.Self.Name].Address != p.Self.Address && !p.reaches(offered.Leader)
+	endsGeneration := offered.UID != p.record.UID || offered.Edition().Committed != p.current.ID || offered.Frozen()
+	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
+		member := p.report(name)
+		stillRefuses := p.Local.Contested && member.Saved.UID == p.record.UID && !member.Saved.After(p.record.Edition())
+		if !p.holdsData(name) || !p.serves(name) && !stillRefuses || gone(name) {
+			return false
+		}
+		return p.fromNamesakes(offered, name) || endsGeneration && offered.Nodes[name].Address != member.Address
+	})
 }
 
-// fromNamesakes reports whether an unreachable leader's record puts that leader, or this member, on a new machine while
-// it is still running on the old one. A machine never comes back after a reboot, so two masters have that name.
-func (p *planner) fromNamesakes(offered *cluster.Record) bool {
+// fromNamesakes reports whether a record puts its leader, or a member, in a new place while it is still running in the
+// old one. A machine never comes back after a reboot, so two masters have that name.
+func (p *planner) fromNamesakes(offered *cluster.Record, member cluster.Name) bool {
 	twinned := func(name cluster.Name, elsewhere cluster.Machine) bool {
 		here := p.report(name).Machine
 		return here.Differs(elsewhere) && here == p.record.Nodes[name].Machine
 	}
-	leader, own := offered.Leader, offered.Nodes[p.Self.Name]
-	readdressed := own.Address.IsValid() && own.Address != p.Self.Address && p.record.Nodes[p.Self.Name].Address == p.Self.Address
-	return !p.reaches(leader) && (twinned(leader.Name, leader.Machine) || twinned(p.Self.Name, own.Machine) || readdressed)
+	there, here := offered.Nodes[member], p.report(member).Address
+	readdressed := there.Address.IsValid() && there.Address != here && p.record.Nodes[member].Address == here
+	return twinned(offered.Leader.Name, offered.Leader.Machine) || twinned(member, there.Machine) || readdressed
+}
+
+// vouchedFor reports whether a record is the store's, or that of a cluster with a member that can be reached.
+// A copy that only a spare has kept may be of a cluster that the operator has since put an end to.
+func (p *planner) vouchedFor(offered *cluster.Record) bool {
+	return offered.UID == p.Stored.Edition.UID || slices.ContainsFunc(p.Peers, func(r cluster.Report) bool {
+		assigned := offered.Current.Assignment(r.Name)
+		return assigned != nil && r.Instances[offered.Current.Dir(*assigned)].Content == cluster.Data
+	})
 }
 
 func (p *planner) reaches(leader cluster.Leader) bool {
@@ -165,7 +178,7 @@ func (p *planner) ownUnit() cluster.Instance {
 }
 
 func (p *planner) contested() *Step {
-	return say(cluster.CodeNameContested, cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while it serves here with a quorum, so it takes no orders "+
+	return say(cluster.CodeNameContested, cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while the members here have a quorum, so it takes no orders "+
 		"and no backups: switch off the masters that are not wanted and, if these are to stay, delete pilot/record.json from the store", p.Self.Name)
 }
 
@@ -196,7 +209,7 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 	if p.ownUnit().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
 		return nil
 	}
-	absentee := p.absenteeIn(offered)
+	absentee := p.absenteeIn(offered, p.Self.Name)
 	if absentee.Name == "" && offered.UID == p.record.UID {
 		return nil
 	}

@@ -243,9 +243,15 @@ func (p *planner) acceptThePast(r *cluster.Record) string {
 	return "the control files are followed again"
 }
 
-// backedUpSince reports whether a cluster has run in this store after a time. With the record go the answers that it
-// held, and then this is all that shows a request to be an old one.
-func (p *planner) backedUpSince(t time.Time) bool {
-	newest := p.Inventory.Newest
-	return newest != nil && newest.UID != "" && newest.Time.After(t) && !newest.Time.After(p.Now)
+// mayHaveBeenCarriedOut is for a request whose answer may have been lost with a record, and that has no generation to
+// be compared with the present one. Only the time shows that it is an old one.
+func (p *planner) mayHaveBeenCarriedOut(request cluster.Request) bool {
+	since := func(t time.Time) bool { return t.After(request.At) && !t.After(p.Now) }
+	if p.current == nil {
+		newest := p.Inventory.Newest
+		return newest != nil && newest.UID != "" && since(newest.Time)
+	}
+	return request.Generation == 0 && slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool {
+		return GoesBack(o.Kind) && o.Result == cluster.Done && since(o.Started)
+	})
 }

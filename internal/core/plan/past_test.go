@@ -165,13 +165,41 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 }
 
 func TestARequestIsNotRepeatedAfterItsRecordWasLost(t *testing.T) {
-	v := takeOver("3.5.36")
-	v.Local.Record.Current = nil
-	for age, lapses := range map[time.Duration]bool{time.Minute: true, 0: false} {
-		request := cluster.Request{Kind: cluster.AskRecover, At: v.Now.Add(-age)}
-		if why := newPlanner(v).lapsed(request); (why != "") != lapses {
-			t.Errorf("%s before the last backup: %q", age, why)
+	blank, rebuilt := takeOver("3.5.36"), takeOver("3.5.36")
+	blank.Local.Record.Current = nil
+	rebuilt.Local.Record.History = []cluster.Outcome{{Kind: cluster.Restore, Result: cluster.Done, Started: rebuilt.Now}}
+	for _, v := range []*cluster.View{blank, rebuilt} {
+		for age, lapses := range map[time.Duration]bool{time.Minute: true, 0: false} {
+			request := cluster.Request{Kind: cluster.AskRecover, At: v.Now.Add(-age)}
+			if why := newPlanner(v).lapsed(request); (why != "") != lapses {
+				t.Errorf("%s before the last backup or restore: %q", age, why)
+			}
 		}
+	}
+}
+
+func TestNoClusterFormsFromASpecThatHasGone(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Current, v.Inventory.Marker, v.Desired.Spec = nil, false, cluster.Spec{}
+	land(v, Step{Swap: v.Local.Record})
+	mustSay(t, Next(*v), cluster.CodeSpecMissing, "init")
+}
+
+func TestASpareDoesNotBringInTheRecordOfAnotherSetOfMasters(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Store = "bucket"
+	other := v.Local.Record.Clone()
+	other.UID, other.Replaces, other.Current.Token, other.Leader = "other", "u", "other-g1-t1", cluster.Leader{Name: "b", Boot: "far"}
+	other.Nodes["b"] = cluster.Node{Name: "b", Address: netip.MustParseAddr("192.0.2.1")}
+
+	spare := *v
+	spare.Self.Name, spare.Self.Instances, spare.Stored.Edition = "d", nil, other.Edition()
+	if next := Learn(spare, other); next == nil || next.Record == other {
+		t.Error("a spare took it from the store")
+	}
+	v.Self.Instances["u-g1-t1"], v.Peers = cluster.Instance{Content: cluster.Data}, nil
+	if Learn(*v, other) != nil {
+		t.Error("a member that is down took it from a spare")
 	}
 }
 
