@@ -195,9 +195,13 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 	case p.op.Freeze == cluster.FreezeAll:
 		absent = where(p.members(), not(p.stopped))
 	}
+	ended := p.record.Edition().Committed
+	if b := p.laterGeneration(); b != nil {
+		ended = b.Generation
+	}
 	r.Absentees = slices.Clone(r.Absentees)
 	for _, name := range absent {
-		a := cluster.Absentee{Name: name, Generation: p.record.Edition().Committed, Gone: slices.Contains(gone, name), At: p.op.Started}
+		a := cluster.Absentee{Name: name, Generation: ended, Gone: slices.Contains(gone, name), At: p.op.Started}
 		r.Absentees = append(r.Absentees, a)
 	}
 	r.Absentees = r.Absentees[max(0, len(r.Absentees)-most):]

@@ -48,10 +48,10 @@ func (p *planner) rewound() string {
 	return cmp.Or(p.current.Rewound, p.floorFinding())
 }
 
-// laterGeneration returns the newest backup if it is of a generation that the record lacks. The record has then been
-// rebuilt from disks that missed that generation's commit.
+// laterGeneration returns the newest backup if it is of a generation that the record lacks. The record is then an older
+// copy, or has been rebuilt from disks that missed that generation's commit.
 func (p *planner) laterGeneration() *cluster.Backup {
-	if b := p.Work.LastBackup; b != nil && p.current != nil && b.UID == p.record.UID && b.Generation > p.current.ID {
+	if b := p.Work.LastBackup; b != nil && b.UID == p.record.UID && b.Generation > p.record.Edition().Committed {
 		return b
 	}
 	return nil
@@ -75,6 +75,9 @@ func (p *planner) noteRewound() *Step {
 	}
 	if last == p.record.LastGeneration && (finding == "" || p.current.Rewound != "") {
 		return nil
+	}
+	if p.current == nil {
+		return p.swapping(p.noting("the record is from an older copy"), func(r *cluster.Record) { r.LastGeneration = last })
 	}
 	return p.swapping(p.noting("the members' disks are from an older copy"), func(r *cluster.Record) {
 		r.Current.Rewound, r.LastGeneration = p.rewound(), last

@@ -126,6 +126,21 @@ func TestARecoveryDoesNotPassOverALaterGeneration(t *testing.T) {
 	}
 }
 
+func TestARecordFromBeforeTheClusterFormedUsesNoGenerationAgain(t *testing.T) {
+	v := takeOver("3.5.36")
+	v.Local.Record.Current, v.Local.Record.LastGeneration, v.Work.LastBackup.Generation = nil, 0, 3
+	v.Stored.Edition = v.Local.Record.Edition()
+	r := Next(*v).Swap
+	if r == nil || r.LastGeneration != 3 {
+		t.Fatalf("got the record %+v", r)
+	}
+	v.Local.Record, r.Pending, r.Operation = r, &cluster.Request{Gone: []cluster.Name{"b"}}, &cluster.Operation{Requested: true}
+	newPlanner(v).noteAbsentees(r)
+	if len(r.Absentees) != 1 || r.Absentees[0].Generation != 3 {
+		t.Errorf("b would not know that its generation has ended: %+v", r.Absentees)
+	}
+}
+
 func TestAnAcceptAnswersOneFinding(t *testing.T) {
 	v := takeOver("3.5.36")
 	r := v.Local.Record
