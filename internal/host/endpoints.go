@@ -59,7 +59,7 @@ func (a *agent) setUpEndpoints() (err error) {
 func (a *agent) checkEndpoints() error {
 	self, scheme := a.self, a.self.Schemes.Client
 	if r := a.saved.Record; r.Formed() || a.adopted != nil && self.Adopted != nil {
-		scheme = plan.Schemes(cluster.View{Self: self, Local: a.saved}).Client
+		scheme = plan.Schemes(&cluster.View{Self: self, Local: a.saved}).Client
 	}
 	others := []uint16{self.Real.Peer, self.Standby.Client, self.Standby.Peer, self.Gossip, a.config.HTTPPort}
 	for _, e := range slices.Concat(a.extra, a.httpOnly) {

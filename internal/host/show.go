@@ -23,7 +23,7 @@ type shown struct {
 func (a *agent) show() {
 	v := a.node.View()
 	s := monitor.Snapshot{
-		At: v.Now, Status: plan.Status(*v, a.node.LastStep()), Leading: plan.Leading(*v),
+		At: v.Now, Status: plan.Status(v, a.node.LastStep()), Leading: plan.Leading(v),
 		Own: a.node.OwnInstance(), Quota: v.Self.Limits.QuotaBytes,
 	}
 	a.logChanges(s.Status, s.Leading, v.Stored.Problem != "")
@@ -61,7 +61,7 @@ func (a *agent) logChanges(s cluster.Status, leading, storeAway bool) {
 		a.notify("STATUS=" + s.Reason)
 	}
 	for _, p := range s.Problems {
-		if slices.Contains(s.Warnings, p.Text) && !slices.Contains(before.Warnings, p.Text) {
+		if !slices.Contains(before.Warnings, p.Text) {
 			a.log.Warn(p.Text, "code", p.Code)
 		}
 	}

@@ -95,7 +95,7 @@ func (n *Node) converge() (began bool) {
 			n.emit(Cancel{ID: a.id})
 		}
 	}
-	for _, next := range plan.Converge(n.view) {
+	for _, next := range plan.Converge(&n.view) {
 		i := n.instance(next.Dir)
 		if next.Kind == plan.Start && next.Assignment.Setup != i.Setup {
 			i.Failures, i.tries, i.notBefore = 0, 0, time.Time{}
@@ -130,7 +130,7 @@ func (n *Node) begin(i *instance, a plan.Action) {
 	case plan.StopForRestart:
 		n.askBeforeRestart(i)
 	case plan.Forward:
-		n.emit(Forward{Dir: a.Dir, Process: i.running(), Scheme: plan.Schemes(n.view).Client})
+		n.emit(Forward{Dir: a.Dir, Process: i.running(), Scheme: plan.Schemes(&n.view).Client})
 	case plan.Announce:
 		n.emit(Announce{Dir: a.Dir, Process: i.running(), Member: i.Health.ID, PeerURL: a.Peers[a.Assignment.Name]})
 	case plan.ReadLogEnd:
@@ -146,9 +146,9 @@ func (n *Node) begin(i *instance, a plan.Action) {
 
 func (n *Node) start(i *instance) {
 	a := i.action
-	start := Start{ID: a.id, Action: a.Action, Schemes: plan.Schemes(n.view)}
+	start := Start{ID: a.id, Action: a.Action, Schemes: plan.Schemes(&n.view)}
 	if n.view.Self.ByName && n.config.HostsFile {
-		start.Hosts = plan.Nodes(n.view)
+		start.Hosts = plan.Nodes(&n.view)
 	}
 	i.Up, i.Setup, i.Health, i.LogEnd = true, a.Assignment.Setup, cluster.Health{}, nil
 	i.process = &process{id: a.id, certificates: n.master.certificates, askAuth: true}

@@ -112,7 +112,7 @@ func (n *Node) missesPeers() bool {
 func (n *Node) yieldName() {
 	v := &n.view
 	rescuing := v.Local.Rescue != nil && v.Local.Rescued.IsZero() && !v.Self.SnapshotDamaged
-	rival, taken := plan.Namesake(*v)
+	rival, taken := plan.Namesake(v)
 	switch {
 	case !taken || rescuing:
 		n.peers.ownName = v.Now

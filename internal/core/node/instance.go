@@ -42,6 +42,8 @@ type process struct {
 	probing routine
 	// askAuth makes the next probe also ask whether authentication is on.
 	askAuth bool
+	// awaited is true while an operator may be waiting for the figures of the next probe.
+	awaited bool
 }
 
 // Process is what the host knows of an etcd that it has started.

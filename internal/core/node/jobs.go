@@ -129,7 +129,7 @@ func (e JobEnded) apply(n *Node) {
 	if op := j.View.Local.Record.Operation; e.Kind == cluster.JobBase && op.Source.Live {
 		n.leader.liveCopyFor = op.ID
 	}
-	if plan.Wanted(n.view, j.Job, j.View.Timers.Place) {
+	if plan.Wanted(&n.view, j.Job, j.View.Timers.Place) {
 		plan.Ended(&n.view, j.Job, j.View, e.Result)
 	}
 }
@@ -138,7 +138,7 @@ func (n *Node) cancelUnwantedJobs() {
 	l := &n.leader
 	if len(l.jobs) > 0 {
 		for _, kind := range slices.Sorted(maps.Keys(l.jobs)) {
-			if j := l.jobs[kind]; !j.cancelled && !plan.Wanted(n.view, j.Job, j.View.Timers.Place) {
+			if j := l.jobs[kind]; !j.cancelled && !plan.Wanted(&n.view, j.Job, j.View.Timers.Place) {
 				j.cancelled = true
 				n.emit(Cancel{ID: j.ID})
 			}

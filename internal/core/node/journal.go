@@ -42,7 +42,7 @@ type journalState struct {
 // keepJournal runs the journal as the planner wants it, and starts it again if it ends.
 func (n *Node) keepJournal() {
 	v, j := &n.view, &n.leader.journal
-	want, on := plan.Journal(*v)
+	want, on := plan.Journal(v)
 	switch {
 	case j.running != 0 && !j.cancelled && (!on || want != j.how):
 		j.cancelled = true

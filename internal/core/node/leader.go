@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"log/slog"
 	"time"
 
@@ -25,7 +24,7 @@ type leaderState struct {
 
 	// published is the last status that it wrote, and news stands for that.
 	published  *cluster.Status
-	news       []byte
+	news       *plan.News
 	publishing routine
 }
 
@@ -38,7 +37,7 @@ func (n *Node) lead() bool {
 	if n.leader.swapping != nil {
 		return false
 	}
-	n.step = plan.Next(n.view)
+	n.step = plan.Next(&n.view)
 	if n.step.Save != nil {
 		n.save(n.step.Save, true, nil)
 		return true
@@ -81,7 +80,7 @@ func (n *Node) take(step plan.Step) {
 }
 
 func (n *Node) runLeaderJobs() {
-	for _, j := range plan.Upkeep(n.view) {
+	for _, j := range plan.Upkeep(&n.view) {
 		n.startJob(j)
 	}
 	n.keepJournal()
@@ -141,8 +140,8 @@ func (n *Node) publishStatus() {
 		l.term = n.term()
 		n.emit(Log{Level: slog.LevelInfo, Text: "this agent is the leader", Term: l.term})
 	}
-	status := plan.Status(n.view, n.step)
-	if news := plan.News(n.view, status); !bytes.Equal(news, l.news) {
+	status := plan.Status(&n.view, n.step)
+	if news := plan.NewsOf(&n.view, status); !news.Equal(l.news) {
 		l.news, l.publishing.hurried = news, true
 	}
 	period := cluster.Heartbeat
@@ -150,7 +149,6 @@ func (n *Node) publishStatus() {
 		period = time.Second
 	}
 	if n.due(&l.publishing, period) {
-		l.publishing.awaited = false // its answer tells the planner nothing
 		n.writeStatus(status)
 	}
 }
@@ -162,6 +160,7 @@ func (n *Node) writeStatus(status cluster.Status) {
 
 func (e StatusWritten) apply(n *Node) {
 	n.ended(&n.leader.publishing)
+	n.news = n.news || n.shutdown.exit != nil
 	n.warn(cluster.CodeStatusUnpublished, e.Problem)
 }
 

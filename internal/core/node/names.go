@@ -48,7 +48,7 @@ func (n *Node) publishNames() {
 		return
 	}
 	unnamed := func(m cluster.Node) bool { return m.Host == "" || !m.Address.IsValid() }
-	if members := slices.DeleteFunc(plan.Nodes(n.view), unnamed); len(members) > 0 {
+	if members := slices.DeleteFunc(plan.Nodes(&n.view), unnamed); len(members) > 0 {
 		n.syncHosts(members)
 		n.syncZone(members)
 	}

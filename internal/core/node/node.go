@@ -120,7 +120,7 @@ func (n *Node) turn() {
 		return
 	}
 	if n.converge() {
-		n.observe()
+		n.view.Self.Instances = n.reportInstances()
 	}
 	if !n.lead() {
 		n.finishTurn()
@@ -149,7 +149,7 @@ func (n *Node) observe() {
 			self.Warn(code, n.warnings[code])
 		}
 	}
-	if warning := plan.RescueWarning(n.view); warning != "" {
+	if warning := plan.RescueWarning(&n.view); warning != "" {
 		self.Warn(cluster.CodeWritesLeftBehind, warning)
 	}
 	term := n.term()
@@ -172,7 +172,7 @@ func (n *Node) record() *cluster.Record { return n.view.Local.Record }
 
 func (n *Node) term() int64 { return n.view.Self.Saved.Term }
 
-func (n *Node) leading() bool { return plan.Leading(n.view) }
+func (n *Node) leading() bool { return plan.Leading(&n.view) }
 
 // Warning is one of this master's own that the host has found by itself. An empty Text clears it.
 type Warning struct {

@@ -30,8 +30,9 @@ const (
 )
 
 type portState struct {
-	// ports are those that were last tried, or are being.
+	// ports are those to try, as of when they were listed.
 	ports           []cluster.Port
+	listed          time.Time
 	trying, dialing routine
 	// dialed is the leader that is being dialed.
 	dialed cluster.Boot
@@ -43,9 +44,8 @@ func (n *Node) checkPorts() {
 	if r := n.record(); r.Frozen() || r.Formed() && !r.Current.Open {
 		return // not within the write gap
 	}
-	if ports := plan.PortsToTry(n.view, n.peers.registered); !slices.Equal(ports, s.ports) {
-		s.ports, s.trying.hurried = ports, true
-		self.Unreachable = s.stillTried(self.Unreachable)
+	if s.trying.hurried || n.view.Now.Sub(s.listed) >= tryPortsAgainAfter {
+		n.listPorts()
 	}
 	period := tryPortsEvery
 	if len(self.Unreachable) > 0 {
@@ -56,12 +56,25 @@ func (n *Node) checkPorts() {
 	}
 }
 
+// listPorts has the ports tried again if they, or what should listen on them, have changed.
+func (n *Node) listPorts() {
+	s, self := &n.ports, &n.view.Self
+	s.listed = n.view.Now
+	if ports := plan.PortsToTry(&n.view, n.peers.registered); !slices.Equal(ports, s.ports) {
+		s.ports, s.trying.hurried = ports, true
+		self.Unreachable = s.stillTried(self.Unreachable)
+	}
+}
+
 func (s *portState) stillTried(found []cluster.Unreachable) []cluster.Unreachable {
 	return slices.DeleteFunc(slices.Clone(found), func(u cluster.Unreachable) bool { return !slices.Contains(s.ports, u.Port) })
 }
 
 func (e PortsTried) apply(n *Node) {
 	n.ended(&n.ports.trying)
+	if len(e.Unreachable) > 0 {
+		n.listPorts()
+	}
 	unreachable := n.ports.stillTried(e.Unreachable)
 	n.news = n.news || !slices.Equal(unreachable, n.view.Self.Unreachable)
 	n.view.Self.Unreachable = unreachable
@@ -70,7 +83,7 @@ func (e PortsTried) apply(n *Node) {
 func (n *Node) dialSilentLeader() {
 	if n.leaderReachable() {
 		n.view.LeaderGone = ""
-	} else if at, silent := plan.SilentLeader(n.view); silent && n.due(&n.ports.dialing, dialLeaderEvery) {
+	} else if at, silent := plan.SilentLeader(&n.view); silent && n.due(&n.ports.dialing, dialLeaderEvery) {
 		n.ports.dialed = n.record().Leader.Boot
 		n.emit(DialLeader{At: at})
 	}

@@ -61,6 +61,8 @@ func (e Probed) apply(n *Node) {
 		return
 	}
 	n.ended(&i.process.probing)
+	n.news = n.news || i.process.awaited
+	i.process.awaited = i.process.awaited && i.process.probing.hurried
 	n.sawHealth(i, e.Health)
 	if e.Auth != nil {
 		i.process.askAuth = i.process.probing.hurried

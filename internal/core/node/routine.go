@@ -37,8 +37,8 @@ type routine struct {
 	// began is when the last run did, and period how long after that the next is due.
 	began  time.Time
 	period time.Duration
-	// hurried makes the next run due at once, and awaited says that the one under way was.
-	hurried, awaited bool
+	// hurried makes the next run due at once.
+	hurried bool
 }
 
 // due reports whether a routine is to run now, and if so takes it to have begun.
@@ -48,7 +48,7 @@ func (n *Node) due(r *routine, period time.Duration) bool {
 	// It may run a little early, so that routines share a turn.
 	run := !r.busy && (r.hurried || !now.Before(r.began.Add(period-period/20)))
 	if run {
-		r.busy, r.began, r.awaited, r.hurried = true, now, r.hurried, false
+		r.busy, r.began, r.hurried = true, now, false
 	}
 	if r.began.Add(period).After(now) {
 		n.wakeFor(r)
@@ -56,10 +56,10 @@ func (n *Node) due(r *routine, period time.Duration) bool {
 	return run
 }
 
-// ended notes that a run has. If it was asked for, somebody is waiting for whatever it found.
+// ended notes that a run has.
 func (n *Node) ended(r *routine) {
 	r.busy = false
-	n.news = n.news || r.hurried || r.awaited
+	n.news = n.news || r.hurried
 	n.wakeFor(r)
 }
 
@@ -76,7 +76,7 @@ func (n *Node) lookAround() {
 	n.master.inspecting.hurried = true
 	for _, i := range n.member.instances {
 		if i.process != nil {
-			i.process.probing.hurried, i.process.askAuth = true, true
+			i.process.probing.hurried, i.process.askAuth, i.process.awaited = true, true, n.idle()
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (n *Node) learn() bool {
 	if n.view.Now.Sub(n.saver.failed) < saveAgainAfter {
 		return false
 	}
-	if next := plan.Learn(n.view, n.store.record); next != nil {
+	if next := plan.Learn(&n.view, n.store.record); next != nil {
 		n.save(next, false, nil)
 		return true
 	}
@@ -47,7 +47,7 @@ func (n *Node) learn() bool {
 		if theirs := peer.Record.Edition(); theirs.UID == "" || theirs.UID == mine.UID && !theirs.After(mine) {
 			continue
 		}
-		if next := plan.Learn(n.view, peer.Record); next != nil {
+		if next := plan.Learn(&n.view, peer.Record); next != nil {
 			n.save(next, false, peer)
 			return true
 		}

@@ -49,7 +49,7 @@ func (n *Node) shutDown(exit Exit) {
 func (n *Node) windDown() {
 	s, now := &n.shutdown, n.view.Now
 	if !s.cancelled {
-		s.cancelled, s.status = true, plan.Status(n.view, n.step)
+		s.cancelled, s.status = true, plan.Status(&n.view, n.step)
 		n.log(slog.LevelInfo, "shutting down")
 		n.emit(CancelAll{})
 	}
@@ -91,7 +91,7 @@ func (n *Node) markStatusStale() {
 	}
 	status := n.shutdown.status
 	status.Stale = true
-	n.shutdown.vacate, n.leader.publishing.busy, n.leader.publishing.awaited = true, true, true
+	n.shutdown.vacate, n.leader.publishing.busy = true, true
 	n.writeStatus(status)
 }
 

@@ -61,7 +61,7 @@ func (n *Node) stopIfSafe(i *instance, e MembersAnswered) {
 	case e.Own.Serving && !cluster.CanStop(a.others+1, len(e.Serving)) && n.shutdown.exit == nil:
 		ActionEnded{Dir: a.Dir, Content: i.Content, Problem: tooFewServe}.apply(n)
 	default:
-		s := Stop{Manner: Restart, Sole: a.others == 0, OldClients: plan.HasOldClients(n.view)}
+		s := Stop{Manner: Restart, Sole: a.others == 0, OldClients: plan.HasOldClients(&n.view)}
 		if e.Own.RaftLeader && len(e.Serving) > 0 {
 			s.HandOverTo = e.Serving[0]
 		}

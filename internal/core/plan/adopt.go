@@ -22,7 +22,7 @@ func (p *planner) adopting() *cluster.Generation {
 }
 
 // Schemes returns the URL schemes that this agent's etcd serves.
-func Schemes(v cluster.View) cluster.Schemes {
+func Schemes(v *cluster.View) cluster.Schemes {
 	if r := v.Local.Record; v.Self.Adopted == nil || r.Formed() {
 		return r.Schemes
 	}

@@ -135,9 +135,9 @@ func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
 // HasOldClients reports whether the apiservers are of a release that still speaks etcd2. If no release is known, it goes
 // by whether the cluster came from etcd2. The gRPC client of those releases can hang for minutes after a server that
 // shuts down sends HTTP/2's GOAWAY, whereas it dials again at once if the connection just ends.
-func HasOldClients(v cluster.View) bool {
+func HasOldClients(v *cluster.View) bool {
 	known := false
-	for _, r := range newPlanner(&v).reports {
+	for _, r := range newPlanner(v).reports {
 		if r.APIServer == nil || r.APIServer.Release.IsZero() {
 			continue
 		}

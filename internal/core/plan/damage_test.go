@@ -43,7 +43,7 @@ func (s scene) until(done func(*cluster.Record) bool) *cluster.Record {
 			return s.Local.Record
 		}
 	}
-	s.t.Fatalf("it stays at %q", Next(*s.View).Reason)
+	s.t.Fatalf("it stays at %q", Next(s.View).Reason)
 	return nil
 }
 
@@ -315,8 +315,8 @@ func TestNoOfflineSnapshotIsStoredUnderSettingsThatCannotBeRead(t *testing.T) {
 	s.Self.Instances[old] = cluster.Instance{Content: cluster.Data}
 	s.Desired.SettingsProblem = "it is mistyped"
 	s.step()
-	if actions := Converge(*s.View); len(actions) > 0 || !strings.Contains(RescueWarning(*s.View), "settings.yaml") {
-		t.Fatalf("it does %+v, and says %q", actions, RescueWarning(*s.View))
+	if actions := Converge(s.View); len(actions) > 0 || !strings.Contains(RescueWarning(s.View), "settings.yaml") {
+		t.Fatalf("it does %+v, and says %q", actions, RescueWarning(s.View))
 	}
 	corrected := cluster.DefaultSettings()
 	corrected.AgeRecipients = []cluster.Recipient{"age1"}

@@ -17,7 +17,7 @@ const rebuildLeap = 1000
 func (p *planner) elect() *Step {
 	mine, stored := p.record.Edition(), p.Stored
 	switch {
-	case Leading(*p.View):
+	case Leading(p.View):
 		return nil
 	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
@@ -103,8 +103,8 @@ func (p *planner) leaderMayBeSlow() bool {
 }
 
 // SilentLeader returns where to see whether the leader's process is still there, if an election hangs on that.
-func SilentLeader(v cluster.View) (gossip netip.AddrPort, ok bool) {
-	p := newPlanner(&v)
+func SilentLeader(v *cluster.View) (gossip netip.AddrPort, ok bool) {
+	p := newPlanner(v)
 	if p.record == nil || p.leaderReachable() || !p.leaderMayBeSlow() {
 		return gossip, false
 	}
@@ -215,7 +215,7 @@ func Leave(v cluster.View) Step {
 const SwapPause = 300 * time.Millisecond
 
 // Leading reports whether this agent is the leader of the record that the store has.
-func Leading(v cluster.View) bool {
+func Leading(v *cluster.View) bool {
 	r := v.Local.Record
 	return r != nil && r.Leader.Boot == v.Self.Boot && v.Stored.Edition == r.Edition()
 }

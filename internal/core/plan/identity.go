@@ -230,7 +230,7 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 }
 
 // RescueWarning says what has become of such data, for a day after it was saved, or returns "".
-func RescueWarning(v cluster.View) string {
+func RescueWarning(v *cluster.View) string {
 	s := v.Local.Rescue
 	switch {
 	case s == nil || !v.Local.Rescued.IsZero() && v.Now.Sub(v.Local.Rescued) > 24*time.Hour:

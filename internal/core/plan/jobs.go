@@ -22,7 +22,7 @@ func Began(v *cluster.View, j Job) {
 }
 
 // Wanted reports whether a job is still of use: a stage's job until that stage ends, and a routine one until the term does.
-func Wanted(v cluster.View, j Job, began cluster.Place) bool {
+func Wanted(v *cluster.View, j Job, began cluster.Place) bool {
 	return began == v.Timers.Place || j.Stage.Kind == "" && began.Term == v.Timers.Place.Term
 }
 

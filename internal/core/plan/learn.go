@@ -18,10 +18,10 @@ func Wake(saved cluster.Local) cluster.Local {
 
 // Learn returns the local state that follows from a record that the store has accepted, which
 // may be nil, and from what the peers have abandoned. It returns nil if nothing changes.
-func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
+func Learn(v *cluster.View, offered *cluster.Record) *cluster.Local {
 	next := v.Local
 	if offered != nil && (offered.Edition() != next.Record.Edition() || forked(offered, next.Record, v.Stored)) {
-		next = newPlanner(&v).consider(offered)
+		next = newPlanner(v).consider(offered)
 	}
 	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Snapshotted == s.Backup && v.Self.SnapshotProblem == "" {
 		next.Rescued = v.Now
@@ -37,7 +37,7 @@ func Learn(v cluster.View, offered *cluster.Record) *cluster.Local {
 	if next == v.Local {
 		return nil
 	}
-	return &next
+	return new(next)
 }
 
 // forked reports whether the store has another record of the same edition as this agent's. That happens if the store goes

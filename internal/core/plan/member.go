@@ -44,8 +44,8 @@ type Action struct {
 
 // Converge returns what this member must do to match the record that it has saved: at most one
 // chore for each directory. It needs neither the store nor a leader.
-func Converge(v cluster.View) (actions []Action) {
-	p := newPlanner(&v)
+func Converge(v *cluster.View) (actions []Action) {
+	p := newPlanner(v)
 	if g := p.adopting(); g != nil && v.Looked {
 		c := Action{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Assignment: g.Assignments[0]}
 		c.Peers = map[cluster.Name]string{v.Self.Name: v.Self.URL(Schemes(v).Peer, v.Self.Real.Peer)}

@@ -12,9 +12,9 @@ import (
 func Observe(v *cluster.View) {
 	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
 	p := newPlanner(v)
-	v.Self.Reachable = nil
-	for _, name := range p.names() {
-		v.Self.Reachable = append(v.Self.Reachable, p.report(name).Boot)
+	v.Self.Reachable = make([]cluster.Boot, len(p.reports))
+	for i, r := range p.reports {
+		v.Self.Reachable[i] = r.Boot
 	}
 	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
 

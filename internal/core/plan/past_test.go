@@ -66,7 +66,7 @@ func TestNoOperationTakesABackupBeforeTheMembersAreChecked(t *testing.T) {
 			}
 			for _, wait := range []time.Duration{0, 15 * time.Second, time.Minute} {
 				v.Now = v.Now.Add(wait)
-				if step := Next(*v); (step.Job != nil && step.Job.Kind == cluster.JobBackup) != want {
+				if step := Next(v); (step.Job != nil && step.Job.Kind == cluster.JobBackup) != want {
 					t.Errorf("%s, %s, after %s: %s, with the job %v", stage, state, wait, step.Reason, step.Job)
 				}
 			}
@@ -78,7 +78,7 @@ func TestAClusterThatCannotBeCheckedAgainstTheStoreIsNotReady(t *testing.T) {
 	v := takeOver("3.6.17")
 	finishFloorCheck(v, cluster.JobResult{Problem: "denied"})
 	v.Now = v.Now.Add(time.Minute)
-	mustSay(t, Next(*v), cluster.CodeMemberCheckFailed, "denied")
+	mustSay(t, Next(v), cluster.CodeMemberCheckFailed, "denied")
 }
 
 func TestNothingThatKeepsWritesGoesOnFromRewoundDisks(t *testing.T) {
@@ -86,12 +86,12 @@ func TestNothingThatKeepsWritesGoesOnFromRewoundDisks(t *testing.T) {
 	r := v.Local.Record
 	r.Current.Rewound, r.Pending = "old", &cluster.Request{ID: "r", Kind: cluster.AskMoveV2, Prefix: "/old", At: v.Now}
 	finishFloorCheck(v, cluster.JobResult{Rewound: "old"})
-	mustSay(t, Next(*v), cluster.CodeRequestRefused, "older copy")
+	mustSay(t, Next(v), cluster.CodeRequestRefused, "older copy")
 
 	r.Pending, r.Operation = nil, &cluster.Operation{
 		ID: 1, Kind: cluster.Downgrade, To: r.Goal.Version, Generation: 2, Members: r.Current.Voters(), Stages: stages(cluster.StageStop),
 	}
-	if step := Next(*v); step.Swap == nil || step.Swap.Operation != nil || step.Swap.Current.Rewound == "" {
+	if step := Next(v); step.Swap == nil || step.Swap.Operation != nil || step.Swap.Current.Rewound == "" {
 		t.Errorf("the attempt goes on: %s", step.Reason)
 	}
 }
@@ -106,12 +106,12 @@ func TestAfterALossOfQuorumNoMemberIsRebuiltBeforeANewCheck(t *testing.T) {
 	v.Self.Instances["u-g1-t1"], v.Peers, v.Now = serving, peers, v.Now.Add(time.Minute)
 	peers[1].Instances["u-g1-t1"] = cluster.Instance{Content: cluster.Data, Failures: 3, Exit: cluster.Exit{Damaged: true, Reason: "panic"}}
 	Observe(v)
-	mustSay(t, Next(*v), cluster.CodeCheckingMembers, "none is rebuilt")
-	if !slices.Contains(Upkeep(*v), Job{Kind: cluster.JobFloor}) {
+	mustSay(t, Next(v), cluster.CodeCheckingMembers, "none is rebuilt")
+	if !slices.Contains(Upkeep(v), Job{Kind: cluster.JobFloor}) {
 		t.Fatal("no check begins")
 	}
 	finishFloorCheck(v, cluster.JobResult{})
-	mustSay(t, Next(*v), cluster.CodeOperationRunning, "rebuilding c")
+	mustSay(t, Next(v), cluster.CodeOperationRunning, "rebuilding c")
 }
 
 func TestARecoveryDoesNotPassOverALaterGeneration(t *testing.T) {
@@ -119,8 +119,8 @@ func TestARecoveryDoesNotPassOverALaterGeneration(t *testing.T) {
 	v.Peers, v.Self.Instances["u-g1-t1"], v.Work.LastBackup.Generation = nil, cluster.Instance{Content: cluster.Data}, 3
 	v.Local.Record.Pending = &cluster.Request{ID: "r", Kind: cluster.AskRecover, At: v.Now, Gone: []cluster.Name{"b", "c"}}
 	v.Self.Versions, v.Now = cluster.Versions{version("3.5.36")}, v.Now.Add(time.Minute)
-	land(v, Next(*v))
-	mustSay(t, land(v, Next(*v)), cluster.CodeRequestRefused, "etcd-pilot restore newest")
+	land(v, Next(v))
+	mustSay(t, land(v, Next(v)), cluster.CodeRequestRefused, "etcd-pilot restore newest")
 	if last := v.Local.Record.LastGeneration; last != 3 {
 		t.Errorf("the next generation would follow %d", last)
 	}
@@ -130,7 +130,7 @@ func TestARecordFromBeforeTheClusterFormedUsesNoGenerationAgain(t *testing.T) {
 	v := takeOver("3.5.36")
 	v.Local.Record.Current, v.Local.Record.LastGeneration, v.Work.LastBackup.Generation = nil, 0, 3
 	v.Stored.Edition = v.Local.Record.Edition()
-	r := Next(*v).Swap
+	r := Next(v).Swap
 	if r == nil || r.LastGeneration != 3 {
 		t.Fatalf("got the record %+v", r)
 	}
@@ -163,8 +163,8 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 		settings := cluster.DefaultSettings()
 		settings.Retention = cluster.Retention{All: time.Second}
 		v.Desired.Spec.Members, v.Desired.Key, v.Desired.Settings = 1, version("3.4.16"), &settings
-		land(v, Next(*v))
-		if slices.Contains(Upkeep(*v), Job{Kind: cluster.JobPrune}) {
+		land(v, Next(v))
+		if slices.Contains(Upkeep(v), Job{Kind: cluster.JobPrune}) {
 			t.Error("backups are pruned at once by a new retention")
 		}
 		want := v.Local.Record.Goal
@@ -172,7 +172,7 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 			old.Goal, want = want, before
 		}
 		v.Stored.Record, v.Stored.Edition = old, old.Edition()
-		got := Next(*v).Swap.Goal
+		got := Next(v).Swap.Goal
 		if got.Doubted.IsZero() || got.Members != want.Members || got.Version != want.Version || got.Settings.Retention != want.Settings.Retention {
 			t.Errorf("got %+v\nwant %+v, in doubt", got, want)
 		}
@@ -197,7 +197,7 @@ func TestNoClusterFormsFromASpecThatHasGone(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Current, v.Inventory.Marker, v.Desired.Spec = nil, false, cluster.Spec{}
 	land(v, Step{Swap: v.Local.Record})
-	mustSay(t, Next(*v), cluster.CodeSpecMissing, "init")
+	mustSay(t, Next(v), cluster.CodeSpecMissing, "init")
 }
 
 func TestASpareDoesNotBringInTheRecordOfAnotherSetOfMasters(t *testing.T) {
@@ -209,11 +209,11 @@ func TestASpareDoesNotBringInTheRecordOfAnotherSetOfMasters(t *testing.T) {
 
 	spare := *v
 	spare.Self.Name, spare.Self.Instances, spare.Stored.Edition = "d", nil, other.Edition()
-	if next := Learn(spare, other); next == nil || next.Record == other {
+	if next := Learn(&spare, other); next == nil || next.Record == other {
 		t.Error("a spare took it from the store")
 	}
 	v.Self.Instances["u-g1-t1"], v.Peers = cluster.Instance{Content: cluster.Data}, nil
-	if Learn(*v, other) != nil {
+	if Learn(v, other) != nil {
 		t.Error("a member that is down took it from a spare")
 	}
 }
@@ -222,11 +222,11 @@ func TestTheStoreDecidesBetweenTwoRecordsOfOneEdition(t *testing.T) {
 	v := steady("3.5.36")
 	other := v.Local.Record.Clone()
 	other.Write = "another"
-	if Learn(*v, other) != nil {
+	if Learn(v, other) != nil {
 		t.Error("a peer's copy was taken")
 	}
 	v.Stored.Record = other
-	if next := Learn(*v, other); next == nil || next.Record != other {
+	if next := Learn(v, other); next == nil || next.Record != other {
 		t.Error("the store's was not taken")
 	}
 }
@@ -234,7 +234,7 @@ func TestTheStoreDecidesBetweenTwoRecordsOfOneEdition(t *testing.T) {
 func TestWithNothingLeftTheStatusDoesNotAdviseARecovery(t *testing.T) {
 	v := steady("3.5.36")
 	v.Self.Instances, v.Peers[0].Instances, v.Peers[1].Instances = nil, nil, nil
-	mustSay(t, Next(*v), cluster.CodeNothingToRecover, "to start empty")
+	mustSay(t, Next(v), cluster.CodeNothingToRecover, "to start empty")
 }
 
 func TestAServingMemberTakesNoRecordFromItsNamesakes(t *testing.T) {
@@ -253,7 +253,7 @@ func TestAServingMemberTakesNoRecordFromItsNamesakes(t *testing.T) {
 		offered.Term, offered.Leader = 2, cluster.Leader{Name: "b", Boot: "unreachable", Machine: "second"}
 		offered.Current.Assignments[0].Joined = 19
 		change(offered)
-		if next := Learn(*v, offered); next.Contested != (what != "") || (next.Record == offered) != (what == "") {
+		if next := Learn(v, offered); next.Contested != (what != "") || (next.Record == offered) != (what == "") {
 			t.Errorf("with another %q: contested is %t, at term %d", what, next.Contested, next.Record.Term)
 		}
 	}
@@ -264,10 +264,10 @@ func TestOnlyAnAgentOnTheSameMachineLeadsAtOnceAfterARestart(t *testing.T) {
 		v := steady("3.5.36")
 		v.Local.Record.Nodes["a"] = cluster.Node{Name: "a", Machine: "first"}
 		v.Self.Boot, v.Self.Machine, v.Peers, v.LeaderGone = "again", machine, nil, "a"
-		if step := Next(*v); (step.Swap != nil) != leads {
+		if step := Next(v); (step.Swap != nil) != leads {
 			t.Errorf("on %q: %s", machine, step.Reason)
 		}
 		v.Stored.Silent = cluster.SilentAfter + time.Second
-		mustSay(t, Next(*v), cluster.CodeElecting, "takes the lead")
+		mustSay(t, Next(v), cluster.CodeElecting, "takes the lead")
 	}
 }

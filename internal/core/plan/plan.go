@@ -73,8 +73,8 @@ var rules = []rule{
 }
 
 // Next returns the one step that this agent should take now.
-func Next(v cluster.View) Step {
-	p := newPlanner(&v)
+func Next(v *cluster.View) Step {
+	p := newPlanner(v)
 	for _, rule := range rules {
 		if step := rule(p); step != nil {
 			return *step

@@ -113,7 +113,7 @@ func TestACANearItsEndIsAWarning(t *testing.T) {
 	v := steady("3.5.36")
 	for days, want := range map[int]int{365: 0, 20: 1} {
 		v.Peers[0].CAExpiry = v.Now.AddDate(0, 0, days)
-		if got := Status(*v, Next(*v)).Problems; len(got) != want || want > 0 && !mentions(got, cluster.CodeCAExpiring, "2030-01-21") {
+		if got := Status(v, Next(v)).Problems; len(got) != want || want > 0 && !mentions(got, cluster.CodeCAExpiring, "2030-01-21") {
 			t.Errorf("%d days before: %q", days, got)
 		}
 	}
@@ -125,13 +125,13 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 	tries, prune := 0, Job{Kind: cluster.JobPrune}
 	for range 24 * 60 {
 		v.Now = v.Now.Add(time.Minute)
-		if slices.Contains(Upkeep(*v), prune) {
+		if slices.Contains(Upkeep(v), prune) {
 			tries++
 			Began(v, prune)
 			Ended(v, prune, *v, cluster.JobResult{Problem: "access denied"})
 		}
 	}
-	if problems := Status(*v, Next(*v)).Problems; tries != 5 || !mentions(problems, cluster.CodePruneFailed, "access denied") {
+	if problems := Status(v, Next(v)).Problems; tries != 5 || !mentions(problems, cluster.CodePruneFailed, "access denied") {
 		t.Fatalf("%d tries in a day; %q", tries, problems)
 	}
 }
@@ -144,7 +144,7 @@ func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
 		r.Instances["u-g1-t1"] = u
 	}
 	var order string
-	for _, stage := range Next(*v).Swap.Operation.Stages {
+	for _, stage := range Next(v).Swap.Operation.Stages {
 		order += string(stage.Member)
 	}
 	if order != "acb" {
@@ -156,7 +156,7 @@ func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
 	v := steady("2.3.8")
 	frozen := v.Local.Record.Clone()
 	frozen.Seq, frozen.Operation = 2, &cluster.Operation{ID: 2, Generation: 2, Freeze: cluster.FreezeBare}
-	v.Local = *Learn(*v, frozen)
+	v.Local = *Learn(v, frozen)
 	if Wake(v.Local).Abandoned != 2 {
 		t.Error("a restart must end the attempt")
 	}
@@ -166,7 +166,7 @@ func TestARestartAbandonsOnlyWhatCannotHaveBeenCommitted(t *testing.T) {
 	}
 	committed := frozen.Clone()
 	committed.Seq, committed.Current.ID = 3, 2
-	if Wake(*Learn(*v, committed)).Abandoned != 0 {
+	if Wake(*Learn(v, committed)).Abandoned != 0 {
 		t.Error("it was abandoned after its commit")
 	}
 }
@@ -207,7 +207,7 @@ func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 		v.Self.APIServer, v.Work.Survey = &cluster.APIServer{}, &cluster.Survey{
 			Keys: keys, HasV3: true, Others: map[string]int{"/kubernetes.io": keys},
 		}
-		if swap := Next(*v).Swap; (swap != nil && swap.Current.InV3) != want {
+		if swap := Next(v).Swap; (swap != nil && swap.Current.InV3) != want {
 			t.Errorf("with %d keys in v2, the record becomes %+v", keys, swap)
 		}
 	}
@@ -267,7 +267,7 @@ func TestAStandbyIsBootstrappedOnceAndStartsTogether(t *testing.T) {
 		}
 		v.Self.Instances["u-g2-t1"], v.Peers[0].Instances["u-g2-t1"] = cluster.Instance{Content: c.own}, cluster.Instance{Content: c.another}
 		got := ""
-		for _, action := range Converge(*v) {
+		for _, action := range Converge(v) {
 			got += string(action.Kind)
 		}
 		if got != c.want {

@@ -17,10 +17,15 @@ type planner struct {
 	op               *cluster.Operation
 	// reports has one for each name in this cluster that is reachable, this agent's own included, in order of name.
 	reports []*cluster.Report
+	// room holds them in all but the largest clusters, and memberNames is kept once it has been asked for.
+	room        [8]*cluster.Report
+	memberNames []cluster.Name
 }
 
 func newPlanner(v *cluster.View) *planner {
-	p := &planner{View: v, record: v.Local.Record, reports: append(make([]*cluster.Report, 0, 1+len(v.Peers)), &v.Self)}
+	p := &planner{View: v, record: v.Local.Record}
+	p.reports = append(p.room[:0], &v.Self)
+	mine := p.record.Edition()
 	if p.record != nil {
 		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
 	}
@@ -30,7 +35,7 @@ func newPlanner(v *cluster.View) *planner {
 			return cmp.Compare(r.Name, name)
 		})
 		switch {
-		case foreign(peer.Saved, p.record.Edition()):
+		case foreign(peer.Saved, mine):
 		case !taken:
 			p.reports = slices.Insert(p.reports, at, peer)
 		case p.outranks(peer, p.reports[at]):
@@ -72,9 +77,14 @@ func (p *planner) outranks(a, b *cluster.Report) bool {
 }
 
 // Namesake returns the agent that has a better claim to this one's name, if there is one.
-func Namesake(v cluster.View) (cluster.Report, bool) {
-	r := newPlanner(&v).report(v.Self.Name)
-	return *r, r.Boot != v.Self.Boot
+func Namesake(v *cluster.View) (*cluster.Report, bool) {
+	for i := range v.Peers {
+		if v.Peers[i].Name == v.Self.Name {
+			r := newPlanner(v).report(v.Self.Name)
+			return r, r.Boot != v.Self.Boot
+		}
+	}
+	return nil, false
 }
 
 func (p *planner) names() []cluster.Name {
@@ -87,7 +97,13 @@ func (p *planner) names() []cluster.Name {
 
 func (p *planner) present(name cluster.Name) bool { return p.report(name) != &unreachable }
 
-func (p *planner) members() []cluster.Name { return p.current.Names(nil) }
+// members returns the names in the current generation. The caller must not change the slice.
+func (p *planner) members() []cluster.Name {
+	if p.memberNames == nil {
+		p.memberNames = slices.Clip(p.current.Names(nil))
+	}
+	return p.memberNames
+}
 
 // spares are the agents without a member.
 func (p *planner) spares() []cluster.Name {

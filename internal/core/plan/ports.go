@@ -11,8 +11,9 @@ import (
 const openThePort = "open that port between the masters"
 
 // PortsToTry returns the other masters' ports that this agent should probe. Registered are the agents that the store lists.
-func PortsToTry(v cluster.View, registered []cluster.Node) (ports []cluster.Port) {
-	p := newPlanner(&v)
+func PortsToTry(v *cluster.View, registered []cluster.Node) []cluster.Port {
+	p := newPlanner(v)
+	ports := make([]cluster.Port, 0, 5*len(v.Peers))
 	for _, r := range p.reports {
 		if r.Name != v.Self.Name {
 			ports = append(ports, cluster.Port{Of: r.Name, Use: cluster.GossipUDPPort, At: r.At(r.Gossip), Listening: true})

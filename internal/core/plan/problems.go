@@ -19,6 +19,11 @@ func (w *problems) add(when bool, code cluster.Code, member cluster.Name, format
 	}
 }
 
+// stamp is a time that is formatted only if its warning applies.
+type stamp time.Time
+
+func (s stamp) String() string { return cluster.Stamp(time.Time(s)) }
+
 func (p *planner) problems(goal cluster.Goal, step Step) problems {
 	return slices.Concat(
 		p.outageWarnings(step), p.desiredWarnings(goal), p.backupWarnings(), p.jobWarnings(), p.v2Warnings(),
@@ -50,7 +55,7 @@ func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
 	w.add(desired.SpecWarning != "", cluster.CodeSpecUnknownKeys, "", "%s", desired.SpecWarning)
 	w.add(!goal.Doubted.IsZero(), cluster.CodeStoreRewound, "",
 		`an older copy of the store came back at %s: for now, a change of the control files needs "etcd-pilot accept"`,
-		cluster.Stamp(goal.Doubted))
+		stamp(goal.Doubted))
 	w.add(desired.SettingsProblem != "" && p.backupsStopped() == "", cluster.CodeSettingsInvalid, "",
 		"%s; the last good settings stay in force", desired.SettingsProblem)
 	noSettingsFile := desired.Read && desired.Settings == nil && desired.SettingsProblem == ""
@@ -77,7 +82,7 @@ func (p *planner) backupWarnings() (w problems) {
 	w.add(p.Work.JournalProblem != "", cluster.CodeJournalBehind, "", "the journal is behind: %s", p.Work.JournalProblem)
 	w.add(p.since(p.Work.JournalBroke) < time.Hour, cluster.CodeJournalGap, "",
 		"the journal has a hole before %s, and started again from a full backup: %s",
-		cluster.Stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
+		stamp(p.Work.JournalBroke), p.Work.BrokeBecause)
 	if s := p.record.OfflineSnapshot; s != nil {
 		problem := p.report(s.Donor).SnapshotProblem
 		w.add(problem != "", cluster.CodeLastStateUnsaved, s.Donor,
@@ -119,9 +124,9 @@ func (p *planner) v2Warnings() (w problems) {
 	w.add(p.current != nil && p.current.Converting && p.op == nil, cluster.CodeCalicoPaused, "",
 		`Calico is paused for its conversion, so new pods get no network: upgrade it and run "etcd-pilot calico complete", `+
 			`or run "etcd-pilot calico abort"`)
-	others := sortedKeys(p.survey().Others)
-	w.add(version.Major == 3 && p.api() == cluster.V3 && len(others) > 0, cluster.CodeV2KeysStray, "",
-		"%s", strayKeys(others, "are outside keepV2"))
+	if others := p.survey().Others; version.Major == 3 && p.api() == cluster.V3 && len(others) > 0 {
+		w.add(true, cluster.CodeV2KeysStray, "", "%s", strayKeys(sortedKeys(others), "are outside keepV2"))
+	}
 	return w
 }
 
@@ -160,7 +165,7 @@ func (p *planner) securityWarnings() (w problems) {
 		}
 	}
 	w.add(!caExpiry.IsZero() && caExpiry.Sub(p.Now) < caWarning, cluster.CodeCAExpiring, "",
-		"a CA expires at %s, and every certificate with it: renew it on every master", cluster.Stamp(caExpiry))
+		"a CA expires at %s, and every certificate with it: renew it on every master", stamp(caExpiry))
 	plain := p.record.Schemes.Client == cluster.HTTP || p.record.Schemes.Peer == cluster.HTTP
 	w.add(plain && (p.Self.Schemes.Client == cluster.HTTPS || p.record.Adopted != 0), cluster.CodePlainHTTP, "",
 		"etcd serves plain HTTP, as it did before these agents ran it: whoever reaches its ports can read and change everything")

@@ -1,12 +1,6 @@
 package plan
 
 import (
-	"encoding/json"
-	"fmt"
-	"slices"
-	"strconv"
-	"time"
-
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
@@ -35,8 +29,8 @@ func LeadsRaft(v cluster.View, name cluster.Name) bool { return newPlanner(&v).h
 
 // Nodes returns where the members are. A member whose agent is reachable and has its data is where that agent
 // says, even if the record cannot be updated yet.
-func Nodes(v cluster.View) (nodes []cluster.Node) {
-	p := newPlanner(&v)
+func Nodes(v *cluster.View) (nodes []cluster.Node) {
+	p := newPlanner(v)
 	if a := v.Self.Adopted; a != nil && p.current == nil {
 		for _, node := range a.Nodes {
 			if r := p.report(node.Name); r.Adopted != nil {
@@ -57,35 +51,6 @@ func Nodes(v cluster.View) (nodes []cluster.Node) {
 		nodes = append(nodes, node)
 	}
 	return nodes
-}
-
-// News returns a value that changes whenever the leader should publish its status again at once. It covers everything
-// that a command goes by, and leaves out the clock and clients' writes.
-func News(v cluster.View, s cluster.Status) []byte {
-	p := newPlanner(&v)
-	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
-	survey := p.survey()
-	facts := []string{
-		v.Desired.Edition, string(v.Work.SurveyFor), string(v.Work.PlannedFor),
-		strconv.FormatBool(survey.Unfit(v.Self.Limits) == ""), strconv.FormatBool(v.Work.Survey == nil),
-	}
-	// A journal that has begun shows at once.
-	facts = append(facts, fmt.Sprint(v.Work.Journal.Origin, v.Work.Journal.Timeline))
-	facts = slices.Concat(facts, sortedKeys(survey.Kept), sortedKeys(survey.Others))
-	for _, name := range p.names() {
-		facts = slices.Concat(facts, p.report(name).Versions.Strings(), []string{
-			p.report(name).Unready, strconv.FormatBool(p.instance(name).Auth),
-		})
-		if s := p.report(name).APIServer; s != nil {
-			facts = append(facts, fmt.Sprint(s.Release, s.Edits, s.Behind, s.Overrides))
-		}
-	}
-	news, _ := json.Marshal(struct {
-		Status  cluster.Status
-		Edition cluster.Edition
-		Facts   []string
-	}{s, v.Self.Saved, facts})
-	return news
 }
 
 // NewToken returns the token of the generation that a record's attempt makes.

@@ -80,7 +80,7 @@ func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
 		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime
 		if op.Why = "restoring " + string(request.Backup); request.Backup == "" {
 			op.Why = "restoring to " + cluster.FineStamp(request.ToTime)
-			_, journaling := Journal(*p.View)
+			_, journaling := Journal(p.View)
 			if journaling && request.ToTime.After(p.Work.Journal.Through) && p.since(request.ToTime).Abs() < patience+p.record.Goal.Settings.JournalInterval ||
 				journaling && p.Work.Journal.Through.IsZero() && p.since(request.At) < patience {
 				o.wait(cluster.CodeOperationWaiting, "waiting for the journal to get that far")

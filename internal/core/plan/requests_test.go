@@ -107,7 +107,7 @@ func TestConsentBelongsToOneMomentAndOneGeneration(t *testing.T) {
 	} {
 		v := steady("3.5.36")
 		v.Local.Record.Pending = &request
-		step := Next(*v)
+		step := Next(v)
 		refused := step.Code == cluster.CodeRequestRefused && strings.Contains(step.Reason, want)
 		if !refused || step.Swap == nil || step.Swap.Pending != nil || step.Swap.Operation != nil {
 			t.Errorf("%+v: got %s", request, step.Reason)
@@ -124,7 +124,7 @@ func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
 	} {
 		v := steady("3.5.36")
 		change(v.Local.Record)
-		step := Next(*v)
+		step := Next(v)
 		if step.Phase != cluster.Blocked || step.Code != cluster.CodeAgentOutdated ||
 			!strings.Contains(step.Reason, want) || step.Swap != nil {
 			t.Errorf("got %s: %s", step.Phase, step.Reason)
@@ -136,11 +136,11 @@ func TestALeaderThatIsOnlySlowKeepsTheLead(t *testing.T) {
 	v := steady("3.5.36")
 	v.Self, v.Peers = v.Peers[0], v.Peers[1:]
 	Observe(v)
-	if step := Next(*v); step.Swap != nil {
+	if step := Next(v); step.Swap != nil {
 		t.Errorf("with the leader's process there: %s", step.Reason)
 	}
 	v.LeaderGone = "a"
-	if step := Next(*v); step.Swap == nil || step.Swap.Leader.Name != "b" {
+	if step := Next(v); step.Swap == nil || step.Swap.Leader.Name != "b" {
 		t.Errorf("with it gone: %s", step.Reason)
 	}
 }
@@ -149,11 +149,11 @@ func TestAnAgentThatHasJustStartedWaitsToHearTheLeader(t *testing.T) {
 	v := steady("3.5.36")
 	v.Self, v.Peers, v.Timers = v.Peers[0], v.Peers[1:], cluster.Timers{}
 	Observe(v)
-	if step := Next(*v); step.Swap != nil {
+	if step := Next(v); step.Swap != nil {
 		t.Errorf("in a formed cluster: %s", step.Reason)
 	}
 	v.Local.Record.Current, v.Local.Record.Nodes = nil, nil
-	if at, dials := SilentLeader(*v); dials {
+	if at, dials := SilentLeader(v); dials {
 		t.Errorf("with no address in the record, it looks for the leader at %s", at)
 	}
 }

@@ -32,7 +32,7 @@ func (p *planner) phase() cluster.Phase {
 func (p *planner) listing() bool { return !p.Inventory.Read && p.stuck() < patience }
 
 // unlisted is true for a leader that has failed to read what the store holds. Until it has, it does no routine work.
-func (p *planner) unlisted() bool { return Leading(*p.View) && !p.Inventory.Read && !p.listing() }
+func (p *planner) unlisted() bool { return Leading(p.View) && !p.Inventory.Read && !p.listing() }
 
 // backupGrace is added to the time without a backup if none has failed, since one may be under way.
 const backupGrace = time.Minute
@@ -55,7 +55,7 @@ func (p *planner) withoutBackupSince() time.Time {
 
 // backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
 func (p *planner) backupsFailing() string {
-	if !Leading(*p.View) || p.current == nil || !p.Inventory.Read {
+	if !Leading(p.View) || p.current == nil || !p.Inventory.Read {
 		return "" // only a leader that has read the store knows of backups
 	}
 	run, problem := p.Work.Upkeep[cluster.JobRoutineBackup], p.backupProblem()

@@ -149,7 +149,7 @@ func (p *planner) routeDowngrade(op *cluster.Operation) bool {
 	case change == 0:
 		op.Stages = hop(op.To)
 	case !op.To.AtLeast(3, 5):
-		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
+		op.Members, op.Stages, op.Source = p.current.Names(nil), finalScript, cluster.Source{Final: true}
 	case !highest.SameMinor(op.From): // an upgrade was left half done, and is undone first
 		op.Stages = append(hop(op.From), p.downward(op.From, op.To)...)
 	default:
@@ -167,7 +167,7 @@ func (p *planner) routeUpgrade(op *cluster.Operation) bool {
 		op.Stages = hop(op.To)
 	case p.authOn() && !highest.AtLeast(3, 5) && op.To.AtLeast(3, 5):
 		// 3.5 writes authentication's log entries in another way, so its members cannot run beside older ones.
-		op.Members, op.Stages, op.Source = p.members(), finalScript, cluster.Source{Final: true}
+		op.Members, op.Stages, op.Source = p.current.Names(nil), finalScript, cluster.Source{Final: true}
 	default:
 		op.Stages = p.upward(op.From, op.To)
 	}

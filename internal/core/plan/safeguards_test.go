@@ -45,7 +45,7 @@ func (s scene) wait(d time.Duration) {
 
 // step takes the next step, and has every agent save the record that it writes.
 func (s scene) step() Step {
-	step := Next(*s.View)
+	step := Next(s.View)
 	if step.Save != nil {
 		s.Local = *step.Save
 	}
@@ -81,7 +81,7 @@ func (s scene) run(kind cluster.JobKind, result cluster.JobResult) {
 }
 
 func (s scene) actions(kind ActionKind) (dirs []cluster.Dir) {
-	for _, action := range Converge(*s.View) {
+	for _, action := range Converge(s.View) {
 		if action.Kind == kind {
 			dirs = append(dirs, action.Dir)
 		}
@@ -132,7 +132,7 @@ func TestReadyNeedsARecentBackup(t *testing.T) {
 		s.says(cluster.CodeHealthy, cluster.Ready)
 		s.wait(3 * time.Minute)
 		step := s.says(cluster.CodeBackupStale, cluster.Degraded)
-		if !strings.Contains(step.Reason, says) || !Status(*s.View, step).Problems.Has(cluster.CodeBackupStale) {
+		if !strings.Contains(step.Reason, says) || !Status(s.View, step).Problems.Has(cluster.CodeBackupStale) {
 			t.Errorf("got %q, want %q and a warning", step.Reason, says)
 		}
 		s.run(cluster.JobRoutineBackup, cluster.JobResult{Backup: backupAt(s.Now)})

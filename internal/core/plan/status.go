@@ -3,8 +3,8 @@ package plan
 import "github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 
 // Status describes the cluster as one agent sees it, with the step that it has just chosen.
-func Status(v cluster.View, step Step) cluster.Status {
-	p := newPlanner(&v)
+func Status(v *cluster.View, step Step) cluster.Status {
+	p := newPlanner(v)
 	s := cluster.Status{
 		Format: cluster.Format, UpdatedAt: v.Now.UTC(), Phase: step.Phase, Code: step.Code, Reason: step.Reason,
 		Members: []cluster.MemberStatus{}, Warnings: []string{}, Problems: cluster.Problems{},

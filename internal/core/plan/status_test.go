@@ -72,7 +72,7 @@ func TestReasons(t *testing.T) {
 	} {
 		v := steady("3.5.36")
 		c.change(v)
-		if s := Status(*v, Next(*v)); s.Phase != c.phase || s.Code != c.code || !strings.Contains(s.Reason, c.naming) {
+		if s := Status(v, Next(v)); s.Phase != c.phase || s.Code != c.code || !strings.Contains(s.Reason, c.naming) {
 			t.Errorf("got %s, %s: %s\nwant %s, %s and %q", s.Phase, s.Code, s.Reason, c.phase, c.code, c.naming)
 		}
 	}
@@ -93,7 +93,7 @@ func TestWhatStopsWritesOrBackupsIsCritical(t *testing.T) {
 		v := steady("3.5.36")
 		v.Local.Record.Paused = true
 		change(v)
-		s := Status(*v, Next(*v))
+		s := Status(v, Next(v))
 		found := slices.ContainsFunc(s.Problems, func(p cluster.Problem) bool { return p.Code == code && p.Severity == cluster.Critical })
 		if !found || !slices.Equal(s.Problems.Texts(), s.Warnings) {
 			t.Errorf("want a critical %s, and got %+v beside %q", code, s.Problems, s.Warnings)
@@ -111,7 +111,7 @@ func TestAMastersOwnWarningsKeepTheirCodesWhateverItsRelease(t *testing.T) {
 		{Code: cluster.CodeUnclassified, Severity: cluster.Warning, Member: "b", Text: "b: an earlier release's"},
 		{Code: "new", Severity: cluster.Critical, Member: "c", Text: "c: a later release's"},
 	}
-	if got := Status(*v, Next(*v)).Problems; !slices.Equal(got, want) || !slices.Equal(v.Self.Warnings, []string{"today's"}) {
+	if got := Status(v, Next(v)).Problems; !slices.Equal(got, want) || !slices.Equal(v.Self.Warnings, []string{"today's"}) {
 		t.Errorf("got %+v; an earlier leader would read %q", got, v.Self.Warnings)
 	}
 }
@@ -120,9 +120,9 @@ func TestTheJSONThatScriptsRead(t *testing.T) {
 	healthy, even := steady("3.5.36"), steady("3.5.36")
 	even.Desired.Spec.Members = 4
 	for want, status := range map[string]cluster.Status{
-		`"code":"healthy"`:            Status(*healthy, Next(*healthy)),
-		`"warnings":[],"problems":[]`: Status(*healthy, Next(*healthy)),
-		`"problems":[{"code":"even-member-count","severity":"warning","member":"","text":"4 `: Status(*even, Next(*even)),
+		`"code":"healthy"`:            Status(healthy, Next(healthy)),
+		`"warnings":[],"problems":[]`: Status(healthy, Next(healthy)),
+		`"problems":[{"code":"even-member-count","severity":"warning","member":"","text":"4 `: Status(even, Next(even)),
 		`"phase":"ready","code":"unclassified"`:                                               cluster.Status{Phase: cluster.Ready}.WithCodes(),
 		`"problems":[{"code":"unclassified","severity":"warning","member":"","text":"old"}]`: cluster.Status{
 			Warnings: []string{"old"},

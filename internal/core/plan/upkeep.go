@@ -11,11 +11,11 @@ import (
 )
 
 // Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
-func Upkeep(v cluster.View) (jobs []Job) {
-	p := newPlanner(&v)
-	if !Leading(v) || p.current == nil || !v.Inventory.Read || p.record.Frozen() {
+func Upkeep(v *cluster.View) (jobs []Job) {
+	if r := v.Local.Record; !Leading(v) || !r.Formed() || !v.Inventory.Read || r.Frozen() {
 		return nil
 	}
+	p := newPlanner(v)
 	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
 		run, ran := v.Work.Upkeep[j.Kind]
 		if due && (!ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause)) {
@@ -266,9 +266,12 @@ type Journaling struct {
 }
 
 // Journal returns how the leader should be journaling, and false if it should not.
-func Journal(v cluster.View) (Journaling, bool) {
-	p := newPlanner(&v)
-	if !Leading(v) || !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" || p.belowFloor() {
+func Journal(v *cluster.View) (Journaling, bool) {
+	if !Leading(v) {
+		return Journaling{}, false
+	}
+	p := newPlanner(v)
+	if !p.hasOwnBackup() || p.misdated() || p.settingsUnknown() != "" || p.belowFloor() {
 		return Journaling{}, false
 	}
 	own, settings := p.instance(v.Self.Name), p.record.Goal.Settings

@@ -19,7 +19,7 @@ func backupAt(t time.Time) *cluster.Backup {
 func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.JobResult) map[cluster.JobKind]int {
 	ran := map[cluster.JobKind]int{}
 	for end := v.Now.Add(d); v.Now.Before(end); v.Now = v.Now.Add(time.Second) {
-		for _, j := range Upkeep(*v) {
+		for _, j := range Upkeep(v) {
 			ran[j.Kind]++
 			Began(v, j)
 			Ended(v, j, *v, do(j.Kind))
@@ -99,8 +99,8 @@ func TestADivergedMembersBackupIsReplaced(t *testing.T) {
 		v := steady("3.6.17")
 		v.Work.LastBackup = backupAt(v.Now)
 		Ended(v, Job{Kind: cluster.JobCompare}, *v, cluster.JobResult{Diverged: diverged})
-		due := slices.Contains(Upkeep(*v), Job{Kind: cluster.JobRoutineBackup})
-		if verified := Status(*v, Next(*v)).LastBackup.Verified; due != replaced || verified == replaced {
+		due := slices.Contains(Upkeep(v), Job{Kind: cluster.JobRoutineBackup})
+		if verified := Status(v, Next(v)).LastBackup.Verified; due != replaced || verified == replaced {
 			t.Errorf("when %s differs: a backup is due %v, the last is verified %v", diverged, due, verified)
 		}
 	}
@@ -115,7 +115,7 @@ func TestAnUnverifiedBackupIsNoSuccess(t *testing.T) {
 		b.Verified = verified
 		Began(v, job)
 		Ended(v, job, *v, cluster.JobResult{Backup: b})
-		if answer, _ := Next(*v).Swap.Answers.To("now"); answer.Result != want || !strings.Contains(answer.Text, string(b.Name)) {
+		if answer, _ := Next(v).Swap.Answers.To("now"); answer.Result != want || !strings.Contains(answer.Text, string(b.Name)) {
 			t.Errorf("verified %v: %+v", verified, answer)
 		}
 	}
@@ -140,7 +140,7 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 		v := steady("3.6.17")
 		v.Work.LastBackup = backupAt(v.Now.Add(-time.Hour))
 		c.change(v)
-		_, journals := Journal(*v)
+		_, journals := Journal(v)
 		ran := runUpkeep(v, time.Second, succeeding(v))
 		if journals != c.goesOn || (ran[cluster.JobRoutineBackup] > 0) != c.goesOn || (ran[cluster.JobPrune] > 0) != c.goesOn {
 			t.Errorf("%s: journal %v, jobs %v", name, journals, ran)
@@ -150,7 +150,7 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 	v := steady("3.6.17")
 	v.Desired.SettingsProblem = problem
 	const code = cluster.CodeBackupsNeedSettings
-	s := Status(*v, Next(*v))
+	s := Status(v, Next(v))
 	if s.Phase != cluster.Degraded || s.Code != code || !strings.Contains(s.Reason, problem) || !mentions(s.Problems, code, problem) {
 		t.Errorf("%s, %s: %s; %+v", s.Phase, s.Code, s.Reason, s.Problems)
 	}

@@ -181,8 +181,8 @@ func FuzzRecord(f *testing.F) {
 		v := cluster.View{Local: cluster.Local{Record: r}, Looked: true, Stored: cluster.Stored{Read: true, Edition: r.Edition()}}
 		v.Self.Name, v.Self.Boot = r.Leader.Name, r.Leader.Boot
 		plan.Observe(&v)
-		plan.Converge(v)
-		if step := plan.Next(v); plan.Status(v, step).Reason == "" {
+		plan.Converge(&v)
+		if step := plan.Next(&v); plan.Status(&v, step).Reason == "" {
 			t.Fatal("a step without a reason")
 		}
 	})
