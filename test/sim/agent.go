@@ -2,304 +2,239 @@ package sim
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
-// mostMasters has room for five members, two spares, and a copy of each.
-const mostMasters = 14
-
-// master is a machine: what outlives an agent.
-type master struct {
-	node  cluster.Node
-	local cluster.Local
-	disk  []namedDirectory
-	// agent is nil while none runs.
-	agent *agent
-	// outages counts the faults under way that keep it off, storeCuts those that keep it from
-	// the store, and diskFaults those that keep it from saving its state.
-	outages, storeCuts, diskFaults int
-	pausedUntil                    time.Time
-	cannotRun                      cluster.Version
-	// isCopy is true for one that was booted from another's disks. No client reaches it.
-	isCopy bool
-}
-
-type namedDirectory struct {
-	name cluster.Dir
-	*directory
-}
-
-func (m *master) dir(name cluster.Dir) *directory {
-	for _, d := range m.disk {
-		if d.name == name {
-			return d.directory
-		}
-	}
-	return nil
-}
-
-// agent stands in for pkg/agent: the same loop round the planner, with the model behind it.
+// agent is the simulated host of one run of the real node. It carries effects out on the model, each after a delay
+// of its own, and like the real host it decides nothing.
 type agent struct {
-	world   *world
-	master  *master
-	started time.Time
-	view    cluster.View
-	step    plan.Step
-	// awake is true while a turn is queued.
-	awake bool
-	// told is what it last gossiped, and heard what it has from each master.
-	told  rumour
-	heard [mostMasters]rumour
+	world  *world
+	master *master
+	node   *node.Node
+	// view and step are the node's, for the checks and for aiming faults.
+	view *cluster.View
+	step plan.Step
 
-	stored                   *cluster.Record
-	tag, epoch, statuses     int
-	swapping                 bool
-	readRecordAt, statusSeen time.Time
+	// timers counts those that have been set, since only the last one fires.
+	timers int
+	gossipState
 	// heldUp delays its next write of the record.
 	heldUp time.Duration
-
-	busy      map[cluster.Dir]bool
-	notBefore map[cluster.Dir]time.Time
-	jobs      map[cluster.JobKind]bool
+	// asked is when it last asked the other members whether they serve, and terminated is true after SIGTERM.
+	asked      time.Time
+	terminated bool
+	// journal is the run of it that is under way and has not been cancelled, or zero.
+	journal node.ID
 }
-
-type rumour struct {
-	report cluster.Report
-	record *cluster.Record
-	tag    int
-	at     time.Time
-}
-
-var versions = cluster.Versions{
-	cluster.MustVersion("2.3.8"), cluster.MustVersion("3.1.12"), cluster.MustVersion("3.2.21"), cluster.MustVersion("3.3.15"), cluster.MustVersion("3.4.16"),
-	cluster.MustVersion("3.5.19"), cluster.MustVersion("3.5.36"), cluster.MustVersion("3.6.17"), cluster.MustVersion("3.7.4"),
-}
-
-// installed also has the patch that the way up from 3.2 passes through with authentication on.
-var installed = slices.Insert(slices.Clone(versions), 3, cluster.MustVersion("3.2.32"))
 
 func (w *world) startAgent(m *master) {
 	if m.agent != nil || m.outages > 0 {
 		return
 	}
+	w.crash(m) // an etcd that is still to be adopted ends here
 	w.boots++
-	a := &agent{
-		world: w, master: m, started: w.now, statusSeen: w.now,
-		busy: map[cluster.Dir]bool{}, notBefore: map[cluster.Dir]time.Time{}, jobs: map[cluster.JobKind]bool{},
-	}
-	a.view = cluster.View{Local: plan.Wake(m.local), Stored: cluster.Stored{Label: "bucket"}, Self: cluster.Report{
-		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Versions: installed, FreeBytes: 1 << 40, Limits: cluster.DefaultLimits,
+	a := &agent{world: w, master: m}
+	self := cluster.Report{
+		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Limits: cluster.DefaultLimits, Downloads: w.has.downloads,
 		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
-	}}
-	for _, d := range m.disk {
-		a.change(d.name, func(u *cluster.Instance) { u.Content = content(d.directory) })
 	}
-	m.agent = a
-	a.tick()
-}
-
-func content(d *directory) cluster.Content {
-	if d.id == 0 {
-		return cluster.Empty
+	if !m.settled {
+		self.Adopted = m.adopted
 	}
-	return cluster.Data
-}
-
-// crash takes etcd down with the agent.
-func (w *world) crash(m *master) {
-	m.agent = nil
-	for _, d := range m.disk {
-		d.up, d.forwarding = false, false
+	config := node.Config{
+		Store: "bucket", PollUnit: time.Second, HostsFile: w.has.names, Zone: w.has.names,
+		WatchesAPIServer: w.has.apiServer, NamesAPIServer: w.has.apiServer, Adopted: m.adopted != nil, HoldsTurn: self.Adopted != nil,
 	}
-}
-
-// run does something in the agent after a while, unless it has died by then. While it is paused, everything waits.
-func (a *agent) run(d time.Duration, do func()) {
-	a.world.after(d, func() {
-		if wait := a.master.pausedUntil.Sub(a.world.now); a.master.agent == a && wait > 0 {
-			a.run(wait, do)
-		} else if a.master.agent == a {
-			do()
-		}
-	})
-}
-
-// later is an event for the loop.
-func (a *agent) later(most time.Duration, do func()) {
-	a.run(a.world.within(most), func() {
-		do()
-		a.turn()
-	})
-}
-
-func (a *agent) wake() {
-	if !a.awake {
-		a.awake = true
-		a.later(150*time.Millisecond, func() { a.awake = false })
+	if r := m.local.Record; r.Formed() {
+		config.Inherited = len(r.Inherited)
 	}
+	known := []node.Event{a.inspect()}
+	if w.has.certificates {
+		config.RenewEvery, known = 10*time.Second, append(known, a.renewCertificates())
+	}
+	if w.has.apiServer {
+		self.APIServer = a.tendAPIServer(cluster.View{Local: m.local})
+	}
+	a.node = node.New(a.now(), config, m.local, self, known...)
+	m.agent, a.view = a, a.node.View()
+	a.deliver(node.Tick{})
 }
 
-func (a *agent) tick() {
-	a.turn()
-	a.run(time.Second, a.tick)
-}
+func (a *agent) now() time.Time { return a.master.clock.at(a.world.now) }
 
-// change replaces the map of units, which reports in flight still hold.
-func (a *agent) change(dir cluster.Dir, edit func(*cluster.Instance)) {
-	instances := maps.Clone(a.view.Self.Instances)
-	if instances == nil {
-		instances = map[cluster.Dir]cluster.Instance{}
-	}
-	u := instances[dir]
-	edit(&u)
-	instances[dir], a.view.Self.Instances = u, instances
-}
-
-func (a *agent) turn() {
-	v := &a.view
-	v.Now = a.world.now
-	a.hear()
-	a.probe()
-	a.misreport()
-	a.learn()
-	plan.Observe(v)
-	a.lookForLeader()
-	for _, c := range plan.Converge(*v) {
-		if !a.busy[c.Dir] && !v.Now.Before(a.notBefore[c.Dir]) {
-			a.doAction(c)
-		}
-	}
-	if !a.swapping {
-		a.take(plan.Next(*v))
-	}
-	leading := plan.Leading(*v)
-	if leading {
-		for _, j := range plan.Upkeep(*v) {
-			a.startJob(j)
-		}
-	}
-	a.poll(leading)
-	a.spread()
-}
-
-func (a *agent) hear() {
-	const deadAfter = 2 * time.Second
+// deliver steps the node.
+func (a *agent) deliver(event node.Event) {
 	w := a.world
-	deaf := w.now.Sub(a.master.pausedUntil) < time.Second // one that wakes acts on what it knew before
-	a.view.Peers = make([]cluster.Report, 0, len(w.masters)-1)
-	for i, m := range w.masters {
-		if m != a.master && m.agent != nil && w.gossipReaches(m, a.master) && !w.now.Before(m.pausedUntil) && !deaf && m.agent.told.report.Boot != "" {
-			a.heard[i], a.heard[i].at = m.agent.told, w.now
-		}
-		if w.now.Sub(a.heard[i].at) < deadAfter {
-			a.view.Peers = append(a.view.Peers, a.heard[i].report)
-		}
+	effects := a.node.Step(a.now(), w.misreport(a, event))
+	if step := a.node.LastStep(); step.Reason != a.step.Reason {
+		a.step = step
+		w.tell(a.master.node.Name, step.Reason)
+		w.strikeAt(a, step)
 	}
-}
-
-func (a *agent) lookForLeader() {
-	r := a.view.Local.Record
-	if r == nil || slices.Contains(a.view.Self.Reachable, r.Leader.Boot) {
-		a.view.LeaderGone = ""
-	} else if leader := a.world.agentOf(r.Leader.Boot); leader == nil || !a.world.gossipReaches(a.master, leader.master) {
-		a.view.LeaderGone = r.Leader.Boot
-	}
-}
-
-func (a *agent) spread() {
-	was, now := a.told.report, a.view.Self
-	a.told = rumour{report: now, record: a.view.Local.Record}
-	if a.view.Stored.Edition == now.Saved {
-		a.told.tag = a.tag
-	}
-	if was.Saved == now.Saved && was.Abandoned == now.Abandoned && was.Snapshotted == now.Snapshotted && maps.EqualFunc(was.Instances, now.Instances, sameUnit) {
-		return
-	}
-	for _, m := range a.world.masters {
-		// News of a unit matters at once only to the leader.
-		if m.agent != nil && m.agent != a && (was.Saved != now.Saved || was.Abandoned != now.Abandoned || a.told.record != nil && a.told.record.Leader.Name == m.node.Name) {
-			m.agent.wake()
+	for _, effect := range effects {
+		if !a.subvert(effect) {
+			a.carryOut(effect)
 		}
 	}
 }
 
-// sameHealth leaves out the revision, which is no news to wake anyone for.
-func sameHealth(a, b cluster.Health) bool {
-	return a.Serving == b.Serving && a.Version == b.Version && a.ClusterVersion == b.ClusterVersion && a.RaftLeader == b.RaftLeader && slices.Equal(a.Members, b.Members)
+// run changes the model after a while, unless the agent has died by then. While it is paused, everything waits.
+func (a *agent) run(d time.Duration, do func()) {
+	a.world.schedule(d, event{agent: a, do: do, changes: true})
 }
 
-func sameUnit(a, b cluster.Instance) bool {
-	return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.LogEnd == b.LogEnd && sameHealth(a.Health, b.Health)
+// answer gives the node an event after a delay of up to most.
+func (a *agent) answer(most time.Duration, e node.Event) {
+	a.world.schedule(a.world.within(most), event{agent: a, forNode: e})
 }
 
-func (a *agent) probe() {
-	for _, d := range a.master.disk {
-		if u := a.view.Self.Instances[d.name]; d.up && u.Up && !a.busy[d.name] {
-			if d.generation.member(d.id) == nil {
-				a.exited(d.name, cluster.Exit{Reason: "permanently removed", Damaged: true})
-			} else if d.unreadable {
-				a.exited(d.name, unreadable)
-			} else if h := a.world.health(a.master, d.directory); !sameHealth(h, u.Health) || h.Revision != u.Health.Revision {
-				a.change(d.name, func(u *cluster.Instance) { u.Health, u.Content, u.Auth = h, cluster.Data, a.world.auth })
-			}
+// later carries an effect out after a delay of up to most. Its event takes a little longer still.
+func (a *agent) later(most time.Duration, do func() node.Event) {
+	a.run(a.world.within(most), func() { a.answer(50*time.Millisecond, do()) })
+}
+
+// fails reports whether an effect is to come to nothing, as any may while the faults last.
+func (a *agent) fails() bool {
+	failing := a.world.store.flaky && a.world.oneIn(12)
+	if failing {
+		a.world.tally["effects that failed"]++
+	}
+	return failing
+}
+
+// mishap is the problem of an effect that fails for no reason that the model has.
+const mishap = "it failed by chance"
+
+func (a *agent) problem() string {
+	if a.fails() {
+		return mishap
+	}
+	return ""
+}
+
+func (a *agent) carryOut(effect node.Effect) {
+	switch e := effect.(type) {
+	case node.Log, node.Show, node.SeekPeers, node.DropLiveCopy:
+	case node.SetTimer:
+		a.setTimer(e.At)
+	case node.Cancel: // other work goes on regardless, as real work may
+		if a.journal == e.ID {
+			a.journal = 0
 		}
+	case node.CancelAll:
+		a.journal = 0
+	case node.Exit:
+		a.exit(e)
+	case node.Save:
+		a.later(20*time.Millisecond, func() node.Event { return a.save(e.Local) })
+	case node.StoreEffect:
+		a.useStore(e)
+
+	case *node.Gossip:
+		a.spread(e)
+	case node.TryPorts:
+		a.answer(2*time.Second, a.tryPorts(e.Ports))
+	case node.DialLeader:
+		a.answer(500*time.Millisecond, node.LeaderDialed{Connected: a.connects(e.At)})
+
+	case node.Bootstrap:
+		a.act(e.Dir, "bootstrap", time.Second, func() node.ActionEnded { return a.bootstrap(e.Action) })
+	case node.MakeEmpty:
+		a.makeEmpty(e.Dir)
+	case node.Start:
+		a.act(e.Dir, "", time.Second, func() node.ActionEnded { return a.start(e) })
+	case node.Stop:
+		a.stop(e)
+	case node.Forward:
+		a.act(e.Dir, "forward", 50*time.Millisecond, func() node.ActionEnded { return a.forward(e) })
+	case node.Announce:
+		a.act(e.Dir, "", 100*time.Millisecond, func() node.ActionEnded { return a.announce(e) })
+	case node.ReadLogEnd:
+		a.act(e.Dir, "read the log's end", 100*time.Millisecond, func() node.ActionEnded {
+			return node.ActionEnded{LogEnd: cluster.LogEnd{Term: 1, Index: uint64(a.master.dir(e.Dir).held)}}
+		})
+	case node.OfflineSnapshot:
+		a.act(e.Dir, "offline snapshot", time.Second, func() node.ActionEnded { return a.offlineSnapshot(e) })
+	case node.Discard:
+		a.act(e.Dir, "discard", 100*time.Millisecond, func() node.ActionEnded { return a.discard(e.Dir) })
+	case node.Probe:
+		a.probe(e)
+	case node.AskMembers:
+		a.askMembers(e)
+
+	case *node.RunJob:
+		a.later(time.Second, func() node.Event { return node.JobEnded{Kind: e.Kind, Result: a.runJob(e)} })
+	case node.RunJournal:
+		a.runJournal(e)
+
+	case node.InspectMaster:
+		a.answer(50*time.Millisecond, a.inspect())
+	case node.RenewCertificates:
+		a.answer(50*time.Millisecond, a.renewCertificates())
+	case node.Download:
+		a.later(3*time.Second, func() node.Event { return a.download(e.Version) })
+	case node.SyncHosts:
+		a.answer(50*time.Millisecond, node.HostsSynced(a.syncNames(&a.master.hosts, e.Members)))
+	case node.SyncZone:
+		a.later(time.Second, func() node.Event { return node.ZoneSynced(a.syncNames(&a.world.zone, e.Members)) })
+
+	case *node.TendAPIServer:
+		a.answer(200*time.Millisecond, node.APIServerTended{Report: a.tendAPIServer(e.View)})
+	case node.CheckSoleAPIServer:
+		a.answer(50*time.Millisecond, node.SoleAPIServerChecked{Problem: a.problem()})
+	case node.SettleAdoption:
+		a.master.settled = !a.fails()
+		a.answer(50*time.Millisecond, node.AdoptionSettled{Done: a.master.settled})
+	case node.GiveBackTurn:
+		a.answer(200*time.Millisecond, node.TurnGivenBack{Done: a.world.storeAnswers(a.master)})
+	case node.WatchOldPod:
+		a.answer(50*time.Millisecond, node.OldPodWatched{})
 	}
 }
 
-func (a *agent) learn() {
-	a.save(plan.Learn(a.view, a.stored))
-	for i := range a.world.masters {
-		peer := &a.heard[i]
-		if peer.record == a.view.Local.Record || a.world.now.Sub(peer.at) > time.Second || !a.save(plan.Learn(a.view, peer.record)) || a.view.Local.Record != peer.record {
-			continue
-		}
-		if stored := a.view.Stored.Edition; peer.tag > 0 && stored.UID == peer.record.UID && peer.record.Edition().After(stored) {
-			a.sawStored(peer.record, peer.tag)
-			a.epoch++
-		} else {
-			a.readRecordAt = a.world.now
-		}
+// setTimer is late by up to the world's lag, as on a busy master.
+func (a *agent) setTimer(at time.Time) {
+	w := a.world
+	a.timers++
+	wait := time.Duration(float64(max(0, at.Sub(a.now()))) / (1 + a.master.clock.drift))
+	w.schedule(max(wait, time.Duration(w.rng.Int64N(int64(w.lag))))+time.Microsecond, event{agent: a, timer: a.timers})
+}
+
+func (a *agent) tick(timer int) {
+	a.hear(true)
+	if a.timers == timer {
+		a.deliver(node.Tick{})
 	}
 }
 
-// save reports whether next is on disk.
-func (a *agent) save(next *cluster.Local) bool {
-	if next == nil || a.master.diskFaults > 0 {
-		return false
+// save may fail after the state has reached the disk, as when only the directory cannot be synced.
+func (a *agent) save(local cluster.Local) node.Saved {
+	m := a.master
+	if m.diskFaults == 0 || a.world.oneIn(4) {
+		m.local = local
 	}
-	a.view.Local, a.master.local = *next, *next
-	return true
-}
-
-func (a *agent) take(step plan.Step) {
-	v := &a.view
-	if step.Reason != a.step.Reason {
-		a.world.tell(v.Self.Name, step.Reason)
-		a.world.strikeAt(a, step)
+	if m.diskFaults == 0 {
+		return node.Saved{}
 	}
-	a.step = step
-	if step.Save != nil && !a.save(step.Save) {
+	if local.MayCommit || local.Abandoned != a.view.Local.Abandoned {
 		a.world.tally["promises that could not be saved"]++
-		step = plan.Step{}
-		if plan.Leading(*v) {
-			step = plan.Leave(*v)
+	}
+	return node.Saved{Problem: "the disk is full"}
+}
+
+// exit starts the agent again after a moment, as systemd would.
+func (a *agent) exit(e node.Exit) {
+	w, m := a.world, a.master
+	for _, d := range m.disk {
+		if d.up {
+			w.fail("the agent on %s exited, and left its etcd running", m.node.Name)
 		}
 	}
-	plan.Took(v, step)
-	if step.Hold || step.Verdict.Result != "" {
-		a.wake()
-	}
-	if step.Job != nil {
-		a.startJob(*step.Job)
-	}
-	if step.Swap == nil {
-		v.Work.SwapProblem = ""
-	} else if v.Now.Sub(v.Work.SwapFailed) >= plan.SwapPause {
-		a.swap(step.Swap)
-	}
+	w.tell(m.node.Name, "· exit "+e.Problem)
+	m.agent = nil
+	w.after(w.within(time.Second), func() { w.startAgent(m) })
 }

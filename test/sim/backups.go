@@ -13,6 +13,8 @@ type savedBackup struct {
 	data []write
 	// damaged is true if it cannot pass its proof, or be restored.
 	damaged bool
+	// condemned is true once that has been found out.
+	condemned bool
 	// ofStopped is true for a stopped member's last state.
 	ofStopped bool
 }
@@ -31,7 +33,12 @@ func (s *store) soundBackups() []*savedBackup {
 
 // freshest is the sound backup that holds most of a generation, or without one the newest of any.
 func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
-	for _, b := range s.soundBackups() {
+	states := s.soundBackups()
+	for _, g := range s.replayable() {
+		states = append(states, g.replay())
+	}
+	slices.SortStableFunc(states, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
+	for _, b := range states {
 		if of.Generation == 0 && b.UID != "" || of.Generation != 0 && b.Origin == of && (best == nil || len(b.data) >= len(best.data)) {
 			best = b
 		}
@@ -87,6 +94,9 @@ func (w *world) verify(b cluster.Backup) cluster.JobResult {
 		return cluster.JobResult{Backup: &b}
 	case saved == nil || saved.damaged:
 		w.tally["backups that failed their proof"]++
+		if saved != nil {
+			saved.condemned = true
+		}
 		return unusable
 	}
 	w.noteVerified(saved)

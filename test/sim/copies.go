@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // The disasters in this file are masters and disks that are not what their names say.
@@ -36,9 +37,10 @@ func (w *world) rewindDisks() {
 		}
 		w.after(w.within(2*time.Second), func() { w.switchOn(m) })
 	}
-	w.promised, w.store.phase = slices.Clone(g.data), ""
+	w.promised = slices.Clone(g.data)
+	w.store.forgetStatus()
 	w.fault(w.masters[0], "every disk rewound", 0, func() {})
-	noticed := func() bool { return strings.Contains(w.store.reason, `older copy (`) }
+	noticed := func() bool { return w.store.code == cluster.CodeDisksRewound }
 	if !w.runUntil(2*time.Minute, func() bool { return noticed() || w.store.phase == cluster.Ready }) || !noticed() {
 		w.fail("rule 13: on disks from an older copy, it is %s: %s", w.store.phase, w.store.reason)
 	}
@@ -50,7 +52,7 @@ func (w *world) rewindDisks() {
 // twins returns blank masters with the same names as those that there are, at the same addresses or at new ones.
 func (w *world) twins(sameAddresses bool) (twins []*master) {
 	for i, m := range w.masters {
-		twin := &master{node: m.node}
+		twin := &master{node: m.node, clock: w.newClock(), surroundings: m.surroundings}
 		if !sameAddresses {
 			twin.node.Address = netip.AddrFrom4([4]byte{10, 0, 2, byte(i)})
 		}
@@ -106,7 +108,7 @@ func (w *world) bootCopies(version cluster.Version) {
 		w.tally["copies at the same addresses"]++
 	}
 	for i, twin := range twins {
-		twin.isCopy, twin.local = true, originals[i].local
+		twin.isCopy, twin.local, twin.adopted, twin.settled = true, originals[i].local, originals[i].adopted, originals[i].settled
 		for _, d := range originals[i].disk {
 			if copies[d.generation] == nil {
 				g := *d.generation
@@ -143,8 +145,8 @@ func (w *world) startStrangers() {
 		m.node.Name, m.isCopy = m.node.Name+"2", true
 	}
 	w.runUntil(w.within(10*time.Second), never)
-	w.loseAllButTheSpec()
-	s.specWritten = w.now.Add(-time.Hour)
+	s.loseAllBut(control.SpecKey, settingsKey)
+	s.backdate(control.SpecKey, time.Hour)
 	w.fault(w.masters[0], "every trace but the spec lost", 0, func() {})
 	if !w.oneIn(3) {
 		w.elsewhere(strangers, func() { w.runUntil(30*time.Second, never) })
@@ -169,11 +171,11 @@ func (w *world) putBackFilesFirst(version cluster.Version) {
 		return
 	}
 	then, now := s.past[old].Goal, s.record.Goal
-	w.putBackControlFiles(old)
+	s.putBackControlFiles(old)
 	w.fault(w.masters[0], "old control files put back", 0, func() {})
 	w.runUntil(w.within(20*time.Second), never)
 	followed := s.record.Goal.Members != now.Members || s.record.Goal.Version != now.Version
-	s.put(s.past[old], old+1)
+	s.putBackRecord(old)
 	w.fault(w.masters[0], "their record put back", 0, func() {})
 	w.runUntil(time.Minute, func() bool { return s.record != s.past[old] })
 	goal := s.record.Goal
@@ -219,7 +221,7 @@ func (w *world) recoverBeside() {
 		m.isCopy = true
 	}
 	w.runUntil(time.Second, never)
-	s.put(nil, 0)
+	s.loseRecord()
 	w.fault(w.masters[0], "blank masters with the same names, and no record", 0, func() {})
 	w.elsewhere(twins, func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})

@@ -1,9 +1,10 @@
 package sim
 
 import (
-	"time"
+	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
@@ -12,6 +13,7 @@ func (w *world) diverge(m *master) {
 	for _, d := range m.disk {
 		if d.generation == w.open && len(w.divergedMembers(w.open)) < 2 {
 			d.diverged = w.now
+			d.generation.corrupt = d.generation.corrupt || d.setup.Version.AtLeast(3, 3) && d.generation.voters() >= 3 && w.oneIn(4)
 			w.fault(m, "diverged data", 0, func() {})
 		}
 	}
@@ -21,22 +23,10 @@ func (w *world) diverge(m *master) {
 func (w *world) damage(m *master) {
 	for _, d := range m.disk {
 		if d.generation == w.open && d.id != 0 {
-			d.unreadable, d.up, d.forwarding = true, false, false
-			w.lost = append(w.lost, lostVote{d.generation, d.id})
-			if m.agent != nil {
-				m.agent.noticeCrash(d.name)
-			}
+			d.unreadable, w.lost = true, append(w.lost, lostVote{d.generation, d.id})
+			m.endProcess(d.directory, unreadable)
 			w.fault(m, "unreadable data", 0, func() {})
 		}
-	}
-}
-
-// noticeCrash tells the agent that etcd has died over unreadable data, as soon as the action under way has ended.
-func (a *agent) noticeCrash(dir cluster.Dir) {
-	if a.busy[dir] {
-		a.run(50*time.Millisecond, func() { a.noticeCrash(dir) })
-	} else if a.view.Self.Instances[dir].Up {
-		a.exited(dir, unreadable)
 	}
 }
 
@@ -46,47 +36,39 @@ func (w *world) differsFromAPeer(m *master, d *directory) (differs bool) {
 }
 
 // compare is the job. Like the real one, it moves raft's leadership away from those that differ.
-func (a *agent) compare(then cluster.View) cluster.JobResult {
-	w, current := a.world, then.Local.Record.Current
-	names, majority := plan.Compared(then)
+func (a *agent) compare(j *node.RunJob) cluster.JobResult {
+	w := a.world
 	if w.oneIn(8) {
 		w.tally["comparisons that failed"]++
 		return noEtcd
 	}
 	var all []*directory
-	alike := map[time.Time]int{}
-	for _, name := range names {
-		m := w.master(name)
-		d := m.dir(current.Dir(*current.Assignment(name)))
-		if !w.etcdReaches(a.master, m) || !w.serves(m, d) {
+	var hashes []plan.Hash
+	for _, member := range j.Members {
+		_, d := a.dial(member)
+		if d == nil {
 			return cluster.JobResult{}
 		}
-		all = append(all, d)
-		alike[d.diverged]++
+		hash := plan.Hash{Member: d.id}
+		if !d.diverged.IsZero() && w.sabotage != noComparison {
+			hash.Sum = uint32(d.diverged.Sub(epoch).Microseconds())
+		}
+		all, hashes = append(all, d), append(hashes, hash)
 	}
-	if len(all) < majority {
-		return cluster.JobResult{}
+	result, differing, _ := plan.Judge(j.View, hashes)
+	switch {
+	case result.Split:
+		w.tally["comparisons without a majority"]++
+	case result.Diverged != 0:
+		w.tally["diverged members found"]++
+		for i, d := range all {
+			d.demoted = slices.Contains(differing, i)
+		}
+	case !result.Agreed:
+		return result
 	}
 	all[0].generation.compared = w.now
-	agreed := false
-	for _, n := range alike {
-		agreed = agreed || n >= majority
-	}
-	switch {
-	case len(alike) == 1 || w.sabotage == noComparison:
-		return cluster.JobResult{Agreed: true}
-	case !agreed:
-		w.tally["comparisons without a majority"]++
-		return cluster.JobResult{Split: true, Problem: "their hashes differ"}
-	}
-	var y cluster.JobResult
-	for _, d := range all {
-		if d.demoted = alike[d.diverged] < majority; d.demoted {
-			y.Diverged = d.id
-		}
-	}
-	w.tally["dissenters found"]++
-	return y
+	return result
 }
 
 func (w *world) master(name cluster.Name) *master {

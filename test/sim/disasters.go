@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // moveAll brings every master back at another address. Until other faults come, the operator need do nothing.
@@ -31,7 +32,7 @@ func (w *world) moveAll() {
 func (w *world) loseEveryDisk() {
 	s := &w.store
 	w.backUp()
-	if !w.runUntil(time.Minute, func() bool { return s.marker }) {
+	if !w.runUntil(time.Minute, func() bool { return s.marker() }) {
 		w.fail("rule 3: the store has no marker of the cluster")
 	}
 	for _, m := range w.masters {
@@ -41,13 +42,15 @@ func (w *world) loseEveryDisk() {
 	}
 	what := "every disk lost"
 	if !w.oneIn(4) {
-		s.put(nil, 0)
-		s.desired.Request, s.phase, s.reason = cluster.Request{}, "", ""
+		s.loseRecord()
+		s.set(requestKey, nil)
+		s.forgetStatus()
 		switch w.rng.IntN(3) {
 		case 0:
 			what += ", with the record"
 		case 1:
-			what, s.marker = what+", with the record and the marker", false
+			what += ", with the record and the marker"
+			s.set(control.MarkerKey, nil)
 		default:
 			what, s.backups = what+", with the record and the backups", nil
 		}
@@ -93,8 +96,8 @@ func (w *world) loseEveryRecord() {
 				w.after(w.within(2*time.Second), func() { w.switchOn(m) })
 			}
 		}
-		w.store.put(nil, 0)
-		w.store.phase, w.store.reason = "", ""
+		w.store.loseRecord()
+		w.store.forgetStatus()
 		w.fault(w.masters[0], "recoveries with no copy of the record", 0, func() {})
 		w.recoverWithout()
 	}
@@ -128,7 +131,7 @@ func (w *world) missAGeneration() {
 	}
 	gone, missed, stored := w.takeAway(others), w.open, s.backups[len(s.backups)-1].data
 	w.runUntil(time.Second, never)
-	s.put(nil, 0)
+	s.loseRecord()
 	w.fault(stale, "only a copy of the record from an earlier generation left", 0, func() {})
 	w.switchOn(stale)
 	w.request(cluster.Request{Kind: cluster.AskRecover, Gone: slices.DeleteFunc(voters, func(n cluster.Name) bool { return n == stale.node.Name })})

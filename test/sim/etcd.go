@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 )
 
 // write stands for one acknowledged write. A cluster's data is the list of them.
@@ -35,6 +36,8 @@ type generation struct {
 	outlived bool
 	// isCopy is true for one that runs on copies of the members' disks.
 	isCopy bool
+	// noSpace and corrupt are its alarms.
+	noSpace, corrupt bool
 	// compared is when its members' data was last compared to the end.
 	compared time.Time
 	lastID   cluster.MemberID
@@ -46,8 +49,11 @@ type directory struct {
 	// id is zero until a joiner has started.
 	id cluster.MemberID
 	// held is how much of the generation's data its log has.
-	held       int
-	up         bool
+	held int
+	up   bool
+	// trust is the master's as the process started.
+	trust      int
+	process    node.ID
 	setup      cluster.Setup
 	forwarding bool
 	// v2Logged is true while its log may have a v2 entry after its last snapshot.
@@ -56,6 +62,8 @@ type directory struct {
 	diverged time.Time
 	// copied is true if that was passed on in a join, and demoted once it has had to hand over raft's leadership.
 	copied, demoted bool
+	// bloated is true while its database fills the quota, mostly with unused pages.
+	bloated bool
 	// unreadable is true if etcd crashes over it.
 	unreadable bool
 }
@@ -193,7 +201,13 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 		return h
 	}
 	w.agree(g)
-	h.ClusterVersion, h.RaftLeader = g.version, true
+	h.ClusterVersion, h.RaftLeader, h.NoSpace, h.Corrupt = g.version, true, g.noSpace, g.corrupt
+	if h.Version.AtLeast(3, 1) {
+		h.DBBytes, h.DBInUse = 1<<20, 1<<20
+	}
+	if d.bloated {
+		h.DBBytes = cluster.DefaultLimits.QuotaBytes
+	}
 	if h.Version.AtLeast(3, 6) {
 		h.StorageVersion = g.version
 	}
@@ -239,7 +253,7 @@ func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerU
 	case !v.HasV2() && (d.v2Logged || g.v2Leftovers):
 		w.fail("%s started %s on v2 leftovers", m.node.Name, v)
 	}
-	d.up, d.setup = true, setup
+	d.up, d.setup, d.trust = true, setup, m.trust
 	if w.restarting[m] {
 		w.restarting[m], w.restarted = false, w.now
 	}

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
 // trouble runs for a while with faults, both at random times and on the heels of the leader's steps.
 func (w *world) trouble() {
-	w.store.flaky, w.strikes = w.oneIn(3), w.rng.IntN(3)
+	w.store.flaky, w.strikes = w.oneIn(3) || w.aim == noVerification, w.rng.IntN(3)
 	length := time.Duration(3+w.rng.IntN(12)) * time.Second
 	for range w.rng.IntN(3) {
 		w.after(time.Duration(w.rng.Int64N(int64(length))), func() { w.strike(pick(w, w.masters...)) })
@@ -25,7 +26,7 @@ func (w *world) trouble() {
 // strikeAt aims at the few milliseconds of a freeze, which chance alone would seldom hit.
 func (w *world) strikeAt(a *agent, step plan.Step) {
 	r := a.view.Local.Record
-	if w.strikes > 0 && r.Frozen() && step.Swap.Edition().Committed > r.Edition().Committed && w.oneIn(5) {
+	if w.strikes > 0 && r.Frozen() && step.Swap.Edition().Committed > r.Edition().Committed && (w.oneIn(5) || w.aim == noFence) {
 		a.heldUp = w.within(20*time.Second) + 3*time.Second
 		w.pause(a.master, a.heldUp)
 		w.lastFault = w.now
@@ -46,42 +47,82 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	w.after(w.within(200*time.Millisecond), func() { w.strike(victim) })
 }
 
+type faultKind int
+
+const (
+	crash faultKind = iota
+	sigterm
+	etcdCrash
+	pause
+	split
+	storeOutage
+	storeCut
+	wipedDisk
+	failingSaves
+	divergence
+	blackout
+	unreadableData
+	fullDatabases
+	harmedStore
+)
+
+// The more often a kind is listed, the likelier it is. Until every master has an agent, one that loses a disk
+// or the store needs a person, so an adoption meets only the faults that pass.
+var (
+	passingFaults = []faultKind{crash, crash, crash, sigterm, sigterm, etcdCrash, pause, pause, split, split, storeOutage, storeCut}
+	allFaults     = slices.Concat(passingFaults,
+		[]faultKind{wipedDisk, failingSaves, divergence, blackout, unreadableData, fullDatabases, harmedStore, harmedStore})
+)
+
 // strike starts one fault. Each heals only itself, so those that overlap add up.
 func (w *world) strike(m *master) {
 	length := w.within(20*time.Second) + 100*time.Millisecond
 	if w.oneIn(12) {
 		length = time.Minute
 	}
-	switch w.rng.IntN(16) {
-	case 0, 1, 2:
+	kinds := allFaults
+	if aimed := faultsThatShow[w.aim]; aimed != nil {
+		kinds = aimed
+	}
+	if w.adopting {
+		kinds = passingFaults
+	}
+	switch pick(w, kinds...) {
+	case crash:
 		w.switchOff(m)
 		w.fault(m, "crash", length, func() { w.switchOn(m) })
-	case 3, 4:
+	case sigterm:
+		w.terminate(m, length)
+	case etcdCrash:
+		w.crashEtcd(m)
+	case pause:
 		w.pause(m, length)
 		w.fault(m, "pause", length, func() {})
-	case 5, 6:
+	case split:
 		w.divide(m, length)
-	case 7:
+	case storeOutage:
 		w.store.outages++
 		w.fault(m, "store outage", length, func() { w.store.outages-- })
-	case 8:
+	case storeCut:
 		m.storeCuts++
 		w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
-	case 9:
+	case wipedDisk:
 		if w.open != nil {
 			w.switchOff(m)
 			w.wipe(m)
 			w.fault(m, "wiped disk", length, func() { w.switchOn(m) })
 		}
-	case 10:
+	case failingSaves:
 		w.failSaves(m, length)
-	case 11:
+	case divergence:
 		w.diverge(m)
-	case 12:
+	case blackout:
 		w.blackOut(m)
-	case 13:
+	case unreadableData:
 		w.damage(m)
-	default:
+	case fullDatabases:
+		w.fillDatabases(m)
+	case harmedStore:
 		w.harmStore(m)
 	}
 }
@@ -118,6 +159,33 @@ func (w *world) switchOn(m *master) {
 	w.startAgent(m)
 }
 
+// terminate stops an agent in order, as systemd does with SIGTERM.
+func (w *world) terminate(m *master, length time.Duration) {
+	m.outages++
+	w.restarting[m] = true
+	w.fault(m, "SIGTERM", length, func() { w.switchOn(m) })
+	if a := m.agent; a != nil {
+		a.terminated = true
+		a.answer(time.Millisecond, node.Terminate{})
+		a.run(time.Minute, func() {
+			if w.now.Sub(m.pausedUntil) > ample {
+				w.fail("the agent on %s did not exit on SIGTERM", m.node.Name)
+			}
+		})
+	}
+}
+
+func (w *world) crashEtcd(m *master) {
+	if m.agent == nil {
+		return
+	}
+	for _, d := range m.disk {
+		m.endProcess(d.directory, cluster.Exit{Reason: "killed"})
+	}
+	w.restarting[m] = true
+	w.fault(m, "etcd crashed alone", 0, func() {})
+}
+
 func (w *world) pause(m *master, length time.Duration) {
 	if until := w.now.Add(length); until.After(m.pausedUntil) {
 		m.pausedUntil = until
@@ -129,8 +197,12 @@ func (w *world) divide(m *master, length time.Duration) {
 	if w.oneIn(2) {
 		p.apart = append(p.apart, pick(w, w.masters...))
 	}
-	if p.etcd {
+	switch {
+	case p.etcd:
 		what += " and etcd"
+	case w.oneIn(2):
+		p.mute = w.oneIn(2)
+		p.deaf, what = !p.mute, "one-way "+what
 	}
 	w.partitions = append(w.partitions, p)
 	w.fault(m, what, length, func() {
@@ -165,7 +237,7 @@ func (w *world) wipe(m *master) {
 	for _, d := range m.disk {
 		w.lost = append(w.lost, lostVote{d.generation, d.id})
 	}
-	m.disk, m.local = nil, cluster.Local{}
+	m.disk, m.local, m.adopted, m.downloaded = nil, cluster.Local{}, nil, nil
 	w.noteTotalLoss()
 }
 
@@ -177,21 +249,20 @@ func (w *world) harmStore(m *master) {
 	w.storeHarmed = true
 	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(5); {
 	case choice == 0:
-		s.put(s.past[old], old+1)
+		s.putBackRecord(old)
 		w.fault(m, "old record put back", 0, func() {})
 	case choice == 1 && s.past[old].Formed():
-		s.put(s.past[old], old+1)
-		w.putBackControlFiles(old)
+		s.putBackRecord(old)
+		s.putBackControlFiles(old)
 		w.fault(m, "old record and control files put back", 0, func() {})
 	case choice == 2 && s.past[old].Formed():
-		w.putBackControlFiles(old)
-		w.fault(m, "old control files put back, and then their record", w.within(20*time.Second), func() { s.put(s.past[old], old+1) })
+		s.putBackControlFiles(old)
+		w.fault(m, "old control files put back, and then their record", w.within(20*time.Second), func() { s.putBackRecord(old) })
 	case choice <= 3:
-		s.put(nil, 0)
+		s.loseRecord()
 		w.fault(m, "record lost", 0, func() {})
 	default:
-		w.loseAllButTheSpec()
-		s.desired.Spec = cluster.Spec{}
+		s.loseAllBut()
 		w.fault(m, "bucket emptied", 0, func() {})
 		if len(w.lost) > 0 {
 			w.tally["bucket emptied after a disk was lost"]++
@@ -200,23 +271,11 @@ func (w *world) harmStore(m *master) {
 	w.noteTotalLoss()
 }
 
-func (w *world) putBackControlFiles(old int) {
-	s := &w.store
-	s.desired, s.desired.Edition = s.desireds[old], w.newID()
-}
-
-func (w *world) loseAllButTheSpec() {
-	s := &w.store
-	s.put(nil, 0)
-	s.marker, s.backups, s.bases = false, nil, map[cluster.Token][]write{}
-	s.desired.Key, s.desired.Request, s.desired.Edition = cluster.Version{}, cluster.Request{}, w.newID()
-}
-
 // noteTotalLoss gives the data up once the faults have left no trace of the cluster, in the store or on any disk.
 func (w *world) noteTotalLoss() {
 	s := &w.store
 	hasTrace := func(m *master) bool { return m.local.Record.Formed() || len(m.disk) > 0 }
-	if w.open != nil && !s.marker && len(s.backups) == 0 && !s.record.Formed() && !slices.ContainsFunc(w.masters, hasTrace) {
+	if w.open != nil && !s.marker() && len(s.backups) == 0 && !s.record.Formed() && !slices.ContainsFunc(w.masters, hasTrace) {
 		w.tally["clusters lost without a trace"]++
 		w.startOver()
 	}

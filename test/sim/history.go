@@ -18,23 +18,36 @@ func (w *world) play(seed uint64) {
 		from = versions[0] // the switchover is the main job
 	}
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
-	w.store = store{bases: map[cluster.Token][]write{}, desired: cluster.Desired{Read: true, Spec: cluster.Spec{Members: size, Version: from}, Settings: new(cluster.DefaultSettings())}}
-	w.store.desired.Settings.ReplaceAfter, w.store.desired.Settings.CompareInterval = replaceAfter, 5*time.Second
+	w.store = store{bucket: bucket{now: &w.now}}
+	w.store.loseAllBut()
+	w.store.set(settingsKey, fmt.Appendf(nil, "replaceAfter: %s\ncompareInterval: 5s\nretention: {all: %s}", replaceAfter, pick(w, "24h", "24h", "1m")))
+	w.has = features{downloads: w.oneIn(10), certificates: w.oneIn(10) || w.aim == restless, names: w.oneIn(10), apiServer: w.oneIn(10)}
+	w.skewed, w.lag = w.oneIn(4), pick(w, time.Second, time.Second, time.Second, 2*time.Second, 100*time.Millisecond)
 	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)
 	w.intent = intent{size: size, spec: from, requested: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{
 			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),
-			Real: cluster.Ports{Client: 1, Peer: 2}, Standby: cluster.Ports{Client: 3, Peer: 4},
-		}})
+			Real: cluster.Ports{Client: 1, Peer: 2}, Standby: cluster.Ports{Client: 3, Peer: 4}, Gossip: 5, Host: string(rune('a'+i)) + ".internal",
+		}, clock: w.newClock()})
 	}
 	w.tell("operator", fmt.Sprintf("wishes for %d members at %s, and starts %d agents", size, from, len(w.masters)))
+	w.writeSpec()
+	w.client()
+	w.heartbeat()
 	for _, m := range w.masters {
 		w.reboot(m)
+		m.backend = cluster.V3.Backend()
+		if from.IsV2() {
+			m.backend = cluster.V2.Backend()
+		}
+	}
+	if w.oneIn(12) {
+		w.adopt(from)
+	}
+	for _, m := range w.masters {
 		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
 	}
-	w.store.specWritten = w.now
-	w.client()
 	if w.oneIn(6) {
 		w.trouble()
 	}

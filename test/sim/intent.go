@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // intent is what the operator has asked for. It is kept apart from the store's wish, which agents
@@ -30,7 +31,7 @@ type permit struct {
 }
 
 func (w *world) setKey(v cluster.Version) {
-	w.store.desired.Key, w.store.desired.Edition = v, w.newID()
+	w.store.set(control.VersionKey, []byte(v.String()))
 }
 
 func (w *world) setSize(members int) {
@@ -40,8 +41,7 @@ func (w *world) setSize(members int) {
 }
 
 func (w *world) writeSpec() {
-	s := &w.store
-	s.desired.Spec, s.desired.Edition, s.specWritten = cluster.Spec{Members: w.size, Version: w.spec}, w.newID(), w.now
+	w.store.set(control.SpecKey, control.EncodeSpec(cluster.Spec{Members: w.size, Version: w.spec}))
 }
 
 func (w *world) setDesired(v cluster.Version) {
@@ -52,8 +52,11 @@ func (w *world) setDesired(v cluster.Version) {
 
 func (w *world) request(r cluster.Request) {
 	r.Format, r.ID, r.At = cluster.Format, cluster.RequestID(w.newID()), w.now
+	if r.Kind == cluster.AskRestore || r.Kind == cluster.AskRecover || r.Kind == cluster.AskAccept { // as the commands do
+		r.Generation = w.store.record.Edition().Committed
+	}
 	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
-	w.store.desired.Request = r
+	w.store.setRequest(r)
 	switch record := w.store.record; r.Kind {
 	case cluster.AskRestore, cluster.AskRecover:
 		w.permits[r.ID] = permit{}

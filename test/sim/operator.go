@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // ask is one thing that an operator might do.
@@ -18,6 +19,11 @@ func (w *world) ask(version cluster.Version) {
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.backups...).Name})
 	case (choice == 2 || choice == 3) && s.record != nil && s.record.Previous != nil:
 		w.request(cluster.Request{Kind: cluster.AskRollback, Generation: s.record.Previous.ID})
+	case choice == 4 && w.oneIn(2) && len(s.replayable()) > 0:
+		w.tally["restores to a time"]++
+		w.request(cluster.Request{Kind: cluster.AskRestore, ToTime: pick(w, s.replayable()...).through})
+	case choice == 5 && w.has.certificates:
+		w.addCA()
 	case choice == 9 && w.oneIn(3):
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 	case choice == 1:
@@ -66,7 +72,7 @@ func (w *world) attend(done func() bool) bool {
 		case idle >= 2*time.Second && w.someAgentSays("delete pilot/record.json from the store") && w.store.record.Formed() && w.store.record.UID != w.uid:
 			acted = w.now
 			w.tell("operator", "deletes the record")
-			w.store.put(nil, 0)
+			w.store.loseRecord()
 		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.desired.Request.At) > 10*time.Second:
 			acted = w.now
 			w.askToRecover()
@@ -119,9 +125,9 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
-	case says("delete control/etcd-cluster-created") && s.marker:
+	case says("delete control/etcd-cluster-created") && s.marker():
 		w.tell("operator", "deletes the marker")
-		s.marker = false
+		s.set(control.MarkerKey, nil)
 		w.startOver()
 	case says("etcd-pilot retry"):
 		w.request(cluster.Request{Kind: cluster.AskRetry})
@@ -154,10 +160,11 @@ func (w *world) startEmpty() {
 	}
 	w.after(time.Second, func() { // when their last writes have landed
 		s := &w.store
-		s.put(nil, 0)
-		s.marker, s.backups = false, nil
+		s.loseRecord()
+		s.set(control.MarkerKey, nil)
+		s.backups = nil
 	})
-	w.store.phase, w.store.reason = "", ""
+	w.store.forgetStatus()
 	w.startOver()
 }
 

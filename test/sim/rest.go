@@ -23,15 +23,15 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	g, right := w.generations[r.Current.Token], 0
 	version, _ := r.Current.Versions()
 	w.each(g, func(m *master, d *directory) {
-		if w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version {
+		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version && d.trust == m.trust && m.agent.node.OwnInstance().Stale == "" {
 			right++
 		}
 	})
 	if right >= 3 && version.AtLeast(3, 3) && w.divergenceShows(g) {
 		return false // comparing can find it
 	}
-	return w.wanted.Has(version) && g.version == version.MinorOnly() &&
-		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised)
+	return !w.anyBloated(g) && !g.noSpace && !g.corrupt && w.wanted.Has(version) && g.version == version.MinorOnly() &&
+		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised) && w.surroundingsMatch(r)
 }
 
 func (w *world) divergenceShows(g *generation) bool {
@@ -46,12 +46,14 @@ func (w *world) divergenceShows(g *generation) bool {
 
 // staysAtRest is rule 7: at rest, nothing more happens. It outwaits the planner's patience and replaceAfter together.
 func (w *world) staysAtRest() {
-	s := &w.store
+	s, promised := &w.store, w.promised
 	switch {
 	case w.broken != "":
 	case w.runUntil(2*replaceAfter, func() bool { return s.record.Operation != nil }):
 		w.fail("rule 7: after coming to rest, it began %s", s.record.Operation.Why)
 	case !w.isAsDesired(s.record):
 		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
+	case !w.runUntil(3*time.Minute, func() bool { return s.canRestore(promised) }): // a backup that failed is put off for a while
+		w.fail("writes from minutes ago are in neither a backup nor the journal")
 	}
 }

@@ -129,6 +129,9 @@ func (w *world) accepted(r, was *cluster.Record) {
 		return // nothing can keep a second cluster from forming then; startStrangers checks that the first is unharmed
 	}
 	g := w.generations[r.Current.Token]
+	if r.Adopted != 0 && w.uid == "" {
+		w.uid = r.UID
+	}
 	if r.LastVerified == g.id && !g.verified {
 		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
 	}
@@ -162,6 +165,16 @@ func (w *world) mustKeepQuorum(m *master, d *directory, doing string, asked time
 	w.each(g, func(other *master, peer *directory) { still = still || w.serves(other, peer) })
 	if served && !still && voters >= 3 && !w.lastFault.After(asked) && !w.restarted.After(asked) {
 		w.fail("rule 4: %s on %s left generation %d without a quorum", doing, m.node.Name, g.id)
+	}
+}
+
+// mustHaveSaved is the order that rules 1 and 2 rest on: an agent stops etcd for a record, or sends a commit,
+// only once it would know of that after a crash.
+func (a *agent) mustHaveSaved(doing string) {
+	known, saved := a.view.Local, a.master.local
+	if known.Record.Edition().After(saved.Record.Edition()) && known.Record.UID == saved.Record.Edition().UID ||
+		known.MayCommit && !saved.MayCommit && known.Record == saved.Record {
+		a.world.fail("%s %s before it had saved its state", a.master.node.Name, doing)
 	}
 }
 
@@ -206,9 +219,9 @@ func (w *world) client() {
 			w.promised = append(w.promised, w.writes)
 		}
 	}
-	pause := 2 * time.Second
+	wait := 2 * time.Second
 	if w.store.record.Attempt() != nil {
-		pause = 200 * time.Millisecond
+		wait = 200 * time.Millisecond
 	}
-	w.after(w.within(pause), w.client)
+	w.after(w.within(wait), w.client)
 }

@@ -1,7 +1,10 @@
 package sim
 
 import (
+	"time"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 )
 
 // sabotage breaks one mechanism on purpose, to show that the checks can fail.
@@ -36,6 +39,10 @@ const (
 	noFloor sabotage = "floor"
 	// noPatience has an agent think at once that the leader has stopped publishing.
 	noPatience sabotage = "patience"
+	// lateSave has the node go on, and so stop etcd or send a commit, before its state is on disk.
+	lateSave sabotage = "late-save"
+	// noJournal never runs the journal.
+	noJournal sabotage = "journal"
 	// noMachine leaves an agent with no way to tell its master from a copy at the same address.
 	noMachine sabotage = "machine"
 	// newSpec has the leader take every spec for one that has just been written.
@@ -44,32 +51,79 @@ const (
 	noEdits sabotage = "edits"
 )
 
-// misread spoils what the leader has just read from the store.
-func (w *world) misread(v *cluster.View) {
-	switch {
-	case w.sabotage == noInventory:
-		v.Inventory.Marker, v.Inventory.Newest = false, nil
-	case w.sabotage == newSpec:
-		v.Inventory.SpecWritten = w.now
-	case w.sabotage == noEdits:
-		v.Local.Record.Edits = cluster.Edits{}
-	case w.sabotage == defaultVersion && v.Desired.Key.IsZero():
-		v.Desired.Key = versions[len(versions)-1]
-	}
+// faultsThatShow has the only faults of a history that is aimed at a sabotage which chance would take long to show.
+var faultsThatShow = map[sabotage][]faultKind{
+	noComparison: {divergence, wipedDisk}, noLocalStart: {blackout}, noWait: {etcdCrash}, noFence: {pause},
 }
 
-// misreport spoils what an agent has just found out about its members.
-func (a *agent) misreport() {
-	w := a.world
+// misreport spoils an event on its way to the node.
+func (w *world) misreport(a *agent, event node.Event) node.Event {
 	if w.sabotage == intact {
-		return
+		return event
 	}
-	for _, d := range a.master.disk {
-		switch u := a.view.Self.Instances[d.name]; {
-		case w.sabotage == noWait && u.Up && !d.up:
-			a.change(d.name, func(u *cluster.Instance) { u.Health = cluster.Health{Serving: true, Version: u.Setup.Version} })
-		case w.sabotage == restless && w.now.Sub(a.view.Timers.Moved) > replaceAfter:
-			a.change(d.name, func(u *cluster.Instance) { u.Stale = "it is restless" })
+	switch e := event.(type) {
+	case node.InventoryRead:
+		if w.sabotage == noInventory {
+			e.Inventory.Marker, e.Inventory.Newest = false, nil
+		} else if w.sabotage == newSpec {
+			e.Inventory.SpecWritten = a.now()
+		}
+		return e
+	case node.DesiredRead:
+		if w.sabotage == defaultVersion && e.Files != nil && e.Files.Desired.Key.IsZero() {
+			e.Files.Desired.Key = versions[len(versions)-1]
+		}
+	case node.StatusTagRead:
+		if w.sabotage == noPatience && a.master.isCopy {
+			return node.StatusTagRead{Answered: true}
+		}
+	case node.CertificatesRenewed:
+		if w.sabotage == restless && a.now().Sub(a.view.Timers.Moved) > replaceAfter {
+			a.master.trust++
 		}
 	}
+	return event
+}
+
+// subvert takes an effect away from the host, and answers it as if the node had left it out or done it in another order.
+func (a *agent) subvert(effect node.Effect) bool {
+	w := a.world
+	if w.sabotage == intact {
+		return false
+	}
+	var answer node.Event
+	switch e := effect.(type) {
+	case node.Save:
+		if w.sabotage == lateSave {
+			a.run(w.within(time.Second), func() { a.save(e.Local) })
+			answer = node.Saved{}
+		}
+	case *node.RunJob:
+		if w.sabotage == noTail && e.Kind == cluster.JobTail {
+			answer = node.JobEnded{Kind: e.Kind}
+		}
+	case node.Stop:
+		if w.sabotage == noFreeze && a.view.Local.Record.Frozen() {
+			answer = node.ActionEnded{Dir: e.Dir, Content: cluster.Data, Exit: cluster.Exit{Graceful: true}}
+		}
+	case node.AskMembers:
+		if w.sabotage == noWait {
+			a.asked, answer = w.now, node.MembersAnswered{For: e.For, Serving: make([]cluster.MemberID, len(e.Others))}
+		}
+	case node.Start:
+		if w.sabotage == noLocalStart && !a.view.Stored.Read {
+			answer = node.ActionEnded{Dir: e.Dir, Content: a.master.content(e.Dir), Problem: noStore.Problem, Cause: node.Transient}
+		}
+	case node.RunJournal:
+		return w.sabotage == noJournal
+	case node.SwapRecord:
+		if w.sabotage == noEdits {
+			e.Record.Edits = cluster.Edits{}
+		}
+	default:
+	}
+	if answer != nil {
+		a.answer(time.Millisecond, answer)
+	}
+	return answer != nil
 }

@@ -1,12 +1,11 @@
-// Package sim runs the real planner and member logic against a model of the masters, the network,
-// the store and etcd, with seeded faults, and checks the safety rules after every step.
+// Package sim runs the real node on a simulated host: a model of the masters, their clocks, the network and etcd,
+// and the real control files in a store in memory. It adds seeded faults, and checks the safety rules after every change.
 package sim
 
 import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -16,23 +15,31 @@ import (
 type tally map[string]int
 
 // run plays the history that follows from a seed, and adds to a tally.
-func run(seed uint64, s sabotage, t tally) outcome {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: s, tally: t, generations: map[cluster.Token]*generation{}}
+// It favours the faults that would show the sabotage aim.
+func run(seed uint64, s, aim sabotage, t tally) outcome {
+	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: s, aim: aim, tally: t, generations: map[cluster.Token]*generation{}}
 	w.restarting = map[*master]bool{}
 	w.play(seed)
 	return outcome{seed, w.broken, w.story}
 }
 
-var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-
 type world struct {
-	rng      *rand.Rand
-	now      time.Time
-	queue    []event // latest first
-	sabotage sabotage
-	tally    tally
-	story    []line
-	broken   string
+	rng     *rand.Rand
+	now     time.Time
+	elapsed time.Duration
+	queue   []event // latest first
+	// lag is how late a node's timer may be, and skewed is true if the masters' clocks may be far apart.
+	lag     time.Duration
+	skewed  bool
+	has     features
+	zone    names
+	caAdded time.Time
+	// adopting is true until every member has an agent.
+	adopting      bool
+	sabotage, aim sabotage
+	tally         tally
+	story         []line
+	broken        string
 
 	masters     []*master
 	store       store
@@ -55,29 +62,12 @@ type world struct {
 	ledger
 }
 
-type event struct {
-	at time.Time
-	do func()
-}
-
 func (w *world) tell(who cluster.Name, what string) {
 	w.story = append(w.story, line{w.now, string(who), what})
 }
 
 func (w *world) fail(format string, args ...any) {
 	w.broken = cmp.Or(w.broken, fmt.Sprintf(format, args...))
-}
-
-func (w *world) after(d time.Duration, do func()) {
-	e := event{w.now.Add(d), do}
-	i, _ := slices.BinarySearchFunc(w.queue, e, func(a, b event) int { return b.at.Compare(a.at) })
-	w.queue = slices.Insert(w.queue, i, e)
-}
-
-// within returns a time up to most: mostly short, now and then long.
-func (w *world) within(most time.Duration) time.Duration {
-	f := w.rng.Float64()
-	return time.Duration(f*f*f*float64(most)) + time.Microsecond
 }
 
 func (w *world) newID() string {
@@ -88,19 +78,3 @@ func (w *world) newID() string {
 func (w *world) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
 
 func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
-
-// runUntil plays events until done says so, and reports false if the time ran out or a rule was broken first.
-func (w *world) runUntil(limit time.Duration, done func() bool) bool {
-	for end := w.now.Add(limit); w.broken == "" && !done(); w.checkRules() {
-		e := w.queue[len(w.queue)-1]
-		if e.at.After(end) {
-			w.now = end
-			return false
-		}
-		w.queue, w.now = w.queue[:len(w.queue)-1], e.at
-		e.do()
-	}
-	return w.broken == ""
-}
-
-func never() bool { return false }

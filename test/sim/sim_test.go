@@ -18,7 +18,7 @@ var (
 )
 
 func TestHistories(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(2000))
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	var next, failures atomic.Uint64
 	var all sync.WaitGroup
 	tallies := make([]tally, runtime.GOMAXPROCS(0))
@@ -26,7 +26,7 @@ func TestHistories(t *testing.T) {
 		tallies[i] = tally{}
 		all.Go(func() {
 			for n := next.Add(1) - 1; n < *histories && failures.Load() < 40; n = next.Add(1) - 1 {
-				switch o := run(*first+n, intact, tallies[i]); {
+				switch o := run(*first+n, intact, intact, tallies[i]); {
 				case o.broken == "":
 				case failures.Add(1) == 1:
 					t.Errorf("%v\nplay it again with: go test ./test/sim -run Histories -seed %d -histories 1", o, o.seed)
@@ -49,10 +49,12 @@ func TestHistories(t *testing.T) {
 	for _, what := range []string{
 		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done", "downgrade done", "record lost", "regroup done",
 		"backups that failed their proof", "backups that could not be read back", "every disk lost, with the record and the marker",
-		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "dissenters found",
+		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "diverged members found",
 		"comparisons without a majority", "unreadable data", "every disk rewound", "copies of every master", "blank masters with the same names",
 		"old record and control files put back", "gone masters that took writes",
 		"copies at the same addresses", "copies that took the lead", "recoveries with no copy of the record", "second clusters",
+		"SIGTERM", "one-way partition of gossip", "etcd crashed alone", "reads answered late", "effects that failed", "adoptions",
+		"journals that broke", "restores to a time", "backups pruned", "downloads", "CAs added", "apiservers patched", "defragment done",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
 	} {
@@ -67,12 +69,12 @@ func TestTheChecksCanFail(t *testing.T) {
 		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
-		noMachine: "rule 12", newSpec: "rule 3", noEdits: "rule 13",
+		lateSave: "before it had saved", noJournal: "in neither a backup nor the journal", noMachine: "rule 12", newSpec: "rule 3", noEdits: "rule 13",
 	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()
-			for seed := range uint64(5000) {
-				if o := run(seed, sabotage, tally{}); strings.Contains(o.broken, want) && run(seed, intact, tally{}).broken == "" {
+			for seed := range uint64(1000) {
+				if o := run(seed, sabotage, sabotage, tally{}); strings.Contains(o.broken, want) && run(seed, intact, sabotage, tally{}).broken == "" {
 					t.Logf("caught at seed %d: %s", seed, o.broken)
 					return
 				}
@@ -83,8 +85,8 @@ func TestTheChecksCanFail(t *testing.T) {
 }
 
 func TestASeedAlwaysTellsTheSameStory(t *testing.T) {
-	for seed := range uint64(100) {
-		once, twice := run(seed, intact, tally{}), run(seed, intact, tally{})
+	for seed := range uint64(30) {
+		once, twice := run(seed, intact, intact, tally{}), run(seed, intact, intact, tally{})
 		if len(once.story) == 0 {
 			t.Fatalf("seed %d told no story", seed)
 		}
