@@ -68,16 +68,7 @@ func decodeRequest(b []byte) (r request, methodField []byte) {
 			return request{}, methodField
 		}
 		b = b[n:]
-		var integer uint64
-		var bytes []byte
-		switch {
-		case kind == protowire.VarintType:
-			integer, n = protowire.ConsumeVarint(b)
-		case kind == protowire.BytesType:
-			bytes, n = protowire.ConsumeBytes(b)
-		default:
-			n = protowire.ConsumeFieldValue(number, kind, b)
-		}
+		integer, bytes, n := consumeValue(number, kind, b)
 		if n < 0 {
 			return request{}, methodField
 		}
@@ -94,6 +85,19 @@ func decodeRequest(b []byte) (r request, methodField []byte) {
 		}
 	}
 	return request{}, methodField
+}
+
+// consumeValue reads the value of a field, and returns its length as [protowire.ConsumeFieldValue] does.
+func consumeValue(number protowire.Number, kind protowire.Type, b []byte) (integer uint64, bytes []byte, n int) {
+	if kind == protowire.VarintType {
+		integer, n = protowire.ConsumeVarint(b)
+		return integer, nil, n
+	}
+	if kind == protowire.BytesType {
+		bytes, n = protowire.ConsumeBytes(b)
+		return 0, bytes, n
+	}
+	return 0, nil, protowire.ConsumeFieldValue(number, kind, b)
 }
 
 func (r *request) set(field protowire.Number, integer uint64, bytes []byte) {

@@ -70,13 +70,14 @@ func (e Entry) ChangesAuth() bool {
 // of zero. For any other entry the ID is zero. A lease that expires is revoked through the log too.
 func (e Entry) Lease() (id, ttl int64) {
 	const maxTTL = 9_000_000_000 // etcd refuses more
-	switch kind, body := e.v3Request(); kind {
-	case v3LeaseGrant:
+	kind, body := e.v3Request()
+	if kind == v3LeaseGrant {
 		var grant etcdserverpb.LeaseGrantRequest
 		if proto.Unmarshal(body, &grant) == nil && grant.TTL <= maxTTL {
 			return grant.ID, max(grant.TTL, 1)
 		}
-	case v3LeaseRevoke:
+	}
+	if kind == v3LeaseRevoke {
 		var revoke etcdserverpb.LeaseRevokeRequest
 		if proto.Unmarshal(body, &revoke) == nil {
 			return revoke.ID, 0
