@@ -180,6 +180,35 @@ func TestOldSegmentsThatOverlapMustAgree(t *testing.T) {
 	f.wantRefused(end, "two segments disagree")
 }
 
+// survivor saves the member's data as that of a stopped member, dated after all that the test does next.
+func (f *firstRelease) survivor() cluster.BackupName {
+	return takeOffline(f.T, f.repo, orderFor(f.T, f.member), time.Now().Add(50*time.Second)).Name
+}
+
+func TestASurvivorShowsThatOldSegmentsJoinTwoHistories(t *testing.T) {
+	f := startFirstRelease(t, linked)
+	f.journaled(func() { f.write("abandoned", 5) })
+	f.rewind()
+	f.write("kept", 5)
+	f.journaled(func() { f.write("after", 2) })
+	name := f.survivor()
+	f.journaled(func() { f.write("beyond", 2) })
+	// The survivor is of the same history as the last segments, and they continue it.
+	wantHolds(t, f.model)(f.repo.FetchFreshest(t.Context(), origin, name))
+
+	f.wantRefused(f.journaled(func() { f.write("last", 1) }), "disagrees")
+}
+
+func TestASurvivorsUncommittedWritesDoNotDiscreditOldSegments(t *testing.T) {
+	f := startFirstRelease(t, linked)
+	f.write("uncommitted", 2)
+	name := f.survivor()
+	f.rewind()
+	f.journaled(func() { f.write("committed", 2) })
+	f.journaled(func() { f.write("later", 2) })
+	wantHolds(t, f.model)(f.repo.FetchFreshest(t.Context(), origin, name))
+}
+
 func TestOldSegmentsAreRefusedWhereUsersChanged(t *testing.T) {
 	f := startFirstRelease(t, linked)
 	end := f.journaled(func() {

@@ -39,7 +39,8 @@ func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (floor, error) {
 	for _, s := range segments {
 		switch {
 		case s.Origin != of:
-		case s.timeline > timeline: // the backup that began this timeline is damaged or gone
+		case s.timeline > timeline && (b.Timeline != 0 || s.end.After(b.Time)):
+			// The backup that began this timeline is damaged or gone.
 			f, timeline = floor{s.to, s.anchor, s.end}, s.timeline
 		case s.timeline == timeline && timeline != 0:
 			if s.anchor.Index > f.anchor.Index {

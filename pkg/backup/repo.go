@@ -245,7 +245,8 @@ func (r *Repo) latest(ctx context.Context, folders []folder) (cluster.BackupName
 			return "", err
 		}
 		apart := err == nil && m.UID == ""
-		behind := m.UID == best.UID && (m.Generation < best.Generation || m.Generation == best.Generation && !m.Covers(best.Position))
+		holdsLess := m.Revision < best.Revision || m.Raft > 0 && m.Raft < best.Raft
+		behind := m.UID == best.UID && (m.Generation < best.Generation || m.Generation == best.Generation && holdsLess)
 		if best.Name == "" || !apart && !behind {
 			best = m.Backup
 		}
