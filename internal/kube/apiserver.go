@@ -94,9 +94,9 @@ func parseAPIServer(raw []byte) (*APIServer, error) {
 	s.servers = strings.Split(value("etcd-servers"), ",")
 	for _, f := range flags {
 		if f.name != "etcd-servers-overrides" {
+			continue
 		}
 		if f.at.unknown {
-		} else if f.at.unknown {
 			return nil, fmt.Errorf("its --%s comes from a variable: write it out", f.name)
 		}
 		for override := range strings.SplitSeq(f.value, ",") {

@@ -183,3 +183,15 @@ func FuzzManifest(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyTheOverridesFlagNamesOverrides(t *testing.T) {
+	s, err := parseAPIServer([]byte(head + "  - command: [kube-apiserver, --advertise-address=$(POD_IP), " +
+		"'--audit-log-path=/a#b', '--etcd-servers-overrides=/events#http://e']\n"))
+	if err != nil || !slices.Equal(s.Overrides, []string{"http://e"}) {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+	_, err = parseAPIServer([]byte(head + "  - command: [kube-apiserver, --etcd-servers-overrides=$(EVENTS)]\n"))
+	if err == nil || !strings.Contains(err.Error(), "comes from a variable") {
+		t.Fatalf("overrides that cannot be known gave %v", err)
+	}
+}
