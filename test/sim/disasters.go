@@ -158,9 +158,17 @@ func (w *world) recoverWithout() {
 	w.askToRecover()
 	w.trouble()
 	if !w.attend(func() bool {
-		return w.lastWritable.Equal(w.now) && w.store.record.Formed() && w.store.record.Pending == nil
+		return w.nothingIsLeft() || w.lastWritable.Equal(w.now) && w.store.record.Formed() && w.store.record.Pending == nil
 	}) {
 		w.fail("it did not recover without %s, and is %s: %s", cluster.List(w.gone), w.store.phase, w.store.reason)
+	}
+	// Faults have taken all there was to recover from. The masters that are gone can still serve, unless they were replaced.
+	hasOpen := func(name cluster.Name) bool {
+		return slices.ContainsFunc(w.master(name).disk, func(d namedDirectory) bool { return d.generation == w.open })
+	}
+	if w.nothingIsLeft() && w.lastWritable.Before(w.now) && !slices.ContainsFunc(w.gone, hasOpen) {
+		w.startEmpty()
+		w.runUntil(3*time.Second, never)
 	}
 }
 

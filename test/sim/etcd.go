@@ -227,6 +227,9 @@ func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerU
 	if d.id != 0 && w.initialCheck && !assigned.Unchecked && v.AtLeast(3, 3) && w.differsFromAPeer(m, d) {
 		return cluster.Exit{Reason: "data inconsistency", Differs: true}
 	}
+	if g.isCopy && v.MinorOnly() != g.version { // the originals have been prepared for it, and their copies have not
+		return cluster.Exit{Reason: "the data is of another version"}
+	}
 	if v == m.cannotRun {
 		return cluster.Exit{Reason: "this binary is broken"}
 	}

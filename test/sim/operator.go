@@ -173,7 +173,11 @@ func (w *world) fixControlFiles() bool {
 	s := &w.store
 	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
 	told := s.record.Formed() || strings.Contains(s.reason, "no cluster spec") && w.open == nil || strings.Contains(s.reason, "earlier cluster")
-	if s.desired.Spec == spec && w.wanted.Has(cmp.Or(s.desired.Key, spec.Version)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.desired.Spec == spec {
+	inForce := spec.Version
+	if s.record.Formed() {
+		inForce = s.record.Goal.Version // without a key the last version stays, as the status warns
+	}
+	if s.desired.Spec == spec && w.wanted.Has(cmp.Or(s.desired.Key, inForce)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.desired.Spec == spec {
 		return false
 	}
 	w.tell("operator", "writes the control files again")
