@@ -111,6 +111,8 @@ func TestMembersThatServeObeyNoRecordThatGivesTheirPlaceAway(t *testing.T) {
 
 	copies.Close()
 	must(t, os.Remove(filepath.Join(strings.TrimPrefix(w.Store, "file://"), "pilot", "record.json")))
+	w.becomes(cluster.Blocked, cluster.CodeDisksRewound, "generation 2") // which may have taken writes
+	w.run("accept", "--yes")
 	equal(t, "the generation", w.until(func(s cluster.Status) bool {
 		return s.Phase == cluster.Ready && s.Members[0].Address == w.Agents[0].Address.String()
 	}).Generation, 1)

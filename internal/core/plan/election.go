@@ -18,7 +18,7 @@ func (p *planner) elect() *Step {
 	mine, stored := p.record.Edition(), p.Stored
 	switch {
 	case Leading(p.View):
-		return nil
+		return p.outbidRivals()
 	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
 		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
 	case stored.Newer:

@@ -151,6 +151,19 @@ func (p *planner) rivalHasGone() bool {
 	return stored.UID == mine.UID && stored.Committed == mine.Committed && stored.After(mine) && p.Stored.Silent > cluster.SilentAfter
 }
 
+// outbidRivals is for a leader that has refused a later record of its generation, which one of its peers has taken.
+// That peer would ignore its orders, so it begins a term that is later still. It returns nil if there is no such peer.
+func (p *planner) outbidRivals() *Step {
+	mine := p.record.Edition()
+	ahead := func(r *cluster.Report) bool {
+		return r.Saved.UID == mine.UID && r.Saved.Committed == mine.Committed && r.Saved.Term > mine.Term
+	}
+	if !p.Local.Contested || !slices.ContainsFunc(p.reports, ahead) {
+		return nil
+	}
+	return p.claim(say(cluster.CodeElecting, p.phase(), "%s takes the lead back from masters elsewhere", p.Self.Name), rebuildLeap)
+}
+
 // closeRivalsRequests keeps a request that other masters have taken from being carried out a second time.
 func (p *planner) closeRivalsRequests(r *cluster.Record) {
 	for _, answer := range p.Stored.Record.Answers {
@@ -193,7 +206,12 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 	case p.current == nil:
 		absent = gone
 	case p.op.Freeze == cluster.FreezeAll:
-		absent = where(p.members(), not(p.stopped))
+		// Reports lag behind the record. Where the stop came first, only a member that obeyed it has the new data.
+		movedOn := func(name cluster.Name) bool {
+			return p.op.Stage().Kind == cluster.StageCommit && p.accountedFor(name) && !p.instance(name).Up &&
+				p.unitIn(p.standby, name).Content == cluster.Data
+		}
+		absent = where(p.members(), func(name cluster.Name) bool { return !p.stopped(name) && !movedOn(name) })
 	}
 	ended := p.record.Edition().Committed
 	if b := p.laterGeneration(); b != nil {

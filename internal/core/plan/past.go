@@ -223,6 +223,17 @@ func (p *planner) endDoubt() *Step {
 	return p.swapping(p.noting("the control files count again"), func(r *cluster.Record) { r.Goal.Doubted = time.Time{} })
 }
 
+// holdSizeIfDoubted keeps the size that the control files ask for, where the cluster has it already. An edit that was
+// undone may have been the operator's after all.
+func (p *planner) holdSizeIfDoubted() *Step {
+	if asked := p.Desired.Spec.Members; p.Desired.Read && asked != len(p.current.Assignments) || p.record.Goal.Doubted.IsZero() {
+		return nil
+	} else if !p.Desired.Read {
+		return say(cluster.CodeReadingStore, p.phase(), "reading the control files")
+	}
+	return p.holdIfDoubted()
+}
+
 func (p *planner) holdIfDoubted() *Step {
 	changes := p.doubtedChanges()
 	if len(changes) == 0 {

@@ -179,6 +179,36 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 	}
 }
 
+func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
+	own := v.Self.Instances["u-g1-t1"]
+	own.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
+	v.Self.Instances["u-g1-t1"] = own
+	mustSay(t, Next(v), cluster.CodeStoreRewound, "3 members in place of 1")
+}
+
+func TestALeaderGoesPastARefusedRecordThatAPeerHasTaken(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Contested, v.Peers[0].Saved.Term = true, 2
+	if r := Next(v).Swap; r == nil || !r.Edition().After(v.Peers[0].Saved) {
+		t.Errorf("got the record %+v", r)
+	}
+}
+
+func TestAMemberWhoseReportLagsAtTheCommitIsNoAbsentee(t *testing.T) {
+	v := steady("3.5.36")
+	r := v.Local.Record
+	r.Operation = &cluster.Operation{ID: 1, Generation: 2, Freeze: cluster.FreezeAll, Stages: stages(cluster.StageCommit)}
+	r.Standby, r.Seq = &cluster.Generation{ID: 2, Token: "u-g2-t1", Assignments: r.Current.Assignments}, 2
+	both := map[cluster.Dir]cluster.Instance{"u-g1-t1": {Content: cluster.Data}, "u-g2-t1": {Content: cluster.Data}}
+	v.Self.Instances, v.Peers[0].Instances = both, both
+	newPlanner(v).noteAbsentees(r)
+	if len(r.Absentees) != 1 || r.Absentees[0].Name != "c" {
+		t.Errorf("got %+v, want only c, which runs on", r.Absentees)
+	}
+}
+
 func TestARequestIsNotRepeatedAfterItsRecordWasLost(t *testing.T) {
 	blank, rebuilt := takeOver("3.5.36"), takeOver("3.5.36")
 	blank.Local.Record.Current = nil

@@ -63,6 +63,7 @@ var rules = []rule{
 	(*planner).settleDoubtfulData,
 	(*planner).blockIfRepairDenied,
 	operationsDue(toRepair),
+	(*planner).holdSizeIfDoubted,
 	operationsDue(toResize),
 	(*planner).holdIfDoubted,
 	(*planner).changeVersion,
