@@ -215,6 +215,7 @@ func (w *world) startNamesakes() {
 
 // recoverBeside is the same with the record lost too. That is how a total loss looks, so the recovery goes ahead.
 func (w *world) recoverBeside() {
+	w.writeSpec() // an earlier fault may have taken it
 	w.backUp()
 	s, originals, twins := &w.store, w.masters, w.twins(w.oneIn(2))
 	for _, m := range twins {
