@@ -234,11 +234,12 @@ func TestSoundOldSegmentsStillRestore(t *testing.T) {
 					f.write(fmt.Sprint("round", round), 1)
 				})
 				moments[end] = maps.Clone(f.model)
-				if round == 0 { // a pause and a restart alone are no contradiction
+				switch round {
+				case 0: // a pause and a restart alone are no contradiction
 					f.member.Process.Stop(time.Minute)
 					time.Sleep(minRewindPause)
 					f.member.Run(t)
-				} else if round == 1 {
+				case 1:
 					time.Sleep(2 * time.Millisecond)
 					f.backUp()
 				}
