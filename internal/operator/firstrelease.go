@@ -52,6 +52,6 @@ func (o Operator) checkJournalIsSeen(ctx context.Context, leader cluster.Name, u
 	if start.Timeline == 0 {
 		return nil
 	}
-	return fmt.Errorf("nothing was done: the leader runs a release that cannot read the journal after backup %s, and would leave out changes: "+
-		"upgrade the agent on %s and ask again, or restore a backup by its name", start.Name, leader)
+	return fmt.Errorf("nothing was done: the leader runs a release that cannot read the journal after backup %s, "+
+		"and would leave out changes: upgrade the agent on %s and ask again, or restore a backup by its name", start.Name, leader)
 }
