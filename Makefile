@@ -10,11 +10,13 @@ CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/t
 etcd = $(foreach v,$(1),.cache/etcd/$(v)/etcd)
 ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
-FULL_TOOLS := $(ETCDS) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl kubernetes-1.9.8)
+# The first release, which test/release runs beside today's program.
+RELEASED := .cache/release/74952f97cd2a29e64ae76599e20bc5567b2c9e0a/etcd-pilot
+FULL_TOOLS := $(ETCDS) $(RELEASED) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl kubernetes-1.9.8)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores. "make lint" runs go vet.
 TEST := go test -count=1 -parallel 4 -vet=off
 
-.PHONY: build demo test test-full test-vm race sim fuzz chaos bench lint generate image dist tools clean FORCE
+.PHONY: build demo test test-full test-outside test-vm race race-short sim fuzz fuzz-short chaos bench lint generate release-samples image dist tools clean FORCE
 
 build:
 	go build -o bin/etcd-pilot ./cmd/etcd-pilot
@@ -29,20 +31,38 @@ test: build $(ETCD2)
 test-full: build $(FULL_TOOLS) dist image
 	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 40m ./...
 
+test-outside:
+	mkdir -p bin/outside
+	cp test/outside/go.mod go.sum bin/outside
+	cd test/outside && $(TEST) -mod=mod -modfile $(CURDIR)/bin/outside/go.mod .
+
 test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img .cache/bin/nfpm image
 	rm -f dist/*_amd64.deb
 	ARCH=amd64 VERSION=$(VERSION) .cache/bin/nfpm package --config images/nfpm.yaml --packager deb --target dist
 	go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
 
-race: $(ETCD2)
-	CGO_ENABLED=1 go build -race -o bin/race/etcd-pilot ./cmd/etcd-pilot
-	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/bin/race/etcd-pilot go test -race -count=1 -p 1 -timeout 30m ./pkg/... ./internal/store ./internal/etcd/livecopy ./test/e2e
+# The packages whose code or tests start goroutines.
+CONCURRENT = $(shell grep -rlE '^\s*go [a-z]|\.Go\b' --include='*.go' cmd internal pkg | xargs -n 1 dirname | sort -u | sed 's|^|./|')
+
+bin/race/etcd-pilot: FORCE
+	CGO_ENABLED=1 go build -race -o $@ ./cmd/etcd-pilot
+
+race: bin/race/etcd-pilot $(ETCD2)
+	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/$< go test -race -count=1 -vet=off -p 1 -timeout 30m $(CONCURRENT) ./test/e2e
+
+# Of the end-to-end tests, the race detector here sees one switchover with its rollback, and only in the agents.
+race-short: bin/race/etcd-pilot $(ETCD2)
+	CGO_ENABLED=1 $(TEST) -race -p 2 -timeout 15m $(CONCURRENT)
+	PILOT_TEST_PROGRAM=$(CURDIR)/$< $(TEST) ./test/e2e -run '^TestSwitchoverAndRollback$$'
 
 sim:
 	go test -count=1 -timeout 2h -v ./test/sim -run Histories -histories $(or $(HISTORIES),100000)
 
 fuzz:
 	@scripts/fuzz $(or $(FUZZ_TIME),20s)
+
+fuzz-short:
+	@scripts/fuzz --short 2000x
 
 chaos: build $(ETCDS)
 	go build -o bin/chaos ./test/chaos
@@ -59,6 +79,10 @@ lint: .cache/bin/golangci-lint
 # The reference, the unit and the pod are written from the code; "make test" fails if they are behind.
 generate:
 	go test ./cmd/etcd-pilot -run Generated -update
+
+# The first release writes test/release/testdata again.
+release-samples: build $(RELEASED) $(call etcd,2.3.8 3.5.36 3.6.17)
+	PILOT_TEST_FULL=1 $(TEST) ./test/release -run '^TestRecord' -update
 
 dist/etcd-pilot-linux-%: FORCE
 	GOOS=linux GOARCH=$* go build -ldflags '-s -w -X main.release=$(VERSION)' -o $@ ./cmd/etcd-pilot
@@ -84,6 +108,8 @@ clean:
 	@test/vm/build-guest $(CURDIR)/.cache/guest
 .cache/etcd/%/etcd:
 	@scripts/tool etcd $*
+.cache/release/%/etcd-pilot:
+	@scripts/tool release $*
 .cache/bin/etcdutl:
 	@scripts/tool go etcdutl go.etcd.io/etcd/etcdutl/v3@v3.6.17
 .cache/bin/etcd-3.5.19:
