@@ -145,6 +145,7 @@ func (w *world) startStrangers() {
 		m.node.Name, m.isCopy = m.node.Name+"2", true
 	}
 	w.runUntil(w.within(10*time.Second), never)
+	w.writeSpec() // an earlier fault may have taken it
 	s.loseAllBut(control.SpecKey, settingsKey)
 	s.backdate(control.SpecKey, time.Hour)
 	w.fault(w.masters[0], "every trace but the spec lost", 0, func() {})

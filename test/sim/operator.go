@@ -59,7 +59,8 @@ func (w *world) quorumIsLost() bool {
 // attend has the operator mend broken binaries and do what the status says, and nothing else, until done says so.
 func (w *world) attend(done func() bool) bool {
 	began, acted := w.now, w.now
-	return w.runUntil(10*time.Minute, func() bool {
+	// Unused space is freed at most every 15 minutes.
+	return w.runUntil(20*time.Minute, func() bool {
 		if w.now.Sub(began) >= time.Second && done() {
 			return true
 		}
@@ -121,7 +122,7 @@ func (w *world) followStatus() {
 	case s.phase != cluster.Blocked:
 	case says("its control files are not followed"):
 		w.request(cluster.Request{Kind: cluster.AskAccept})
-	case says("no majority shows which is right") && len(s.soundBackups()) > 0:
+	case (says("no majority shows which is right") || says("the members cannot be compared")) && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})

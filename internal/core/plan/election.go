@@ -156,6 +156,9 @@ func (p *planner) rebuild() *Step {
 		return p.follow()
 	}
 	request, gone := p.Desired.Request, p.Desired.Request.Gone
+	if request.Generation == p.Stored.Edition.Committed {
+		request.Generation = mine.Committed // the command could read only the store's old record, and is told so afterwards
+	}
 	if p.answered(request) || p.lapsed(request) != "" {
 		gone = nil
 	}

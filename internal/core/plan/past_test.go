@@ -141,6 +141,13 @@ func TestARecordFromBeforeTheClusterFormedUsesNoGenerationAgain(t *testing.T) {
 	}
 }
 
+func TestGoneCountsForARebuildWhenTheCommandReadAnOldRecord(t *testing.T) {
+	v := steady("3.5.36")
+	v.Peers, v.Local.Record.Current.ID = nil, 2
+	v.Desired.Request = cluster.Request{ID: "r", Kind: cluster.AskRecover, At: v.Now, Generation: 1, Gone: []cluster.Name{"b", "c"}}
+	mustSay(t, Next(v), cluster.CodeSyncingRecord, "rebuilds it")
+}
+
 func TestAnAcceptAnswersOneFinding(t *testing.T) {
 	v := takeOver("3.5.36")
 	r := v.Local.Record
