@@ -84,6 +84,9 @@ func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, sayi
 		return w.lastWritable.Before(w.now)
 	}
 	says := func(m *master) bool { return strings.Contains(m.agent.step.Reason, saying) }
+	if r := w.store.record; r.Formed() && !slices.ContainsFunc(originals, func(m *master) bool { return r.Nodes[m.node.Name].Machine == m.node.Machine }) {
+		saying = "have been rebooted, or are copies" // the record knows neither set, so neither can know which it is
+	}
 	w.originalsCutOff = true
 	for _, m := range originals {
 		m.storeCuts++

@@ -110,7 +110,8 @@ func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
 		if !p.holdsData(name) || !p.serves(name) && !stillRefuses || gone(name) {
 			return false
 		}
-		return p.fromNamesakes(offered, name) || endsGeneration && offered.Nodes[name].Address != member.Address
+		there := offered.Nodes[name]
+		return p.fromNamesakes(offered, name) || endsGeneration && (there.Address != member.Address || there.Machine.Differs(member.Machine))
 	})
 }
 
