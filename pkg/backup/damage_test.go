@@ -396,3 +396,19 @@ func TestTheJournalWinsOverASurvivorThatIsAheadByWritesThatWereNeverCommitted(t 
 	must(t, err)
 	wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name))
 }
+
+func TestABackupFromASlowClockIsPartOfTheFloor(t *testing.T) {
+	t.Parallel()
+	r, m, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), map[string]string{}
+	first := take(t, r, m)
+	time.Sleep(1100 * time.Millisecond) // a store may keep only whole seconds
+	write(t, m, model, "later", 2)
+	o := orderFor(t, m)
+	o.Time = first.Time.Add(-time.Hour)
+	o.Name = cluster.NewBackupName(o.Time, 1)
+	later, err := r.Take(t.Context(), o)
+	must(t, err)
+	if got, err := r.newestServing(t.Context(), origin); err != nil || got.Name != later.Name {
+		t.Errorf("the floor is backup %s, %v; want %s", got.Name, err, later.Name)
+	}
+}

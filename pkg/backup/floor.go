@@ -55,7 +55,6 @@ func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (floor, error) {
 
 // newestServing returns a generation's newest sound backup of a serving member, or the zero Backup.
 func (r *Repo) newestServing(ctx context.Context, of cluster.Origin) (cluster.Backup, error) {
-	const mostRead = 10
 	folders, err := r.folders(ctx, time.Time{})
 	if err != nil {
 		return cluster.Backup{}, err
@@ -63,6 +62,26 @@ func (r *Repo) newestServing(ctx context.Context, of cluster.Origin) (cluster.Ba
 	folders = slices.DeleteFunc(folders, func(f folder) bool {
 		return !f.published() || !f.has(pilotFile) || f.flaw(time.Now()) != "" || isOffline(f.name)
 	})
+	byDate, err := r.lastOf(ctx, of, folders)
+	if err != nil {
+		return cluster.Backup{}, err
+	}
+	// A leader whose clock is behind dates its backups before its predecessor's, so the store's own order counts too.
+	byStorage := func(a, b folder) int { return a.stored.Compare(b.stored) }
+	if slices.IsSortedFunc(folders, byStorage) {
+		return byDate, nil
+	}
+	slices.SortStableFunc(folders, byStorage)
+	stored, err := r.lastOf(ctx, of, folders)
+	if stored.Timeline > byDate.Timeline || stored.Timeline == byDate.Timeline && !byDate.Covers(stored.Position) {
+		return stored, err
+	}
+	return byDate, err
+}
+
+// lastOf returns the last backup of a generation among the last few folders, or the zero Backup.
+func (r *Repo) lastOf(ctx context.Context, of cluster.Origin, folders []folder) (cluster.Backup, error) {
+	const mostRead = 10
 	for _, f := range slices.Backward(folders[max(0, len(folders)-mostRead):]) {
 		m, err := r.describe(ctx, f)
 		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {

@@ -11,6 +11,8 @@ type savedBackup struct {
 	cluster.Backup
 	of   *generation
 	data []write
+	// stored is when it was written, by the store's clock.
+	stored time.Time
 	// damaged is true if it cannot pass its proof, or be restored.
 	damaged bool
 	// condemned is true once that has been found out.
@@ -56,7 +58,7 @@ func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster
 		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: origin},
 		of:     g, data: w.logged(d, d.held), damaged: s.flaky && w.oneIn(8), ofStopped: !d.up,
 	}
-	b.Revision = g.revisionAt(len(b.data))
+	b.Revision, b.stored = g.revisionAt(len(b.data)), w.now
 	s.backups = append(slices.DeleteFunc(s.backups, func(other *savedBackup) bool { return other.Name == name }), b)
 	slices.SortStableFunc(s.backups, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
 	return w.verify(b.Backup)
@@ -64,7 +66,8 @@ func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster
 
 // belowFloor says so if data lacks what the newest backup of a serving member holds.
 func (w *world) belowFloor(g *generation, data []write) string {
-	for _, b := range slices.Backward(w.store.soundBackups()) {
+	inStoredOrder := slices.SortedStableFunc(slices.Values(w.store.soundBackups()), func(a, b *savedBackup) int { return a.stored.Compare(b.stored) })
+	for _, b := range slices.Backward(inStoredOrder) {
 		if b.of != g || b.ofStopped || w.sabotage == noFloor {
 			continue
 		}
