@@ -9,6 +9,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
@@ -21,7 +22,7 @@ func (a *agent) action(dir cluster.Dir, do task) work {
 		ended := node.ActionEnded{Dir: dir}
 		err := do(ctx, &ended)
 		switch {
-		case errors.Is(err, etcd.ErrDamaged) || errors.Is(err, etcdv2.ErrDamaged):
+		case errors.Is(err, etcd.ErrDamaged) || errors.Is(err, etcdv2.ErrDamaged) || errors.Is(err, etcdv3.ErrDamaged):
 			ended.Cause = node.Damaged
 		case errors.Is(err, backup.ErrRewound):
 			ended.Cause = node.Rewound
@@ -69,7 +70,8 @@ func (a *agent) announce(e node.Announce) task {
 // readLogEnd gives a log that is damaged no end. Any other error may pass, and must not cost the member its say.
 func (a *agent) readLogEnd(e node.ReadLogEnd) task {
 	return func(_ context.Context, ended *node.ActionEnded) (err error) {
-		if ended.LogEnd, err = etcdv2.ReadLogEnd(a.state.data(e.Dir)); errors.Is(err, etcdv2.ErrDamaged) {
+		ended.LogEnd, err = etcdv2.ReadLogEnd(a.state.data(e.Dir))
+		if errors.Is(err, etcdv2.ErrDamaged) || errors.Is(err, etcdv2.ErrGap) {
 			return nil
 		}
 		return err

@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
@@ -34,7 +33,7 @@ func (a *agent) offlineSnapshot(e node.OfflineSnapshot) task {
 		return etcd.OfflineSnapshot(ctx, binary, path, a.state.scratch(), func(db string) error {
 			contents, err := etcdv3.Read(db, func(etcdv3.KeyValue, bool) {})
 			if err != nil {
-				return fmt.Errorf("%w: %w", etcd.ErrDamaged, err)
+				return err
 			}
 			order.Revision = contents.Revision
 			order.V3 = func(_ context.Context, w io.Writer) error { return etcdv3.WriteSnapshot(w, db) }
