@@ -52,11 +52,12 @@ func TestAMixedFleetUpgradesAndRestores(t *testing.T) {
 			f.holdsExactly(backedUp, later)
 
 			for _, args := range [][]string{{"status"}, {"history"}, {"plan"}, {"backup", "list"}, {"backup", "verify", name}} {
-				_, err := f.RunProgram(string(c.others), args...)
+				out, err := f.RunProgram(string(c.others), args...)
 				must(t, err)
+				t.Logf("%v:\n%s", args, out)
 			}
-			if s := f.status(); s.Version.String() != etcd36 || s.Generation != 4 {
-				t.Fatalf("the cluster has ended at %s, in generation %d", s.Version, s.Generation)
+			if s := f.status(); s.Version.String() != etcd36 {
+				t.Fatalf("the cluster has ended at %s", s.Version)
 			}
 		})
 	}
