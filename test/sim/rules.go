@@ -132,7 +132,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if r.Adopted != 0 && w.uid == "" {
 		w.uid = r.UID
 	}
-	if r.LastVerified == g.id && !g.verified && !elsewhere { // copies verify backups of their own, and the originals refuse that record
+	if r.LastVerified == g.id && !g.verified {
 		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
 	}
 	if !g.committed {
