@@ -25,7 +25,8 @@ import (
 
 // findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing.
 func (a *agent) findAdopted(ctx context.Context, local cluster.Local) (err error) {
-	if a.adopted, err = adopt.Load(a.state.dir); a.adopted != nil || err != nil {
+	a.adopted, err = adopt.Load(a.state.dir)
+	if a.adopted != nil || err != nil {
 		return err
 	}
 	c := a.config
@@ -63,9 +64,11 @@ func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Reco
 	if record.Formed() {
 		switch assigned := record.Current.Assignment(m.Self.Name); {
 		case record.Adopted != m.Cluster:
-			return fmt.Errorf("the data in %s is of another cluster (%s) than the one in %s: correct --store, or the path", m.DataDir, m.Cluster, a.store.URL())
+			return fmt.Errorf("the data in %s is of another cluster (%s) than the one in %s: correct --store, or the path",
+				m.DataDir, m.Cluster, a.store.URL())
 		case record.Current.Token != m.Token || assigned == nil || !assigned.Unmanaged && !m.Manager:
-			return fmt.Errorf("the cluster has moved on from the data in %s: start the agent without it, on an empty --data-dir, and it joins afresh", m.DataDir)
+			return fmt.Errorf("the cluster has moved on from the data in %s: "+
+				"start the agent without it, on an empty --data-dir, and it joins afresh", m.DataDir)
 		case m.Setup.Version.IsZero():
 			return m.UseVersion(assigned.Version, "the cluster runs")
 		}
@@ -77,7 +80,8 @@ func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Reco
 	case err != nil:
 		return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
 	case desired.Spec.Members == 0:
-		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`, cmp.Or(desired.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
+		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`,
+			cmp.Or(desired.SpecProblem, "the store has no cluster spec"), len(m.Nodes))
 	case !m.Setup.Version.IsZero():
 		return nil
 	case !desired.Key.IsZero() && desired.Key.SameMinor(m.DataVersion):
@@ -113,7 +117,8 @@ func (a *agent) checkWhileHeld(ctx context.Context) error {
 		return err
 	}
 	if m := a.adopted; m.Unseen || m.Hidden != nil {
-		a.log.Warn("cannot tell how the running etcd serves its clients: " + cmp.Or(problem(m.Hidden), "its process cannot be seen from here; run the agent as root, on the master itself"))
+		a.log.Warn("cannot tell how the running etcd serves its clients: " +
+			cmp.Or(problem(m.Hidden), "its process cannot be seen from here; run the agent as root, on the master itself"))
 	}
 	return a.checkAdopted(ctx)
 }
@@ -131,9 +136,11 @@ func (a *agent) checkOwnPorts(running bool) error {
 	}
 	// The standby ports move too: the other agent has its own free now, and needs them at the same time as this one.
 	for _, by := range []uint16{1, 100, 200, 300} {
-		if ports := []uint16{c.StandbyClientPort + by, c.StandbyPeerPort + by, c.GossipPort + by, c.HTTPPort + by}; !slices.ContainsFunc(ports, taken) {
+		ports := []uint16{c.StandbyClientPort + by, c.StandbyPeerPort + by, c.GossipPort + by, c.HTTPPort + by}
+		if !slices.ContainsFunc(ports, taken) {
 			return fmt.Errorf("something else listens on %s, such as the agent or the etcd-manager of another cluster: "+
-				`add "--standby-client-port %d --standby-peer-port %d --gossip-port %d --http-port %d"`, self.At(busy[0]), ports[0], ports[1], ports[2], ports[3])
+				`add "--standby-client-port %d --standby-peer-port %d --gossip-port %d --http-port %d"`,
+				self.At(busy[0]), ports[0], ports[1], ports[2], ports[3])
 		}
 	}
 	return fmt.Errorf("something else listens on %s: check --address, --gossip-port and --http-port", self.At(busy[0]))
@@ -164,7 +171,8 @@ func (a *agent) checkIdentity(context.Context) error {
 		return fmt.Errorf("etcd lists %s at %s, and this master does not have that address: %s",
 			self.Name, listed, m.PeerURLCure(self.DirectURL(m.Schemes.Peer, self.Real.Peer)))
 	case self.Real.Peer != m.Self.Real.Peer, m.Self.ByName && self.Host != m.Self.Host, !m.Self.ByName && self.Address != m.Self.Address:
-		return fmt.Errorf("the others know %s at %s: leave out --address, --peer-port and --dns-suffix, or make them match, until every master is adopted", self.Name, listed)
+		return fmt.Errorf("the others know %s at %s: leave out --address, --peer-port and --dns-suffix, or make them match, "+
+			"until every master is adopted", self.Name, listed)
 	case self.Real.Client != m.Self.Real.Client && !a.serves(self.At(m.Self.Real.Client)):
 		return fmt.Errorf("the clients of %s dial port %d: leave out --client-port", self.Name, m.Self.Real.Client)
 	case m.UsesTLS() && a.keeper != nil && !a.keeper.TrustedBy(m.ManagerCAs(a.state.dir)):
@@ -198,7 +206,9 @@ func (a *agent) checkBinary(ctx context.Context) error {
 		return err
 	}
 	// A variable that only looks like one of etcd's has had no effect, and may hold a secret, which must not reach the record.
-	m.Flags = slices.DeleteFunc(slices.Clone(m.Flags), func(f cluster.Flag) bool { return f.Name != etcd.HTTPFlag && !binary.Has(ctx, etcd.Flag(f)) })
+	m.Flags = slices.DeleteFunc(slices.Clone(m.Flags), func(f cluster.Flag) bool {
+		return f.Name != etcd.HTTPFlag && !binary.Has(ctx, etcd.Flag(f))
+	})
 	return nil
 }
 
@@ -212,7 +222,8 @@ func (a *agent) checkFlagPaths(context.Context) error {
 	for _, option := range etcd.List(etcd.Value(a.flags, "auth-token")) {
 		name, path, _ := strings.Cut(option, "=")
 		if _, err := os.Stat(path); strings.HasSuffix(name, "-key") && errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("etcd's auth-token names %s, which is not on this master: give the flag again, with the master's paths, as --etcd-flag", path)
+			return fmt.Errorf("etcd's auth-token names %s, which is not on this master: "+
+				"give the flag again, with the master's paths, as --etcd-flag", path)
 		}
 	}
 	return nil
@@ -246,7 +257,8 @@ func (a *agent) checkMembers(ctx context.Context) error {
 		h := a.ask(ctx, a.adoptedMember(node))
 		switch {
 		case pki.IsTLSProblem(h.Problem) && m.TLS != nil:
-			return fmt.Errorf("the agent cannot dial %s with the certificates that the member has (%s): put a client's that it accepts at %s.crt and .key",
+			return fmt.Errorf("the agent cannot dial %s with the certificates that the member has (%s): "+
+				"put a client's that it accepts at %s.crt and .key",
 				node.Name, h.Problem, pki.RootClient(*m.TLS))
 		case pki.IsTLSProblem(h.Problem):
 			return fmt.Errorf("%s and this agent do not trust each other (%s): give --pki-dir the cluster's own CAs", node.Name, h.Problem)

@@ -92,7 +92,8 @@ func (a *agent) buildLiveBase(ctx context.Context, j *node.RunJob) (result clust
 	if err != nil {
 		return resultOf(err)
 	}
-	if result = a.putBase(ctx, j, state); result.Problem != "" {
+	result = a.putBase(ctx, j, state)
+	if result.Problem != "" {
 		return result
 	}
 	to := target(j.View)

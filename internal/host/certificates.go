@@ -151,7 +151,8 @@ func (a *agent) tlsFiles() (files pki.Files) {
 func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	m, self := a.adopted, a.self
 	if errors.Is(keeperErr, fs.ErrNotExist) || a.config.Insecure {
-		return fmt.Errorf("%s uses TLS, and a new CA would shut its clients out: give --pki-dir a directory with the CA that etcd has trusted, as %s. "+
+		return fmt.Errorf("%s uses TLS, and a new CA would shut its clients out: "+
+			"give --pki-dir a directory with the CA that etcd has trusted, as %s. "+
 			"Without that CA's key, start the agent once while etcd runs, and it keeps the member's own certificates", self.Name, pki.Layouts)
 	} else if keeperErr != nil {
 		return keeperErr
@@ -160,7 +161,8 @@ func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	if m.Manager {
 		dir = m.ManagerCertificates(a.state.dir)
 	}
-	old := a.keeper.ServerCertsIn(dir, append([]string{self.Address.String(), string(self.Name)}, slices.DeleteFunc(slices.Clone(m.Hosts), isLocalName)...)...)
+	old := a.keeper.ServerCertsIn(dir, append([]string{self.Address.String(), string(self.Name)},
+		slices.DeleteFunc(slices.Clone(m.Hosts), isLocalName)...)...)
 	for _, node := range m.Nodes {
 		var g pki.Greeting
 		var clientErr, peerErr error
@@ -171,7 +173,8 @@ func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 			_, peerErr = a.keeper.GreetPeerPort(ctx, node.At(node.Real.Peer))
 		}
 		if pki.IsTLSProblem(problem(errors.Join(clientErr, peerErr))) {
-			return fmt.Errorf("%s and this agent do not trust each other (%s): give --pki-dir the cluster's own CAs, as %s", node.Name, problem(cmp.Or(clientErr, peerErr)), pki.Layouts)
+			return fmt.Errorf("%s and this agent do not trust each other (%s): give --pki-dir the cluster's own CAs, as %s",
+				node.Name, problem(cmp.Or(clientErr, peerErr)), pki.Layouts)
 		}
 		if clientErr == nil && g.Cert != nil {
 			old, m.AnyClient = append(old, g.Cert), m.AnyClient || !g.AsksForCert
@@ -194,7 +197,8 @@ func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	if err = cmp.Or(err, caErr); err != nil || !made.After(member.ModTime()) {
 		return err
 	}
-	return fmt.Errorf("the CA in %s is newer than the member in %s, so it may shut the old clients out: give --pki-dir a directory with only the CA that etcd has trusted, as %s. "+
+	return fmt.Errorf("the CA in %s is newer than the member in %s, so it may shut the old clients out: "+
+		"give --pki-dir a directory with only the CA that etcd has trusted, as %s. "+
 		"If this is that CA, copy the member's server certificate beside it", path, m.DataDir, pki.Layouts)
 }
 

@@ -59,7 +59,8 @@ func (c Config) Check() error {
 	case c.DataDir == "":
 		return errors.New("--data-dir is required: the directory for everything that the agent keeps on this master")
 	case c.PKIDir == "" && !c.Insecure:
-		return errors.New(`give --pki-dir for TLS and encrypted gossip ("etcd-pilot pki init" makes one), or --insecure for neither, which is only for trying things out`)
+		return errors.New(`give --pki-dir for TLS and encrypted gossip ("etcd-pilot pki init" makes one), ` +
+			`or --insecure for neither, which is only for trying things out`)
 	case c.PKIDir != "" && c.Insecure:
 		return errors.New("--pki-dir and --insecure contradict each other: give one")
 	case c.PeerBy != "" && c.PeerBy != "name" && c.PeerBy != "address":
@@ -195,7 +196,8 @@ func (c Config) node(name string) (n cluster.Node, err error) {
 	address, err := netip.ParseAddr(c.Address)
 	n.Address = address.Unmap()
 	if err != nil || n.Address.IsUnspecified() || n.Address.IsMulticast() || n.Address.Zone() != "" {
-		return n, fmt.Errorf("--address %s is not one that the other masters can dial: give this master's IP address, or auto", cluster.Quote(c.Address))
+		return n, fmt.Errorf("--address %s is not one that the other masters can dial: give this master's IP address, or auto",
+			cluster.Quote(c.Address))
 	}
 	return n, nil
 }

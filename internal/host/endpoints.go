@@ -34,7 +34,8 @@ func (a *agent) setUpEndpoints() (err error) {
 		return true
 	})
 	if len(lacking) > 0 {
-		a.warn(cluster.CodeListenAddressMissing, fmt.Errorf("no clients are served at %s, since this master lacks the address: restart the agent once it has it", cluster.List(lacking)))
+		a.warn(cluster.CodeListenAddressMissing, fmt.Errorf("no clients are served at %s, since this master lacks the address: "+
+			"restart the agent once it has it", cluster.List(lacking)))
 	}
 	if err := a.checkEndpoints(); err != nil {
 		return err
@@ -51,8 +52,10 @@ func (a *agent) setUpEndpoints() (err error) {
 	if !in.Unseen {
 		return nil
 	}
-	a.warn(cluster.CodeListenURLsUnknown, fmt.Errorf("its etcd was adopted with nothing to show where it listened, and is served at %s: give the agent --listen-client-url "+
-		"for every URL in the old listen-client-urls, and --cert-name for every other name in the old certificate", strings.Trim(fmt.Sprint(served), "[]")))
+	a.warn(cluster.CodeListenURLsUnknown, fmt.Errorf("its etcd was adopted with nothing to show where it listened, "+
+		"and is served at %s: give the agent --listen-client-url "+
+		"for every URL in the old listen-client-urls, and --cert-name for every other name in the old certificate",
+		strings.Trim(fmt.Sprint(served), "[]")))
 	return nil
 }
 
@@ -158,12 +161,14 @@ func (a *agent) standbyRoutes(scheme cluster.Scheme) (routes []forward.Route) {
 	return routes
 }
 
-// serveLikely has the agent itself listen where clients may or may not be. If etcd did, an address that is taken would keep it from starting.
+// serveLikely has the agent itself listen where clients may or may not be. If etcd did, an address that is taken would
+// keep it from starting.
 func (a *agent) serveLikely() (forwarders []*forward.Forwarder) {
 	for _, from := range a.likely {
 		f, err := forward.Listen(forward.Route{From: from, To: a.self.At(a.self.Real.Client)})
 		if err != nil {
-			a.warn(cluster.CodeListenFailed, fmt.Errorf("its etcd may have served clients at %s before it was adopted, and does not now: %w", from, disk.Cause(err)))
+			a.warn(cluster.CodeListenFailed, fmt.Errorf("its etcd may have served clients at %s before it was adopted, and does not now: %w",
+				from, disk.Cause(err)))
 			continue
 		}
 		forwarders = append(forwarders, f)

@@ -44,35 +44,35 @@ func DecodeGossip(raw []byte) (*node.Gossip, error) {
 type gossipState struct {
 	// said is this agent's last gossip, without the record.
 	said []byte
-	// heard is the others', and raw has each as it came.
-	heard []*node.Gossip
-	raw   [][]byte
+	// latest is the others', and raw has each as it came.
+	latest []*node.Gossip
+	raw    [][]byte
 }
 
 func (a *agent) spread(g *node.Gossip) {
 	short := *g
 	short.Record = nil // the report names its edition
-	if said := EncodeGossip(&short); !bytes.Equal(said, a.spoken.said) {
-		a.spoken.said = said
+	if said := EncodeGossip(&short); !bytes.Equal(said, a.gossiped.said) {
+		a.gossiped.said = said
 		a.gossip.Publish(EncodeGossip(g))
 	}
 }
 
-func (a *agent) hear() {
-	before, now := a.spoken, &a.spoken
-	now.heard, now.raw = nil, nil
+func (a *agent) readGossip() {
+	before, now := a.gossiped, &a.gossiped
+	now.latest, now.raw = nil, nil
 	for _, peer := range a.gossip.Peers() {
 		var g *node.Gossip
 		if i := slices.IndexFunc(before.raw, func(raw []byte) bool { return bytes.Equal(raw, peer.State) }); i >= 0 {
-			g = before.heard[i]
+			g = before.latest[i]
 		} else {
 			g, _ = DecodeGossip(peer.State) // an agent that cannot be understood counts as unreachable
 		}
 		if g != nil {
-			now.heard, now.raw = append(now.heard, g), append(now.raw, peer.State)
+			now.latest, now.raw = append(now.latest, g), append(now.raw, peer.State)
 		}
 	}
-	if !slices.Equal(now.heard, before.heard) {
-		a.step(node.Heard{Peers: now.heard})
+	if !slices.Equal(now.latest, before.latest) {
+		a.step(node.PeersChanged{Peers: now.latest})
 	}
 }

@@ -65,11 +65,11 @@ type agent struct {
 	apiServer apiServerTender
 
 	// Only the loop touches the rest.
-	node   *node.Node
-	timer  *time.Timer
-	exit   *node.Exit
-	spoken gossipState
-	shown  shown
+	node     *node.Node
+	timer    *time.Timer
+	exit     *node.Exit
+	gossiped gossipState
+	shown    shown
 }
 
 // Run runs one agent until ctx ends, and then hands over and stops its etcd.
@@ -131,9 +131,9 @@ func (a *agent) loop(terminate <-chan struct{}) {
 		case event := <-a.workers.events:
 			a.step(event)
 		case <-a.gossip.Changed():
-			a.hear()
+			a.readGossip()
 		case <-a.timer.C:
-			a.hear() // a peer that has fallen silent makes no signal
+			a.readGossip() // a peer that has fallen silent makes no signal
 			a.step(node.Tick{})
 		}
 	}

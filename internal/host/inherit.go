@@ -100,7 +100,8 @@ func (a *agent) chooseWALDir() error {
 	case a.adopted != nil || disk.Writable(inherited) == nil:
 		c.WALDir = inherited
 	default:
-		a.warn(cluster.CodeWALDirUnwritable, fmt.Errorf("the adopted members keep their logs in %s, which this agent cannot write: give it --wal-dir", inherited))
+		a.warn(cluster.CodeWALDirUnwritable, fmt.Errorf("the adopted members keep their logs in %s, which this agent cannot write: "+
+			"give it --wal-dir", inherited))
 	}
 	return c.checkWALDir()
 }

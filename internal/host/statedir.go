@@ -110,7 +110,8 @@ func (d *stateDir) load() (cluster.Local, error) {
 	if errors.Is(err, control.ErrNewer) {
 		return cluster.Local{}, fmt.Errorf("%s: %w", d.state(), err)
 	} else if err != nil || local.Record != nil && !local.Record.Sound() {
-		return cluster.Local{}, fmt.Errorf("%s is damaged: move it away and start the agent with its --name, and it takes the record from the store", d.state())
+		return cluster.Local{}, fmt.Errorf("%s is damaged: move it away and start the agent with its --name, "+
+			"and it takes the record from the store", d.state())
 	}
 	return *local, nil
 }

@@ -87,7 +87,7 @@ func (a *agent) hear(anyChange bool) {
 	}
 	if !slices.EqualFunc(peers, a.peers, same) {
 		a.peers = slices.Clone(peers)
-		a.deliver(node.Heard{Peers: a.peers})
+		a.deliver(node.PeersChanged{Peers: a.peers})
 	}
 }
 

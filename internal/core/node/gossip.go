@@ -24,8 +24,8 @@ type Gossip struct {
 	Asked cluster.RequestID
 }
 
-// Heard has the latest gossip of every agent that is reachable.
-type Heard struct{ Peers []*Gossip }
+// PeersChanged has the latest gossip of every agent that is reachable.
+type PeersChanged struct{ Peers []*Gossip }
 
 // SeekPeers replaces the addresses at which gossip looks for agents. It ends in no event.
 type SeekPeers struct{ Addresses []netip.AddrPort }
@@ -34,7 +34,7 @@ type SeekPeers struct{ Addresses []netip.AddrPort }
 const namesakeAfter = 8 * time.Second
 
 type peers struct {
-	heard []*Gossip
+	latest []*Gossip
 	// registered are the agents that the store lists, or nil until it has answered.
 	registered  []cluster.Node
 	registering routine
@@ -45,9 +45,9 @@ type peers struct {
 	ownName time.Time
 }
 
-func (e Heard) apply(n *Node) {
-	known := n.peers.heard
-	n.peers.heard, n.view.Peers, n.news = e.Peers, make([]cluster.Report, len(e.Peers)), true
+func (e PeersChanged) apply(n *Node) {
+	known := n.peers.latest
+	n.peers.latest, n.view.Peers, n.news = e.Peers, make([]cluster.Report, len(e.Peers)), true
 	for i, peer := range e.Peers {
 		n.view.Peers[i] = peer.Report
 		same := func(old *Gossip) bool { return old.Report.Boot == peer.Report.Boot && old.Asked == peer.Asked }
@@ -101,7 +101,7 @@ func (n *Node) missesPeers() bool {
 		return true
 	}
 	for name := range n.record().Nodes {
-		if name != n.view.Self.Name && !slices.ContainsFunc(n.peers.heard, func(g *Gossip) bool { return g.Report.Name == name }) {
+		if name != n.view.Self.Name && !slices.ContainsFunc(n.peers.latest, func(g *Gossip) bool { return g.Report.Name == name }) {
 			return true
 		}
 	}

@@ -166,7 +166,7 @@ func (e StatusWritten) apply(n *Node) {
 
 // LeaderStatus returns the status of the leader of this agent's record, as it gossips it, or nil.
 func (n *Node) LeaderStatus() *cluster.Status {
-	for _, peer := range n.peers.heard {
+	for _, peer := range n.peers.latest {
 		if peer.Status != nil && peer.Report.Saved == n.view.Self.Saved {
 			return peer.Status
 		}

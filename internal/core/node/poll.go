@@ -92,7 +92,8 @@ func (n *Node) pollStore() {
 	if n.termPollDue(&s.readingStatus, !led, 1, 15) {
 		n.emit(ReadStatusTag{})
 	}
-	if lost && (!led || v.Stored.Silent > cluster.SilentAfter) && n.termPollDue(&s.readingRequest, true, 1, 1) { // a request may say who is gone
+	mayRebuild := lost && (!led || v.Stored.Silent > cluster.SilentAfter)
+	if mayRebuild && n.termPollDue(&s.readingRequest, true, 1, 1) { // a request may say who is gone
 		n.emit(ReadRequest{Known: v.Desired.Request.ID})
 	}
 	v.Desired = cluster.Desired{Request: v.Desired.Request}

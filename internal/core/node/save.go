@@ -43,7 +43,7 @@ func (n *Node) learn() bool {
 		return true
 	}
 	mine := n.record().Edition()
-	for _, peer := range n.peers.heard {
+	for _, peer := range n.peers.latest {
 		if theirs := peer.Record.Edition(); theirs.UID == "" || theirs.UID == mine.UID && !theirs.After(mine) {
 			continue
 		}

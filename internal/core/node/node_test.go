@@ -1,0 +1,160 @@
+package node
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// These tests pin single orderings. The simulator in test/sim runs the node through whole histories.
+
+const dataDir = cluster.Dir("u-g1-t1")
+
+var version = cluster.MustVersion("3.5.36")
+
+// script steps a node by hand, and keeps the effects of the last step.
+type script struct {
+	*testing.T
+	*Node
+	now     time.Time
+	effects []Effect
+}
+
+func (s *script) give(e Event) {
+	s.now = s.now.Add(10 * time.Millisecond)
+	s.effects = slices.Clone(s.Step(s.now, e))
+}
+
+func emitted[E Effect](s *script) (found E, ok bool) {
+	for _, e := range s.effects {
+		if found, ok = e.(E); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
+func mustEmit[E Effect](s *script) E {
+	s.Helper()
+	e, ok := emitted[E](s)
+	if !ok {
+		s.Fatalf("no %T among %v", e, s.effects)
+	}
+	return e
+}
+
+func record() *cluster.Record {
+	r := &cluster.Record{
+		Format: cluster.Format, UID: "u", Term: 1, Seq: 1, Leader: cluster.Leader{Name: "b", Boot: "b1"}, LastGeneration: 1,
+		Goal: cluster.Goal{Members: 3, Version: version, Settings: cluster.DefaultSettings()}, Nodes: map[cluster.Name]cluster.Node{},
+		Current: &cluster.Generation{ID: 1, Token: dataDir.Token(), Open: true},
+	}
+	for _, name := range []cluster.Name{"a", "b", "c"} {
+		assigned := cluster.Assignment{Name: name, State: cluster.Voter, Setup: cluster.Setup{Version: version}}
+		r.Current.Assignments, r.Nodes[name] = append(r.Current.Assignments, assigned), cluster.Node{Name: name}
+	}
+	return r
+}
+
+// starting returns the follower a, which has just been told to start its etcd.
+func starting(t *testing.T) (*script, Start) {
+	s := &script{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+	master := MasterInspected{Versions: cluster.Versions{version}, Contents: map[cluster.Dir]cluster.Content{dataDir: cluster.Data}}
+	self := cluster.Report{Node: cluster.Node{Name: "a"}, Boot: "a1"}
+	s.Node = New(s.now, Config{PollUnit: time.Second}, cluster.Local{Record: record()}, self, master)
+	s.give(PeersChanged{Peers: []*Gossip{leaderWith(record())}})
+	s.give(RecordRead{Changed: true, Record: record(), Tag: "1"})
+	s.give(Tick{})
+	return s, mustEmit[Start](s)
+}
+
+func serving(t *testing.T, health cluster.Health) *script {
+	s, start := starting(t)
+	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data, Process: Process{Version: version}})
+	health.Serving, health.Version = true, version
+	s.give(Probed{Process: start.ID, Health: health})
+	return s
+}
+
+func leaderWith(r *cluster.Record) *Gossip {
+	return &Gossip{Report: cluster.Report{Node: cluster.Node{Name: "b"}, Boot: "b1", Saved: r.Edition()}, Record: r}
+}
+
+func orderToStop() Event {
+	r := record()
+	r.Seq, r.Current.Assignment("a").Stopped = 2, true
+	return PeersChanged{Peers: []*Gossip{leaderWith(r)}}
+}
+
+func TestEtcdIsStoppedOnlyOnceTheOrderIsOnDisk(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.give(orderToStop())
+	mustEmit[Save](s)
+	saving := s.effects
+	s.give(Tick{})
+	if len(saving) != 1 || len(s.effects) != 0 {
+		t.Fatalf("it did %v and %v before its state was saved", saving, s.effects)
+	}
+	s.give(Saved{})
+	mustEmit[Stop](s)
+}
+
+func TestAnOrderThatCannotBeSavedIsNeitherFollowedNorPassedOn(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.give(orderToStop())
+	s.give(Saved{Problem: "the disk is full"})
+	told := mustEmit[*Gossip](s)
+	if _, stops := emitted[Stop](s); stops || told.Record.Seq != 1 || !told.Report.Problems.Has(cluster.CodeStateUnsaved) {
+		t.Fatalf("it did %v, and told %+v", s.effects, told.Report)
+	}
+}
+
+func TestAnExitMayBeToldBeforeTheStart(t *testing.T) {
+	s, start := starting(t)
+	s.give(Exited{Process: start.ID, Exit: cluster.Exit{Reason: "bad flag"}})
+	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data})
+	if own := s.OwnInstance(); own.Up || own.Failures != 1 || own.Exit.Reason != "bad flag" {
+		t.Fatalf("its etcd is %+v", own)
+	}
+}
+
+func TestARestartWaitsForTheOthersToServe(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	r := record()
+	r.Seq, r.Current.Assignment("a").Version = 2, cluster.MustVersion("3.6.17")
+	s.give(PeersChanged{Peers: []*Gossip{leaderWith(r)}})
+	s.give(Saved{})
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{2}, Own: cluster.Health{Serving: true}})
+	if _, stops := emitted[Stop](s); stops {
+		t.Fatal("it left one member of three")
+	}
+	s.now = s.now.Add(time.Second)
+	s.give(Tick{})
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{2, 3}, Own: cluster.Health{Serving: true}})
+	mustEmit[Stop](s)
+}
+
+func TestShuttingDownHandsOverRaftAndThenExits(t *testing.T) {
+	s := serving(t, cluster.Health{RaftLeader: true})
+	s.give(Terminate{})
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{7}, Own: cluster.Health{RaftLeader: true}})
+	if _, exits := emitted[Exit](s); exits || mustEmit[Stop](s).HandOverTo != 7 {
+		t.Fatalf("it did %v", s.effects)
+	}
+	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data})
+	mustEmit[Exit](s)
+}
+
+func TestARequestIsForgottenWhenItsSlotCannotBeRead(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.give(Tick{})
+	s.store.readingRequest.hurried = false
+	s.give(RequestRead{Request: cluster.Request{ID: "r", Kind: cluster.AskRestore}, Files: &ControlFiles{}})
+	known := s.View().Desired.Request.ID
+	s.give(RequestRead{Failed: true})
+	if left := s.View().Desired.Request.ID; known != "r" || left != "" {
+		t.Fatalf("it knew %q, and still knows %q", known, left)
+	}
+}
