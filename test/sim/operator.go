@@ -107,7 +107,7 @@ func (w *world) followStatus() {
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
 	case w.fixControlFiles():
-	case (says("to start empty") || says("the last recovery failed")) && w.nothingIsLeft():
+	case (s.code == cluster.CodeNothingToRecover || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
 	case says("the store has a backup of generation"):
 		_, advised, _ := strings.Cut(s.reason, "etcd-pilot restore ")
@@ -117,22 +117,22 @@ func (w *world) followStatus() {
 		} else {
 			w.request(cluster.Request{Kind: cluster.AskAccept})
 		}
-	case says("etcd-pilot recover") && (w.quorumIsLost() || says("from an older copy")):
+	case says("etcd-pilot recover") && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
 		w.askToRecover()
 	case s.phase != cluster.Blocked:
-	case says("its control files are not followed"):
+	case s.code == cluster.CodeStoreRewound:
 		w.request(cluster.Request{Kind: cluster.AskAccept})
-	case (says("no majority shows which is right") || says("the members cannot be compared")) && len(s.soundBackups()) > 0:
+	case (s.code == cluster.CodeNoMajorityData || s.code == cluster.CodeCorruptAlarm) && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
-	case says("backups of an earlier cluster") && len(s.soundBackups()) > 0:
+	case s.code == cluster.CodeEarlierBackups && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
-	case says("delete control/etcd-cluster-created") && s.marker():
+	case s.code == cluster.CodeEarlierMarker && s.marker():
 		w.tell("operator", "deletes the marker")
 		s.set(control.MarkerKey, nil)
 		w.startOver()
-	case says("etcd-pilot retry"):
+	case s.code == cluster.CodeOperationFailed:
 		w.request(cluster.Request{Kind: cluster.AskRetry})
-	case says("cannot hold the data"):
+	case s.code == cluster.CodeVersionTooOld:
 		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
 		advised, _, _ = strings.Cut(advised, `"`)
 		w.setDesired(cluster.MustVersion(advised))
@@ -173,7 +173,7 @@ func (w *world) startEmpty() {
 func (w *world) fixControlFiles() bool {
 	s := &w.store
 	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
-	told := s.record.Formed() || strings.Contains(s.reason, "no cluster spec") && w.open == nil || strings.Contains(s.reason, "earlier cluster")
+	told := s.record.Formed() || s.code == cluster.CodeSpecMissing && w.open == nil || strings.Contains(s.reason, "earlier cluster")
 	inForce := spec.Version
 	if s.record.Formed() {
 		inForce = s.record.Goal.Version // without a key the last version stays, as the status warns

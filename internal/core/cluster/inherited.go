@@ -136,7 +136,8 @@ func ParseEndpoint(url string) (Endpoint, error) {
 	}
 	at, err := netip.ParseAddrPort(rest)
 	if err != nil || at.Port() == 0 || at.Addr().Zone() != "" || Scheme(scheme) != HTTP && Scheme(scheme) != HTTPS {
-		return Endpoint{}, fmt.Errorf("%s is not a URL to listen on: write http or https, an IP address and a port, as in https://127.0.0.1:2379", Quote(url))
+		return Endpoint{}, fmt.Errorf("%s is not a URL to listen on: "+
+			"write http or https, an IP address and a port, as in https://127.0.0.1:2379", Quote(url))
 	}
 	return Endpoint{Scheme(scheme), netip.AddrPortFrom(at.Addr().Unmap(), at.Port())}, nil
 }

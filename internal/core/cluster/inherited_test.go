@@ -9,14 +9,19 @@ import (
 func TestWhatAMasterInherits(t *testing.T) {
 	at := netip.MustParseAddr
 	member := func(address string, urls ...string) Inherited {
-		in := Inherited{Address: at(address), Hosts: []string{address, "etcd.svc"}, Flags: []Flag{{"listen-metrics-urls", "http://" + address + ":2381"}}}
+		in := Inherited{
+			Address: at(address), Hosts: []string{address, "etcd.svc"},
+			Flags: []Flag{{"listen-metrics-urls", "http://" + address + ":2381"}},
+		}
 		for _, url := range urls {
 			e, _ := ParseEndpoint(url)
 			in.Listen = append(in.Listen, e)
 		}
 		return in
 	}
-	all := Inheritance{"a": member("10.0.0.1", "http://10.0.0.1:4001", "https://10.1.0.1:2379", "https://localhost:2379"), "b": member("10.0.0.2")}
+	all := Inheritance{
+		"a": member("10.0.0.1", "http://10.0.0.1:4001", "https://10.1.0.1:2379", "https://localhost:2379"), "b": member("10.0.0.2"),
+	}
 	before := fmt.Sprint(all)
 	for _, c := range []struct{ name, address, want string }{
 		{"a", "10.0.0.9", "true [http://10.0.0.9:4001 https://10.1.0.1:2379 https://127.0.0.1:2379] [10.0.0.1 etcd.svc] http://10.0.0.9:2381"},
@@ -36,7 +41,8 @@ func TestWhatAMasterInherits(t *testing.T) {
 
 func FuzzEndpoint(f *testing.F) {
 	for url, ok := range map[string]bool{
-		"https://localhost:2379/": true, "http://[::]:1": true, "http://a-name:2379": false, "unix://a:1": false, "http://127.0.0.1": false, "http://127.0.0.1:0": false,
+		"https://localhost:2379/": true, "http://[::]:1": true, "http://a-name:2379": false,
+		"unix://a:1": false, "http://127.0.0.1": false, "http://127.0.0.1:0": false,
 	} {
 		if _, err := ParseEndpoint(url); (err == nil) != ok {
 			f.Errorf("%q gave %v", url, err)

@@ -8,13 +8,14 @@ import (
 	"time"
 )
 
-// Format is the version of the record, the local state, requests and the status. An agent that meets a higher one leaves it alone.
+// Format is the version of the record, the local state, requests and the status.
+// An agent that meets a higher one leaves it alone.
 const Format = 1
 
 // Boot identifies one run of one agent.
 type Boot string
 
-// Leader is the one run of an agent that may write the record. The zero Leader means that the place is free.
+// Leader is the one run of an agent that may write the record. The zero Leader means that nobody leads.
 type Leader struct {
 	Name    Name    `json:"name,omitempty"`
 	Boot    Boot    `json:"boot,omitempty"`
@@ -44,14 +45,15 @@ type Record struct {
 	UID    UID   `json:"uid"`
 	Term   int64 `json:"term"`
 	Seq    int64 `json:"seq"`
-	// Write is new for every attempt to store it, so that its writer can tell whether that one landed.
+	// Write is new for every attempt to store it, so that its writer can tell whether that attempt landed.
 	Write  string `json:"write,omitempty"`
 	Leader Leader `json:"leader"`
 
-	// Store stands for the store's URL, and Replaces is the cluster that this one was restored from there after its record was lost.
+	// Store stands for the store's URL, and Replaces is the cluster that this one was restored
+	// from there after its record was lost.
 	Store    StoreLabel `json:"store,omitempty"`
 	Replaces UID        `json:"replaces,omitempty"`
-	// Absentees are the latest members that were not heard to stop when their generation ended.
+	// Absentees are the latest members that were not seen to stop when their generation ended.
 	Absentees []Absentee `json:"absentees,omitempty"`
 
 	// Adopted is the ID of the first generation, if that was taken over and not formed.
@@ -101,7 +103,7 @@ type Absentee struct {
 	Name Name `json:"name"`
 	// Generation is zero for a member of the cluster that this one replaces.
 	Generation GenerationID `json:"generation,omitempty"`
-	// Gone is true if the operator gave their word that it was off.
+	// Gone is true if the operator promised that it was off.
 	Gone bool `json:"gone,omitempty"`
 	// At is when the operation that ended its generation began.
 	At time.Time `json:"at"`
@@ -142,12 +144,12 @@ type OfflineSnapshot struct {
 // Failure is an operation that is not tried again by itself.
 type Failure struct {
 	Reason string `json:"reason"`
-	// Request is what asked for it. Without one it was the wish, which stays blocked while it is Version.
+	// Request is what asked for it. If that is nil, the desired version did, and stays blocked for as long as it is Version.
 	Request *Request `json:"request,omitempty"`
 	Version Version  `json:"version,omitzero"`
 }
 
-// Edition returns r's place. That of a nil record is zero.
+// Edition returns r's place among the records of its cluster. It is zero for a nil record.
 func (r *Record) Edition() (e Edition) {
 	if r == nil {
 		return e
@@ -183,7 +185,8 @@ func (r *Record) Clone() *Record {
 		c.Operation.Stages = slices.Clone(c.Operation.Stages)
 	}
 	for _, g := range []**Generation{&c.Current, &c.Standby} {
-		if *g = copyOf(*g); *g != nil {
+		*g = copyOf(*g)
+		if *g != nil {
 			(*g).Assignments = slices.Clone((*g).Assignments)
 		}
 	}
@@ -197,7 +200,7 @@ func copyOf[T any](p *T) *T {
 	return new(*p)
 }
 
-// Sound reports whether r hangs together, as every record that a leader writes does.
+// Sound reports whether r is consistent, as every record that a leader writes does.
 func (r *Record) Sound() bool {
 	if r.UID == "" || r.Term < 1 || r.Goal.Members < 0 || r.Goal.Settings.BackupInterval <= 0 ||
 		r.OfflineSnapshot != nil && (r.Current == nil || r.Previous == nil && r.OfflineSnapshot.Generation != r.Current.ID) {
@@ -212,7 +215,11 @@ func (r *Record) Sound() bool {
 	if op == nil {
 		return r.Standby == nil
 	}
-	return op.At >= 0 && op.At < len(op.Stages) && (!op.Requested && op.Stage().Kind != StageAwaitAllocations || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
+	if op.At < 0 || op.At >= len(op.Stages) {
+		return false
+	}
+	needsRequest := op.Requested || op.Stage().Kind == StageAwaitAllocations
+	return (!needsRequest || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
 }
 
 // NotUnderstood names a value in r that only a later release knows, and that would be misread, or returns "".

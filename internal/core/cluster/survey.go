@@ -83,7 +83,8 @@ const DiskMargin = 256 << 20
 func (s Survey) Unfit(l Limits) string {
 	switch {
 	case !l.Fits(s.LargestBytes):
-		return fmt.Sprintf("%s takes %s, and etcd3 writes at most %s at a time: shrink or delete it, or give every agent --etcd-flag max-request-bytes=%d",
+		return fmt.Sprintf("%s takes %s, and etcd3 writes at most %s at a time: shrink or delete it, "+
+			"or give every agent --etcd-flag max-request-bytes=%d",
 			Quote(s.LargestKey), Size(s.LargestBytes), Size(l.RequestBytes), 2*s.LargestBytes)
 	case s.V3Bytes() > l.QuotaBytes:
 		return OverQuota(s.V3Bytes(), l)

@@ -8,9 +8,9 @@ type View struct {
 	Self  Report    `json:"self"`
 	Peers []Report  `json:"peers,omitempty"`
 	Local Local     `json:"local"`
-	// Looked is true once a starting agent has had its chance to hear of a newer record.
+	// Looked is true once a starting agent has had time to learn of a newer record.
 	Looked bool `json:"looked"`
-	// LeaderGone is the leader whose gossip port has been found not to take a connection, after it was no longer heard.
+	// LeaderGone is the leader whose gossip port has been found not to take a connection, after its reports stopped.
 	LeaderGone Boot      `json:"leaderGone,omitempty"`
 	Stored     Stored    `json:"stored"`
 	Desired    Desired   `json:"wish"`
@@ -47,14 +47,14 @@ type Inventory struct {
 	Commands []Request `json:"commands,omitempty"`
 }
 
-// Timers note, by this agent's own clock, when things last were so.
+// Timers note, by this agent's own clock, when things last happened.
 type Timers struct {
 	// LastSeen is when each member's agent last had a report, and Served when its etcd last served.
 	LastSeen map[Name]time.Time `json:"heard,omitempty"`
 	Served   map[Name]time.Time `json:"served,omitempty"`
 	// TermBegan is when it first had a record of the present term.
 	TermBegan time.Time `json:"termBegan,omitzero"`
-	// Led is when the leader was last heard.
+	// Led is when the leader was last seen.
 	Led time.Time `json:"led,omitzero"`
 	// Moved is when the operation last began, ended or took a step, and Place where it is.
 	Moved time.Time `json:"moved"`

@@ -74,9 +74,9 @@ type JobResult struct {
 
 // Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
 type Work struct {
-	// Stage has the jobs of the stage under way, and Upkeep has the routine jobs.
-	Stage  map[JobKind]Run `json:"stage,omitempty"`
-	Upkeep map[JobKind]Run `json:"upkeep,omitempty"`
+	// Stage has the jobs of the stage under way, and Routine has the routine jobs.
+	Stage   map[JobKind]Run `json:"stage,omitempty"`
+	Routine map[JobKind]Run `json:"upkeep,omitempty"`
 
 	// SwapProblem says why the last write of the record, at SwapFailed, has no known outcome.
 	SwapProblem string    `json:"swapProblem,omitempty"`

@@ -80,7 +80,7 @@ func (n *Node) take(step plan.Step) {
 }
 
 func (n *Node) runLeaderJobs() {
-	for _, j := range plan.Upkeep(&n.view) {
+	for _, j := range plan.RoutineJobs(&n.view) {
 		n.startJob(j)
 	}
 	n.keepJournal()

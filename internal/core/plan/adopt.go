@@ -29,8 +29,8 @@ func Schemes(v *cluster.View) cluster.Schemes {
 	return v.Self.Adopted.Schemes
 }
 
-// alien reports whether a record is of another cluster than the member that this agent has adopted.
-func alien(self cluster.Report, e cluster.Edition) bool {
+// adoptedAnother reports whether a record is of another cluster than the member that this agent has adopted.
+func adoptedAnother(self cluster.Report, e cluster.Edition) bool {
 	return self.Adopted != nil && e.Committed > 0 && e.Adopted != self.Adopted.Cluster
 }
 
@@ -114,7 +114,7 @@ func (p *planner) awaitAdoption() *Step {
 			})
 		}
 	}
-	grown := slices.ContainsFunc(p.strangers(), func(m cluster.Member) bool { return m.Name != "" })
+	grown := slices.ContainsFunc(p.unknownMembers(), func(m cluster.Member) bool { return m.Name != "" })
 	if a := p.Self.Adopted; a != nil && p.serves(p.Self.Name) && grown {
 		step := say(cluster.CodeAdopting, cluster.Forming, "etcd's member list has grown")
 		return p.swapping(step, func(r *cluster.Record) { assignListed(r, a, p.list()) })

@@ -63,18 +63,19 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 	if _, isOperation := kindAskedBy(request.Kind); isOperation {
 		return p.acceptOperation(r, request)
 	}
-	switch kind := request.Kind; {
-	case kind == cluster.AskBackup:
+	//exhaustive:ignore // the others are in the table of kinds or need no answer, which a test holds
+	switch request.Kind {
+	case cluster.AskBackup:
 		return "", ""
-	case kind == cluster.AskPause:
+	case cluster.AskPause:
 		r.Paused = true
 		return cluster.Done, "paused: no operation starts, and backups go on"
-	case kind == cluster.AskResume:
+	case cluster.AskResume:
 		r.Paused = false
 		return cluster.Done, "resumed"
-	case kind == cluster.AskAccept:
-		return cluster.Done, p.acceptThePast(r)
-	case kind == cluster.AskRetry:
+	case cluster.AskAccept:
+		return cluster.Done, p.acceptOlderCopy(r)
+	case cluster.AskRetry:
 		return p.acceptRetry(r, request)
 	}
 	return cluster.Failed, "the leader does not know that request: upgrade the agents"
@@ -103,14 +104,16 @@ func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (c
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
 		return cluster.Failed, p.adoptionProblem()
 	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
-		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, or start the agents on an empty --data-dir with nothing to adopt, and restore"
+		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, " +
+			"or start the agents on an empty --data-dir with nothing to adopt, and restore"
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
 	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
-		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`, r.Pending.Kind)
+		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`,
+			r.Pending.Kind)
 	case r.Pending != nil && p.op.Generation == 0:
 		p.end(r, cluster.Failed, "it lost its quorum half way, and another request took over")
-	case r.Pending != nil: // it has committed, and cannot get on
+	case r.Pending != nil: // it has committed, and can make no progress
 		p.end(r, cluster.Done, "another request took over")
 	}
 	r.Pending = &request
@@ -131,7 +134,7 @@ func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text s
 }
 
 func (p *planner) answerBackups() *Step {
-	run := p.Work.Upkeep[cluster.JobRoutineBackup]
+	run := p.Work.Routine[cluster.JobRoutineBackup]
 	for _, id := range sortedKeys(p.Work.Asked) {
 		answer := cluster.Answer{ID: id, Kind: cluster.AskBackup, Result: cluster.Failed}
 		switch asked := p.Work.Asked[id]; {
@@ -146,12 +149,13 @@ func (p *planner) answerBackups() *Step {
 		default:
 			continue
 		}
-		return p.swapping(say(cluster.CodeUpdatingRecord, p.phase(), "the backup that was asked for: %s", answer.Text), func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
+		step := say(cluster.CodeUpdatingRecord, p.phase(), "the backup that was asked for: %s", answer.Text)
+		return p.swapping(step, func(r *cluster.Record) { r.Answers = r.Answers.With(answer) })
 	}
 	return nil
 }
 
-// conclusion is what the asker of an operation is told.
+// conclusion is the answer to the request for an operation.
 func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result, reason string) string {
 	switch {
 	case result != cluster.Done:
@@ -165,11 +169,13 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 	switch before := r.Previous; {
 	case before == nil || before.Backup == "" || op.Source.Lossless():
 	case before.Partial:
-		text += fmt.Sprintf("; what the cluster held before is in backup %s, perhaps without its last writes, since too few members could be read", before.Backup)
+		text += fmt.Sprintf("; what the cluster held before is in backup %s, perhaps without its last writes, "+
+			"since too few members could be read", before.Backup)
 	case before.Final || before.Backup == op.Backup:
 		text += fmt.Sprintf("; what the cluster held before is in backup %s", before.Backup)
 	default:
-		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s; its files stay in data/%s", before.Backup, before.Token)
+		text += fmt.Sprintf("; what the cluster held before could not be read, and its last backup is %s; its files stay in data/%s",
+			before.Backup, before.Token)
 	}
 	if len(op.Damaged) > 0 {
 		text += fmt.Sprintf("; the data on %s is damaged, and was left out", cluster.List(op.Damaged))

@@ -102,7 +102,7 @@ type ManifestEdit struct {
 
 // foreseeAPIServers adds the manifests' edits, and the pairings of versions that cannot work.
 func (p *planner) foreseeAPIServers(f *Forecast, op cluster.Operation) {
-	to, notes := p.backendAfter(op), warnings(f.Notes)
+	to, notes := p.backendAfter(op), sentences(f.Notes)
 	var unpatched []cluster.Name
 	for _, name := range where(p.members(), p.present) {
 		s := p.report(name).APIServer

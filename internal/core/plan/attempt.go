@@ -151,7 +151,7 @@ func (p *planner) onStandbyPorts() bool {
 // start fails before clients notice.
 func (p *planner) stageStandby() *Step {
 	for _, name := range p.op.Members {
-		switch u := p.unitIn(p.standby, name); {
+		switch u := p.instanceIn(p.standby, name); {
 		case u.Failures >= mostFailures:
 			return p.giveUp(cluster.Failed, "etcd %s does not start on %s: %s", p.op.To, name, u.Exit.Reason)
 		case u.Health.Denied:
@@ -167,7 +167,7 @@ func (p *planner) stageStandby() *Step {
 // awaitStandby returns nil when the new generation has been seen to work on every member.
 func (p *planner) awaitStandby() *Step {
 	unverified := where(p.op.Members, func(name cluster.Name) bool {
-		u := p.unitIn(p.standby, name)
+		u := p.instanceIn(p.standby, name)
 		if p.standby.Base == nil {
 			return u.Content != cluster.Data
 		}

@@ -14,7 +14,7 @@ const comparisonGoodFor = 30 * time.Second
 
 const corruptAlarm = "etcd refuses writes, because it has raised a CORRUPT alarm"
 
-func (p *planner) comparison() cluster.Run { return p.Work.Upkeep[cluster.JobCompare] }
+func (p *planner) comparison() cluster.Run { return p.Work.Routine[cluster.JobCompare] }
 
 // compared returns what this leader's comparisons have shown of the current generation.
 func (p *planner) compared() cluster.Comparison {
@@ -26,7 +26,9 @@ func (p *planner) compared() cluster.Comparison {
 
 // afterComparison adds the result of a comparison that began with this view.
 func (p *planner) afterComparison(result cluster.JobResult) cluster.Comparison {
-	c := cluster.Comparison{Of: p.current.ID, Members: p.servingVoters(), Split: result.Split, Diverged: slices.Clone(p.compared().Diverged)}
+	c := cluster.Comparison{
+		Of: p.current.ID, Members: p.servingVoters(), Split: result.Split, Diverged: slices.Clone(p.compared().Diverged),
+	}
 	for _, name := range c.Members {
 		found := cluster.Divergence{Name: name, Dir: p.current.Dir(*p.current.Assignment(name)), ID: result.Diverged}
 		if found.ID != 0 && p.health(name).ID == found.ID && !slices.Contains(c.Diverged, found) {
@@ -141,7 +143,8 @@ func noMajority(names []cluster.Name) *Step {
 		`so none is rebuilt from another: bring back any member that is down, or run "etcd-pilot restore"`, cluster.List(names))
 }
 
-// awaitComparison returns nil once a fresh comparison has shown what the majority holds, or none can be made. Why begins its sentence.
+// awaitComparison returns nil once a fresh comparison has shown what the majority holds, or none can be made.
+// Why is the start of its sentence.
 func (p *planner) awaitComparison(why string) *Step {
 	run := p.comparison()
 	running := !run.Started.IsZero() && run.Ended.IsZero()
@@ -210,14 +213,16 @@ func (p *planner) compareBeforeCopy(op cluster.Operation) *Step {
 func (p *planner) startUnchecked() *Step {
 	for _, assigned := range p.current.Assignments {
 		if p.instance(assigned.Name).Exit.Differs && !assigned.Unchecked {
-			step := say(cluster.CodeComparingData, cluster.Degraded, "the members hold different data: starting %s without its corruption check, to find the majority", assigned.Name)
+			step := say(cluster.CodeComparingData, cluster.Degraded,
+				"the members hold different data: starting %s without its corruption check, to find the majority", assigned.Name)
 			return p.swapping(step, func(r *cluster.Record) { r.Current.Assignment(assigned.Name).Unchecked = true })
 		}
 	}
 	return nil
 }
 
-// settleDoubtfulData follows up a CORRUPT alarm, and a comparison without a majority. A member that differs is left to repair.
+// settleDoubtfulData follows up a CORRUPT alarm, and a comparison without a majority.
+// A member that differs is left to repair.
 func (p *planner) settleDoubtfulData() *Step {
 	unchecked, voters := p.unchecked(), p.current.Voters()
 	why := "the members' data may differ"
@@ -228,7 +233,8 @@ func (p *planner) settleDoubtfulData() *Step {
 	case slices.ContainsFunc(voters, p.awaitsRebuild):
 		return nil
 	case p.corruptAlarm() && (!p.comparable() || p.denied()):
-		return say(cluster.CodeCorruptAlarm, cluster.Blocked, `%s, and the members cannot be compared: run "etcd-pilot restore", or "etcdctl alarm disarm" if the data is sound`, corruptAlarm)
+		return say(cluster.CodeCorruptAlarm, cluster.Blocked,
+			`%s, and the members cannot be compared: run "etcd-pilot restore", or "etcdctl alarm disarm" if the data is sound`, corruptAlarm)
 	case p.corruptAlarm():
 		why = corruptAlarm
 	case p.acrossMinors():
@@ -240,7 +246,7 @@ func (p *planner) settleDoubtfulData() *Step {
 	if step := p.awaitComparison(why); step != nil {
 		return step
 	}
-	switch run := p.Work.Upkeep[cluster.JobClearCorrupt]; {
+	switch run := p.Work.Routine[cluster.JobClearCorrupt]; {
 	case len(unchecked) > 0:
 		return p.swapping(p.noting("the members agree again"), func(r *cluster.Record) {
 			for _, name := range unchecked {
@@ -248,7 +254,8 @@ func (p *planner) settleDoubtfulData() *Step {
 			}
 		})
 	case p.corruptAlarm():
-		step := say(cluster.CodeCorruptAlarm, cluster.Degraded, "%s; the members hold the same data now, so it is being cleared", corruptAlarm)
+		step := say(cluster.CodeCorruptAlarm, cluster.Degraded,
+			"%s; the members hold the same data now, so it is being cleared", corruptAlarm)
 		if p.since(run.Started) > patience/2 {
 			step.Job = &Job{Kind: cluster.JobClearCorrupt}
 		}
@@ -257,7 +264,7 @@ func (p *planner) settleDoubtfulData() *Step {
 	return nil
 }
 
-// Revision returns one that a majority of the members has reported, and that all of them should reach.
+// Revision returns a revision that a majority of the members has reported, and that all of them should reach.
 func Revision(v cluster.View) int64 {
 	p := newPlanner(&v)
 	names, majority := Compared(v)

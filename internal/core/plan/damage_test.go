@@ -12,7 +12,9 @@ import (
 var (
 	agreed       = cluster.JobResult{Agreed: true}
 	noneAgreed   = cluster.JobResult{Split: true, Problem: "their hashes differ"}
-	refusesToRun = cluster.Instance{Content: cluster.Data, Failures: mostFailures, Exit: cluster.Exit{Differs: true, Reason: "data inconsistency"}}
+	refusesToRun = cluster.Instance{
+		Content: cluster.Data, Failures: mostFailures, Exit: cluster.Exit{Differs: true, Reason: "data inconsistency"},
+	}
 )
 
 func (s scene) set(name cluster.Name, u cluster.Instance) { s.reportOf(name).Instances[firstDir] = u }
@@ -26,7 +28,8 @@ func (s scene) newTerm() {
 	s.Inventory, s.Work.Survey, s.Work.SurveyOf.Generation = inventory, &cluster.Survey{}, 1
 }
 
-func (s scene) upgrade(name cluster.Name, to string) {
+func (s scene) upgradeTo36(name cluster.Name) {
+	const to = "3.6.17"
 	s.Local.Record.Current.Assignment(name).Version = version(to)
 	s.edit(name, func(u *cluster.Instance) { u.Setup.Version, u.Health.Version = version(to), version(to) })
 }
@@ -39,7 +42,8 @@ func (s scene) desire(to string) {
 func (s scene) until(done func(*cluster.Record) bool) *cluster.Record {
 	s.t.Helper()
 	for range 10 {
-		if s.step(); done(s.Local.Record) {
+		s.step()
+		if done(s.Local.Record) {
 			return s.Local.Record
 		}
 	}
@@ -98,7 +102,7 @@ func TestASplitEndsOnlyWithAComparisonOfEveryMember(t *testing.T) {
 func TestBetweenTwoMinorsNoMemberIsRebuiltOnItsOwnWord(t *testing.T) {
 	s := newScene(t, "3.5.36")
 	s.desire("3.6.17")
-	s.upgrade("c", "3.6.17")
+	s.upgradeTo36("c")
 	serving := s.reportOf("b").Instances[firstDir]
 	s.set("b", refusesToRun)
 	s.says(cluster.CodeComparingData, cluster.Degraded)
@@ -110,11 +114,12 @@ func TestBetweenTwoMinorsNoMemberIsRebuiltOnItsOwnWord(t *testing.T) {
 	}
 
 	r.Operation = nil
-	s.upgrade("a", "3.6.17")
-	s.upgrade("b", "3.6.17")
+	s.upgradeTo36("a")
+	s.upgradeTo36("b")
 	s.says(cluster.CodeComparingData, cluster.Degraded)
 	s.run(cluster.JobCompare, agreed)
-	if s.step(); s.Local.Record.Current.Assignment("b").Unchecked {
+	s.step()
+	if s.Local.Record.Current.Assignment("b").Unchecked {
 		t.Error("b stays unchecked after the members have agreed")
 	}
 }
@@ -122,7 +127,7 @@ func TestBetweenTwoMinorsNoMemberIsRebuiltOnItsOwnWord(t *testing.T) {
 func TestBetweenTwoMinorsALostMemberIsRebuiltOnlyIfNothingIsInDoubt(t *testing.T) {
 	for doubt, want := range map[bool]cluster.Code{false: cluster.CodeOperationRunning, true: cluster.CodeNoMajorityData} {
 		s := newScene(t, "3.5.36")
-		s.upgrade("b", "3.6.17")
+		s.upgradeTo36("b")
 		s.Local.Record.Current.Assignment("b").Unchecked = doubt
 		s.set("c", cluster.Instance{})
 		if step := s.step(); step.Code != want {
@@ -248,7 +253,9 @@ func restoring(t *testing.T) scene {
 	standby := s.Self.Instances[firstDir]
 	standby.Setup.Standby, standby.Health.Members = true, nil
 	s.Self.Instances["u-g2-t1"] = standby
-	r.Standby = &cluster.Generation{ID: 2, Token: "u-g2-t1", Base: &cluster.Base{}, Assignments: []cluster.Assignment{{Name: "a", Setup: standby.Setup}}}
+	r.Standby = &cluster.Generation{
+		ID: 2, Token: "u-g2-t1", Base: &cluster.Base{}, Assignments: []cluster.Assignment{{Name: "a", Setup: standby.Setup}},
+	}
 	s.edit("a", func(u *cluster.Instance) { u.Health = cluster.Health{} })
 	s.until((*cluster.Record).Frozen)
 	for _, name := range []cluster.Name{"a", "b", "c"} {
@@ -281,7 +288,8 @@ func TestTheLastStateIsSavedFromTheLongestLog(t *testing.T) {
 		r := s.until(func(r *cluster.Record) bool { return r.OfflineSnapshot == nil })
 		takenFrom := DescribeSnapshot(r, *order).Backup.TakenFrom
 		hedged := strings.Contains(conclusion(r, r.Operation, cluster.Done, ""), "perhaps without its last writes")
-		if order.Donor != "b" || takenFrom != 2 || r.Previous.Backup != order.Backup || r.Previous.Final != majority || hedged == majority {
+		if order.Donor != "b" || takenFrom != 2 || r.Previous.Backup != order.Backup ||
+			r.Previous.Final != majority || hedged == majority {
 			t.Errorf("with a majority %v: %+v leads to %+v", majority, order, r.Previous)
 		}
 	}
@@ -302,7 +310,8 @@ func TestAnOpenOrderOutlastsTheNextGeneration(t *testing.T) {
 	}
 	s.Self.Snapshotted = "old"
 	r = s.until(func(r *cluster.Record) bool { return len(r.Unsaved) == 0 })
-	if deleted := s.actions(Discard); r.Previous.Backup == "old" || r.OfflineSnapshot == nil || !slices.Equal(deleted, []cluster.Dir{old}) {
+	if deleted := s.actions(Discard); r.Previous.Backup == "old" ||
+		r.OfflineSnapshot == nil || !slices.Equal(deleted, []cluster.Dir{old}) {
 		t.Errorf("it deletes %v, with %+v and %+v", deleted, r.Previous, r.OfflineSnapshot)
 	}
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// rebuildLeap puts a rebuilt record past any that was written and reached no copy.
+// rebuildLeap is added to the term and the sequence number of a rebuilt record. That puts it after any record that
+// was written, and that no member got to save.
 const rebuildLeap = 1000
 
 // elect decides who leads. Gossip only says when to try: the swap decides.
@@ -19,29 +20,35 @@ func (p *planner) elect() *Step {
 	switch {
 	case Leading(p.View):
 		return p.outbidRivals()
-	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit && p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
-		return p.giveUp(cluster.Aborted, "the store no longer has its record") // which releases the members, store or no store
+	case p.record.Frozen() && p.record.Leader.Boot == p.Self.Boot && !p.Local.MayCommit &&
+		p.Local.Abandoned != p.op.ID && !stored.Edition.After(mine):
+		return p.giveUp(cluster.Aborted, "the store no longer has its record") // that releases the members even without the store
 	case stored.Newer:
-		return say(cluster.CodeAgentOutdated, cluster.Blocked, "the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
+		return say(cluster.CodeAgentOutdated, cluster.Blocked,
+			"the store's record has a newer format than this agent knows: upgrade etcd-pilot on %s", p.Self.Name)
 	case p.Local.Contested && p.rivalHasGone():
 		return p.rebuild()
 	case p.Local.Contested && (stored.Edition.After(mine) || foreign(stored.Edition, mine)):
 		return p.contested()
 	case StoreIsForeign(p.View) && p.record.Store == stored.Label && p.serves(p.Self.Name):
 		return p.besideAnotherCluster()
-	case StoreIsForeign(p.View), alien(p.Self, stored.Edition):
-		return say(cluster.CodeStoreForeign, cluster.Blocked, "the store holds another cluster than the data on %s: correct --store or --data-dir; "+
-			"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
+	case StoreIsForeign(p.View), adoptedAnother(p.Self, stored.Edition):
+		return say(cluster.CodeStoreForeign, cluster.Blocked,
+			"the store holds another cluster than the data on %s: correct --store or --data-dir; "+
+				"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
 	case !stored.Read && stored.Problem == "":
 		return say(cluster.CodeReadingStore, p.phase(), "reading the store")
 	case stored.Problem != "" && p.record == nil:
 		return say(cluster.CodeStoreUnreachable, p.phase(), "waiting for the store: %s", stored.Problem)
 	case stored.Problem != "" && p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.leaderReachable():
-		return say(cluster.CodeCommitUndecided, cluster.Down, "the members stay stopped: their leader %s went away while it was about to commit generation %d, and only it or the store "+
-			"can tell whether it did: bring back either (%s)", p.record.Leader.Name, p.op.Generation, stored.Problem)
+		return say(cluster.CodeCommitUndecided, cluster.Down,
+			"the members stay stopped: their leader %s went away while it was about to commit generation %d, "+
+				"and only it or the store can tell whether it did: bring back either (%s)",
+			p.record.Leader.Name, p.op.Generation, stored.Problem)
 	case stored.Problem != "":
 		return say(cluster.CodeStoreUnreachable, p.phase(), "running from local state: %s", stored.Problem)
-	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0, stored.Edition.UID == mine.UID && stored.Edition.After(mine):
+	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0,
+		stored.Edition.UID == mine.UID && stored.Edition.After(mine):
 		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")
 	case p.record == nil && slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Saved.Committed > 0 }):
 		return say(cluster.CodeSyncingRecord, p.phase(), "waiting for the members' record")
@@ -84,7 +91,8 @@ func (p *planner) claim(step *Step, leap int64) *Step {
 	})
 }
 
-// leaderReachable takes a peer's word too, or two agents that cannot hear each other would depose each other in turn.
+// leaderReachable also counts a peer's report of the leader.
+// Otherwise two agents that cannot reach each other would depose each other in turn.
 func (p *planner) leaderReachable() bool {
 	leader := p.record.Leader.Boot
 	for _, r := range p.reports {
@@ -99,10 +107,11 @@ func (p *planner) leaderReachable() bool {
 // overloaded master, gossip takes it for dead. With the members frozen there is no time for that.
 func (p *planner) leaderMayBeSlow() bool {
 	leader := p.record.Leader
-	return leader.Boot != "" && p.LeaderGone != leader.Boot && !p.present(leader.Name) && !p.record.Frozen() && p.since(p.Timers.Led) < patience
+	return leader.Boot != "" && p.LeaderGone != leader.Boot && !p.present(leader.Name) &&
+		!p.record.Frozen() && p.since(p.Timers.Led) < patience
 }
 
-// SilentLeader returns where to see whether the leader's process is still there, if an election hangs on that.
+// SilentLeader returns where to see whether the leader's process is still there, if an election depends on that.
 func SilentLeader(v *cluster.View) (gossip netip.AddrPort, ok bool) {
 	p := newPlanner(v)
 	if p.record == nil || p.leaderReachable() || !p.leaderMayBeSlow() {
@@ -174,12 +183,15 @@ func (p *planner) rebuild() *Step {
 	case len(newer) > 0:
 		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")
 	case len(silent) > 0 && (p.record.Frozen() || len(copies) < cluster.Quorum(len(assignments))):
-		return say(cluster.CodeRecordLost, cluster.Blocked, "the store's record is missing or old, and is rebuilt once %s heard: start the agents, or check --store; "+
-			`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
-	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) && p.Stored.Silent <= cluster.SilentAfter:
+		return say(cluster.CodeRecordLost, cluster.Blocked,
+			"the store's record is missing or old, and is rebuilt once %s reachable: start the agents, or check --store; "+
+				`if they are lost, run "etcd-pilot recover --gone %s"`, verb(silent, "is", "are"), commas(silent))
+	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) &&
+		p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
 	}
-	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(), "the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
+		"the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
 	switch stored := p.Stored.Edition; {
 	case stored.UID == mine.UID && stored.After(mine):
 		step.Reason = fmt.Sprintf("the masters that took the lead elsewhere have gone silent: %s takes it back", p.Self.Name)
@@ -200,7 +212,9 @@ func (p *planner) resign() *Step {
 
 // anotherCanLead reports whether some other agent could lead, and has a member that serves.
 func (p *planner) anotherCanLead() bool {
-	return slices.ContainsFunc(without(p.members(), p.Self.Name), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Candidate })
+	return slices.ContainsFunc(without(p.members(), p.Self.Name), func(name cluster.Name) bool {
+		return p.serves(name) && p.report(name).Candidate
+	})
 }
 
 func (p *planner) vacate(reason string) *Step {
@@ -209,7 +223,7 @@ func (p *planner) vacate(reason string) *Step {
 	return step
 }
 
-// Leave returns the step with which a leader that is shutting down frees its place at once.
+// Leave returns the step with which a leader that is shutting down gives up the lead at once.
 func Leave(v cluster.View) Step {
 	return *newPlanner(&v).vacate(fmt.Sprintf("%s gives up the lead, because it is shutting down", v.Self.Name))
 }

@@ -86,7 +86,7 @@ func (p *planner) writeGap(op cluster.Operation) string {
 	return "none but the handover of raft's leadership, for clients that know every member" + restarts
 }
 
-func (p *planner) notes(op cluster.Operation) (w warnings) {
+func (p *planner) notes(op cluster.Operation) (w sentences) {
 	w.add(p.record.Paused, `the cluster is paused: nothing starts until "etcd-pilot resume"`)
 	w.add(p.op != nil, "an operation is under way, and this is planned from where it has got to")
 	if notes := kindOf(op.Kind).notes; notes != nil {
@@ -95,17 +95,18 @@ func (p *planner) notes(op cluster.Operation) (w warnings) {
 	return w
 }
 
-func (p *planner) upgradeNotes(op cluster.Operation) (w warnings) {
+func (p *planner) upgradeNotes(op cluster.Operation) (w sentences) {
 	w.add(op.Source.Final, "with authentication on, etcd cannot go from 3.4 or earlier to 3.5 one member at a time: "+
 		"turn it off for the upgrade to avoid the write gap")
 	return w
 }
 
-func (p *planner) switchoverNotes(cluster.Operation) (w warnings) {
+func (p *planner) switchoverNotes(cluster.Operation) (w sentences) {
 	survey := p.survey()
 	others := slices.DeleteFunc(sortedKeys(survey.Others), func(prefix string) bool { return prefix == cluster.GuardKey })
 	w.add(p.Work.Survey != nil, "%d keys (%s) move to v3", survey.Keys, cluster.Size(survey.Bytes))
 	w.add(len(survey.Kept) > 0, "keys under %s stay on the v2 API", cluster.List(sortedKeys(survey.Kept)))
-	w.add(len(others) > 0, "keys under %s move too: if their owner speaks only v2, list them under keepV2 in control/settings.yaml", cluster.List(others))
+	w.add(len(others) > 0, "keys under %s move too: if their owner speaks only v2, list them under keepV2 in control/settings.yaml",
+		cluster.List(others))
 	return w
 }

@@ -2,13 +2,12 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// form founds the first generation.
+// form creates the first generation.
 func (p *planner) form() *Step {
 	if p.current != nil {
 		return nil
@@ -21,12 +20,13 @@ func (p *planner) form() *Step {
 		return say(cluster.CodeControlFileInvalid, cluster.Blocked, "%s", p.desiredProblem())
 	case obstacle != "":
 		return say(obstacleCode, cluster.Blocked, "%s", obstacle)
-	case goal.Members == 0 || goal.Version.IsZero() || p.Desired.Spec.Members == 0: // if it has gone, so may the marker have
+	case goal.Members == 0 || goal.Version.IsZero() || p.Desired.Spec.Members == 0:
+		// If the spec has been deleted, the marker may have been deleted with it.
 		return say(cluster.CodeSpecMissing, cluster.Blocked, `the store has no cluster spec: run "etcd-pilot init", or check --store`)
 	case p.record.Paused:
 		return say(cluster.CodePaused, cluster.Forming, `paused: run "etcd-pilot resume" to form the cluster`)
 	case p.record.Failed != nil && p.record.Failed.Version == goal.Version:
-		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; mend that and run "etcd-pilot retry"`, p.record.Failed.Reason)
+		return say(cluster.CodeOperationFailed, cluster.Blocked, `%s; fix that and run "etcd-pilot retry"`, p.record.Failed.Reason)
 	case p.specMayBeInUse():
 		return say(cluster.CodeReadingStore, cluster.Forming, "the spec is not new, so it may have been used: waiting %s in case "+
 			"a running cluster puts its record back", recordReturnsWithin)
@@ -52,34 +52,14 @@ func (p *planner) specMayBeInUse() bool {
 	return !written.IsZero() && p.since(written) > specIsNewFor && p.stuck() < recordReturnsWithin
 }
 
-// startEmpty is the way out when nothing is left of a cluster but its record. Every agent has a copy of that.
-const startEmpty = "to start empty, stop every agent, move its data directory aside, " +
-	"and delete pilot/record.json and control/etcd-cluster-created"
-
-// whyNotRecover speaks for a cluster without quorum where "recover" cannot work, or has just failed. Otherwise it is nil.
-func (p *planner) whyNotRecover(gone string) *Step {
-	survives := func(name cluster.Name) bool {
-		return p.holdsData(name) && p.readable(name) || p.instance(name).Content == cluster.Unreadable
-	}
-	if p.Inventory.Read && p.Work.LastBackup == nil && !slices.ContainsFunc(p.members(), survives) {
-		return say(cluster.CodeNothingToRecover, cluster.Down, "no quorum without %s, and the store has no backup to recover from: "+
-			"bring back the members' disks or the backups; or, %s", p.troubles(p.current), startEmpty)
-	}
-	if n := len(p.record.History); n > 0 && p.record.History[n-1].Kind == cluster.Recover && p.record.History[n-1].Result == cluster.Failed {
-		return say(cluster.CodeNoQuorum, cluster.Down, `no quorum without %s, and the last recovery failed (%s): bring them back, `+
-			`correct that and run "etcd-pilot recover%s" again, or run "etcd-pilot restore%[3]s" with a backup`,
-			p.troubles(p.current), p.record.History[n-1].Reason, gone)
-	}
-	return nil
-}
-
 func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 	size, names := p.record.Goal.Members, p.founders(p.record.Goal.Members)
 	o.Operation = cluster.Operation{
 		Kind: cluster.Form, Why: fmt.Sprintf("forming a cluster of %d at %s", size, version), To: version, Members: names,
 		Stages: stages(cluster.StageStandby, cluster.StageCommit, cluster.StageOpen, cluster.StageFinish),
 	}
-	if o.block(cluster.CodeVersionUnsupported, version.Unsupported()); len(o.Blockers) == 0 {
+	o.block(cluster.CodeVersionUnsupported, version.Unsupported())
+	if version.Supported() {
 		p.checkAgents(&o, names)
 	}
 	if len(names) < size {
@@ -89,7 +69,7 @@ func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 	return o
 }
 
-// founders picks up to size agents for a new generation: this one, then those with a seat, then spares.
+// founders picks up to size agents for a new generation: this one, then members, then spares.
 func (p *planner) founders(size int) []cluster.Name {
 	chosen := map[cluster.Name]bool{}
 	for _, name := range append(append([]cluster.Name{p.Self.Name}, where(p.members(), p.present)...), p.spares()...) {
@@ -117,9 +97,11 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 	case !p.Inventory.Read:
 		return cluster.CodeReadingStore, "the store has not been searched for an earlier cluster"
 	case newest != nil:
-		return cluster.CodeEarlierBackups, fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: run "etcd-pilot restore %s", or use another --store`, newest.Name)
+		return cluster.CodeEarlierBackups, fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: `+
+			`run "etcd-pilot restore %s", or use another --store`, newest.Name)
 	case len(used) > 0:
-		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: check --store and --data-dir", verb(used, "has", "have"))
+		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: "+
+			"check --store and --data-dir", verb(used, "has", "have"))
 	case p.Inventory.Marker:
 		return cluster.CodeEarlierMarker, "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
 			"or delete control/etcd-cluster-created to form an empty one"

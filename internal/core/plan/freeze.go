@@ -7,7 +7,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// stageSwitch holds the whole write gap of a switchover or a restore.
+// stageSwitch spans the whole write gap of a switchover or a restore.
 func (p *planner) stageSwitch() *Step {
 	if p.Work.Held.IsZero() {
 		if step := p.awaitStandby(); step != nil {
@@ -92,18 +92,18 @@ func (p *planner) awaitStop(running []cluster.Name) *Step {
 }
 
 func (p *planner) orderFreeze() *Step {
-	whole := p.troubles(p.current) == "" && len(p.strangers()) == 0 && p.current.Assignment(p.Self.Name) != nil
-	if !whole && p.op.Source.Lossless() {
+	allHealthy := p.troubles(p.current) == "" && len(p.unknownMembers()) == 0 && p.current.Assignment(p.Self.Name) != nil
+	if !allHealthy && p.op.Source.Lossless() {
 		return p.awaitHealth()
 	}
 	freeze, stop := cluster.FreezeAll, p.members()
-	if whole {
+	if allHealthy {
 		// Raft's leader stays, or the rest would spend the time before the gap on an election.
 		others := p.followersFirst(without(stop, p.Self.Name))
 		freeze, stop = cluster.FreezeBare, others[:len(stop)-cluster.Quorum(len(stop))]
 	}
 	step := p.doing("stopping %s", cluster.List(stop))
-	if whole {
+	if allHealthy {
 		step = p.doing("leaving the old generation a bare quorum")
 	}
 	return p.swapping(step, func(r *cluster.Record) {
@@ -120,11 +120,12 @@ func (p *planner) orderFreeze() *Step {
 func (p *planner) awaitAllStopped() *Step {
 	if p.Work.Held.IsZero() {
 		step := p.doing("stopping the old generation")
-		step.Hold = true // the record has stopped it already; this starts the clock
+		step.Hold = true // the record has stopped the leader's member already, so this only starts timing the write gap
 		return step
 	}
 	running := where(p.members(), func(name cluster.Name) bool { return !p.stopped(name) && !p.declaredGone(name) })
-	if len(running) >= cluster.Quorum(len(p.current.Voters())) || p.op.Source.Freshest && slices.ContainsFunc(running, p.accountedFor) {
+	if len(running) >= cluster.Quorum(len(p.current.Voters())) ||
+		p.op.Source.Freshest && slices.ContainsFunc(running, p.accountedFor) {
 		return p.awaitStop(running)
 	}
 	return p.awaitLogEnds()
@@ -134,7 +135,7 @@ func (p *planner) declaredGone(name cluster.Name) bool {
 	return p.record.Pending != nil && slices.Contains(p.record.Pending.Gone, name) && !p.accountedFor(name)
 }
 
-// commit is the one quorum change.
+// commit makes the standby generation the current one, in a single write of the record.
 func (p *planner) commit() *Step {
 	if p.kind().data == startsEmpty {
 		if _, obstacle := p.obstacleToForming(); obstacle != "" {
@@ -177,7 +178,9 @@ func (p *planner) sendCommit() *Step {
 func (p *planner) retire(r *cluster.Record) {
 	version, _ := p.current.Versions()
 	saved := p.op.Source.Final || p.op.Source.Freshest
-	r.Previous = &cluster.Previous{ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved}
+	r.Previous = &cluster.Previous{
+		ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved,
+	}
 	r.Previous.RolledBack = p.kind().toPrevious
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false

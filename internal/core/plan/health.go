@@ -19,7 +19,7 @@ func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.s
 
 // troubleIn says why a member does not run as its assignment says, or returns "".
 func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
-	assigned, u := g.Assignment(name), p.unitIn(g, name)
+	assigned, u := g.Assignment(name), p.instanceIn(g, name)
 	listed, _ := u.Health.Self()
 	switch {
 	case assigned != nil && assigned.Unmanaged:

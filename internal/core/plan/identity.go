@@ -11,8 +11,9 @@ import (
 
 // This file is safety rule 12: a name is not an identity.
 
-// atHome reports whether a member's agent is heard at the address where the record last saw that member's data.
-func (p *planner) atHome(name cluster.Name) bool {
+// atRecordedAddress reports whether a member's agent is reachable at the address where the
+// record last saw that member's data.
+func (p *planner) atRecordedAddress(name cluster.Name) bool {
 	assigned := p.current.Assignment(name)
 	return assigned != nil && p.present(name) && p.report(name).Address == cmp.Or(assigned.LastAt, p.record.Nodes[name].Address)
 }
@@ -20,12 +21,12 @@ func (p *planner) atHome(name cluster.Name) bool {
 // accountedFor reports whether an agent can speak for a member's etcd: it has that member's data, or its address.
 // A blank agent somewhere else has only the name, and the member may be serving all the while.
 func (p *planner) accountedFor(name cluster.Name) bool {
-	return p.atHome(name) || p.instance(name).Content != cluster.Absent || p.current == nil && p.present(name)
+	return p.atRecordedAddress(name) || p.instance(name).Content != cluster.Absent || p.current == nil && p.present(name)
 }
 
 // onRecordedMachine reports whether a member's agent is at its address, on a master that has not been booted since.
 func (p *planner) onRecordedMachine(name cluster.Name) bool {
-	return p.atHome(name) && !p.report(name).Machine.Differs(p.record.Nodes[name].Machine)
+	return p.atRecordedAddress(name) && !p.report(name).Machine.Differs(p.record.Nodes[name].Machine)
 }
 
 // displaced reports whether no member is where the record last saw it. Masters that have all moved, or all been
@@ -35,12 +36,14 @@ func (p *planner) displaced() bool {
 }
 
 func (p *planner) awaitSilence() *Step {
-	if slices.ContainsFunc(p.members(), p.atHome) {
-		return say(cluster.CodeMastersMoved, p.phase(), "no member's master has stayed up: these masters have been rebooted, or are copies, "+
-			"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+	if slices.ContainsFunc(p.members(), p.atRecordedAddress) {
+		return say(cluster.CodeMastersMoved, p.phase(),
+			"no member's master has stayed up: these masters have been rebooted, or are copies, "+
+				"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
 	}
-	return say(cluster.CodeMastersMoved, p.phase(), "no member is at the address that the record has: these masters have moved, or are copies, "+
-		"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+	return say(cluster.CodeMastersMoved, p.phase(),
+		"no member is at the address that the record has: these masters have moved, or are copies, "+
+			"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
 }
 
 // succeeds reports whether a record is of a cluster that was restored in place of this agent's, after its record was lost.
@@ -94,7 +97,7 @@ func (p *planner) absenteeIn(offered *cluster.Record, name cluster.Name) cluster
 }
 
 // givesPlaceAway reports whether a record comes from masters that this agent cannot reach, and displaces a member that
-// serves with a quorum, without the operator's word that it is gone. Spares and members that are down refuse it too, or
+// serves with a quorum, without the operator's promise that it is gone. Spares and members that are down refuse it too, or
 // they would pass it on to the others whenever those restart.
 func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
 	gone := func(name cluster.Name) bool {
@@ -184,7 +187,7 @@ func (p *planner) besideAnotherCluster() *Step {
 		"then, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
 }
 
-func (p *planner) ownUnit() cluster.Instance {
+func (p *planner) ownInstance() cluster.Instance {
 	if assigned := p.current.Assignment(p.Self.Name); assigned != nil {
 		return p.Self.Instances[p.current.Dir(*assigned)]
 	}
@@ -192,11 +195,13 @@ func (p *planner) ownUnit() cluster.Instance {
 }
 
 func (p *planner) contested() *Step {
-	return say(cluster.CodeNameContested, cluster.Blocked, "the store's record gives the place of %s to a master elsewhere, while the members here have a quorum, so it takes no orders "+
-		"and no backups: switch off the masters that are not wanted and, if these are to stay, delete pilot/record.json from the store", p.Self.Name)
+	return say(cluster.CodeNameContested, cluster.Blocked,
+		"the store's record gives the place of %s to a master elsewhere, while the members here have a quorum, "+
+			"so it takes no orders and no backups: switch off the masters that are not wanted "+
+			"and, if these are to stay, delete pilot/record.json from the store", p.Self.Name)
 }
 
-// noteAbsentees records, with a commit, who was not heard to stop.
+// noteAbsentees records, with a commit, which members were not seen to stop.
 func (p *planner) noteAbsentees(r *cluster.Record) {
 	const most = 2 * cluster.MaxMembers
 	var absent, gone []cluster.Name
@@ -210,7 +215,7 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 		// Reports lag behind the record. Where the stop came first, only a member that obeyed it has the new data.
 		movedOn := func(name cluster.Name) bool {
 			return p.op.Stage().Kind == cluster.StageCommit && p.accountedFor(name) && !p.instance(name).Up &&
-				p.unitIn(p.standby, name).Content == cluster.Data
+				p.instanceIn(p.standby, name).Content == cluster.Data
 		}
 		absent = where(p.members(), func(name cluster.Name) bool { return !p.stopped(name) && !movedOn(name) })
 	}
@@ -229,14 +234,15 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 // rescueFor returns the order to save this member's data, if a record shows that its generation ended without it.
 // It may hold writes that it acknowledged, and that the new generation lacks.
 func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
-	if p.ownUnit().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
+	if p.ownInstance().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
 		return nil
 	}
 	absentee := p.absenteeIn(offered, p.Self.Name)
 	if absentee.Name == "" && offered.UID == p.record.UID {
 		return nil
 	}
-	// It is dated before the new generation, so that it is never the latest; the number keeps it apart from the other members'.
+	// It is dated before the new generation, so that it is never the latest; the number keeps it
+	// apart from the other members'.
 	at := absentee.At
 	if at.IsZero() && len(offered.History) > 0 {
 		at = offered.History[0].Started
@@ -259,9 +265,11 @@ func RescueWarning(v *cluster.View) string {
 		if v.Local.Record.SettingsUnknown {
 			why = settingsNotFollowed
 		}
-		return fmt.Sprintf("its member missed the end of generation %d, and may hold writes that the cluster lacks: they are in data/%s, and not in a backup yet (%s)",
+		return fmt.Sprintf("its member missed the end of generation %d, and may hold writes that the cluster lacks: "+
+			"they are in data/%s, and not in a backup yet (%s)",
 			s.Generation, s.Dir, why)
 	}
-	return fmt.Sprintf(`its member missed the end of generation %d, and may have acknowledged writes that the cluster lacks: see them with "etcd-pilot backup serve %s"`,
+	return fmt.Sprintf(`its member missed the end of generation %d, and may have acknowledged writes that the cluster lacks: `+
+		`see them with "etcd-pilot backup serve %s"`,
 		s.Generation, s.Backup)
 }

@@ -9,7 +9,7 @@ import (
 
 func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 	if j.Stage.Kind == "" {
-		return &v.Work.Upkeep
+		return &v.Work.Routine
 	}
 	return &v.Work.Stage
 }
@@ -18,7 +18,9 @@ func runs(v *cluster.View, j Job) *map[cluster.JobKind]cluster.Run {
 func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
 	last := (*all)[j.Kind]
-	*all = with(*all, j.Kind, cluster.Run{Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem}})
+	*all = with(*all, j.Kind, cluster.Run{
+		Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem},
+	})
 }
 
 // Wanted reports whether a job is still of use: a stage's job until that stage ends, and a routine one until the term does.
@@ -43,8 +45,8 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 	last := v.Work.LastBackup
 	if j.Kind == cluster.JobBase && result.Lasting && last != nil && last.Name == then.Local.Record.Operation.Source.Backup {
 		doubted := *last // no base could be made from it, so it is verified again, and replaced if it fails
-		doubted.Verified, v.Work.LastBackup, v.Work.Upkeep = false, &doubted, maps.Clone(v.Work.Upkeep)
-		delete(v.Work.Upkeep, cluster.JobVerify)
+		doubted.Verified, v.Work.LastBackup, v.Work.Routine = false, &doubted, maps.Clone(v.Work.Routine)
+		delete(v.Work.Routine, cluster.JobVerify)
 	}
 	if result.Survey != nil && j.Kind != cluster.JobVerify { // verifying surveys a backup, and not the present
 		survey := *result.Survey

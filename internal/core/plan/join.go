@@ -41,7 +41,7 @@ func (p *planner) stagePrepare() *Step {
 	switch {
 	case !p.present(name):
 		problem = fmt.Sprintf("%s is unreachable", name)
-	case len(where(others, p.healthy)) < len(others) || len(p.strangers()) > 0:
+	case len(where(others, p.healthy)) < len(others) || len(p.unknownMembers()) > 0:
 		problem = "the other members are not all healthy"
 	case problem != "":
 	case p.current.Assignment(name) == nil:

@@ -6,7 +6,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// kindEntry is all that the planner knows about one kind of operation. No other code tests an operation's name.
+// kindEntry is all that the planner knows about one kind of operation. Other code goes by these fields,
+// and uses an operation's name only to find it in the history.
 type kindEntry struct {
 	name cluster.OperationKind
 
@@ -38,7 +39,7 @@ type kindEntry struct {
 	// backend returns the storage backend that kube-apiserver needs after it, or "" if that stays the same.
 	backend func(*planner) cluster.Backend
 	// notes is what "plan" says about it in advance.
-	notes func(*planner, cluster.Operation) warnings
+	notes func(*planner, cluster.Operation) sentences
 }
 
 // effect says what an operation does to the data.
@@ -92,15 +93,15 @@ func init() {
 		},
 		{
 			name: cluster.Switchover, route: (*planner).routeSwitchover,
-			request: cluster.AskSwitchover, propose: (*planner).proposeRequest,
+			request: cluster.AskSwitchover, propose: (*planner).proposeSwitchover,
 			data: keepsWrites, backend: (*planner).backendAfterSwitchover, notes: (*planner).switchoverNotes,
 		},
 		{name: cluster.Downgrade, route: (*planner).routeDowngrade, data: keepsWrites, failsWithMember: true},
 		{name: cluster.Upgrade, route: (*planner).routeUpgrade, data: keepsWrites, failsWithMember: true, notes: (*planner).upgradeNotes},
-		{name: cluster.Restore, request: cluster.AskRestore, propose: (*planner).proposeRequest, data: goesBack, choosesBackup: true},
-		{name: cluster.Recover, request: cluster.AskRecover, propose: (*planner).proposeRequest, data: goesBack},
+		{name: cluster.Restore, request: cluster.AskRestore, propose: (*planner).proposeRestore, data: goesBack, choosesBackup: true},
+		{name: cluster.Recover, request: cluster.AskRecover, propose: (*planner).proposeRecover, data: goesBack},
 		{
-			name: cluster.Rollback, request: cluster.AskRollback, propose: (*planner).proposeRequest,
+			name: cluster.Rollback, request: cluster.AskRollback, propose: (*planner).proposeRollback,
 			data: goesBack, toPrevious: true, backend: (*planner).backendAfterRollback,
 		},
 		{

@@ -51,7 +51,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
 	case forked(offered, p.record, p.Stored):
-	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || alien(p.Self, offered.Edition())):
+	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(p.Self, offered.Edition())):
 		return next
 	case p.givesPlaceAway(offered):
 		next.Contested = true

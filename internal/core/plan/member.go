@@ -10,22 +10,22 @@ import (
 // ActionKind names something that a member does to itself.
 type ActionKind string
 
-// The chores.
+// The actions.
 const (
-	// Bootstrap makes a founder's data directory; MakeEmpty a joiner's.
-	Bootstrap ActionKind = "plant"
+	// Bootstrap makes the data directory of a founding member, and MakeEmpty that of a joining one.
+	Bootstrap ActionKind = "bootstrap"
 	MakeEmpty ActionKind = "make-empty"
 	Start     ActionKind = "start"
 	// Halt kills etcd at once, and StopGracefully has it exit in order. Both end a generation.
 	Halt           ActionKind = "halt"
-	StopGracefully ActionKind = "quiesce"
+	StopGracefully ActionKind = "stop-gracefully"
 	// StopForRestart stops etcd for a restart, and only if the others, asked afresh, can do without it.
-	StopForRestart ActionKind = "step-aside"
+	StopForRestart ActionKind = "stop-for-restart"
 	Forward        ActionKind = "forward"
 	// Announce corrects its own peer URL in etcd's member list.
 	Announce        ActionKind = "announce"
-	ReadLogEnd      ActionKind = "read-tip"
-	OfflineSnapshot ActionKind = "salvage"
+	ReadLogEnd      ActionKind = "read-log-end"
+	OfflineSnapshot ActionKind = "offline-snapshot"
 	Discard         ActionKind = "discard"
 )
 
@@ -36,14 +36,14 @@ type Action struct {
 	// Generation and Assignment are set where the directory has them.
 	Generation *cluster.Generation
 	Assignment cluster.Assignment
-	// OfflineSnapshot is the order for a chore of that kind.
+	// OfflineSnapshot is the order for an action of that kind.
 	OfflineSnapshot *cluster.OfflineSnapshot
-	// Peers has the peer URLs to plant, start or announce with.
+	// Peers has the peer URLs to bootstrap, start or announce with.
 	Peers map[cluster.Name]string
 }
 
 // Converge returns what this member must do to match the record that it has saved: at most one
-// chore for each directory. It needs neither the store nor a leader.
+// action for each directory. It needs neither the store nor a leader.
 func Converge(v *cluster.View) (actions []Action) {
 	p := newPlanner(v)
 	if g := p.adopting(); g != nil && v.Looked {
@@ -75,9 +75,10 @@ func Converge(v *cluster.View) (actions []Action) {
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case others[dir].Up:
 			actions = append(actions, Action{Kind: Halt, Dir: dir})
-		case p.snapshotDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen): // not within the write gap
+		case p.snapshotDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen):
+			// It waits for the open stage to end, so as not to lengthen the write gap.
 			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
-		case p.spent(dir) && others[dir].Content != cluster.Absent:
+		case p.obsolete(dir) && others[dir].Content != cluster.Absent:
 			actions = append(actions, Action{Kind: Discard, Dir: dir})
 		}
 	}
@@ -90,7 +91,8 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
 	switch {
-	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil && p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
+	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil &&
+		p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
 		// Only before anything is written to it: a member that has lost its data must never found the cluster again.
 		for _, s := range g.Assignments {
 			c.Peers[s.Name] = s.PeerURL
@@ -110,24 +112,27 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 		return ""
 	case u.Setup != assigned.Setup && !p.mayBeCopy():
 		return StopForRestart
-	case g == p.current && u.OldNames && (len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
+	case g == p.current && u.OldNames &&
+		(len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
 		return StopForRestart // no rolling restart can begin while it cannot find the others
 	case g == p.current && assigned.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
-	case g == p.current && u.Health.Serving && listed.PeerURL != "" && listed.PeerURL != c.Peers[assigned.Name] && len(g.Unmanaged()) == 0:
+	case g == p.current && u.Health.Serving && listed.PeerURL != "" &&
+		listed.PeerURL != c.Peers[assigned.Name] && len(g.Unmanaged()) == 0:
 		return Announce
 	}
 	return ""
 }
 
-// attemptIsLive reports whether its leader is heard to be still at it. The record alone may be an older copy.
+// attemptIsLive reports whether the attempt's leader reports that it is still working on it.
+// The record alone may be an older copy.
 func (p *planner) attemptIsLive() bool {
 	leader := p.report(p.record.Leader.Name)
 	return leader.Boot == p.record.Leader.Boot && leader.Saved.Term == p.record.Term && leader.Saved.Committed < p.op.Generation
 }
 
 func (p *planner) bootstrapping(name cluster.Name) bool {
-	return p.present(name) && p.unitIn(p.standby, name).Content == cluster.Absent
+	return p.present(name) && p.instanceIn(p.standby, name).Content == cluster.Absent
 }
 
 // ordersStop reports whether this member of the current generation must not run.
@@ -171,7 +176,7 @@ func (p *planner) anotherIsUp(than cluster.Dir, onStandby bool) bool {
 	return false
 }
 
-// findPeers gives a joiner etcd's member list, once some member shows one that has it in.
+// findPeers gives a joiner etcd's member list, as soon as some member reports a list that includes it.
 func (p *planner) findPeers(c *Action) bool {
 	for _, name := range p.members() {
 		list := p.health(name).Members
@@ -206,7 +211,8 @@ func (p *planner) opened() bool {
 func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	due := func(s *cluster.OfflineSnapshot) bool {
 		again := p.Self.SnapshotProblem != "" && !p.Self.SnapshotDamaged && !p.Self.SnapshotRewound
-		return s != nil && s.Donor == p.Self.Name && s.Dir == dir && p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
+		return s != nil && s.Donor == p.Self.Name && s.Dir == dir &&
+			p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
 	}
 	switch ordered := p.record.OfflineSnapshot; {
 	case p.record.SettingsUnknown:
@@ -214,7 +220,7 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 		// Its older data would be stored under the original's name.
 	case due(ordered):
 		return ordered
-	case ordered != nil && ordered.Donor == p.Self.Name: // a report has room for one
+	case ordered != nil && ordered.Donor == p.Self.Name: // a report can tell of only one snapshot at a time
 	case p.Local.Rescued.IsZero() && due(p.Local.Rescue):
 		return p.Local.Rescue
 	case p.record.Attempt() == nil:
@@ -226,12 +232,13 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	return nil
 }
 
-// spent reports whether a directory without a seat may be deleted: safety rule 6.
-func (p *planner) spent(dir cluster.Dir) bool {
+// obsolete reports whether a directory that no assignment uses may be deleted: safety rule 6.
+func (p *planner) obsolete(dir cluster.Dir) bool {
 	if rescue := p.Local.Rescue; rescue != nil && rescue.Dir == dir && p.Local.Rescued.IsZero() {
 		return false
 	}
-	if slices.ContainsFunc(p.snapshotOrders(), func(s cluster.OfflineSnapshot) bool { return s.Donor == p.Self.Name && s.Dir == dir }) {
+	savesIt := func(s cluster.OfflineSnapshot) bool { return s.Donor == p.Self.Name && s.Dir == dir }
+	if slices.ContainsFunc(p.snapshotOrders(), savesIt) {
 		return false
 	}
 	if _, void := dir.Generation(p.Local.Void); void && p.Local.Void != p.record.UID {
@@ -240,18 +247,21 @@ func (p *planner) spent(dir cluster.Dir) bool {
 	id, ours := dir.Generation(p.record.UID)
 	committed := p.record.Edition().Committed
 	switch previous := p.record.Previous; {
-	case !ours && (p.current == nil || dir.Token() != p.current.Token), previous != nil && dir.Token() == previous.Token, p.standby != nil && dir.Token() == p.standby.Token:
+	case !ours && (p.current == nil || dir.Token() != p.current.Token),
+		previous != nil && dir.Token() == previous.Token,
+		p.standby != nil && dir.Token() == p.standby.Token:
 		return false
 	case id > committed:
 		return id <= p.record.LastGeneration // an attempt that was aborted
 	case dir.Token() == p.current.Token:
-		return p.spentInGeneration(dir)
+		return p.obsoleteInGeneration(dir)
 	}
 	return p.record.LastVerified == committed
 }
 
-// spentInGeneration is spent for a directory of the current generation, which a rebuild or a failed join has left behind.
-func (p *planner) spentInGeneration(dir cluster.Dir) bool {
+// obsoleteInGeneration decides the same for a directory of the current generation, which a rebuild or a failed join
+// has left behind.
+func (p *planner) obsoleteInGeneration(dir cluster.Dir) bool {
 	assigned := p.current.Assignment(p.Self.Name)
 	if assigned != nil && p.current.Dir(*assigned) == dir {
 		return false

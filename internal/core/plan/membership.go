@@ -45,7 +45,7 @@ func (p *planner) finishMemberChange() *Step {
 			return start(joining(assigned.Name)[1:], "adding %s", assigned.Name)
 		}
 	}
-	for _, m := range p.strangers() {
+	for _, m := range p.unknownMembers() {
 		if m.Name == "" && p.stuck() > patience/2 { // an add that landed after its join was undone
 			return start([]cluster.Stage{{Kind: cluster.StageRemove, ID: m.ID}}, "removing a member that never started")
 		}

@@ -40,9 +40,10 @@ func commas(names []cluster.Name) string {
 
 func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
 
-type warnings []string
+// sentences collects those of some sentences that apply.
+type sentences []string
 
-func (w *warnings) add(when bool, format string, args ...any) {
+func (w *sentences) add(when bool, format string, args ...any) {
 	if when {
 		*w = append(*w, fmt.Sprintf(format, args...))
 	}

@@ -18,17 +18,19 @@ func Observe(v *cluster.View) {
 	}
 	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
 
-	heard, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
+	lastSeen, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
 	for _, name := range slices.Concat(p.members(), p.standby.Names(nil), []cluster.Name{v.Self.Name}) {
-		if heard[name] = v.Timers.LastSeen[name]; p.present(name) || heard[name].IsZero() {
-			heard[name] = v.Now
+		lastSeen[name] = v.Timers.LastSeen[name]
+		if p.present(name) || lastSeen[name].IsZero() {
+			lastSeen[name] = v.Now
 		}
-		if served[name] = v.Timers.Served[name]; p.serves(name) || served[name].IsZero() {
+		served[name] = v.Timers.Served[name]
+		if p.serves(name) || served[name].IsZero() {
 			served[name] = v.Now
 		}
 	}
-	v.Timers.LastSeen, v.Timers.Served = heard, served
-	// An agent that has just started has had no time to hear the leader.
+	v.Timers.LastSeen, v.Timers.Served = lastSeen, served
+	// An agent that has just started has had no time to reach the leader.
 	if v.Timers.Led.IsZero() || p.record != nil && p.leaderReachable() {
 		v.Timers.Led = v.Now
 	}
@@ -71,7 +73,7 @@ func watchFloor(v *cluster.View, p *planner) {
 	if !explained && !p.hasQuorum() {
 		v.Work.QuorumLost = v.Now
 	}
-	run, begun := v.Work.Upkeep[cluster.JobFloor]
+	run, begun := v.Work.Routine[cluster.JobFloor]
 	if p.current.Rewound != "" {
 		v.Work.FloorNoted = true
 	} else if begun && run.Ended.IsZero() && p.laterGeneration() == nil {

@@ -28,6 +28,15 @@ func (p *planner) aborts(kind cluster.OperationKind) (n int) {
 	return n
 }
 
+// justFailed reports whether the last operation was of a kind and failed, and why.
+func (p *planner) justFailed(kind cluster.OperationKind) (reason string, failed bool) {
+	if len(p.record.History) == 0 {
+		return "", false
+	}
+	last := p.record.History[len(p.record.History)-1]
+	return last.Reason, last.Kind == kind && last.Result == cluster.Failed
+}
+
 // begin records an operation, after a pause if the last one like it was aborted.
 func (p *planner) begin(op cluster.Operation) *Step {
 	if n := p.aborts(op.Kind); p.stuck() < Backoff(n, 500*time.Millisecond, time.Minute) {

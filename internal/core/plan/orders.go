@@ -49,7 +49,7 @@ func DescribeSnapshot(r *cluster.Record, s cluster.OfflineSnapshot) SnapshotOrde
 	order.Backup.Origin, order.Backup.TakenFrom = cluster.Origin{UID: r.UID, Generation: s.Generation}, s.Member
 	order.Backup.Why = fmt.Sprintf("the last state of generation %d", s.Generation)
 	if op := r.Attempt(); op != nil {
-		// A regroup has nobody's word to lose anything, and so must not go on from old disks.
+		// A regroup has nobody's consent to lose anything, and so must not go on from old disks.
 		order.CheckFloor = op.Source.Freshest && !GoesBack(op.Kind)
 		order.Continued = op.Source.Freshest && GoesBack(op.Kind)
 	}

@@ -1,11 +1,11 @@
 // Package plan makes every decision, as pure functions of a [cluster.View]: no context, client or
 // clock reaches it. The agent and the simulator drive it alike, in a loop:
 //
-//	Observe   what the reports and the time mean
-//	Learn     what to save: a newer record, a release
-//	Converge  what this member must do to match its record
-//	Next      whether to lead, and the leader's next step, with its reason
-//	Upkeep    the leader's routine jobs
+//	Observe      what the reports and the time mean
+//	Learn        what to save: a newer record, a release
+//	Converge     what this member must do to match its record
+//	Next         whether to lead, and the leader's next step, with its reason
+//	RoutineJobs  the leader's routine jobs
 package plan
 
 import (

@@ -125,7 +125,7 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 	tries, prune := 0, Job{Kind: cluster.JobPrune}
 	for range 24 * 60 {
 		v.Now = v.Now.Add(time.Minute)
-		if slices.Contains(Upkeep(v), prune) {
+		if slices.Contains(RoutineJobs(v), prune) {
 			tries++
 			Began(v, prune)
 			Ended(v, prune, *v, cluster.JobResult{Problem: "access denied"})

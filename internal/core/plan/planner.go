@@ -110,15 +110,15 @@ func (p *planner) spares() []cluster.Name {
 	return where(p.names(), func(name cluster.Name) bool { return p.current.Assignment(name) == nil })
 }
 
-// unitIn returns what a member reports of its part in a generation.
-func (p *planner) unitIn(g *cluster.Generation, name cluster.Name) cluster.Instance {
+// instanceIn returns what a member reports of its part in a generation.
+func (p *planner) instanceIn(g *cluster.Generation, name cluster.Name) cluster.Instance {
 	if assigned := g.Assignment(name); assigned != nil {
 		return p.report(name).Instances[g.Dir(*assigned)]
 	}
 	return cluster.Instance{}
 }
 
-func (p *planner) instance(name cluster.Name) cluster.Instance { return p.unitIn(p.current, name) }
+func (p *planner) instance(name cluster.Name) cluster.Instance { return p.instanceIn(p.current, name) }
 func (p *planner) health(name cluster.Name) cluster.Health     { return p.instance(name).Health }
 func (p *planner) holdsData(name cluster.Name) bool            { return p.instance(name).Content == cluster.Data }
 
@@ -151,8 +151,8 @@ func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
 	return cluster.Member{}, false
 }
 
-// strangers are in etcd's list and have no assignment.
-func (p *planner) strangers() []cluster.Member {
+// unknownMembers are in etcd's list and have no assignment.
+func (p *planner) unknownMembers() []cluster.Member {
 	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
 		return slices.ContainsFunc(p.current.Assignments, func(assigned cluster.Assignment) bool { return assignedAs(m, assigned) })
 	})

@@ -73,11 +73,11 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 	if troubles := p.troubles(p.current); troubles != "" {
 		o.wait(cluster.CodeMemberDown, "waiting for "+troubles)
 	}
-	if len(p.strangers()) > 0 {
+	if len(p.unknownMembers()) > 0 {
 		o.wait(cluster.CodeOperationWaiting, "waiting for etcd's member list to match the record")
 	}
 	if own := p.current.Assignment(p.Self.Name); p.Work.Survey == nil && (own == nil || own.Version.HasV2()) {
-		o.wait(cluster.CodeOperationWaiting, cmp.Or(p.Work.Upkeep[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
+		o.wait(cluster.CodeOperationWaiting, cmp.Or(p.Work.Routine[cluster.JobSurvey].Problem, "reading the v2 keyspace"))
 	}
 	return o
 }
@@ -91,7 +91,8 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 		failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" })
 		switch {
 		case len(unable) > 0:
-			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, or set --etcd-mirror", verb(unable, "has", "have"), v, v))
+			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s: put it at %s/etcd in a directory that --etcd-dir names, "+
+				"or set --etcd-mirror", verb(unable, "has", "have"), v, v))
 		case len(failed) > 0:
 			o.block(cluster.CodeEtcdMissing, fmt.Sprintf("%s no etcd %s (%s): put it at %s/etcd in a directory that --etcd-dir names",
 				verb(failed, "has", "have"), v, p.report(failed[0]).Unfetched[v], v))

@@ -108,7 +108,7 @@ var jobFailures = []struct {
 
 func (p *planner) jobWarnings() (w problems) {
 	for _, job := range jobFailures {
-		run := p.Work.Upkeep[job.kind]
+		run := p.Work.Routine[job.kind]
 		aboutBackups := job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup
 		superseded := aboutBackups && !run.Ended.IsZero() && p.Work.Verified.After(run.Ended)
 		w.add(run.Problem != "" && !superseded, job.code, "", "%s: %s", job.text, run.Problem)

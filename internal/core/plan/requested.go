@@ -9,7 +9,7 @@ import (
 )
 
 // startRequested begins the pending request. It waits its turn behind an operation that is
-// getting on, and takes over from one that is not.
+// making progress, and takes over from one that is not.
 func (p *planner) startRequested() *Step {
 	request := p.record.Pending
 	if request == nil || p.op != nil && p.op.Requested {
@@ -19,21 +19,24 @@ func (p *planner) startRequested() *Step {
 	switch {
 	case p.op != nil && p.record.Attempt() == nil && !p.hasQuorum() && p.stuck() > patience:
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
-	case p.op != nil, k.needsOwnMember && !p.serves(p.Self.Name) && p.stuck() < 2*patience: // the lead may pass to one whose member serves
+	case p.op != nil:
 		return nil
+	case k.needsOwnMember && !p.serves(p.Self.Name) && p.stuck() < 2*patience:
+		return nil // the lead may pass to an agent whose member serves
 	case !p.Desired.Read || !p.Inventory.Read || p.checkingFloor() && p.serves(p.Self.Name):
 		return say(cluster.CodeReadingStore, cluster.Working, "reading the store")
 	case p.lapsed(*request) != "":
 		return p.refusePending(p.lapsed(*request))
 	case k.data == goesBack && !p.serves(p.Self.Name) && p.anotherCanLead(): // the present is saved through the leader's own member
-		return cmp.Or(p.resign(), say(cluster.CodeOperationWaiting, cluster.Working, "the %s waits for a leader whose etcd serves", request.Kind))
+		return cmp.Or(p.resign(), say(cluster.CodeOperationWaiting, cluster.Working,
+			"the %s waits for a leader whose etcd serves", request.Kind))
 	case !isOperation:
 		return p.refusePending(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
 	case p.rewound() != "" && k.data != goesBack:
 		return p.refusePending(p.rewoundProblem())
 	}
 	o := k.propose(p, *request)
-	// Agents that are only starting get a moment to be heard, and what will not pass does not hold up repairs for ever.
+	// Agents that are only starting get a moment to become reachable. A wait has a limit too, since it holds up repairs.
 	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || p.stuck() > patience) {
 		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0].Text)
 	}
@@ -47,53 +50,74 @@ func (p *planner) refusePending(reason string) *Step {
 	return p.swapping(step, func(r *cluster.Record) { p.answerPending(r, cluster.Failed, reason) })
 }
 
-func (p *planner) proposeRequest(request cluster.Request) (o proposal) {
+// requestVersion returns the version that a requested operation runs.
+func (p *planner) requestVersion() cluster.Version {
 	version, _ := p.current.Versions()
-	if requested := p.record.Goal.Version; !slices.ContainsFunc(p.members(), p.holdsData) && (p.current == nil || requested.Major == 3) {
-		version = requested // blank masters may well lack the version that the lost ones ran
+	blank := !slices.ContainsFunc(p.members(), p.holdsData)
+	if desired := p.record.Goal.Version; blank && (p.current == nil || desired.Major == 3) {
+		return desired // blank masters may well lack the version that the lost ones ran
 	}
-	op := cluster.Operation{To: version, Source: cluster.Source{Move: cluster.MoveIfInV2}}
-	if p.current != nil && p.knownAPI() != cluster.V3 && p.record.Goal.Version == version {
+	return version
+}
+
+func (p *planner) proposeRestore(request cluster.Request) (o proposal) {
+	op := cluster.Operation{
+		Kind: cluster.Restore, Why: "restoring " + string(request.Backup), To: p.requestVersion(),
+		Source: cluster.Source{Backup: request.Backup, Time: request.ToTime, Move: cluster.MoveIfInV2},
+	}
+	if p.current != nil && p.knownAPI() != cluster.V3 && p.record.Goal.Version == op.To {
 		op.Source.Move = cluster.MoveNone // nobody has asked to end etcd2 mode
 	}
-	switch previous := p.record.Previous; request.Kind {
-	case cluster.AskSwitchover:
-		return p.proposeSwitchover(version)
-	case cluster.AskRollback:
-		if previous == nil || previous.Backup == "" || previous.ID != request.Generation {
-			o.refuse("that generation is no longer the previous one, or has no backup: restore a backup by its name")
-			return o
+	if request.Backup == "" {
+		op.Why = "restoring to " + cluster.FineStamp(request.ToTime)
+		if p.journalWillReach(request) {
+			o.wait(cluster.CodeOperationWaiting, "waiting for the journal to get that far")
 		}
-		op.Kind, op.To, op.Source = cluster.Rollback, previous.Version, cluster.Source{Backup: previous.Backup}
-		op.Why = fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version)
-		if p.savingLastState() {
-			o.wait(cluster.CodeOperationWaiting, "its last state is being saved")
-		}
-	case cluster.AskRecover:
-		op.Kind, op.Why, op.Source.Freshest, op.Source.Move = cluster.Recover, "recovering from the loss of quorum", true, cluster.MoveNone
-		if p.hasQuorum() && p.current.Rewound == "" {
-			o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
-		} else if p.laterGeneration() != nil && p.rewound() != "" {
-			o.refuse(p.rewoundProblem())
-		}
-	case cluster.AskRestore:
-		op.Kind, op.Source.Backup, op.Source.Time = cluster.Restore, request.Backup, request.ToTime
-		if op.Why = "restoring " + string(request.Backup); request.Backup == "" {
-			op.Why = "restoring to " + cluster.FineStamp(request.ToTime)
-			_, journaling := Journal(p.View)
-			if journaling && request.ToTime.After(p.Work.Journal.Through) && p.since(request.ToTime).Abs() < patience+p.record.Goal.Settings.JournalInterval ||
-				journaling && p.Work.Journal.Through.IsZero() && p.since(request.At) < patience {
-				o.wait(cluster.CodeOperationWaiting, "waiting for the journal to get that far")
-			}
-		}
-	default:
-		o.refuse(fmt.Sprintf("a request to %s is no operation: ask again", request.Kind))
+	}
+	return p.proposeGoingBack(o, op, request)
+}
+
+// journalWillReach reports whether the journal may be about to cover the time that a restore asks for.
+func (p *planner) journalWillReach(request cluster.Request) bool {
+	_, journaling := Journal(p.View)
+	through := p.Work.Journal.Through
+	recent := p.since(request.ToTime).Abs() < patience+p.record.Goal.Settings.JournalInterval
+	return journaling && (request.ToTime.After(through) && recent || through.IsZero() && p.since(request.At) < patience)
+}
+
+func (p *planner) proposeRollback(request cluster.Request) (o proposal) {
+	previous := p.record.Previous
+	if previous == nil || previous.Backup == "" || previous.ID != request.Generation {
+		o.refuse("that generation is no longer the previous one, or has no backup: restore a backup by its name")
 		return o
 	}
+	if p.savingLastState() {
+		o.wait(cluster.CodeOperationWaiting, "its last state is being saved")
+	}
+	return p.proposeGoingBack(o, cluster.Operation{
+		Kind: cluster.Rollback, Why: fmt.Sprintf("rolling back to generation %d at %s", previous.ID, previous.Version),
+		To: previous.Version, Source: cluster.Source{Backup: previous.Backup},
+	}, request)
+}
+
+func (p *planner) proposeRecover(request cluster.Request) (o proposal) {
+	if p.hasQuorum() && p.current.Rewound == "" {
+		o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
+	} else if p.laterGeneration() != nil && p.rewound() != "" {
+		o.refuse(p.rewoundProblem())
+	}
+	return p.proposeGoingBack(o, cluster.Operation{
+		Kind: cluster.Recover, Why: "recovering from the loss of quorum", To: p.requestVersion(), Source: cluster.Source{Freshest: true},
+	}, request)
+}
+
+// proposeGoingBack completes o with the members, the stages and the checks that all operations that go back in time share.
+func (p *planner) proposeGoingBack(o proposal, op cluster.Operation, request cluster.Request) proposal {
 	op.From, _ = p.current.Versions()
 	op.Requested, op.Stages = true, p.replacingScript(op)
 	op.Members = p.founders(cmp.Or(len(p.current.Voters()), p.record.Goal.Members))
-	if o.Operation = op; op.To.IsZero() || len(op.Members) == 0 {
+	o.Operation = op
+	if op.To.IsZero() || len(op.Members) == 0 {
 		o.refuse(`the store has no cluster spec, so the size and version are not known: run "etcd-pilot init"`)
 		return o
 	}
@@ -119,9 +143,9 @@ func (p *planner) replacingScript(op cluster.Operation) []cluster.Stage {
 func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	for _, name := range gone {
 		if p.accountedFor(name) {
-			o.refuse(fmt.Sprintf("%s is not gone: its agent is heard, so leave it out of --gone", name))
+			o.refuse(fmt.Sprintf("%s is not gone: its agent is reachable, so leave it out of --gone", name))
 		} else if p.current != nil && p.current.Assignment(name) == nil {
-			o.refuse(fmt.Sprintf("%s is no member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
+			o.refuse(fmt.Sprintf("%s is not a member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
 		}
 	}
 	absent := where(p.members(), not(p.accountedFor))
@@ -133,10 +157,12 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 		if slices.ContainsFunc(unaccounted, p.present) {
 			how = " at the old address or with the old data"
 		}
-		o.refuse(fmt.Sprintf("%s not heard%s, and may still be serving: start the agents, or make sure that they are off and add --gone %s",
+		o.refuse(fmt.Sprintf("%s not reachable%s, and may still be serving: start the agents, "+
+			"or make sure that they are off and add --gone %s",
 			verb(unaccounted, "is", "are"), how, commas(absent)))
 	case p.current == nil && here+len(gone) < cluster.Quorum(size):
-		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, or make sure that they are off and name them with --gone", here, size))
+		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, "+
+			"or make sure that they are off and name them with --gone", here, size))
 	}
 	if len(o.Operation.Members)+len(where(gone, not(p.present))) < size && p.stuck() <= patience {
 		o.wait(cluster.CodeOperationWaiting, "waiting a moment for the other agents")
@@ -145,8 +171,8 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 
 const nothingToMove = "the v2 keyspace holds nothing to move"
 
-func (p *planner) proposeSwitchover(version cluster.Version) (o proposal) {
-	switch {
+func (p *planner) proposeSwitchover(cluster.Request) (o proposal) {
+	switch version := p.requestVersion(); {
 	case p.current == nil:
 		o.refuse("the cluster has not formed")
 	case version.IsV2():
@@ -154,7 +180,8 @@ func (p *planner) proposeSwitchover(version cluster.Version) (o proposal) {
 	case !version.HasV2() || p.Work.Survey != nil && p.Work.SurveyOf == p.surveyBasis() && p.Work.Survey.Keys == 0:
 		o.refuse(nothingToMove)
 	default:
-		if o = p.propose(version, true); p.troubles(p.current) != "" && p.stuck() > patience {
+		o = p.propose(version, true)
+		if p.troubles(p.current) != "" && p.stuck() > patience {
 			o.refuse("a switchover needs every member, and lacks " + p.troubles(p.current))
 		}
 	}

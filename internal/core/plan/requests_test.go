@@ -15,7 +15,7 @@ func TestWithoutASurveyARestoreKeepsEtcd2Mode(t *testing.T) {
 		if api != "" {
 			v.Local.Record.Current.Base = &cluster.Base{API: api}
 		}
-		got := newPlanner(v).proposeRequest(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}).Operation.Source.Move
+		got := newPlanner(v).proposeRestore(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}).Operation.Source.Move
 		if got != want {
 			t.Errorf("with a base in %q: got %q, want %q", api, got, want)
 		}

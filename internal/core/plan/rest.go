@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -22,13 +23,17 @@ func (p *planner) phase() cluster.Phase {
 	case p.troubles(p.current) != "" || len(p.current.Assignments) < p.record.Goal.Members || p.dataInDoubt() || p.denied(),
 		p.backupsFailing() != "" || p.backupsStopped() != "" || p.unlisted():
 		return cluster.Degraded
-	case !p.Desired.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0 || p.record.Goal.With(p.Desired).Members != len(p.current.Assignments) || !p.atVersion(p.record.Goal.With(p.Desired).Version):
+	case !p.Desired.Read || p.listing() || p.checkingFloor() || len(p.doubtedChanges()) > 0:
+		return cluster.Working
+	}
+	if goal := p.record.Goal.With(p.Desired); goal.Members != len(p.current.Assignments) || !p.atVersion(goal.Version) {
 		return cluster.Working
 	}
 	return cluster.Ready
 }
 
-// listing is true for a new leader's first moments. "Ready" would say then that there is no backup, and miss a restore command.
+// listing is true while a new leader first lists the store. A cluster that was "ready" then would show no backup,
+// and miss a restore command.
 func (p *planner) listing() bool { return !p.Inventory.Read && p.stuck() < patience }
 
 // unlisted is true for a leader that has failed to read what the store holds. Until it has, it does no routine work.
@@ -38,7 +43,7 @@ func (p *planner) unlisted() bool { return Leading(p.View) && !p.Inventory.Read 
 const backupGrace = time.Minute
 
 func (p *planner) backupProblem() string {
-	return cmp.Or(p.Work.Upkeep[cluster.JobFloor].Problem, p.Work.Upkeep[cluster.JobRoutineBackup].Problem)
+	return cmp.Or(p.Work.Routine[cluster.JobFloor].Problem, p.Work.Routine[cluster.JobRoutineBackup].Problem)
 }
 
 // withoutBackupSince returns when the last backup was taken. For a generation whose first is still to come, it is
@@ -53,12 +58,12 @@ func (p *planner) withoutBackupSince() time.Time {
 	return p.Timers.TermBegan
 }
 
-// backupsFailing says why there has been no backup for two intervals, or returns "". One failure is only a warning.
+// backupsFailing says why there has been no backup for two intervals, or returns "". One failure does not change the phase.
 func (p *planner) backupsFailing() string {
 	if !Leading(p.View) || p.current == nil || !p.Inventory.Read {
 		return "" // only a leader that has read the store knows of backups
 	}
-	run, problem := p.Work.Upkeep[cluster.JobRoutineBackup], p.backupProblem()
+	run, problem := p.Work.Routine[cluster.JobRoutineBackup], p.backupProblem()
 	switch overdue := p.since(p.withoutBackupSince()) - 2*p.record.Goal.Settings.BackupInterval; {
 	case overdue <= 0:
 		return ""
@@ -77,7 +82,8 @@ func (p *planner) reportDown() *Step {
 	return cmp.Or(p.startUnchecked(), p.down())
 }
 
-// down does nothing by itself: a partition looks just like members lost for good.
+// down says why there is no quorum, and what to run. It changes nothing, because a partition looks just like
+// members that are lost for good.
 func (p *planner) down() *Step {
 	mayHoldData := func(name cluster.Name) bool {
 		return p.holdsData(name) || p.instance(name).Content == cluster.Unreadable
@@ -88,16 +94,43 @@ func (p *planner) down() *Step {
 		gone = " --gone " + commas(absent)
 	}
 	if p.current.Rewound != "" {
-		return say(cluster.CodeDisksRewound, cluster.Down, `the members' disks are from an older copy (%s): run "%s%s" to go on from what the store holds`, p.current.Rewound, p.wayOnFromStore(), gone)
+		return say(cluster.CodeDisksRewound, cluster.Down,
+			`the members' disks are from an older copy (%s): run "%s%s" to go on from what the store holds`,
+			p.current.Rewound, p.wayOnFromStore(), gone)
 	}
 	if step := p.whyNotRecover(gone); step != nil {
 		return step
 	}
-	if b := p.Work.LastBackup; len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
-		return say(cluster.CodeDisksBlank, cluster.Blocked, `the masters' disks are blank, and no empty cluster is formed over a lost one: run "etcd-pilot recover" for the last backup and `+
-			`the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
+	b := p.Work.LastBackup
+	if len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
+		return say(cluster.CodeDisksBlank, cluster.Blocked,
+			`the masters' disks are blank, and no empty cluster is formed over a lost one: `+
+				`run "etcd-pilot recover" for the last backup and the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
 	}
-	return say(cluster.CodeNoQuorum, cluster.Down, `no quorum, for want of %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
+	return say(cluster.CodeNoQuorum, cluster.Down,
+		`no quorum without %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
+}
+
+// startEmpty is the way out when nothing is left of a cluster but its record. Every agent has a copy of that.
+const startEmpty = "to start empty, stop every agent, move its data directory aside, " +
+	"and delete pilot/record.json and control/etcd-cluster-created"
+
+// whyNotRecover gives the reason for a cluster without quorum if "recover" cannot work or
+// has just failed, and otherwise nil.
+func (p *planner) whyNotRecover(gone string) *Step {
+	survives := func(name cluster.Name) bool {
+		return p.holdsData(name) && p.readable(name) || p.instance(name).Content == cluster.Unreadable
+	}
+	if p.Inventory.Read && p.Work.LastBackup == nil && !slices.ContainsFunc(p.members(), survives) {
+		return say(cluster.CodeNothingToRecover, cluster.Down, "no quorum without %s, and the store has no backup to recover from: "+
+			"bring back the members' disks or the backups; or, %s", p.troubles(p.current), startEmpty)
+	}
+	if reason, failed := p.justFailed(cluster.Recover); failed {
+		return say(cluster.CodeNoQuorum, cluster.Down, `no quorum without %s, and the last recovery failed (%s): bring them back, `+
+			`correct that and run "etcd-pilot recover%s" again, or run "etcd-pilot restore%[3]s" with a backup`,
+			p.troubles(p.current), reason, gone)
+	}
+	return nil
 }
 
 func (p *planner) holdIfPaused() *Step {
@@ -108,12 +141,14 @@ func (p *planner) holdIfPaused() *Step {
 	if phase == cluster.Working || p.desiredProblem() != "" || p.blockOnSplitBackends() != nil {
 		phase = cluster.Blocked
 	}
-	return say(cluster.CodePaused, phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.tally())
+	return say(cluster.CodePaused, phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.summary())
 }
 
-func (p *planner) tally() string {
+// summary says how many members are healthy, and what is wrong with the others.
+func (p *planner) summary() string {
 	version := p.running()
-	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)), max(len(p.members()), p.record.Goal.Members), version)
+	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)),
+		max(len(p.members()), p.record.Goal.Members), version)
 	if troubles := p.troubles(p.current); troubles != "" {
 		text += ", without " + troubles
 	}
@@ -127,7 +162,7 @@ func (p *planner) tally() string {
 	return text
 }
 
-// running returns the lowest version that a member says it runs, or failing that is to run.
+// running returns the lowest version that a member says it runs, or if none does, the lowest that is assigned.
 func (p *planner) running() (lowest cluster.Version) {
 	for _, name := range p.members() {
 		if v := p.health(name).Version; !v.IsZero() && p.instance(name).Up && (lowest.IsZero() || v.Compare(lowest) < 0) {
@@ -143,24 +178,27 @@ func (p *planner) running() (lowest cluster.Version) {
 // rest says how things stand when there is nothing to do.
 func (p *planner) rest() *Step {
 	short := p.record.Goal.Members - len(p.current.Assignments)
-	switch strangers, spares := p.strangers(), p.spares(); {
-	case len(strangers) > 0 && p.stuck() > patience && strangers[0].Name != "":
-		return say(cluster.CodeUnknownMember, cluster.Blocked, `etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`, strangers[0].Name, strangers[0].ID)
+	switch unknown, spares := p.unknownMembers(), p.spares(); {
+	case len(unknown) > 0 && p.stuck() > patience && unknown[0].Name != "":
+		return say(cluster.CodeUnknownMember, cluster.Blocked,
+			`etcd lists the member %s, which has no agent: remove it with "etcdctl member remove %s"`,
+			unknown[0].Name, unknown[0].ID)
 	case p.troubles(p.current) != "":
-		return say(cluster.CodeMemberDown, cluster.Degraded, "%s", p.tally())
+		return say(cluster.CodeMemberDown, cluster.Degraded, "%s", p.summary())
 	case p.denied():
-		return say(cluster.CodeAuthDenied, cluster.Degraded, "%s; no backups are taken, since %s", p.tally(), deniedProblem)
+		return say(cluster.CodeAuthDenied, cluster.Degraded, "%s; no backups are taken, since %s", p.summary(), deniedProblem)
 	case short > 0 && len(spares) > 0:
-		return say(cluster.CodeSpareUnfit, cluster.Degraded, "%s; no spare can join, since %s", p.tally(), p.cannotJoin(spares[0]))
+		return say(cluster.CodeSpareUnfit, cluster.Degraded, "%s; no spare can join, since %s", p.summary(), p.cannotJoin(spares[0]))
 	case short > 0:
-		return say(cluster.CodeTooFewAgents, cluster.Degraded, `%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.tally(), short, len(p.current.Assignments))
+		return say(cluster.CodeTooFewAgents, cluster.Degraded,
+			`%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.summary(), short, len(p.current.Assignments))
 	case p.backupsStopped() != "":
-		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.tally(), p.backupsStopped())
+		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.summary(), p.backupsStopped())
 	case p.unlisted():
 		return say(cluster.CodeInventoryUnread, cluster.Degraded,
-			"%s; no backups are taken until the leader can list those in the store", p.tally())
+			"%s; no backups are taken until the leader can list those in the store", p.summary())
 	case p.backupsFailing() != "":
-		return say(cluster.CodeBackupStale, cluster.Degraded, "%s; backups have stopped: %s", p.tally(), p.backupsFailing())
+		return say(cluster.CodeBackupStale, cluster.Degraded, "%s; backups have stopped: %s", p.summary(), p.backupsFailing())
 	case p.listing():
 		return say(cluster.CodeReadingStore, cluster.Working, "looking for the newest backup")
 	case p.checkingFloor():
@@ -168,12 +206,12 @@ func (p *planner) rest() *Step {
 	}
 	switch phase := p.phase(); {
 	case phase == cluster.Ready:
-		return say(cluster.CodeHealthy, phase, "%s", p.tally())
+		return say(cluster.CodeHealthy, phase, "%s", p.summary())
 	case phase == cluster.Degraded && p.corruptAlarm():
-		return say(cluster.CodeCorruptAlarm, phase, "%s", p.tally())
+		return say(cluster.CodeCorruptAlarm, phase, "%s", p.summary())
 	case phase == cluster.Degraded:
-		return say(cluster.CodeMemberDiverged, phase, "%s", p.tally())
+		return say(cluster.CodeMemberDiverged, phase, "%s", p.summary())
 	default:
-		return say(cluster.CodeOperationWaiting, phase, "%s", p.tally())
+		return say(cluster.CodeOperationWaiting, phase, "%s", p.summary())
 	}
 }

@@ -196,7 +196,8 @@ func (p *planner) stageAgree() *Step {
 		list := p.health(name).Members
 		hasLearner := slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Learner })
 		if len(list) > 0 && len(list) != len(p.members()) || hasLearner {
-			return p.giveUp(cluster.Failed, `on %s, %s lists members or learners that the record does not have: compare "etcdctl member list" on each`, to, name)
+			return p.giveUp(cluster.Failed, `on %s, %s lists members or learners that the record does not have: `+
+				`compare "etcdctl member list" on each`, to, name)
 		}
 	}
 	return p.advance(nil)

@@ -32,7 +32,8 @@ func TestRoutesKeepToEtcdsUpgradeGuides(t *testing.T) {
 		for _, step := range Foresee(*v, version(c.to)).Steps {
 			if step.Stage == cluster.StageRoll {
 				got = append(got, step.Version.String())
-			} else if step.Stage == cluster.StageCommit {
+			}
+			if step.Stage == cluster.StageCommit {
 				got = append(got, "a new generation")
 			}
 		}

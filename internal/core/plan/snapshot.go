@@ -50,7 +50,8 @@ func (p *planner) orderSnapshot() *Step {
 	case consented && len(unreadable) > 0:
 		return p.giveUp(cluster.Failed, "the data directory on %s cannot be read: %s", cluster.List(unreadable), wayOut)
 	case len(unread) > 0 && p.stuck() > longPatience:
-		return p.giveUp(cluster.Failed, "the log on %s cannot be read, and the agent's own log says why: %s", cluster.List(unread), wayOut)
+		return p.giveUp(cluster.Failed, "the log on %s cannot be read, and the agent's own log says why: %s",
+			cluster.List(unread), wayOut)
 	case len(unread) > 0 && p.stuck() > patience:
 		return p.doing("finding the survivor with the longest log: waiting for %s", cluster.List(unread))
 	case len(unread) > 0:
@@ -61,7 +62,9 @@ func (p *planner) orderSnapshot() *Step {
 		return p.giveUp(cluster.Failed, "the members' data may differ, and this would copy one member's to all")
 	}
 	noteDoubts := func(r *cluster.Record) {
-		r.Operation.Damaged = where(p.members(), func(name cluster.Name) bool { return p.holdsData(name) && !slices.Contains(donors, name) })
+		r.Operation.Damaged = where(p.members(), func(name cluster.Name) bool {
+			return p.holdsData(name) && !slices.Contains(donors, name)
+		})
 		if len(donors) > 0 && p.mayDiffer() {
 			r.Operation.Says = fmt.Sprintf("the members' data differed, and no majority showed that %s had it right: check it", donors[0])
 		}
@@ -99,7 +102,8 @@ func (p *planner) donors() []cluster.Name {
 	return names
 }
 
-// holdEveryCommit reports whether the logs of a majority have been read among some members. The longest then has every write.
+// holdEveryCommit reports whether the logs of a majority have been read among some members.
+// The longest then has every write.
 func (p *planner) holdEveryCommit(names []cluster.Name) bool {
 	read := where(names, func(name cluster.Name) bool { return p.instance(name).LogEnd != nil })
 	return len(read) >= cluster.Quorum(len(p.members()))

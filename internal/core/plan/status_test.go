@@ -32,7 +32,7 @@ func wanting(to string) func(*cluster.View) {
 func failBackups(age time.Duration) func(*cluster.View) {
 	return func(v *cluster.View) {
 		v.Work.LastBackup = &cluster.Backup{Time: v.Now.Add(-age)}
-		v.Work.Upkeep = map[cluster.JobKind]cluster.Run{
+		v.Work.Routine = map[cluster.JobKind]cluster.Run{
 			cluster.JobRoutineBackup: {Ended: v.Now, JobResult: cluster.JobResult{Problem: "access denied"}},
 		}
 	}
@@ -122,8 +122,8 @@ func TestTheJSONThatScriptsRead(t *testing.T) {
 	for want, status := range map[string]cluster.Status{
 		`"code":"healthy"`:            Status(healthy, Next(healthy)),
 		`"warnings":[],"problems":[]`: Status(healthy, Next(healthy)),
-		`"problems":[{"code":"even-member-count","severity":"warning","member":"","text":"4 `: Status(even, Next(even)),
-		`"phase":"ready","code":"unclassified"`:                                               cluster.Status{Phase: cluster.Ready}.WithCodes(),
+		`"problems":[{"code":"even-member-count","severity":"warning","member":"","text":"4`: Status(even, Next(even)),
+		`"phase":"ready","code":"unclassified"`:                                              cluster.Status{Phase: cluster.Ready}.WithCodes(),
 		`"problems":[{"code":"unclassified","severity":"warning","member":"","text":"old"}]`: cluster.Status{
 			Warnings: []string{"old"},
 		}.WithCodes(),

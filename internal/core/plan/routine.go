@@ -10,14 +10,14 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// Upkeep returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
-func Upkeep(v *cluster.View) (jobs []Job) {
+// RoutineJobs returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
+func RoutineJobs(v *cluster.View) (jobs []Job) {
 	if r := v.Local.Record; !Leading(v) || !r.Formed() || !v.Inventory.Read || r.Frozen() {
 		return nil
 	}
 	p := newPlanner(v)
 	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
-		run, ran := v.Work.Upkeep[j.Kind]
+		run, ran := v.Work.Routine[j.Kind]
 		if due && (!ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause)) {
 			jobs = append(jobs, j)
 		}
@@ -28,22 +28,28 @@ func Upkeep(v *cluster.View) (jobs []Job) {
 	soon(cluster.JobWriteKey, p.keyNeedsWriting())
 	soon(cluster.JobFloor, serving && p.floorUnchecked())
 	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
-	if run := v.Work.Upkeep[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
-		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(), min(time.Minute, settings.BackupInterval), settings.BackupInterval)
+	if run := v.Work.Routine[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
+		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(),
+			min(time.Minute, settings.BackupInterval), settings.BackupInterval)
 	} else {
 		soon(cluster.JobRoutineBackup, serving && p.backupDue())
 	}
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
-	soon(cluster.JobCalicoPlan, serving && v.Desired.Request.Kind == cluster.AskCalicoPlan && v.Desired.Request.NotUnderstood() == "" && v.Desired.Request.ID != v.Work.PlannedFor && !p.expired(v.Desired.Request))
+	request := v.Desired.Request
+	planAsked := request.Kind == cluster.AskCalicoPlan && request.NotUnderstood() == "" && request.ID != v.Work.PlannedFor
+	soon(cluster.JobCalicoPlan, serving && planAsked && !p.expired(request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
-	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
-	consider(Job{Kind: cluster.JobPrune}, mayPrune && !p.retentionIsNew(pruneEvery) && p.pruneDue(pruneEvery), pruneEvery, 24*time.Hour)
+	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() &&
+		p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
+	pruneNow := mayPrune && !p.retentionIsNew(pruneEvery) && p.pruneDue(pruneEvery)
+	consider(Job{Kind: cluster.JobPrune}, pruneNow, pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
 	for _, command := range v.Inventory.Commands {
 		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
-			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID}, !p.ran(cluster.JobDropCommand, v.Now.Add(-time.Minute)), time.Second, time.Minute)
+			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID},
+				!p.ran(cluster.JobDropCommand, v.Now.Add(-time.Minute)), time.Second, time.Minute)
 			break
 		}
 	}
@@ -52,7 +58,7 @@ func Upkeep(v *cluster.View) (jobs []Job) {
 
 // ran reports whether a job has been begun since t, and came to an end that trying again would not change.
 func (p *planner) ran(kind cluster.JobKind, t time.Time) bool {
-	run, ok := p.Work.Upkeep[kind]
+	run, ok := p.Work.Routine[kind]
 	return ok && !run.Started.Before(t) && (run.Problem == "" || run.Lasting || run.Ended.IsZero())
 }
 
@@ -69,17 +75,20 @@ func (p *planner) hasOwnBackup() bool {
 func (p *planner) keyNeedsWriting() bool {
 	goal, history := p.record.Goal, p.record.History
 	rolledBack := p.op != nil && p.kind().toPrevious && p.record.Attempt() == nil
-	if run := p.Work.Upkeep[cluster.JobWriteKey]; run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
-		return false // the wish may not have been read since
+	run := p.Work.Routine[cluster.JobWriteKey]
+	if run.Problem == "" && p.since(run.Ended) < patience || len(history) == 0 {
+		return false // the version key may not have been read since
 	}
-	return p.Desired.Read && (!goal.Overruled.IsZero() && p.Desired.Key == goal.Overruled || rolledBack && p.Desired.Key.IsZero() && p.Desired.KeyProblem == "")
+	overruled := !goal.Overruled.IsZero() && p.Desired.Key == goal.Overruled
+	absent := p.Desired.Key.IsZero() && p.Desired.KeyProblem == ""
+	return p.Desired.Read && (overruled || rolledBack && absent)
 }
 
 // SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
 func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnknown() }
 
-// settingsUnknown is about the defaults alone. A record starts with them, and they neither encrypt
-// nor keep what a file that has not been taken up may ask for.
+// settingsUnknown finds fault only with the default settings. A record starts with those, but the file may ask for
+// encryption or a longer retention, so they must not be used before the file has been read.
 func (p *planner) settingsUnknown() string {
 	switch {
 	case !reflect.DeepEqual(p.record.Goal.Settings, cluster.DefaultSettings()):
@@ -119,32 +128,34 @@ func (p *planner) backupDue() bool {
 	}
 	for _, asked := range p.Work.Asked {
 		if !p.ran(cluster.JobRoutineBackup, asked) {
-			return known || p.backupsStopped() != "" // the job then tells the asker why not
+			return known || p.backupsStopped() != "" // the job then answers the request with the cause
 		}
 	}
 	if !known || !p.hasOwnBackup() {
 		return known
 	}
-	last, verify := p.Work.LastBackup, p.Work.Upkeep[cluster.JobVerify]
-	// A verification that comes back with the backup has nothing against it: it lacked room or a key, as the next would.
+	last, verify := p.Work.LastBackup, p.Work.Routine[cluster.JobVerify]
+	// A failed verification that returns the backup lacked room or a key.
+	// The backup is not at fault, so a new one would not help.
 	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
-	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Upkeep[cluster.JobFloor].Started)
-	return accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed || p.journalNeedsBackup() ||
-		last.Encrypted != (len(settings.AgeRecipients) > 0)
+	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Routine[cluster.JobFloor].Started)
+	return accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed ||
+		p.journalNeedsBackup() || last.Encrypted != (len(settings.AgeRecipients) > 0)
 }
 
 // misdated reports whether the newest backup is dated in the future, and so says nothing of when the next is due.
 func (p *planner) misdated() bool { return p.since(p.Work.LastBackup.Time) < -cluster.ClockSlack }
 
-// firstBackupDue is true as soon as a new generation takes writes, since none of them can be restored until it has a backup.
+// firstBackupDue is true as soon as a new generation takes writes, since none of them can be
+// restored until it has a backup.
 func (p *planner) firstBackupDue() bool {
-	return p.op.Stage().Kind == cluster.StageSettle && !p.hasOwnBackup() && p.Work.Upkeep[cluster.JobRoutineBackup].Started.Before(p.Timers.Moved) &&
-		p.op.Rolling == ""
+	return p.op.Stage().Kind == cluster.StageSettle && !p.hasOwnBackup() &&
+		p.Work.Routine[cluster.JobRoutineBackup].Started.Before(p.Timers.Moved) && p.op.Rolling == ""
 }
 
-// awaitFirstBackup keeps the members from being restarted under it.
+// awaitFirstBackup keeps the members from being restarted while the first backup reads one of them.
 func (p *planner) awaitFirstBackup() *Step {
-	run, begun := p.Work.Upkeep[cluster.JobRoutineBackup]
+	run, begun := p.Work.Routine[cluster.JobRoutineBackup]
 	coming := p.Inventory.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
 	if !p.hasOwnBackup() && p.op.Rolling == "" && (coming || begun && run.Ended.IsZero() && p.stuck() < longPatience) {
 		return p.doing("taking the first backup of generation %d", p.current.ID)
@@ -154,17 +165,17 @@ func (p *planner) awaitFirstBackup() *Step {
 
 // journalNeedsBackup gives a journal that breaks again and again no more than a tenth of the time.
 func (p *planner) journalNeedsBackup() bool {
-	last, run := p.Work.LastBackup, p.Work.Upkeep[cluster.JobRoutineBackup]
+	last, run := p.Work.LastBackup, p.Work.Routine[cluster.JobRoutineBackup]
 	rested := last.Why != AfterBreak || p.since(run.Ended) >= max(patience, 10*run.Ended.Sub(run.Started))
 	return last.Time.Before(p.Work.JournalBroke) && rested
 }
 
-// verifyDue also holds while the cause of a failure lies with this master, where it may be mended at any time.
+// verifyDue also holds while the cause of a failure lies with this master, where it may be fixed at any time.
 func (p *planner) verifyDue() bool {
 	if !p.hasOwnBackup() || p.Work.LastBackup.Verified || p.misdated() {
 		return false
 	}
-	run := p.Work.Upkeep[cluster.JobVerify]
+	run := p.Work.Routine[cluster.JobVerify]
 	return !p.ran(cluster.JobVerify, p.Work.LastBackup.Time) || run.Lasting && run.Backup != nil
 }
 
@@ -186,7 +197,7 @@ func noteBackups(v *cluster.View, j Job, y cluster.JobResult) {
 	}
 }
 
-// answerTo is what the asker of a backup is told once it has been taken.
+// answerTo is the answer to a request for a backup, once that has been taken.
 func answerTo(b *cluster.Backup) (cluster.Result, string) {
 	if b.Verified {
 		return cluster.Done, string(b.Name)
@@ -196,12 +207,14 @@ func answerTo(b *cluster.Backup) (cluster.Result, string) {
 }
 
 func (p *planner) surveyBasis() cluster.SurveyBasis {
-	return cluster.SurveyBasis{Generation: p.origin().Generation, V2Index: p.health(p.Self.Name).V2Index, Keep: strings.Join(p.record.Goal.Settings.KeepV2, " ")}
+	return cluster.SurveyBasis{
+		Generation: p.origin().Generation, V2Index: p.health(p.Self.Name).V2Index, Keep: strings.Join(p.record.Goal.Settings.KeepV2, " "),
+	}
 }
 
-// surveyDue spends a two-hundredth of the time on it, or a tenth while something hangs on the answer.
+// surveyDue spends a two-hundredth of the time on surveys, or a tenth while an operation depends on the answer.
 func (p *planner) surveyDue() bool {
-	basis, run := p.surveyBasis(), p.Work.Upkeep[cluster.JobSurvey]
+	basis, run := p.surveyBasis(), p.Work.Routine[cluster.JobSurvey]
 	switch {
 	case !p.current.Assignment(p.Self.Name).Version.HasV2() && p.Work.Survey != nil && p.Work.SurveyOf == basis:
 		return false
@@ -217,18 +230,19 @@ func (p *planner) surveyDue() bool {
 }
 
 func (p *planner) pruneDue(every time.Duration) bool {
-	run, history := p.Work.Upkeep[cluster.JobPrune], p.record.History
+	run, history := p.Work.Routine[cluster.JobPrune], p.record.History
 	if n := len(history); n > 0 && history[n-1].Ended.After(run.Started) && slices.Contains(history[n-1].Stages, cluster.StageBase) {
-		return true // its base is spent
+		return true // the base of that operation is no longer needed
 	}
 	return p.since(run.Started) >= every
 }
 
 func (p *planner) compareDue() bool {
 	lowest, highest := p.current.Versions()
-	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Upkeep[cluster.JobCompare].Started
+	every, last := p.record.Goal.Settings.CompareInterval, p.Work.Routine[cluster.JobCompare].Started
 	// A member that has crashed over its data is made to read all of it.
-	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.instance(name).Crashes > 0 }) && !p.comparison().Agreed {
+	if slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.instance(name).Crashes > 0 }) &&
+		!p.comparison().Agreed {
 		every = patience / 2
 	}
 	return every > 0 && lowest.AtLeast(3, 3) && lowest == highest && len(p.members()) >= 3 && p.troubles(p.current) == "" &&
@@ -275,7 +289,8 @@ func Journal(v *cluster.View) (Journaling, bool) {
 		return Journaling{}, false
 	}
 	own, settings := p.instance(v.Self.Name), p.record.Goal.Settings
-	if !own.Up || own.Health.Version.IsZero() || own.Health.Denied || settings.JournalInterval == 0 || v.Work.LastBackup.Time.Before(v.Work.JournalBroke) {
+	if !own.Up || own.Health.Version.IsZero() || own.Health.Denied || settings.JournalInterval == 0 ||
+		v.Work.LastBackup.Time.Before(v.Work.JournalBroke) {
 		return Journaling{}, false
 	}
 	return Journaling{

@@ -10,7 +10,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// This file is safety rule 13: disks and control files can come back from an older copy.
+// This file is safety rule 13: disks and control files can come back from an older copy. The floor is the state that the
+// store shows the cluster to have reached. Going below it takes the operator's consent.
 
 // floorUnchecked is true until this leader has seen that its members hold all that the store has of their generation.
 // It checks again after a loss of quorum, since the others' disks may have been put back meanwhile.
@@ -19,7 +20,7 @@ func (p *planner) floorUnchecked() bool {
 	if p.current == nil {
 		return false
 	}
-	run, lost := p.Work.Upkeep[cluster.JobFloor], p.Work.QuorumLost
+	run, lost := p.Work.Routine[cluster.JobFloor], p.Work.QuorumLost
 	if !run.Ended.IsZero() && run.Problem == "" && !run.Started.Before(lost) {
 		return false
 	}
@@ -29,10 +30,11 @@ func (p *planner) floorUnchecked() bool {
 	} else if p.current.Token == cluster.NewToken(p.record.UID, p.current.ID, p.record.Term) {
 		return false // this leader made it, and has watched it since
 	}
-	return !p.Inventory.Read || newest != nil && (newest.UID != p.record.UID || newest.Generation == 0 || newest.Generation >= p.current.ID)
+	return !p.Inventory.Read ||
+		newest != nil && (newest.UID != p.record.UID || newest.Generation == 0 || newest.Generation >= p.current.ID)
 }
 
-// checkingFloor keeps "ready" back for the moment that this takes.
+// checkingFloor keeps the phase from being "ready" for the moment that the check takes.
 func (p *planner) checkingFloor() bool {
 	return p.floorUnchecked() && min(p.stuck(), p.since(p.Work.QuorumLost)) < patience
 }
@@ -65,7 +67,7 @@ func (p *planner) floorFinding() string {
 	if b := p.laterGeneration(); b != nil {
 		return fmt.Sprintf("they are of generation %d, and the store has a backup of generation %d", p.current.ID, b.Generation)
 	}
-	return p.Work.Upkeep[cluster.JobFloor].Rewound
+	return p.Work.Routine[cluster.JobFloor].Rewound
 }
 
 func (p *planner) noteRewound() *Step {
@@ -106,7 +108,7 @@ func (p *planner) holdIfRewound() *Step {
 	case p.checkingFloor() && p.troubles(p.current) == "":
 		return say(cluster.CodeCheckingMembers, cluster.Working, "checking that the members hold all that the store does")
 	case p.floorUnchecked() && !p.denied() && slices.ContainsFunc(p.members(), mayBeAhead):
-		return say(cluster.CodeCheckingMembers, cluster.Degraded, "%s; none is rebuilt until %s", p.tally(), p.floorWait())
+		return say(cluster.CodeCheckingMembers, cluster.Degraded, "%s; none is rebuilt until %s", p.summary(), p.floorWait())
 	}
 	return nil
 }
@@ -116,14 +118,15 @@ func (p *planner) reportUncheckedFloor() *Step {
 	if !p.floorUnchecked() || !p.Inventory.Read || p.denied() || p.troubles(p.current) != "" {
 		return nil
 	}
-	return say(cluster.CodeMemberCheckFailed, cluster.Degraded, "%s; no backups are taken until %s", p.tally(), p.floorWait())
+	return say(cluster.CodeMemberCheckFailed, cluster.Degraded, "%s; no backups are taken until %s", p.summary(), p.floorWait())
 }
 
 func (p *planner) floorWait() string {
 	text := "the members have been checked against the store"
 	if !p.Inventory.Read {
 		return text + ", which has not been listed"
-	} else if problem := p.Work.Upkeep[cluster.JobFloor].Problem; problem != "" {
+	}
+	if problem := p.Work.Routine[cluster.JobFloor].Problem; problem != "" {
 		return text + ", which failed: " + problem
 	}
 	return text
@@ -133,7 +136,7 @@ func (p *planner) floorWait() string {
 // the newest of its generation, and so hide the loss from every later check.
 func (p *planner) awaitFloor() *Step {
 	_, begun := p.Work.Stage[cluster.JobBackup]
-	failing := !p.Inventory.Read || p.Work.Upkeep[cluster.JobFloor].Problem != ""
+	failing := !p.Inventory.Read || p.Work.Routine[cluster.JobFloor].Problem != ""
 	switch {
 	case begun:
 		return nil
@@ -153,7 +156,7 @@ func (p *planner) skipsBackup() bool {
 	return !begun && (p.rewound() != "" || p.floorUnchecked() && p.stuck() > 2*patience)
 }
 
-// doubtFor covers a copy of a bucket that puts the record back before the control files.
+// doubtFor is how long the control files are doubted. A copy of a bucket can put the record back well before them.
 const doubtFor = 10 * time.Minute
 
 // noteEdits remembers what the control files are about to change.
@@ -202,15 +205,17 @@ func (p *planner) retentionIsNew(pruneEvery time.Duration) bool {
 }
 
 // doubtedChanges lists what the control files would change, while they are not followed.
-func (p *planner) doubtedChanges() (changes warnings) {
+func (p *planner) doubtedChanges() (changes sentences) {
 	now := p.record.Goal
 	if now.Doubted.IsZero() || !p.Desired.Read {
 		return nil
 	}
 	now.Doubted = time.Time{}
 	then := now.With(p.Desired)
-	changes.add(then.Members != now.Members, `%s in place of %d ("etcd-pilot set-members %[2]d" keeps that)`, cluster.Members(then.Members), now.Members)
-	changes.add(then.Version != now.Version, `etcd %s in place of %s ("etcd-pilot set-version %[2]s" keeps that)`, then.Version, now.Version)
+	changes.add(then.Members != now.Members,
+		`%s in place of %d ("etcd-pilot set-members %[2]d" keeps that)`, cluster.Members(then.Members), now.Members)
+	changes.add(then.Version != now.Version,
+		`etcd %s in place of %s ("etcd-pilot set-version %[2]s" keeps that)`, then.Version, now.Version)
 	changes.add(!reflect.DeepEqual(then.Settings, now.Settings), "other settings (correct control/settings.yaml)")
 	return changes
 }
@@ -239,13 +244,14 @@ func (p *planner) holdIfDoubted() *Step {
 	if len(changes) == 0 {
 		return nil
 	}
-	return say(cluster.CodeStoreRewound, cluster.Blocked, `an older copy of the store came back at %s, so its control files are not followed; they ask for %s: `+
-		`if that is wanted, run "etcd-pilot accept"`, cluster.Stamp(p.record.Goal.Doubted), cluster.List(changes))
+	return say(cluster.CodeStoreRewound, cluster.Blocked,
+		`an older copy of the store came back at %s, so its control files are not followed; they ask for %s: `+
+			`if that is wanted, run "etcd-pilot accept"`, cluster.Stamp(p.record.Goal.Doubted), cluster.List(changes))
 }
 
-// acceptThePast is the operator's word, and returns what came of it. It answers only the one finding that the status
+// acceptOlderCopy carries out "etcd-pilot accept", and returns the answer. It answers only the one finding that the status
 // shows, and the disks come first there.
-func (p *planner) acceptThePast(r *cluster.Record) string {
+func (p *planner) acceptOlderCopy(r *cluster.Record) string {
 	switch rewound := r.Current != nil && r.Current.Rewound != ""; {
 	case rewound && (p.hasQuorum() || p.laterGeneration() != nil):
 		r.Current.Rewound = ""

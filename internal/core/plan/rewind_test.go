@@ -52,7 +52,9 @@ func TestNoOperationTakesABackupBeforeTheMembersAreChecked(t *testing.T) {
 	for _, stage := range []cluster.StageKind{cluster.StageBackup, cluster.StageSave, cluster.StageFinish} {
 		for state, want := range map[string]bool{"unlisted": false, "slow": false, "failing": false, "rewound": false, "passed": true} {
 			v := takeOver("3.6.17")
-			v.Local.Record.Operation = &cluster.Operation{ID: 1, Kind: cluster.Upgrade, To: version("3.6.17"), Stages: stages(stage, cluster.StageAgree)}
+			v.Local.Record.Operation = &cluster.Operation{
+				ID: 1, Kind: cluster.Upgrade, To: version("3.6.17"), Stages: stages(stage, cluster.StageAgree),
+			}
 			Observe(v)
 			switch state {
 			case "unlisted":
@@ -104,10 +106,12 @@ func TestAfterALossOfQuorumNoMemberIsRebuiltBeforeANewCheck(t *testing.T) {
 	Observe(v)
 	serving.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
 	v.Self.Instances["u-g1-t1"], v.Peers, v.Now = serving, peers, v.Now.Add(time.Minute)
-	peers[1].Instances["u-g1-t1"] = cluster.Instance{Content: cluster.Data, Failures: 3, Exit: cluster.Exit{Damaged: true, Reason: "panic"}}
+	peers[1].Instances["u-g1-t1"] = cluster.Instance{
+		Content: cluster.Data, Failures: 3, Exit: cluster.Exit{Damaged: true, Reason: "panic"},
+	}
 	Observe(v)
 	mustSay(t, Next(v), cluster.CodeCheckingMembers, "none is rebuilt")
-	if !slices.Contains(Upkeep(v), Job{Kind: cluster.JobFloor}) {
+	if !slices.Contains(RoutineJobs(v), Job{Kind: cluster.JobFloor}) {
 		t.Fatal("no check begins")
 	}
 	finishFloorCheck(v, cluster.JobResult{})
@@ -152,11 +156,11 @@ func TestAnAcceptAnswersOneFinding(t *testing.T) {
 	v := takeOver("3.5.36")
 	r := v.Local.Record
 	r.Current.Rewound, r.Goal.Doubted = "old", v.Now
-	newPlanner(v).acceptThePast(r)
+	newPlanner(v).acceptOlderCopy(r)
 	if r.Current.Rewound != "" || r.Goal.Doubted.IsZero() {
 		t.Fatalf("after one accept: rewound %q, doubted at %s", r.Current.Rewound, r.Goal.Doubted)
 	}
-	newPlanner(v).acceptThePast(r)
+	newPlanner(v).acceptOlderCopy(r)
 	if !r.Goal.Doubted.IsZero() {
 		t.Error("the second accept does not follow the control files")
 	}
@@ -171,7 +175,7 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 		settings.Retention = cluster.Retention{All: time.Second}
 		v.Desired.Spec.Members, v.Desired.Key, v.Desired.Settings = 1, version("3.4.16"), &settings
 		land(v, Next(v))
-		if slices.Contains(Upkeep(v), Job{Kind: cluster.JobPrune}) {
+		if slices.Contains(RoutineJobs(v), Job{Kind: cluster.JobPrune}) {
 			t.Error("backups are pruned at once by a new retention")
 		}
 		want := v.Local.Record.Goal
@@ -180,7 +184,8 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 		}
 		v.Stored.Record, v.Stored.Edition = old, old.Edition()
 		got := Next(v).Swap.Goal
-		if got.Doubted.IsZero() || got.Members != want.Members || got.Version != want.Version || got.Settings.Retention != want.Settings.Retention {
+		if got.Doubted.IsZero() || got.Members != want.Members || got.Version != want.Version ||
+			got.Settings.Retention != want.Settings.Retention {
 			t.Errorf("got %+v\nwant %+v, in doubt", got, want)
 		}
 	}

@@ -7,18 +7,19 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-var bookkeeping = []rule{
+var recordUpdates = []rule{
 	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
 	(*planner).noteComparison, (*planner).noteSettingsUnknown,
 	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace,
 }
 
-// updateRecord writes down what has changed. In a freeze it waits: members report a stop against one exact record.
+// updateRecord writes down what has changed.
+// In a freeze it waits, because the members confirm their stop for one exact record.
 func (p *planner) updateRecord() *Step {
 	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
 		return nil
 	}
-	for _, rule := range bookkeeping {
+	for _, rule := range recordUpdates {
 		if step := rule(p); step != nil {
 			return step
 		}
@@ -40,7 +41,7 @@ func (p *planner) noteDesired() *Step {
 	if !p.Desired.Read || reflect.DeepEqual(goal, p.record.Goal) {
 		return nil
 	}
-	step := p.noting("the wish is %s at %s", cluster.Members(goal.Members), goal.Version)
+	step := p.noting("the desired state is %s at %s", cluster.Members(goal.Members), goal.Version)
 	if goal.Members == p.record.Goal.Members && goal.Version == p.record.Goal.Version {
 		step = p.noting("taking up the changed control files")
 	}
@@ -56,9 +57,10 @@ func (p *planner) noteDesired() *Step {
 // noteAddresses follows a member that has moved with its data.
 func (p *planner) noteAddresses() *Step {
 	for _, name := range p.members() {
-		if node := p.report(name).Node; p.holdsData(name) && !p.current.Assignment(name).Unmanaged && (node != p.record.Nodes[name] || !p.atHome(name)) {
+		node := p.report(name).Node
+		if p.holdsData(name) && !p.current.Assignment(name).Unmanaged && (node != p.record.Nodes[name] || !p.atRecordedAddress(name)) {
 			step := p.noting("%s is now at %s", name, node.Address)
-			if p.atHome(name) && node.Machine != p.record.Nodes[name].Machine {
+			if p.atRecordedAddress(name) && node.Machine != p.record.Nodes[name].Machine {
 				step = p.noting("noting the machine that %s runs on", name)
 			}
 			return p.swapping(step, func(r *cluster.Record) {
@@ -72,7 +74,8 @@ func (p *planner) noteAddresses() *Step {
 			})
 		}
 		if p.current.Assignment(name).Moved && p.healthy(name) {
-			return p.swapping(p.noting("etcd knows where %s is", name), func(r *cluster.Record) { r.Current.Assignment(name).Moved = false })
+			step := p.noting("etcd knows where %s is", name)
+			return p.swapping(step, func(r *cluster.Record) { r.Current.Assignment(name).Moved = false })
 		}
 	}
 	return nil
@@ -82,5 +85,6 @@ func (p *planner) noteVerified() *Step {
 	if p.op != nil || !p.hasOwnBackup() || !p.Work.LastBackup.Verified || p.record.LastVerified == p.current.ID {
 		return nil
 	}
-	return p.swapping(p.noting("generation %d has a proven backup", p.current.ID), func(r *cluster.Record) { r.LastVerified = r.Current.ID })
+	step := p.noting("generation %d has a verified backup", p.current.ID)
+	return p.swapping(step, func(r *cluster.Record) { r.LastVerified = r.Current.ID })
 }

@@ -22,7 +22,7 @@ type Settings struct {
 	EtcdChecksums map[Version][]string `json:"etcdChecksums,omitempty"`
 }
 
-// DefaultSettings hold where the file says nothing.
+// DefaultSettings apply where the file says nothing.
 func DefaultSettings() Settings {
 	return Settings{
 		BackupInterval: 15 * time.Minute, JournalInterval: 5 * time.Second,
@@ -53,7 +53,7 @@ type Desired struct {
 	SpecWarning string `json:"specWarning,omitempty"`
 }
 
-// Goal is the last good wish. It is kept in the record, so that a lost or spoiled file changes nothing.
+// Goal is the last valid desired state. It is kept in the record, so that a lost or invalid file changes nothing.
 type Goal struct {
 	Members int     `json:"members"`
 	Version Version `json:"version,omitzero"`
@@ -62,11 +62,12 @@ type Goal struct {
 	// Overruled is what the version key said when a rollback was committed. It is ignored until rewritten.
 	Overruled Version  `json:"overruled,omitzero"`
 	Settings  Settings `json:"settings"`
-	// Doubted is when an older copy of the record was found in the store. The control files may have come back with it, and are not followed.
+	// Doubted is when an older copy of the record was found in the store.
+	// The control files may have come back with it, and are not followed.
 	Doubted time.Time `json:"doubted,omitzero"`
 }
 
-// With returns the goal that follows from g and today's wish.
+// With returns the goal that follows from g and what the control files say now.
 func (g Goal) With(w Desired) Goal {
 	if !g.Doubted.IsZero() {
 		return g

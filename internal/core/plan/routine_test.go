@@ -15,11 +15,11 @@ func backupAt(t time.Time) *cluster.Backup {
 	}
 }
 
-// runUpkeep runs the routine jobs each second for a while, and counts them.
-func runUpkeep(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.JobResult) map[cluster.JobKind]int {
+// runRoutineJobs runs the routine jobs each second for a while, and counts them.
+func runRoutineJobs(v *cluster.View, d time.Duration, do func(cluster.JobKind) cluster.JobResult) map[cluster.JobKind]int {
 	ran := map[cluster.JobKind]int{}
 	for end := v.Now.Add(d); v.Now.Before(end); v.Now = v.Now.Add(time.Second) {
-		for _, j := range Upkeep(v) {
+		for _, j := range RoutineJobs(v) {
 			ran[j.Kind]++
 			Began(v, j)
 			Ended(v, j, *v, do(j.Kind))
@@ -41,7 +41,7 @@ func succeeding(v *cluster.View) func(cluster.JobKind) cluster.JobResult {
 func TestABackupDatedInTheFutureStopsNoOthers(t *testing.T) {
 	v := steady("3.6.17")
 	v.Work.LastBackup = backupAt(v.Now.AddDate(1, 0, 0))
-	if ran := runUpkeep(v, time.Hour, succeeding(v)); ran[cluster.JobRoutineBackup] != 4 || v.Work.LastBackup.Time.After(v.Now) {
+	if ran := runRoutineJobs(v, time.Hour, succeeding(v)); ran[cluster.JobRoutineBackup] != 4 || v.Work.LastBackup.Time.After(v.Now) {
 		t.Fatalf("in an hour: %v; the last is %s", ran, v.Work.LastBackup.Name)
 	}
 }
@@ -61,18 +61,18 @@ func TestWithoutRoomABackupIsVerifiedLaterAndNotTakenAgain(t *testing.T) {
 		}
 		return cluster.JobResult{Backup: b}
 	}
-	if ran := runUpkeep(v, 10*time.Minute, do); ran[cluster.JobRoutineBackup] != 1 {
+	if ran := runRoutineJobs(v, 10*time.Minute, do); ran[cluster.JobRoutineBackup] != 1 {
 		t.Fatalf("without room: %v", ran)
 	}
 	room = true
-	if ran := runUpkeep(v, time.Minute, do); ran[cluster.JobRoutineBackup] != 0 || !v.Work.LastBackup.Verified {
+	if ran := runRoutineJobs(v, time.Minute, do); ran[cluster.JobRoutineBackup] != 0 || !v.Work.LastBackup.Verified {
 		t.Fatalf("with room: %v, and %+v", ran, v.Work.LastBackup)
 	}
 }
 
 func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
 	v := steady("3.6.17")
-	ran := runUpkeep(v, time.Hour, func(cluster.JobKind) cluster.JobResult {
+	ran := runRoutineJobs(v, time.Hour, func(cluster.JobKind) cluster.JobResult {
 		return cluster.JobResult{Problem: "it is damaged", Lasting: true}
 	})
 	if n := ran[cluster.JobRoutineBackup]; n < 4 || n > 10 {
@@ -82,7 +82,7 @@ func TestBackupsThatAreAllDamagedAreTakenEverMoreRarely(t *testing.T) {
 
 func TestAJournalThatKeepsBreakingGetsABackupOnlyNowAndThen(t *testing.T) {
 	v := steady("3.6.17")
-	ran := runUpkeep(v, time.Minute, func(kind cluster.JobKind) cluster.JobResult {
+	ran := runRoutineJobs(v, time.Minute, func(kind cluster.JobKind) cluster.JobResult {
 		result := succeeding(v)(kind)
 		if result.Backup != nil {
 			result.Backup.Why, v.Work.JournalBroke = AfterBreak, v.Now.Add(time.Millisecond)
@@ -99,7 +99,7 @@ func TestADivergedMembersBackupIsReplaced(t *testing.T) {
 		v := steady("3.6.17")
 		v.Work.LastBackup = backupAt(v.Now)
 		Ended(v, Job{Kind: cluster.JobCompare}, *v, cluster.JobResult{Diverged: diverged})
-		due := slices.Contains(Upkeep(v), Job{Kind: cluster.JobRoutineBackup})
+		due := slices.Contains(RoutineJobs(v), Job{Kind: cluster.JobRoutineBackup})
 		if verified := Status(v, Next(v)).LastBackup.Verified; due != replaced || verified == replaced {
 			t.Errorf("when %s differs: a backup is due %v, the last is verified %v", diverged, due, verified)
 		}
@@ -141,7 +141,7 @@ func TestNoDefaultAppliesInPlaceOfSettingsThatCannotBeRead(t *testing.T) {
 		v.Work.LastBackup = backupAt(v.Now.Add(-time.Hour))
 		c.change(v)
 		_, journals := Journal(v)
-		ran := runUpkeep(v, time.Second, succeeding(v))
+		ran := runRoutineJobs(v, time.Second, succeeding(v))
 		if journals != c.goesOn || (ran[cluster.JobRoutineBackup] > 0) != c.goesOn || (ran[cluster.JobPrune] > 0) != c.goesOn {
 			t.Errorf("%s: journal %v, jobs %v", name, journals, ran)
 		}
