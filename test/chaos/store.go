@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // rewindStore puts an older copy of the store back, most often from before a change of size or version.
@@ -48,7 +49,9 @@ func (tr *trial) rewindStore() error {
 		return err
 	}
 	tr.storeRewound = true
-	if change == nil {
+	// A missing version key leaves the desired version as it is, so a copy without one asks for no change of version.
+	_, hadVersionKey := old[control.VersionKey]
+	if change == nil || tr.version != oldVersion && !hadVersionKey {
 		// The copy's record may still be the newest, and then nothing shows that the store was rewound.
 		return cmp.Or(steps(tr.write, tr.holdsPresent, undisturbed, tr.writeAndRestore), undisturbed())
 	}
