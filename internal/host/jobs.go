@@ -56,6 +56,8 @@ func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 		return resultOf(control.WriteMarker(ctx, a.store, j.View.Now))
 	case cluster.JobWriteKey:
 		return resultOf(control.CorrectVersion(ctx, a.store, r.Goal.Version, control.File{Tag: store.Tag(j.KeyTag)}))
+	case cluster.JobClearRequest:
+		return resultOf(control.ClearRequest(ctx, a.store, j.Request))
 	case cluster.JobDropCommand:
 		return resultOf(a.store.Delete(ctx, store.Key(j.Request)))
 

@@ -116,7 +116,7 @@ func (w *world) bootCopies(version cluster.Version) {
 			if copies[d.generation] == nil {
 				g := *d.generation
 				g.data, g.scattered, g.isCopy = slices.Clip(g.data), !sameAddresses, true
-				copies[d.generation] = &g
+				g.copyOf, copies[d.generation] = d.generation, &g
 			}
 			twin.disk = append(twin.disk, namedDirectory{d.name, &directory{generation: copies[d.generation], id: d.id, held: d.held}})
 		}
@@ -230,7 +230,12 @@ func (w *world) recoverBeside() {
 	w.fault(w.masters[0], "blank masters with the same names, and no record", 0, func() {})
 	w.elsewhere(twins, func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})
-		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, "to a master elsewhere")
+		w.cutOffOriginals(originals, func() bool {
+			if s.record != nil && w.now.Sub(s.desired.Request.At) > 10*time.Second && !w.awaitsAnswer() && !s.record.Formed() {
+				w.request(cluster.Request{Kind: cluster.AskRecover}) // the last was refused, since a clock is ahead
+			}
+			return s.record.Formed() && s.phase == cluster.Ready
+		}, "to a master elsewhere")
 	})
 	w.runUntil(time.Second, never)
 	w.originalsCutOff = false

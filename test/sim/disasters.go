@@ -129,7 +129,7 @@ func (w *world) missAGeneration() {
 			others = append(others, m.node.Name)
 		}
 	}
-	gone, missed, stored := w.takeAway(others), w.open, s.backups[len(s.backups)-1].data
+	gone, missed, stored := w.takeAway(others), w.open, slices.MaxFunc(s.soundBackups(), func(a, b *savedBackup) int { return a.stored.Compare(b.stored) }).data
 	w.runUntil(time.Second, never)
 	s.loseRecord()
 	w.fault(stale, "only a copy of the record from an earlier generation left", 0, func() {})

@@ -36,6 +36,7 @@ type generation struct {
 	outlived bool
 	// isCopy is true for one that runs on copies of the members' disks.
 	isCopy bool
+	copyOf *generation
 	// noSpace and corrupt are its alarms.
 	noSpace, corrupt bool
 	// compared is when its members' data was last compared to the end.

@@ -68,6 +68,8 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 			_ = control.CorrectVersion(background, s, r.Goal.Version, control.File{Tag: objects.Tag(j.KeyTag)})
 			s.reread()
 		})
+	case cluster.JobClearRequest:
+		return write(func() { _ = control.ClearRequest(background, s, j.Request) })
 	case cluster.JobDropCommand:
 		return write(func() { _ = s.Delete(background, objects.Key(j.Request)) })
 	case cluster.JobCalicoPlan:

@@ -99,7 +99,8 @@ func (w *world) awaitsAnswer() bool {
 		return true
 	}
 	_, taken := s.record.Answers.To(s.desired.Request.ID)
-	return s.desired.Request.ID != "" && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
+	inSlot, _, _ := control.ReadRequest(background, s)
+	return inSlot.Answerable() && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
 }
 
 func (w *world) followStatus() {

@@ -189,6 +189,9 @@ func (w *world) agentOf(boot cluster.Boot) *agent {
 
 func (w *world) noteVerified(b *savedBackup) {
 	b.of.verified = true
+	if b.of.copyOf != nil { // no client reaches a copy, so its data is a state that the original had
+		b.of.copyOf.verified = true
+	}
 	if !b.of.committed {
 		return // it is of a second cluster, and stands for nothing of this one's
 	}

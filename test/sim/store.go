@@ -69,8 +69,12 @@ func (s *store) setRequest(r cluster.Request) {
 
 func (s *store) reread() {
 	files, _ := control.ReadFiles(background, &s.bucket)
+	asked := s.desired.Request
 	s.desired = files.Desired()
 	s.desired.Request, _, _ = control.ReadRequest(background, &s.bucket)
+	if s.desired.Request.Kind == cluster.AskRefresh { // the leader has cleared the slot
+		s.desired.Request = asked
+	}
 }
 
 func (s *store) loseRecord() {
@@ -118,7 +122,14 @@ func (s *store) newest(context.Context) (*cluster.Backup, error) {
 	if len(s.backups) == 0 {
 		return nil, nil
 	}
-	return new(s.backups[len(s.backups)-1].Backup), nil
+	last := s.backups[len(s.backups)-1]
+	best := last.Backup
+	for _, b := range s.backups { // as in pkg/backup, one that a slow clock dated may be ahead
+		if b.stored.After(last.stored) && cluster.Ahead(b.Backup, best) {
+			best = b.Backup
+		}
+	}
+	return &best, nil
 }
 
 // useStore answers a read with what the store held when it was asked, so the answer may be seconds out of date.

@@ -140,3 +140,15 @@ type Journal struct {
 	Position
 	Through time.Time `json:"through,omitzero"`
 }
+
+// Ahead reports whether backup a is of a later state than b, whatever their dates say. A new generation begins above
+// every revision that was served, also in a cluster that replaces another.
+func Ahead(a, b Backup) bool {
+	switch {
+	case a.UID == "" || b.UID == "":
+		return false
+	case a.UID == b.UID && a.Generation != b.Generation:
+		return a.Generation > b.Generation
+	}
+	return max(a.Revision, a.V2Index) > max(b.Revision, b.V2Index)
+}

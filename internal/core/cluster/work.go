@@ -37,6 +37,7 @@ const (
 	JobMarker        JobKind = "marker"
 	JobWriteKey      JobKind = "write-key"
 	JobDropCommand   JobKind = "drop-command"
+	JobClearRequest  JobKind = "clear-request"
 	JobCalicoPlan    JobKind = "calico-plan"
 )
 

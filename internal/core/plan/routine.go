@@ -12,7 +12,7 @@ import (
 
 // RoutineJobs returns the leader's routine jobs that are due. They go on whatever the phase, also when blocked or paused.
 func RoutineJobs(v *cluster.View) (jobs []Job) {
-	if r := v.Local.Record; !Leading(v) || !r.Formed() || !v.Inventory.Read || r.Frozen() {
+	if !Leading(v) || v.Local.Record.Frozen() {
 		return nil
 	}
 	p := newPlanner(v)
@@ -23,6 +23,14 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 		}
 	}
 	soon := func(kind cluster.JobKind, due bool) { consider(Job{Kind: kind}, due, time.Second, 30*time.Second) }
+	// A request that gives up data leaves its slot once it is on record, or it would run again if every record were lost.
+	request := v.Desired.Request
+	justCleared := p.ran(cluster.JobClearRequest, v.Now.Add(-2*time.Second))
+	consider(Job{Kind: cluster.JobClearRequest, Request: request.ID},
+		request.Answerable() && givesUpData(request) && p.answered(request) && !justCleared, time.Second, 30*time.Second)
+	if p.current == nil || !v.Inventory.Read {
+		return jobs
+	}
 	serving, settings := p.serves(v.Self.Name), p.record.Goal.Settings
 	soon(cluster.JobMarker, !v.Inventory.Marker)
 	soon(cluster.JobWriteKey, p.keyNeedsWriting())

@@ -109,3 +109,16 @@ func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, t
 func SwapRequest(ctx context.Context, s store.Store, request cluster.Request, old store.Tag) (store.Tag, error) {
 	return s.Swap(ctx, requestKey, encode(request), old)
 }
+
+// ClearRequest puts a harmless request in the place of one, unless another has taken the slot since.
+func ClearRequest(ctx context.Context, s store.Store, id cluster.RequestID) error {
+	held, tag, err := ReadRequest(ctx, s)
+	if err != nil || held.ID != id {
+		return err
+	}
+	refresh := cluster.Request{Format: cluster.Format, ID: id + "-taken", Kind: cluster.AskRefresh, At: held.At}
+	if _, err := SwapRequest(ctx, s, refresh, tag); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	return nil
+}
