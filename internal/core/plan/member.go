@@ -217,7 +217,11 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	switch ordered := p.record.OfflineSnapshot; {
 	case p.record.SettingsUnknown:
 	case (ordered != nil || p.Local.Rescue != nil || len(p.record.Unsaved) > 0) && p.mayBeCopy():
-		// Its older data would be stored under the original's name.
+		// Its older data would be stored under the original's name. Writes that it may have taken after the operator
+		// declared it gone are still saved: others have its name by then, and the backup is kept apart from the history.
+		if p.Local.Rescued.IsZero() && due(p.Local.Rescue) && p.absenteeIn(p.record, p.Self.Name).Gone {
+			return p.Local.Rescue
+		}
 	case due(ordered):
 		return ordered
 	case ordered != nil && ordered.Donor == p.Self.Name: // a report can tell of only one snapshot at a time

@@ -44,7 +44,6 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	}
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
-	request := v.Desired.Request
 	planAsked := request.Kind == cluster.AskCalicoPlan && request.NotUnderstood() == "" && request.ID != v.Work.PlannedFor
 	soon(cluster.JobCalicoPlan, serving && planAsked && !p.expired(request))
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
