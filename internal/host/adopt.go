@@ -28,7 +28,7 @@ type adoption struct {
 
 func (a *agent) places() adopt.Places {
 	return adopt.Places{
-		Home: a.state.dir, Data: a.state.data(cluster.Dir(a.adopted.Token)), Saved: a.state.saved(),
+		AgentDir: a.state.dir, Data: a.state.data(cluster.Dir(a.adopted.Token)), Saved: a.state.saved(),
 		Scratch: a.state.scratch(), AcrossDisks: a.config.AdoptAcrossDisks,
 	}
 }

@@ -305,7 +305,7 @@ func (m *master) follow(refusal string) {
 	if command != nil {
 		cmd := exec.Command("sh", "-c", command[1])
 		etcdctlDir := filepath.Join(testenv.Root(), ".cache/conda/etcd-3.4.16/bin")
-		cmd.Env = []string{"PATH=" + filepath.Dir(m.Program) + ":" + etcdctlDir + ":" + os.Getenv("PATH")}
+		cmd.Env = []string{"PATH=" + filepath.Dir(program) + ":" + etcdctlDir + ":" + os.Getenv("PATH")}
 		if out, err := cmd.CombinedOutput(); err != nil {
 			m.t.Fatalf("%s: %v: %s", command[1], err, out)
 		}

@@ -35,9 +35,10 @@ func (a *agent) bootstrap(action plan.Action) node.ActionEnded {
 	}
 	g := w.generations[wanted.Token]
 	if g == nil {
-		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: assigned.Version.MinorOnly(), revision: 1}
+		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: assigned.Version.MinorOnly(),
+			revision: 1}
 		for i, first := range wanted.Assignments {
-			g.lastID = g.founderID(i)
+			g.lastID = g.firstMemberID(i)
 			g.members = append(g.members, cluster.Member{ID: g.lastID, Name: first.Name, PeerURL: action.Peers[first.Name]})
 		}
 		if wanted.Base != nil {
@@ -45,7 +46,7 @@ func (a *agent) bootstrap(action plan.Action) node.ActionEnded {
 		}
 		w.generations[wanted.Token] = g
 	}
-	id := g.founderID(slices.IndexFunc(wanted.Assignments, func(s cluster.Assignment) bool { return s.Name == assigned.Name }))
+	id := g.firstMemberID(slices.IndexFunc(wanted.Assignments, func(s cluster.Assignment) bool { return s.Name == assigned.Name }))
 	if g.opened && slices.Contains(w.lost, lostVote{g, id}) {
 		w.fail("rule 2: %s, which lost its disk, founded generation %d again", assigned.Name, g.id)
 	}

@@ -16,7 +16,7 @@ func (w *world) adopt(version cluster.Version) {
 	g := &generation{id: 1, serial: 1, version: version.MinorOnly(), revision: 1, committed: true, keeps: true}
 	w.generations[token] = g
 	for i, m := range members {
-		g.lastID = g.founderID(i)
+		g.lastID = g.firstMemberID(i)
 		g.members = append(g.members, cluster.Member{ID: g.lastID, Name: m.node.Name, PeerURL: m.node.URL(cluster.HTTP, m.node.Real.Peer)})
 		adopted.Nodes = append(adopted.Nodes, cluster.Node{Name: m.node.Name, Address: m.node.Address, Host: m.node.Host, Real: m.node.Real})
 		d := &directory{generation: g, id: g.lastID, up: true, setup: adopted.Setup, v2Logged: version.HasV2()}

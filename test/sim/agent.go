@@ -205,7 +205,7 @@ func (a *agent) setTimer(at time.Time) {
 }
 
 func (a *agent) tick(timer int) {
-	a.hear(true)
+	a.readGossip(true)
 	if a.timers == timer {
 		a.deliver(node.Tick{})
 	}

@@ -13,7 +13,7 @@ type savedBackup struct {
 	data []write
 	// stored is when it was written, by the store's clock.
 	stored time.Time
-	// damaged is true if it cannot pass its proof, or be restored.
+	// damaged is true if it cannot pass verification, or be restored.
 	damaged bool
 	// condemned is true once that has been found out.
 	condemned bool
@@ -48,7 +48,7 @@ func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 	return best
 }
 
-// takeBackup stores what a member's files hold, and tries to prove it.
+// takeBackup stores what a member's files hold, and tries to verify it.
 func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster.Origin, d *directory) cluster.JobResult {
 	s, g := &w.store, d.generation
 	if g.isCopy && !w.originalsCutOff {
@@ -66,7 +66,9 @@ func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster
 
 // belowFloor says so if data lacks what the newest backup of a serving member holds.
 func (w *world) belowFloor(g *generation, data []write) string {
-	inStoredOrder := slices.SortedStableFunc(slices.Values(w.store.soundBackups()), func(a, b *savedBackup) int { return a.stored.Compare(b.stored) })
+	inStoredOrder := slices.SortedStableFunc(slices.Values(w.store.soundBackups()), func(a, b *savedBackup) int {
+		return a.stored.Compare(b.stored)
+	})
 	for _, b := range slices.Backward(inStoredOrder) {
 		if b.of != g || b.ofStopped || w.sabotage == noFloor {
 			continue
@@ -96,7 +98,7 @@ func (w *world) verify(b cluster.Backup) cluster.JobResult {
 		b.Verified = true
 		return cluster.JobResult{Backup: &b}
 	case saved == nil || saved.damaged:
-		w.tally["backups that failed their proof"]++
+		w.tally["backups that failed verification"]++
 		if saved != nil {
 			saved.condemned = true
 		}

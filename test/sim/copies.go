@@ -84,7 +84,8 @@ func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, sayi
 		return w.lastWritable.Before(w.now)
 	}
 	says := func(m *master) bool { return strings.Contains(m.agent.step.Reason, saying) }
-	if r := w.store.record; r.Formed() && !slices.ContainsFunc(originals, func(m *master) bool { return r.Nodes[m.node.Name].Machine == m.node.Machine }) {
+	if r := w.store.record; r.Formed() && !slices.ContainsFunc(originals,
+		func(m *master) bool { return r.Nodes[m.node.Name].Machine == m.node.Machine }) {
 		saying = "have been rebooted, or are copies" // the record knows neither set, so neither can know which it is
 	}
 	w.originalsCutOff = true
@@ -139,12 +140,12 @@ func (w *world) bootCopies(version cluster.Version) {
 	w.originalsCutOff = false
 }
 
-// startStrangers has the store lose every trace of the cluster but its spec, just as enough blank masters to form
+// startSecondCluster has the store lose every trace of the cluster but its spec, just as enough blank masters to form
 // another start where they cannot reach the members.
-func (w *world) startStrangers() {
+func (w *world) startSecondCluster() {
 	s, originals := &w.store, w.masters
-	strangers := w.twins(false)[:w.size]
-	for _, m := range strangers {
+	blanks := w.twins(false)[:w.size]
+	for _, m := range blanks {
 		m.node.Name, m.isCopy = m.node.Name+"2", true
 	}
 	w.runUntil(w.within(10*time.Second), never)
@@ -153,10 +154,10 @@ func (w *world) startStrangers() {
 	s.backdate(control.SpecKey, time.Hour)
 	w.fault(w.masters[0], "every trace but the spec lost", 0, func() {})
 	if !w.oneIn(3) {
-		w.elsewhere(strangers, func() { w.runUntil(30*time.Second, never) })
+		w.elsewhere(blanks, func() { w.runUntil(30*time.Second, never) })
 		return
 	}
-	w.elsewhere(strangers, func() {
+	w.elsewhere(blanks, func() {
 		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, "another cluster in place of")
 		w.tally["second clusters"]++
 	})

@@ -21,7 +21,8 @@ func (w *world) moveAll() {
 		m.node.Address = netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})
 		w.after(w.within(2*time.Second), func() { w.startAgent(m) })
 	}
-	if generation := w.open; w.oneIn(3) && generation != nil && generation.voters() > 1 && !w.runUntil(2*time.Minute, func() bool { return w.open != generation }) {
+	if generation := w.open; w.oneIn(3) && generation != nil && generation.voters() > 1 &&
+		!w.runUntil(2*time.Minute, func() bool { return w.open != generation }) {
 		w.fail("the masters moved, and did not regroup: %s", w.store.reason)
 	}
 	w.runUntil(5*time.Second, never)
@@ -129,12 +130,14 @@ func (w *world) missAGeneration() {
 			others = append(others, m.node.Name)
 		}
 	}
-	gone, missed, stored := w.takeAway(others), w.open, slices.MaxFunc(s.soundBackups(), func(a, b *savedBackup) int { return a.stored.Compare(b.stored) }).data
+	gone, missed, stored := w.takeAway(others), w.open, slices.MaxFunc(s.soundBackups(),
+		func(a, b *savedBackup) int { return a.stored.Compare(b.stored) }).data
 	w.runUntil(time.Second, never)
 	s.loseRecord()
 	w.fault(stale, "only a copy of the record from an earlier generation left", 0, func() {})
 	w.switchOn(stale)
-	w.request(cluster.Request{Kind: cluster.AskRecover, Gone: slices.DeleteFunc(voters, func(n cluster.Name) bool { return n == stale.node.Name })})
+	w.request(cluster.Request{Kind: cluster.AskRecover,
+		Gone: slices.DeleteFunc(voters, func(n cluster.Name) bool { return n == stale.node.Name })})
 	if !w.attend(func() bool { return w.open != missed && s.record.Pending == nil }) || !holds(w.open.data, stored) {
 		w.fail("rule 13: it did not go on from the later generation, and is %s: %s", s.phase, s.reason)
 	}
@@ -209,7 +212,8 @@ func (w *world) bringBack(gone []*master) {
 			g := d.generation
 			if length, ran := before[g]; ran && g.outlived && len(g.data) > length {
 				w.tally["gone masters that took writes"]++
-				if killed := w.unlogged == d.directory; d.up || !killed && !slices.ContainsFunc(w.store.soundBackups(), func(b *savedBackup) bool { return holds(b.data, g.data) }) {
+				if killed := w.unlogged == d.directory; d.up ||
+					!killed && !slices.ContainsFunc(w.store.soundBackups(), func(b *savedBackup) bool { return holds(b.data, g.data) }) {
 					w.fail("rule 2: %s took writes after it was declared gone, and still runs, or they are in no backup", m.node.Name)
 				}
 			}

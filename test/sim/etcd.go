@@ -26,7 +26,7 @@ type generation struct {
 	lowered bool
 	// committed is true once the store has accepted it, and keeps is then whether it must hold every earlier write.
 	committed, keeps, opened bool
-	// proven is true once a backup of it has passed its proof.
+	// verified is true once a backup of it has passed verification.
 	verified bool
 	// v2Leftovers would stop 3.6 from starting.
 	v2Leftovers bool
@@ -71,8 +71,8 @@ type directory struct {
 
 var unreadable = cluster.Exit{Reason: "panic while reading its database", Damaged: true}
 
-// founderID is that of the founder with an index among the seats. As in etcd, no two generations share one.
-func (g *generation) founderID(index int) cluster.MemberID {
+// firstMemberID is that of the founder with an index among the first members. As in etcd, no two generations share one.
+func (g *generation) firstMemberID(index int) cluster.MemberID {
 	return cluster.MemberID(1000*g.serial + index + 1)
 }
 
@@ -213,7 +213,8 @@ func (w *world) health(m *master, d *directory) cluster.Health {
 		h.StorageVersion = g.version
 	}
 	w.reachable(m, g, func(other *directory) { h.RaftLeader = h.RaftLeader && other.rank() <= d.rank() })
-	if h.Version.IsV2() || h.Version.HasV2() && (d.setup.V2 == cluster.V2Serve || d.setup.V2 == cluster.V2Default && !h.Version.AtLeast(3, 4)) {
+	if h.Version.IsV2() || h.Version.HasV2() && (d.setup.V2 == cluster.V2Serve ||
+		d.setup.V2 == cluster.V2Default && !h.Version.AtLeast(3, 4)) {
 		h.V2Index = g.revision
 	}
 	return h

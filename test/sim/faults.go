@@ -36,7 +36,8 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	if w.strikes > 0 && step.Save != nil && w.oneIn(8) {
 		w.failSaves(a.master, w.within(20*time.Second))
 	}
-	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
+	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) ||
+		!w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
 		return
 	}
 	w.strikes--

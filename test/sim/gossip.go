@@ -11,15 +11,15 @@ import (
 )
 
 type gossipState struct {
-	// told is what the agent last gossiped, heard what it has from each master, and peers what its node was last given.
-	told  *node.Gossip
-	heard [mostMasters]heard
-	peers []*node.Gossip
+	// told is what the agent last gossiped, latest what it has from each master, and peers what its node was last given.
+	told   *node.Gossip
+	latest [mostMasters]latest
+	peers  []*node.Gossip
 	// listening is true while news is on its way to it.
 	listening bool
 }
 
-type heard struct {
+type latest struct {
 	*node.Gossip
 	at time.Time
 }
@@ -43,7 +43,7 @@ func (a *agent) spread(g *node.Gossip) {
 		other.listening = true
 		a.world.schedule(a.world.within(150*time.Millisecond), event{agent: other, do: func() {
 			other.listening = false
-			other.hear(false)
+			other.readGossip(false)
 		}})
 	}
 }
@@ -53,33 +53,34 @@ func sameRecord(a, b *node.Gossip) bool {
 }
 
 func sameMember(a, b *node.Gossip) bool {
-	return a.Report.Snapshotted == b.Report.Snapshotted && maps.EqualFunc(a.Report.Instances, b.Report.Instances, func(a, b cluster.Instance) bool {
-		return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.LogEnd == b.LogEnd && a.Health.SameState(b.Health)
-	})
+	return a.Report.Snapshotted == b.Report.Snapshotted &&
+		maps.EqualFunc(a.Report.Instances, b.Report.Instances, func(a, b cluster.Instance) bool {
+			return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.LogEnd == b.LogEnd && a.Health.SameState(b.Health)
+		})
 }
 
 // heartbeat lets every agent find out who has come or gone.
 func (w *world) heartbeat() {
 	for _, m := range w.masters {
 		if m.agent != nil && !w.now.Before(m.pausedUntil) {
-			m.agent.hear(false)
+			m.agent.readGossip(false)
 		}
 	}
 	w.after(time.Second, w.heartbeat)
 }
 
-// hear tells the node of a change that matters at once, or of any change if it is about to take a turn anyway.
-func (a *agent) hear(anyChange bool) {
+// readGossip tells the node of a change that matters at once, or of any change if it is about to take a turn anyway.
+func (a *agent) readGossip(anyChange bool) {
 	w := a.world
 	deaf := w.now.Sub(a.master.pausedUntil) < time.Second // one that wakes acts on what it knew before
 	var buffer [mostMasters]*node.Gossip
 	peers := buffer[:0]
 	for i, m := range w.masters {
 		if m != a.master && m.agent != nil && m.agent.told != nil && !deaf && !w.now.Before(m.pausedUntil) && w.gossipFlows(m, a.master) {
-			a.heard[i] = heard{m.agent.told, w.now}
+			a.latest[i] = latest{m.agent.told, w.now}
 		}
-		if w.now.Sub(a.heard[i].at) < deadAfter {
-			peers = append(peers, a.heard[i].Gossip)
+		if w.now.Sub(a.latest[i].at) < deadAfter {
+			peers = append(peers, a.latest[i].Gossip)
 		}
 	}
 	same := func(a, b *node.Gossip) bool {

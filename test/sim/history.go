@@ -11,7 +11,7 @@ import (
 const replaceAfter = 20 * time.Second
 
 // play forms a cluster and has the operator change it, with faults; then it heals everything, and
-// the cluster must come to rest as wished. Consecutive seeds go through every pair of versions.
+// the cluster must come to rest as desired. Consecutive seeds go through every pair of versions.
 func (w *world) play(seed uint64) {
 	from, to := versions[seed%uint64(len(versions))], versions[seed/uint64(len(versions))%uint64(len(versions))]
 	if w.oneIn(3) {
@@ -20,18 +20,20 @@ func (w *world) play(seed uint64) {
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
 	w.store = store{bucket: bucket{now: &w.now}}
 	w.store.loseAllBut()
-	w.store.set(settingsKey, fmt.Appendf(nil, "replaceAfter: %s\ncompareInterval: 5s\nretention: {all: %s}", replaceAfter, pick(w, "24h", "24h", "1m")))
+	w.store.set(settingsKey, fmt.Appendf(nil, "replaceAfter: %s\ncompareInterval: 5s\nretention: {all: %s}",
+		replaceAfter, pick(w, "24h", "24h", "1m")))
 	w.has = features{downloads: w.oneIn(10), certificates: w.oneIn(10) || w.aim == restless, names: w.oneIn(10), apiServer: w.oneIn(10)}
 	w.skewed, w.lag = w.oneIn(4), pick(w, time.Second, time.Second, time.Second, 2*time.Second, 100*time.Millisecond)
 	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)
-	w.intent = intent{size: size, spec: from, requested: cluster.Versions{from}, wanted: cluster.Versions{from}, permits: map[cluster.RequestID]permit{}}
+	w.intent = intent{size: size, spec: from, requested: cluster.Versions{from}, wanted: cluster.Versions{from},
+		permits: map[cluster.RequestID]permit{}}
 	for i := range size + pick(w, 0, 0, 0, 1, 2) {
 		w.masters = append(w.masters, &master{node: cluster.Node{
 			Name: cluster.Name(rune('a' + i)), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}),
 			Real: cluster.Ports{Client: 1, Peer: 2}, Standby: cluster.Ports{Client: 3, Peer: 4}, Gossip: 5, Host: string(rune('a'+i)) + ".internal",
 		}, clock: w.newClock()})
 	}
-	w.tell("operator", fmt.Sprintf("wishes for %d members at %s, and starts %d agents", size, from, len(w.masters)))
+	w.tell("operator", fmt.Sprintf("asks for %d members at %s, and starts %d agents", size, from, len(w.masters)))
 	w.writeSpec()
 	w.client()
 	w.heartbeat()
@@ -72,7 +74,7 @@ func (w *world) play(seed uint64) {
 	case 5:
 		w.startNamesakes()
 	case 6:
-		w.startStrangers()
+		w.startSecondCluster()
 	case 7:
 		w.putBackFilesFirst(to)
 	case 8:

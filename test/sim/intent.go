@@ -7,11 +7,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// intent is what the operator has asked for. It is kept apart from the store's wish, which agents
+// intent is what the operator has asked for. It is kept apart from the control files, which agents
 // write too, and from the record, so that the checks take nothing on the planner's word.
 type intent struct {
-	// wished are the versions ever asked for, and wanted those that the cluster may end at: one,
-	// unless a rollback and a wish for a version have crossed.
+	// requested are the versions ever asked for, and wanted those that the cluster may end at: one,
+	// unless a rollback and a change of version have crossed.
 	requested, wanted cluster.Versions
 	// size is the number of members, and spec the version in the spec.
 	size int
@@ -26,8 +26,8 @@ type intent struct {
 type permit struct {
 	// rollbackTo is the version that a rollback was confirmed to return to.
 	rollbackTo cluster.Version
-	// wishes is how many versions had been asked for by then.
-	desireds int
+	// versionsAsked is how many versions had been asked for by then.
+	versionsAsked int
 }
 
 func (w *world) setKey(v cluster.Version) {
@@ -35,7 +35,7 @@ func (w *world) setKey(v cluster.Version) {
 }
 
 func (w *world) setSize(members int) {
-	w.tell("operator", fmt.Sprintf("wishes for %d members", members))
+	w.tell("operator", fmt.Sprintf("asks for %d members", members))
 	w.size = members
 	w.writeSpec()
 }
@@ -45,7 +45,7 @@ func (w *world) writeSpec() {
 }
 
 func (w *world) setDesired(v cluster.Version) {
-	w.tell("operator", "wishes for "+v.String())
+	w.tell("operator", "asks for "+v.String())
 	w.requested, w.wanted = append(w.requested, v), cluster.Versions{v}
 	w.setKey(v)
 }
@@ -80,7 +80,7 @@ func (w *world) noteRollback(p permit) {
 	if p.rollbackTo.IsZero() {
 		return
 	}
-	if p.desireds == len(w.requested) {
+	if p.versionsAsked == len(w.requested) {
 		w.wanted = nil
 	}
 	w.requested, w.wanted = append(w.requested, p.rollbackTo), append(w.wanted, p.rollbackTo)

@@ -85,7 +85,8 @@ func (a *agent) storeSegment(e node.RunJournal) node.JournalAdvanced {
 			break
 		}
 	}
-	return node.JournalAdvanced{Reached: cluster.Journal{Origin: e.From.Origin, Position: cluster.Position{Revision: g.revision}, Through: a.now()}}
+	return node.JournalAdvanced{Reached: cluster.Journal{Origin: e.From.Origin, Position: cluster.Position{Revision: g.revision},
+		Through: a.now()}}
 }
 
 // stateAt returns the state at a time that the journal has a segment for, or nil.

@@ -24,8 +24,8 @@ func (w *world) ask(version cluster.Version) {
 		w.request(cluster.Request{Kind: cluster.AskRestore, ToTime: pick(w, s.replayable()...).through})
 	case choice == 5 && w.has.certificates:
 		w.addCA()
-	case choice == 9 && w.oneIn(3):
-		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
+	case choice == 9 && w.oneIn(2):
+		w.askAside()
 	case choice == 1:
 		w.setSize(1 + w.rng.IntN(len(w.masters)))
 		if w.oneIn(2) {
@@ -38,6 +38,7 @@ func (w *world) ask(version cluster.Version) {
 			m.cannotRun = version
 			w.tell(m.node.Name, "FAULT: its binary of that version is broken")
 		}
+		w.mustForesee(version)
 		w.setDesired(version)
 	}
 }
@@ -56,7 +57,7 @@ func (w *world) quorumIsLost() bool {
 	return voters < cluster.Quorum(g.voters()) || !whole || g.scattered
 }
 
-// attend has the operator mend broken binaries and do what the status says, and nothing else, until done says so.
+// attend has the operator fix broken binaries and do what the status says, and nothing else, until done says so.
 func (w *world) attend(done func() bool) bool {
 	began, acted := w.now, w.now
 	// Unused space is freed at most every 15 minutes.
@@ -70,11 +71,13 @@ func (w *world) attend(done func() bool) bool {
 			}
 		}
 		switch idle := w.now.Sub(acted); {
-		case idle >= 2*time.Second && w.someAgentSays("delete pilot/record.json from the store") && w.store.record.Formed() && w.store.record.UID != w.uid:
+		case idle >= 2*time.Second && w.someAgentSays("delete pilot/record.json from the store") && w.store.record.Formed() &&
+			w.store.record.UID != w.uid:
 			acted = w.now
 			w.tell("operator", "deletes the record")
 			w.store.loseRecord()
-		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentSays("is rebuilt once") && w.now.Sub(w.store.desired.Request.At) > 10*time.Second:
+		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentHas(cluster.CodeRecordLost) &&
+			w.now.Sub(w.store.desired.Request.At) > 10*time.Second:
 			acted = w.now
 			w.askToRecover()
 		case idle >= 2*time.Second && !w.awaitsAnswer():
@@ -83,6 +86,10 @@ func (w *world) attend(done func() bool) bool {
 		}
 		return false
 	})
+}
+
+func (w *world) someAgentHas(code cluster.Code) bool {
+	return slices.ContainsFunc(w.masters, func(m *master) bool { return m.agent != nil && m.agent.step.Code == code })
 }
 
 // someAgentSays looks in the agents' logs. With no leader there is no status to go by.
@@ -108,6 +115,8 @@ func (w *world) followStatus() {
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
 	case w.fixControlFiles():
+	case s.record != nil && s.record.Paused:
+		w.request(cluster.Request{Kind: cluster.AskResume})
 	case (s.code == cluster.CodeNothingToRecover || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
 	case says("the store has a backup of generation"):
@@ -174,12 +183,14 @@ func (w *world) startEmpty() {
 func (w *world) fixControlFiles() bool {
 	s := &w.store
 	spec, key := cluster.Spec{Members: w.size, Version: w.spec}, w.wanted[len(w.wanted)-1]
-	told := s.record.Formed() || s.code == cluster.CodeSpecMissing && w.open == nil || strings.Contains(s.reason, "earlier cluster")
+	told := s.record.Formed() || s.code == cluster.CodeSpecMissing && w.open == nil || s.code == cluster.CodeEarlierBackups ||
+		s.code == cluster.CodeEarlierData
 	inForce := spec.Version
 	if s.record.Formed() {
 		inForce = s.record.Goal.Version // without a key the last version stays, as the status warns
 	}
-	if s.desired.Spec == spec && w.wanted.Has(cmp.Or(s.desired.Key, inForce)) || !told || s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.desired.Spec == spec {
+	if s.desired.Spec == spec && w.wanted.Has(cmp.Or(s.desired.Key, inForce)) || !told ||
+		s.record.Formed() && !s.record.Goal.Overruled.IsZero() && s.desired.Spec == spec {
 		return false
 	}
 	w.tell("operator", "writes the control files again")

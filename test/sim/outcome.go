@@ -9,7 +9,7 @@ import (
 // outcome is how a history went.
 type outcome struct {
 	seed uint64
-	// broken is the first rule that it broke, or how it did not end as wished. It is empty if all went well.
+	// broken is the first rule that it broke, or how it did not end as desired. It is empty if all went well.
 	broken string
 	story  []line
 }

@@ -7,12 +7,12 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// comeToRest waits for the cluster to be as wished.
+// comeToRest waits for the cluster to be as desired.
 func (w *world) comeToRest() {
 	s := &w.store
 	rested := w.attend(func() bool {
 		r := s.record
-		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !w.awaitsAnswer() && w.isAsDesired(r)
+		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !w.awaitsAnswer() && w.isAsDesired(r)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
@@ -23,7 +23,8 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	g, right := w.generations[r.Current.Token], 0
 	version, _ := r.Current.Versions()
 	w.each(g, func(m *master, d *directory) {
-		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby && d.setup.Version == version && d.trust == m.trust && m.agent.node.OwnInstance().Stale == "" {
+		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
+			d.setup.Version == version && d.trust == m.trust && m.agent.node.OwnInstance().Stale == "" {
 			right++
 		}
 	})

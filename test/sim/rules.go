@@ -15,12 +15,12 @@ type ledger struct {
 	// open is the latest generation to have taken writes, and forgiven the request by which the operator has since gone back in time.
 	open     *generation
 	forgiven cluster.RequestID
-	// proofs are the backups that have passed theirs, and proven the serial of the latest generation with one.
-	proofs       []cluster.BackupName
-	verified     int
-	lost         []lostVote
-	unlogged     *directory
-	lastWritable time.Time
+	// verifiedBackups have passed verification, and verified is the serial of the latest generation with one.
+	verifiedBackups []cluster.BackupName
+	verified        int
+	lost            []lostVote
+	unlogged        *directory
+	lastWritable    time.Time
 	// uid is that of the cluster that committed last.
 	uid cluster.UID
 }
@@ -114,7 +114,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
 		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
 	}
-	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.proofs, op.Backup) {
+	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.verifiedBackups, op.Backup) {
 		w.fail("rule 6: a freeze was ordered without a verified backup")
 	}
 	if op := r.Operation; op != nil && !op.To.IsZero() && !op.Requested && !w.requested.Has(op.To) {
@@ -126,14 +126,14 @@ func (w *world) accepted(r, was *cluster.Record) {
 		w.fail("rule 12: a copy of %s took the lead from a leader that was publishing", r.Leader.Name)
 	}
 	if r.Current == nil || elsewhere && r.UID != w.uid && w.originalsCutOff {
-		return // nothing can keep a second cluster from forming then; startStrangers checks that the first is unharmed
+		return // nothing can keep a second cluster from forming then; startSecondCluster checks that the first is unharmed
 	}
 	g := w.generations[r.Current.Token]
 	if r.Adopted != 0 && w.uid == "" {
 		w.uid = r.UID
 	}
 	if r.LastVerified == g.id && !g.verified {
-		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed its proof", g.id)
+		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed verification", g.id)
 	}
 	if !g.committed {
 		g.committed, w.uid = true, r.UID
@@ -195,7 +195,7 @@ func (w *world) noteVerified(b *savedBackup) {
 	if !b.of.committed {
 		return // it is of a second cluster, and stands for nothing of this one's
 	}
-	w.proofs, w.verified = append(w.proofs, b.Name), max(w.verified, b.of.serial)
+	w.verifiedBackups, w.verified = append(w.verifiedBackups, b.Name), max(w.verified, b.of.serial)
 }
 
 // mayDiscard is rule 6.

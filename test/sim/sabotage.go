@@ -20,13 +20,13 @@ const (
 	// noTail commits without replaying the end of the log.
 	noTail sabotage = "tail"
 	// noInventory hides the marker and the backups from the leader.
-	noInventory sabotage = "shelf"
+	noInventory sabotage = "inventory"
 	// noWait has a member say that it serves as soon as it is started, and step aside without asking the others.
 	noWait sabotage = "wait"
 	// noLocalStart has an agent start nothing until it has read the store.
 	noLocalStart sabotage = "local-start"
-	// noVerification calls a backup verified that failed its proof.
-	noVerification sabotage = "proof"
+	// noVerification calls a backup verified that failed verification.
+	noVerification sabotage = "verification"
 	// defaultVersion reads an absent version key as the newest version.
 	defaultVersion sabotage = "default-version"
 	// restless has members ask for a restart after a quiet while.
@@ -92,7 +92,7 @@ func (a *agent) subvert(effect node.Effect) bool {
 		return false
 	}
 	var answer node.Event
-	switch e := effect.(type) {
+	switch e := effect.(type) { //nolint:gochecksumtype // the others are left alone
 	case node.Save:
 		if w.sabotage == lateSave {
 			a.run(w.within(time.Second), func() { a.save(e.Local) })
@@ -120,7 +120,6 @@ func (a *agent) subvert(effect node.Effect) bool {
 		if w.sabotage == noEdits {
 			e.Record.Edits = cluster.Edits{}
 		}
-	default:
 	}
 	if answer != nil {
 		a.answer(time.Millisecond, answer)

@@ -47,8 +47,9 @@ func TestHistories(t *testing.T) {
 		t.Logf("%8d %s", total[what], what)
 	}
 	for _, what := range []string{
-		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done", "downgrade done", "record lost", "regroup done",
-		"backups that failed their proof", "backups that could not be read back", "every disk lost, with the record and the marker",
+		"faults in a freeze", "switchover aborted", "writes that landed late", "replace done", "restore done", "rollback done",
+		"downgrade done", "record lost", "regroup done",
+		"backups that failed verification", "backups that could not be read back", "every disk lost, with the record and the marker",
 		"every disk lost, with the record and the backups", "masters declared gone", "promises that could not be saved", "diverged members found",
 		"comparisons without a majority", "unreadable data", "every disk rewound", "copies of every master", "blank masters with the same names",
 		"old record and control files put back", "gone masters that took writes",
@@ -66,10 +67,12 @@ func TestHistories(t *testing.T) {
 
 func TestTheChecksCanFail(t *testing.T) {
 	for sabotage, want := range map[sabotage]string{
-		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5", noVerification: "rule 6",
+		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5",
+		noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
-		lateSave: "before it had saved", noJournal: "in neither a backup nor the journal", noMachine: "rule 12", newSpec: "rule 3", noEdits: "rule 13",
+		lateSave: "before it had saved", noJournal: "in neither a backup nor the journal", noMachine: "rule 12", newSpec: "rule 3",
+		noEdits: "rule 13",
 	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			t.Parallel()

@@ -38,7 +38,8 @@ func (m *master) installed(w *world) cluster.Versions {
 
 func (a *agent) inspect() node.MasterInspected {
 	m := a.master
-	found := node.MasterInspected{Versions: m.installed(a.world), FreeBytes: 1 << 40, Contents: make(map[cluster.Dir]cluster.Content, len(m.disk))}
+	found := node.MasterInspected{Versions: m.installed(a.world), FreeBytes: 1 << 40,
+		Contents: make(map[cluster.Dir]cluster.Content, len(m.disk))}
 	for _, d := range m.disk {
 		found.Contents[d.name] = m.content(d.name)
 	}

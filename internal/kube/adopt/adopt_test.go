@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 
 func places(t *testing.T, agentDir string) Places {
 	at := Places{
-		Home: agentDir, Data: filepath.Join(agentDir, "data", "token"),
+		AgentDir: agentDir, Data: filepath.Join(agentDir, "data", "token"),
 		Saved: filepath.Join(agentDir, "saved"), Scratch: filepath.Join(agentDir, "tmp"),
 	}
 	must(t, os.Mkdir(at.Scratch, 0o700))
@@ -208,7 +208,7 @@ func TestAPodThatDoesNotStopIsPutBack(t *testing.T) {
 	defer cancel()
 	err := m.Take(ctx, at)
 	pod, _ := os.ReadFile(m.Manifest)
-	if saved, _ := Load(at.Home); err == nil || string(pod) != "the pod" || saved != nil || !running.Health(t.Context()).Serving {
+	if saved, _ := Load(at.AgentDir); err == nil || string(pod) != "the pod" || saved != nil || !running.Health(t.Context()).Serving {
 		t.Errorf("got %v, %q, %+v", err, pod, saved)
 	}
 }

@@ -111,8 +111,8 @@ func (m *Member) checkDisks(at Places) error {
 	// In a pod, / is not the master's system disk, but /etc/hosts and the manifests' folder are on it.
 	system := []uint64{device("/"), device("/etc/hosts"), device(filepath.Dir(cmp.Or(m.Manifest, "/")))}
 	own := cmp.Or(device(snap), device(m.DataDir))
-	toDedicatedDisk := !slices.Contains(system, device(at.Home)) && isWholeDisk(at.Home)
-	if at.AcrossDisks || own == device(at.Home) || slices.Contains(system, own) || toDedicatedDisk {
+	toDedicatedDisk := !slices.Contains(system, device(at.AgentDir)) && isWholeDisk(at.AgentDir)
+	if at.AcrossDisks || own == device(at.AgentDir) || slices.Contains(system, own) || toDedicatedDisk {
 		return nil
 	}
 	cure := "give a --data-dir on that disk"
@@ -121,7 +121,7 @@ func (m *Member) checkDisks(at Places) error {
 	}
 	return fmt.Errorf("the data in %s has a disk of its own, and would leave it for that of %s: %s; "+
 		"or, to move it anyway, add --adopt-across-disks",
-		m.DataDir, at.Home, cure)
+		m.DataDir, at.AgentDir, cure)
 }
 
 // isWholeDisk reports whether dir is the root of a mounted file system, which means that someone chose a disk for it.
@@ -140,7 +140,7 @@ func (m *Member) checkRoom(at Places) error {
 		}
 	}
 	// Renaming a file that does not exist fails with EXDEV only if the two directories are on different mounts.
-	err := os.Rename(filepath.Join(m.DataDir, "absent"), filepath.Join(at.Home, "absent"))
+	err := os.Rename(filepath.Join(m.DataDir, "absent"), filepath.Join(at.AgentDir, "absent"))
 	if !errors.Is(err, syscall.EXDEV) {
 		return nil
 	}
@@ -153,8 +153,8 @@ func (m *Member) checkRoom(at Places) error {
 		}
 		return nil
 	})
-	if free, err := disk.Free(at.Home); err != nil || free < need {
-		return cmp.Or(err, fmt.Errorf("%s needs %s free for a copy of %s: make room there", at.Home, cluster.Size(need), m.DataDir))
+	if free, err := disk.Free(at.AgentDir); err != nil || free < need {
+		return cmp.Or(err, fmt.Errorf("%s needs %s free for a copy of %s: make room there", at.AgentDir, cluster.Size(need), m.DataDir))
 	}
 	return nil
 }

@@ -27,16 +27,16 @@ import (
 // ErrNothing means that there is no member at the place that was searched, or that it is no longer there.
 var ErrNothing = errors.New("there is nothing to adopt")
 
-// Search says where to look. With neither DataDir nor Manifest it looks for etcd-manager's files in Home.
+// Search says where to look. With neither DataDir nor Manifest it looks for etcd-manager's files in AgentDir.
 type Search struct {
-	// Home is the agent's data directory, and WALDir is its --wal-dir.
-	Home, WALDir      string
+	// AgentDir is the agent's data directory, and WALDir is its --wal-dir.
+	AgentDir, WALDir  string
 	DataDir, Manifest string
 	Hosts             dns.HostsFile
 }
 
-// Find reads a member, whether or not it is running. It returns nil if the search names no member and Home is not
-// etcd-manager's. If it finds a member without a manifest running, it saves that member's flags in Home, for use once
+// Find reads a member, whether or not it is running. It returns nil if the search names no member and AgentDir is not
+// etcd-manager's. If it finds a member without a manifest running, it saves that member's flags in AgentDir, for use once
 // the member is stopped. It writes nothing else.
 func (s Search) Find(ctx context.Context) (*Member, error) {
 	m := &Member{Format: cluster.Format}
@@ -50,7 +50,7 @@ func (s Search) Find(ctx context.Context) (*Member, error) {
 	case s.DataDir != "":
 		m.DataDir = s.DataDir
 	default:
-		version, err = m.readManagerState(s.Home)
+		version, err = m.readManagerState(s.AgentDir)
 		if err == nil && !m.Manager {
 			return nil, nil
 		}
@@ -60,7 +60,7 @@ func (s Search) Find(ctx context.Context) (*Member, error) {
 	}
 	m.DataDir, _ = filepath.Abs(m.DataDir)
 	if m.Manifest == "" {
-		if err := m.readProcess(s.Home); err != nil {
+		if err := m.readProcess(s.AgentDir); err != nil {
 			return nil, err
 		}
 	}
@@ -134,7 +134,7 @@ func (m *Member) useFlags(f map[string]string) error {
 
 // readData takes names and URLs from the member list rather than from flags, because the other members use that list.
 func (m *Member) readData(ctx context.Context, s Search) error {
-	id, err := m.identify(s.Home)
+	id, err := m.identify(s.AgentDir)
 	if err != nil {
 		return err
 	}

@@ -26,8 +26,8 @@ const (
 
 // Places holds the agent's own directories.
 type Places struct {
-	// Home is the agent's data directory. The member's data goes to Data, and a copy of its manifest to Saved.
-	Home, Data, Saved, Scratch string
+	// AgentDir is the agent's data directory. The member's data goes to Data, and a copy of its manifest to Saved.
+	AgentDir, Data, Saved, Scratch string
 	// AcrossDisks allows the data to be moved off a dedicated disk.
 	AcrossDisks bool
 }
@@ -66,7 +66,7 @@ func (m *Member) errHeld() error {
 // Take retires the member's pod, waits for its etcd to stop, and moves its data. If etcd does not stop, the pod is
 // put back.
 func (m *Member) Take(ctx context.Context, at Places) error {
-	if err := m.Save(at.Home); err != nil {
+	if err := m.Save(at.AgentDir); err != nil {
 		return err
 	}
 	putBack, err := m.retire(at.Saved)
@@ -80,7 +80,7 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 		if stuck := putBack(); stuck != nil { // Keep the saved state, which is now the only way back to the member.
 			return errors.Join(err, stuck)
 		}
-		return errors.Join(err, os.Remove(memberFile(at.Home))) // Nothing has moved, so the adoption is undone.
+		return errors.Join(err, os.Remove(memberFile(at.AgentDir))) // Nothing has moved, so the adoption is undone.
 	}
 	if !m.Manager {
 		if err := m.move(at); err != nil {
@@ -91,10 +91,10 @@ func (m *Member) Take(ctx context.Context, at Places) error {
 		return fmt.Errorf("move the log within %s: %w; start the agent again to finish that", m.WALDir, err)
 	}
 	m.Taken = true
-	if err := m.Save(at.Home); err != nil {
+	if err := m.Save(at.AgentDir); err != nil {
 		return err
 	}
-	_ = os.Remove(seenFile(at.Home))
+	_ = os.Remove(seenFile(at.AgentDir))
 	return nil
 }
 

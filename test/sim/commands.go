@@ -1,0 +1,61 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
+	objects "github.com/etcd-pilot/etcd-pilot/internal/store"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+)
+
+// askAside is one of the things that change neither the version nor the size, and must lose no write.
+func (w *world) askAside() {
+	s := &w.store
+	switch w.rng.IntN(7) {
+	case 0:
+		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
+		w.runUntil(w.within(20*time.Second), never)
+		w.request(cluster.Request{Kind: pick(w, cluster.AskCalicoComplete, cluster.AskCalicoAbort)})
+	case 1:
+		w.request(cluster.Request{Kind: pick(w, cluster.AskMoveV2, cluster.AskDropV2), Prefix: "/other"})
+	case 2:
+		w.request(cluster.Request{Kind: pick(w, cluster.AskSurvey, cluster.AskCalicoPlan, cluster.AskSwitchover, cluster.AskRetry,
+			cluster.AskAccept)})
+	case 3:
+		w.request(cluster.Request{Kind: cluster.AskPause})
+		w.tally["pauses"]++
+	case 4:
+		w.request(cluster.Request{Kind: "of-a-later-release"})
+	case 5: // an old command of etcd-manager's, which nobody has confirmed
+		command := fmt.Appendf(nil, `{"timestamp": %d, "restoreBackup": {"backup": "2029-01-01T00:00:00Z-000001"}}`,
+			epoch.AddDate(-1, 0, 0).UnixNano())
+		s.set("control/2029-01-01T00:00:00Z-000000/_command.json", command)
+	default:
+		w.mistype(pick(w, control.VersionKey, control.SpecKey, settingsKey))
+	}
+}
+
+// mistype spoils a control file for a while.
+func (w *world) mistype(key objects.Key) {
+	s := &w.store
+	was := s.objects[key].body
+	w.tell("operator", "mistypes "+string(key))
+	w.tally["mistyped control files"]++
+	s.set(key, []byte("{replaceAfer: 3.x"))
+	w.runUntil(w.within(20*time.Second), never)
+	s.set(key, was)
+}
+
+// mustForesee runs "plan" on the last published view, as an operator would before a change. It must have something to say.
+func (w *world) mustForesee(version cluster.Version) {
+	v := w.store.view
+	if v == nil || v.Local.Record == nil {
+		return
+	}
+	f := plan.Foresee(*v, version)
+	if f.Summary == "" || f.Kind != "" && len(f.Blockers) == 0 && len(f.Steps) == 0 {
+		w.fail("the plan for %s is empty: %+v", version, f)
+	}
+}
