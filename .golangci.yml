@@ -3,7 +3,7 @@ run:
   tests: true
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, errorlint, exhaustive, forbidigo, gochecksumtype, gocritic, lll, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, exhaustive, forbidigo, gocritic, lll, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
     rules:
@@ -11,8 +11,6 @@ linters:
       - {linters: [forbidigo], path: _test\.go}
   settings:
     exhaustive:
-      default-signifies-exhaustive: false
-    gochecksumtype:
       default-signifies-exhaustive: false
     forbidigo:
       forbid:

@@ -30,7 +30,8 @@ func (a *agent) findAdopted(ctx context.Context, local cluster.Local) (err error
 		return err
 	}
 	c := a.config
-	m, err := adopt.Search{AgentDir: a.state.dir, WALDir: c.WALDir, DataDir: c.AdoptDataDir, Manifest: c.AdoptManifest, Hosts: a.hosts}.Find(ctx)
+	search := adopt.Search{AgentDir: a.state.dir, WALDir: c.WALDir, DataDir: c.AdoptDataDir, Manifest: c.AdoptManifest, Hosts: a.hosts}
+	m, err := search.Find(ctx)
 	if m == nil && err == nil || err != nil && !errors.Is(err, adopt.ErrNothing) {
 		return err
 	}

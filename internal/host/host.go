@@ -77,16 +77,17 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.Check(); err != nil {
 		return err
 	}
-	for {
+	for ctx.Err() == nil {
 		switch exit, err := run(ctx, c); {
 		case err != nil:
 			return err
 		case exit.Problem != "":
 			return errors.New(exit.Problem)
-		case !exit.StartOver || ctx.Err() != nil:
+		case !exit.StartOver:
 			return nil
 		}
 	}
+	return nil
 }
 
 func run(ctx context.Context, c Config) (exit node.Exit, err error) {

@@ -397,7 +397,7 @@ func TestTheJournalWinsOverASurvivorThatIsAheadByWritesThatWereNeverCommitted(t 
 	wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name))
 }
 
-func TestABackupFromASlowClockIsPartOfTheFloor(t *testing.T) {
+func TestABackupFromASlowClockIsTheLatestAndPartOfTheFloor(t *testing.T) {
 	t.Parallel()
 	r, m, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), map[string]string{}
 	first := take(t, r, m)
@@ -410,5 +410,8 @@ func TestABackupFromASlowClockIsPartOfTheFloor(t *testing.T) {
 	must(t, err)
 	if got, err := r.newestServing(t.Context(), origin); err != nil || got.Name != later.Name {
 		t.Errorf("the floor is backup %s, %v; want %s", got.Name, err, later.Name)
+	}
+	if got, err := r.Describe(t.Context(), cluster.Latest); err != nil || got.Name != later.Name {
+		t.Errorf("the latest is backup %s, %v; want %s", got.Name, err, later.Name)
 	}
 }

@@ -157,8 +157,13 @@ func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
 				written[key] = "x"
 				time.Sleep(200 * time.Millisecond)
 			}
+			var held rig.Data
+			w.eventually(func() (err error) { // the renewals go on, so a read may meet a restart
+				held, err = w.Read(t.Context(), api)
+				return err
+			})
+			equal(t, "the number of keys lost", len(held.Missing(written)), 0)
 			w.run("wait")
-			w.holds(api, written)
 			restarted := strings.Contains(w.run("history"), "cannot load renewed certificates")
 			if len(serials) < 3*len(w.Agents) || restarted == cluster.MustVersion(version).AtLeast(3, 2) {
 				t.Fatalf("saw %d certificates; restarted: %v", len(serials), restarted)

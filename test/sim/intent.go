@@ -57,12 +57,11 @@ func (w *world) request(r cluster.Request) {
 	}
 	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
 	w.store.setRequest(r)
-	switch record := w.store.record; r.Kind {
-	case cluster.AskRestore, cluster.AskRecover:
+	if r.Kind == cluster.AskRestore || r.Kind == cluster.AskRecover {
 		w.permits[r.ID] = permit{}
-	case cluster.AskRollback:
-		w.permits[r.ID] = permit{record.Previous.Version, len(w.requested)}
-	default:
+	}
+	if r.Kind == cluster.AskRollback {
+		w.permits[r.ID] = permit{w.store.record.Previous.Version, len(w.requested)}
 	}
 }
 

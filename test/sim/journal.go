@@ -80,7 +80,7 @@ func (a *agent) storeSegment(e node.RunJournal) node.JournalAdvanced {
 	d.held = len(g.data)
 	// A segment goes on from the newest sound backup that has the same history, as timelines ensure.
 	for _, b := range slices.Backward(s.backups) {
-		if b.of == g && !b.ofStopped && !b.damaged && holds(g.data, b.data) {
+		if (b.of == g || b.of.copyOf == g) && !b.ofStopped && !b.damaged && holds(g.data, b.data) {
 			s.journal = append(s.journal, segment{from: b, data: slices.Clip(g.data), through: a.now()})
 			break
 		}

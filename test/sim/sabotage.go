@@ -65,7 +65,8 @@ func (w *world) misreport(a *agent, event node.Event) node.Event {
 	case node.InventoryRead:
 		if w.sabotage == noInventory {
 			e.Inventory.Marker, e.Inventory.Newest = false, nil
-		} else if w.sabotage == newSpec {
+		}
+		if w.sabotage == newSpec {
 			e.Inventory.SpecWritten = a.now()
 		}
 		return e
@@ -92,7 +93,7 @@ func (a *agent) subvert(effect node.Effect) bool {
 		return false
 	}
 	var answer node.Event
-	switch e := effect.(type) { //nolint:gochecksumtype // the others are left alone
+	switch e := effect.(type) {
 	case node.Save:
 		if w.sabotage == lateSave {
 			a.run(w.within(time.Second), func() { a.save(e.Local) })

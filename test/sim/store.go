@@ -197,7 +197,8 @@ func (w *world) publish(m *master, lost bool, sent time.Time, e node.WriteStatus
 	answer := node.StatusWritten{}
 	if lost || !w.storeAnswers(m) {
 		return node.StatusWritten{Problem: noStore.Problem}
-	} else if w.oneIn(100) {
+	}
+	if w.oneIn(100) {
 		answer = w.fromMaster(m, false, e).(node.StatusWritten)
 		if _, _, err := control.ReadStatus(background, s); err != nil {
 			w.fail("the status cannot be read back: %v", err)

@@ -41,6 +41,8 @@ type Inventory struct {
 	Marker bool `json:"marker,omitempty"`
 	// SpecWritten is when the cluster spec was last written, by the store's clock.
 	SpecWritten time.Time `json:"specWritten,omitzero"`
+	// MisnamedSettings is a key that looks as if it were meant to be the settings, such as control/settings.yml.
+	MisnamedSettings string `json:"misnamedSettings,omitempty"`
 	// Newest is the newest backup of any cluster.
 	Newest *Backup `json:"newest,omitempty"`
 	// Commands are etcd-manager's restore commands, oldest first.

@@ -12,13 +12,9 @@ import (
 type Event interface{ apply(*Node) }
 
 // Effect is something for the host to do.
-//
-//sumtype:decl
 type Effect interface{ effect() }
 
 // StoreEffect is one that needs only the store. Package storeio carries those out for both hosts.
-//
-//sumtype:decl
 type StoreEffect interface {
 	Effect
 	storeEffect()

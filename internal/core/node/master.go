@@ -29,7 +29,7 @@ func (n *Node) lookAfterMaster() {
 		for _, i := range n.member.instances {
 			// One on the standby ports has the real ones too, for its forwarder.
 			inspect.RealPorts = inspect.RealPorts && !i.Up
-			inspect.StandbyPorts = inspect.StandbyPorts && !(i.Up && i.Setup.Standby)
+			inspect.StandbyPorts = inspect.StandbyPorts && (!i.Up || !i.Setup.Standby)
 		}
 		n.emit(inspect)
 	}

@@ -152,12 +152,15 @@ func (p *planner) awaitComparison(why string) *Step {
 	if !p.comparable() || fresh && (run.Agreed || run.Diverged != 0) {
 		return nil
 	}
-	step := say(cluster.CodeComparingData, cluster.Degraded, "%s: comparing the members' data first", why)
-	switch {
-	case p.compared().Split:
+	// Without the members that etcd's own check keeps from starting, there may be no majority to find.
+	if p.compared().Split || len(p.servingVoters()) < cluster.Quorum(len(p.current.Voters())) {
 		if step := p.startUnchecked(); step != nil {
 			return step
 		}
+	}
+	step := say(cluster.CodeComparingData, cluster.Degraded, "%s: comparing the members' data first", why)
+	switch {
+	case p.compared().Split:
 		step = noMajority(p.servingVoters())
 	case run.Problem != "":
 		step.Reason += ", which failed: " + run.Problem

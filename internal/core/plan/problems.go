@@ -61,6 +61,8 @@ func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
 	noSettingsFile := desired.Read && desired.Settings == nil && desired.SettingsProblem == ""
 	w.add(noSettingsFile && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()), cluster.CodeSettingsMissing, "",
 		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
+	w.add(noSettingsFile && p.Inventory.MisnamedSettings != "", cluster.CodeSettingsMissing, "",
+		"%q is not read, so its retention and encryption do not apply: rename it to control/settings.yaml", p.Inventory.MisnamedSettings)
 	w.add(goal.Members > 0 && goal.Members%2 == 0, cluster.CodeEvenMemberCount, "",
 		"%d members survive no more failures than %d: choose an odd number", goal.Members, goal.Members-1)
 	for _, c := range p.Inventory.Commands {

@@ -43,7 +43,7 @@ func (s Store) Do(ctx context.Context, effect node.StoreEffect) node.Event {
 	case node.ReadInventory:
 		return s.readInventory(ctx, e)
 	}
-	panic("the linter holds that every effect has its case")
+	panic("a test holds that every effect has its case")
 }
 
 // Problem is an error as an event has it.

@@ -29,6 +29,9 @@ func ReadInventory(ctx context.Context, s store.Store) (found cluster.Inventory,
 		if o.Key == SpecKey {
 			found.SpecWritten = o.Modified
 		}
+		if o.Key != settingsKey && strings.HasPrefix(strings.ToLower(string(o.Key)), "control/setting") {
+			found.MisnamedSettings = string(o.Key)
+		}
 		if !strings.HasSuffix(string(o.Key), "/_command.json") || len(found.Commands) == mostCommands {
 			continue
 		}
