@@ -11,7 +11,13 @@ import (
 )
 
 func (a *agent) askMembers(ctx context.Context, e node.AskMembers) node.MembersAnswered {
-	answer := node.MembersAnswered{For: e.For, Serving: a.serving(ctx, e.Others)}
+	asking := ctx
+	if e.Within > 0 {
+		var cancel context.CancelFunc
+		asking, cancel = context.WithTimeout(ctx, e.Within)
+		defer cancel()
+	}
+	answer := node.MembersAnswered{For: e.For, Serving: a.serving(asking, e.Others)}
 	if p := a.processes.get(e.Own); p != nil {
 		answer.Own = p.client.Health(ctx)
 	}

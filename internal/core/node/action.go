@@ -128,7 +128,7 @@ func (n *Node) begin(i *instance, a plan.Action) {
 		n.emit(Log{Level: slog.LevelInfo, Text: "stopping etcd in order", Dir: a.Dir})
 		n.stop(i, Stop{Manner: Graceful})
 	case plan.StopForRestart:
-		n.askBeforeRestart(i)
+		n.askBeforeRestart(i, 0)
 	case plan.Forward:
 		n.emit(Forward{Dir: a.Dir, Process: i.running(), Scheme: plan.Schemes(&n.view).Client})
 	case plan.Announce:
@@ -160,6 +160,9 @@ func (e ActionEnded) apply(n *Node) {
 	a := i.action
 	i.action, i.Content, n.news = nil, e.Content, true
 	n.member.actionsEnded++
+	if n.shutdown.cancelled && e.Problem != "" && e.Cause == "" {
+		e.Cause = Transient // it was cancelled, which the leader must not hold against this member's data
+	}
 	if e.Problem != "" {
 		n.actionFailed(i, a, e)
 	} else {
@@ -205,7 +208,9 @@ func (n *Node) actionFailed(i *instance, a *action, e ActionEnded) {
 	if a.Kind != plan.Bootstrap && a.Kind != plan.MakeEmpty && a.Kind != plan.Start {
 		return
 	}
-	i.down(cluster.Exit{Reason: e.Problem, Damaged: e.Cause == Damaged})
+	if a.Kind == plan.Start || i.process == nil { // etcd runs on if its directory is taken away
+		i.down(cluster.Exit{Reason: e.Problem, Damaged: e.Cause == Damaged})
+	}
 	if e.Cause != Transient {
 		i.Failures++
 	}

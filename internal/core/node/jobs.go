@@ -115,7 +115,7 @@ func (n *Node) describeJob(run *RunJob) (problem string) {
 
 // removeIfSafe is safety rule 4 at the last moment: the order rests on reports that are seconds old.
 func (n *Node) removeIfSafe(j *job, e MembersAnswered) {
-	if j.cancelled || len(e.Serving) < cluster.Quorum(j.staying) {
+	if j.cancelled || n.shutdown.exit != nil || len(e.Serving) < cluster.Quorum(j.staying) {
 		JobEnded{Kind: j.Kind, Result: cluster.JobResult{Problem: tooFewServe}}.apply(n)
 		return
 	}

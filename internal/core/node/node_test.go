@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
 // These tests pin single orderings. The simulator in test/sim runs the node through whole histories.
@@ -139,7 +140,11 @@ func TestARestartWaitsForTheOthersToServe(t *testing.T) {
 func TestShuttingDownHandsOverRaftAndThenExits(t *testing.T) {
 	s := serving(t, cluster.Health{RaftLeader: true})
 	s.give(Terminate{})
-	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{7}, Own: cluster.Health{RaftLeader: true}})
+	ask := mustEmit[AskMembers](s)
+	if ask.Within == 0 || ask.Within >= handOverWithin {
+		t.Errorf("the others have %s to answer, of %s in all", ask.Within, handOverWithin)
+	}
+	s.give(MembersAnswered{For: ask.For, Serving: []cluster.MemberID{7}, Own: cluster.Health{RaftLeader: true}})
 	if _, exits := emitted[Exit](s); exits || mustEmit[Stop](s).HandOverTo != 7 {
 		t.Fatalf("it did %v", s.effects)
 	}
@@ -157,4 +162,32 @@ func TestARequestIsForgottenWhenItsSlotCannotBeRead(t *testing.T) {
 	if left := s.View().Desired.Request.ID; known != "r" || left != "" {
 		t.Fatalf("it knew %q, and still knows %q", known, left)
 	}
+}
+
+func TestWhatShuttingDownCancelsIsNotHeldAgainstTheMember(t *testing.T) {
+	s, _ := starting(t)
+	s.give(Terminate{})
+	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data, Problem: "context canceled"})
+	if own := mustEmit[*Gossip](s).Report.Instances[dataDir]; own.Failures != 0 {
+		t.Fatalf("it tells of %d failures", own.Failures)
+	}
+}
+
+func TestAFailedBootstrapForgetsNoProcess(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.begin(s.instance(dataDir), plan.Action{Kind: plan.Bootstrap, Dir: dataDir})
+	s.give(ActionEnded{Dir: dataDir, Problem: "the base is missing"})
+	s.give(Terminate{})
+	mustEmit[Stop](s)
+}
+
+func TestNoMemberIsRemovedOnceTheAgentIsShuttingDown(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.leader.jobs[cluster.JobRemove] = &job{RunJob: &RunJob{ID: 99, Job: plan.Job{Kind: cluster.JobRemove}, View: s.view}, staying: 2}
+	s.give(Terminate{})
+	s.give(MembersAnswered{For: 99, Serving: []cluster.MemberID{1, 2}})
+	if _, removes := emitted[*RunJob](s); removes {
+		t.Fatalf("it did %v", s.effects)
+	}
+	mustEmit[Stop](s)
 }

@@ -111,6 +111,8 @@ func (n *Node) votersWithout(name cluster.Name) (others []Member) {
 type AskMembers struct {
 	For    ID
 	Others []Member
+	// Within is how long they have to answer, or zero for as long as any probe.
+	Within time.Duration
 	// Own is a process of this agent's to ask afterwards, or zero.
 	Own ID
 }

@@ -112,7 +112,7 @@ func (n *Node) stopAll() {
 		}
 		i.action = &action{Action: plan.Action{Kind: plan.StopForRestart, Dir: dir}, id: n.newID(), others: len(n.fellowVoters(i))}
 		if i.Health.RaftLeader {
-			n.askBeforeRestart(i)
+			n.askBeforeRestart(i, handOverWithin/3) // one that is silent must leave time for the rest
 		} else {
 			n.stopIfSafe(i, MembersAnswered{})
 		}

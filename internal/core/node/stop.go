@@ -1,6 +1,8 @@
 package node
 
 import (
+	"time"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
@@ -38,10 +40,10 @@ func (n *Node) stop(i *instance, s Stop) {
 }
 
 // askBeforeRestart checks safety rule 4 at the last moment: the leader's order rests on reports that are a second old.
-func (n *Node) askBeforeRestart(i *instance) {
+func (n *Node) askBeforeRestart(i *instance, within time.Duration) {
 	others := n.fellowVoters(i)
 	i.action.others = len(others)
-	n.emit(AskMembers{For: i.action.id, Others: others, Own: i.running()})
+	n.emit(AskMembers{For: i.action.id, Others: others, Within: within, Own: i.running()})
 }
 
 // fellowVoters returns none for an instance that is not of the current generation, since no client uses that.
