@@ -22,13 +22,18 @@ var (
 	damagedData = regexp.MustCompile(`(?i)crc mismatch|invalid database|checksum error|(wal|walpb): |read wal error|` +
 		`failed to (read|open) wal|is the raft log corrupted|was the raft log corrupted|freepages: failed|snapshot file doesn't exist|` +
 		`failed to recover v3 backend|recovering backend from snapshot|already been bootstrapped|permanently removed|` +
-		`failed to unmarshal|cannot unmarshal|` + inBolt)
+		`failed to unmarshal|cannot unmarshal|` + inBolt + "|" + inLog)
 	// boltFrame matches a line of a stack trace in the database's library, which has many ways to panic on a damaged page.
 	boltFrame = regexp.MustCompile(`^\S*(/bbolt|boltdb/bolt)\S*\.\S*\(`)
+	// logFrame matches one in the write-ahead log's decoder, which in old versions panics on a damaged length.
+	logFrame = regexp.MustCompile(`^\S*/wal\.\(\*decoder\)`)
 )
 
-// inBolt is put before the message of such a panic.
-const inBolt = "while reading its database"
+// These are put before the message of such a panic.
+const (
+	inBolt = "while reading its database"
+	inLog  = "while reading its log"
+)
 
 // ErrDamaged means that a member's files cannot be read.
 var ErrDamaged = errors.New("its data is damaged")
@@ -64,6 +69,9 @@ func exitMessage(r io.Reader, output func(string)) string {
 		}
 		if goroutines == 1 && boltFrame.MatchString(line) {
 			fatal, goroutines = inBolt+": "+logMessage(fatal), 2
+		}
+		if goroutines == 1 && logFrame.MatchString(line) {
+			fatal, goroutines = inLog+": "+logMessage(fatal), 2
 		}
 		if fatal == "" && (fatalLine.MatchString(line) || strings.Contains(line, "permanently removed")) {
 			fatal = line

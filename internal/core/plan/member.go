@@ -219,7 +219,8 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	case (ordered != nil || p.Local.Rescue != nil || len(p.record.Unsaved) > 0) && p.mayBeCopy():
 		// Its older data would be stored under the original's name. Writes that it may have taken after the operator
 		// declared it gone are still saved: others have its name by then, and the backup is kept apart from the history.
-		if p.Local.Rescued.IsZero() && due(p.Local.Rescue) && p.absenteeIn(p.record, p.Self.Name).Gone {
+		declaredGone := slices.ContainsFunc(p.record.Absentees, func(a cluster.Absentee) bool { return a.Name == p.Self.Name && a.Gone })
+		if declaredGone && p.Local.Rescued.IsZero() && due(p.Local.Rescue) {
 			return p.Local.Rescue
 		}
 	case due(ordered):
