@@ -28,8 +28,10 @@ demo: build $(ETCD2)
 test: build $(ETCD2)
 	$(TEST) -p 2 -timeout 15m ./...
 
+# The simulator is the same as in "make test", and the end-to-end tests need the machine to themselves.
 test-full: build $(FULL_TOOLS) dist image
-	PILOT_TEST_FULL=1 $(TEST) -p 1 -timeout 40m ./...
+	PILOT_TEST_FULL=1 $(TEST) -p 2 -timeout 15m $$(go list ./... | grep -Ev '/test/(e2e|sim)$$')
+	PILOT_TEST_FULL=1 $(TEST) -timeout 40m ./test/e2e
 
 test-outside:
 	mkdir -p bin/outside
@@ -51,8 +53,9 @@ race: bin/race/etcd-pilot $(ETCD2)
 	CGO_ENABLED=1 PILOT_TEST_PROGRAM=$(CURDIR)/$< go test -race -count=1 -vet=off -p 1 -timeout 30m $(CONCURRENT) ./test/e2e
 
 # Of the end-to-end tests, the race detector here sees one switchover with its rollback, and only in the agents.
+# That stands for the tests of pkg/agent and pkg/backup too, which take minutes with it.
 race-short: bin/race/etcd-pilot $(ETCD2)
-	CGO_ENABLED=1 $(TEST) -race -p 2 -timeout 15m $(CONCURRENT)
+	CGO_ENABLED=1 $(TEST) -race -p 2 -timeout 15m $(filter-out ./pkg/agent ./pkg/backup,$(CONCURRENT))
 	PILOT_TEST_PROGRAM=$(CURDIR)/$< $(TEST) ./test/e2e -run '^TestSwitchoverAndRollback$$'
 
 sim:
