@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -60,15 +59,15 @@ func restoreCommand() *cobra.Command {
 			"A backup that is missing or damaged is refused before anything stops. The size and version stay as they are.",
 		Example: "  etcd-pilot restore latest\n  etcd-pilot restore --to-time 2026-01-02T03:04:05Z --yes",
 	}
-	g, toTime := destructiveFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this RFC 3339 time")
+	g, toTime := destructiveFlags(cmd), cmd.Flags().String("to-time", "", "restore to the last change at or before this time"+timeForms)
 	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, args []string) (err error) {
 		request := cluster.Request{Kind: cluster.AskRestore}
 		if (len(args) == 0) == (*toTime == "") {
 			return usagef(`give a backup's name, "latest", or --to-time, and only one of them`)
 		}
 		if *toTime != "" {
-			if request.ToTime, err = time.Parse(time.RFC3339, strings.ToUpper(strings.TrimSpace(*toTime))); err != nil {
-				return usagef("--to-time %s is not a time with its zone, such as 2026-01-02T03:04:05Z", cluster.Quote(*toTime))
+			if request.ToTime, err = timeFlag(cmd, "to-time"); err != nil {
+				return err
 			}
 			// Only the leader can check a time later than the journal's published end.
 			if live := s.liveJournal(cmd); request.ToTime.Before(live.Through) {
