@@ -3,7 +3,6 @@ package cluster
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -142,13 +141,13 @@ func (g *Generation) Dir(s Assignment) Dir {
 	if s.Joined == 0 {
 		return Dir(g.Token)
 	}
-	return Dir(fmt.Sprintf("%s.%d", g.Token, s.Joined))
+	return Dir(string(g.Token) + "." + strconv.FormatInt(s.Joined, 10))
 }
 
 // Assignment returns a member's assignment, or nil. A nil generation has none.
 func (g *Generation) Assignment(name Name) *Assignment {
-	if g != nil {
-		if i := slices.IndexFunc(g.Assignments, func(s Assignment) bool { return s.Name == name }); i >= 0 {
+	for i := 0; g != nil && i < len(g.Assignments); i++ {
+		if g.Assignments[i].Name == name {
 			return &g.Assignments[i]
 		}
 	}

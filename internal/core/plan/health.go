@@ -9,8 +9,12 @@ import (
 )
 
 func (p *planner) serves(name cluster.Name) bool {
-	u := p.instance(name)
-	return u.Up && u.Health.Serving
+	assigned := p.current.Assignment(name)
+	if assigned == nil {
+		return false
+	}
+	instances, dir := p.report(name).Instances, p.current.Dir(*assigned)
+	return instances[dir].Health.Serving && instances[dir].Up // an Instance is large, and this copies none
 }
 
 // hasQuorum is true if any one member serves, because serving means that a linearizable
