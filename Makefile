@@ -71,7 +71,7 @@ chaos: build $(ETCDS)
 	go build -o bin/chaos ./test/chaos
 	bin/chaos $(CHAOS_FLAGS)
 
-bench: build $(ETCDS) .cache/bin/etcdutl
+bench: build $(ETCDS) .cache/bin/etcdutl .cache/bin/kube-apiserver
 	go run ./test/bench $(BENCH_FLAGS)
 
 lint: .cache/bin/golangci-lint

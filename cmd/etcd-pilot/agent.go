@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"runtime/debug"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/host"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 )
 
@@ -65,9 +67,14 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 	}
 }
 
+// agentEnded is the exit status of an agent that has said itself what is wrong.
+type agentEnded int
+
+func (e agentEnded) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "agent", Short: "Run one member, until SIGTERM", Args: cobra.NoArgs,
+		Use: "agent", Short: "Run one member, until SIGTERM; SIGHUP starts a new etcd-pilot without restarting etcd", Args: cobra.NoArgs,
 		Example: "  etcd-pilot agent --store s3://my-bucket/etcd/main --name etcd-a --data-dir /mnt/etcd \\\n" +
 			"    --pki-dir /etc/etcd-pilot/pki --dns-suffix .internal.example.com --listen-localhost",
 	}
@@ -85,8 +92,11 @@ func agentCommand() *cobra.Command {
 		if os.Getenv("GOGC") == "" {
 			debug.SetGCPercent(40) // most of the heap is buffers for moving data, which cost little to scan
 		}
-		c.OwnsProcess = true
-		return agent.Run(cmd.Context(), c)
+		status, err := host.RunProgram(cmd.Context(), host.Config(c))
+		if err == nil && status != 0 {
+			return agentEnded(status)
+		}
+		return err
 	})
 	return cmd
 }

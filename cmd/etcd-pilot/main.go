@@ -35,6 +35,8 @@ func main() {
 // failure is an error in a command's work, and gives exit status 1. Any other error is about usage, and gives 2.
 type failure struct{ error }
 
+func (f failure) Unwrap() error { return f.error }
+
 // usageError is a mistake in the command line that the command finds itself, after cobra has accepted it.
 type usageError struct{ error }
 
@@ -59,6 +61,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if status, ended := errors.AsType[agentEnded](err); ended {
+		return int(status)
 	}
 	fmt.Fprintln(stderr, "etcd-pilot:", strings.TrimSpace(err.Error()))
 	if _, failed := errors.AsType[failure](err); failed {

@@ -27,8 +27,13 @@ type Binary struct {
 	cachesHosts bool
 }
 
-// HostsCachedFor is how long a binary built with Go 1.5 or earlier caches the hosts file.
-const HostsCachedFor = 5 * time.Minute
+// CachesHostsFor is how long a process of it may go by an old hosts file.
+func (b Binary) CachesHostsFor() time.Duration {
+	if b.cachesHosts {
+		return 5 * time.Minute
+	}
+	return 0
+}
 
 // LinkedVersion is the etcd that is part of this program.
 var LinkedVersion = cluster.MustVersion(version.Version)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -42,14 +43,22 @@ type Client struct {
 
 // Dial returns a client of the member at url, which need not be up yet. It uses secure for https.
 func Dial(url string, version cluster.Version, secure *tls.Config) (*Client, error) {
-	return DialApart(url, url, version, secure)
+	return DialThrough(nil, url, url, version, secure)
 }
 
-// DialApart is [Dial] for a member that serves its HTTP API at another URL than gRPC.
-func DialApart(url, httpURL string, version cluster.Version, secure *tls.Config) (*Client, error) {
-	c := &Client{url: httpURL, grpcAtURL: url == httpURL, version: version, http: &http.Client{Transport: &http.Transport{
-		TLSClientConfig: secure, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
-	}}}
+// Connect makes a connection for the host and port in a URL.
+type Connect func(ctx context.Context, address string) (net.Conn, error)
+
+// DialThrough is [Dial] with connections of the caller's making, unless connect is nil, and for a member that may serve
+// its HTTP API at another URL than gRPC.
+func DialThrough(connect Connect, url, httpURL string, version cluster.Version, secure *tls.Config) (*Client, error) {
+	transport := &http.Transport{TLSClientConfig: secure, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
+	dialer := grpc.WithNoProxy()
+	if connect != nil {
+		transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) { return connect(ctx, address) }
+		dialer = grpc.WithContextDialer(connect)
+	}
+	c := &Client{url: httpURL, grpcAtURL: url == httpURL, version: version, http: &http.Client{Transport: transport}}
 	if version.IsV2() {
 		return c, nil
 	}
@@ -60,7 +69,7 @@ func DialApart(url, httpURL string, version cluster.Version, secure *tls.Config)
 	c.V3, err = clientv3.New(clientv3.Config{
 		Endpoints: []string{url}, TLS: secure, Logger: zap.NewNop(), MaxCallSendMsgSize: 1 << 30,
 		DialOptions: []grpc.DialOption{
-			grpc.WithNoProxy(),
+			dialer,
 			// With a fixed window, neither side pings to estimate one, or sends a window update for every piece of a snapshot.
 			grpc.WithInitialWindowSize(4 << 20), grpc.WithInitialConnWindowSize(8 << 20),
 			grpc.WithConnectParams(grpc.ConnectParams{

@@ -48,7 +48,8 @@ func TestEveryVersion(t *testing.T) {
 			if h.Version != v || !h.RaftLeader || self.Name != "a" || h.Revision != 1 || (h.V2Index > 0) != v.HasV2() {
 				t.Errorf("health is %+v", h)
 			}
-			dropped := m.Process.Dropped
+			_, dropped, err := m.Config.Command(t.Context(), m.Binary)
+			must(t, err)
 			if slices.Contains(dropped, "pre-vote") == v.AtLeast(3, 4) || len(dropped) == 2 == v.AtLeast(3, 3) {
 				t.Errorf("dropped %v", dropped)
 			}

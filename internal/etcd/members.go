@@ -8,11 +8,16 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
 // Members returns the member list as this member has it, sorted by ID.
@@ -121,7 +126,20 @@ func (c *Client) HandOver(ctx context.Context, to cluster.MemberID) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if _, err := c.V3.MoveLeader(ctx, uint64(to)); err != nil && !errors.Is(err, rpctypes.ErrNotLeader) {
+	// etcd answers only at its next heartbeat, 100 ms later, and clients are held back meanwhile.
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	var moved atomic.Bool
+	watching.Go(func() {
+		for pause.For(ctx, 2*time.Millisecond); ctx.Err() == nil; pause.For(ctx, 2*time.Millisecond) {
+			if status, err := c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}); err == nil && status.Leader == uint64(to) {
+				moved.Store(true)
+				cancel()
+			}
+		}
+	})
+	if _, err := c.V3.MoveLeader(ctx, uint64(to)); err != nil && !moved.Load() && !errors.Is(err, rpctypes.ErrNotLeader) {
 		return fmt.Errorf("hand over raft's leadership: %w", err)
 	}
 	return nil

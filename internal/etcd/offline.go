@@ -41,12 +41,12 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 	}
 	// etcd makes sockets with these names in its working directory.
 	const clients, peers = "unix://localhost:1", "unix://localhost:2"
-	p, err := start(b, []string{
+	p, err := Command{Version: b.Version, Path: b.path, Dir: work, Args: []string{
 		"--name=offline", "--data-dir=" + copied, "--force-new-cluster", "--quota-backend-bytes=-1",
 		"--heartbeat-interval=10", "--election-timeout=100",
 		"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
 		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=offline=" + peers,
-	}, work, nil)
+	}}.Start(nil, nil)
 	if err != nil {
 		return err
 	}

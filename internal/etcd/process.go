@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -16,17 +14,23 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
+// Command is all that it takes to run an etcd. It is plain data, so that one process can make it and another run it.
+type Command struct {
+	Version cluster.Version
+	// Path is empty for the linked-in etcd.
+	Path, Dir string
+	Args      []string
+}
+
+// Command returns the command for a member, and the operator's flags that this version does not have.
+func (c Config) Command(ctx context.Context, b Binary) (command Command, dropped []string, err error) {
+	args, dropped, err := c.args(ctx, b)
+	return Command{Version: b.Version, Path: b.path, Dir: c.DataDir, Args: args}, dropped, err
+}
+
 // Process is a running etcd. It dies with the process that started it.
 type Process struct {
 	Version cluster.Version
-	// Dropped names the operator's flags that this version does not have.
-	Dropped []string
-	// CachesHosts is true if it reads the hosts file only once in [HostsCachedFor], from Started on.
-	CachesHosts bool
-	Started     time.Time
-
-	// clientPorts are the ports that it serves clients on.
-	clientPorts []int
 
 	os   *os.Process
 	done chan struct{}
@@ -35,42 +39,28 @@ type Process struct {
 
 // Start runs a member.
 func Start(ctx context.Context, b Binary, c Config) (*Process, error) {
-	args, dropped, err := c.args(ctx, b)
+	command, _, err := c.Command(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	p, err := start(b, args, c.DataDir, c.Output)
-	if err == nil {
-		p.Dropped, p.clientPorts = dropped, clientPorts(args)
-	}
-	return p, err
+	return command.Start(nil, c.Output)
 }
 
-func clientPorts(args []string) (ports []int) {
-	for _, arg := range args {
-		flag, urls, _ := strings.Cut(arg, "=")
-		if flag != "--listen-client-urls" && flag != "--listen-client-http-urls" {
-			continue
-		}
-		for url := range strings.SplitSeq(urls, ",") {
-			port, _ := strconv.Atoi(url[strings.LastIndexByte(url, ':')+1:])
-			ports = append(ports, port)
-		}
-	}
-	return ports
-}
-
-func start(b Binary, args []string, dir string, output func(string)) (*Process, error) {
+// Start gives output each line that etcd logs. The linked-in etcd is that of program, or if that is nil, this one's.
+func (c Command) Start(program *os.File, output func(string)) (*Process, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer w.Close()
-	cmd := b.command(context.Background(), args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, w, w
-	// etcd gets its own process group, so that Ctrl-C reaches only the agent, which then stops etcd gracefully.
+	cmd := Binary{Version: c.Version, path: c.Path}.command(context.Background(), c.Args...)
+	if c.Path == "" && program != nil {
+		cmd.Path, cmd.ExtraFiles = "/proc/self/fd/3", []*os.File{program}
+	}
+	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, w, w
+	// etcd gets its own process group, so that Ctrl-C does not reach it before it has handed over.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p := &Process{Version: b.Version, CachesHosts: b.cachesHosts, Started: time.Now(), done: make(chan struct{})}
+	p := &Process{Version: c.Version, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		defer r.Close()
@@ -94,7 +84,7 @@ func start(b Binary, args []string, dir string, output func(string)) (*Process, 
 		close(p.done)
 	}()
 	if err := <-started; err != nil {
-		return nil, fmt.Errorf("start etcd %s: %w", b.Version, err)
+		return nil, fmt.Errorf("start etcd %s: %w", c.Version, err)
 	}
 	return p, nil
 }
@@ -112,41 +102,33 @@ func (p *Process) Exit() cluster.Exit {
 }
 
 // gracefulExitTimeout bounds the wait for a version that should not be killed. The exit takes milliseconds
-// once its clients are cut off, and 7 s where the kernel does not allow that.
+// once its clients have gone, and 7 s if one keeps a watch open.
 const gracefulExitTimeout = 20 * time.Second
 
-// Stop sends SIGTERM, and waits for grace. etcd may take longer than that if a watch is open. Most versions are then
-// killed. Those that must exit gracefully have their clients cut off first: 3.1 and 3.2 hand over raft's leadership
-// only after the last client has gone, and some patches of 3.5 are not crash-safe.
+// Stop is Terminate and then End.
 func (p *Process) Stop(grace time.Duration) cluster.Exit {
+	p.Terminate()
+	return p.End(grace)
+}
+
+// Terminate has etcd begin to shut down, even if a signal has stopped it.
+func (p *Process) Terminate() {
 	_ = p.os.Signal(syscall.SIGTERM)
-	handsOverLast := p.Version.AtLeast(3, 1) && !p.Version.AtLeast(3, 3)
-	if !p.endsWithin(grace) && (handsOverLast || !p.Version.CrashSafe()) {
-		p.CutOffClients()
-		p.endsWithin(gracefulExitTimeout)
+	_ = p.os.Signal(syscall.SIGCONT)
+}
+
+// End waits for grace, and then kills most versions. It waits longer for those that must exit gracefully: 3.1 and 3.2
+// hand over raft's leadership only after the last client has gone, and some patches of 3.5 are not crash-safe.
+func (p *Process) End(grace time.Duration) cluster.Exit {
+	if handsOverLast := p.Version.AtLeast(3, 1) && !p.Version.AtLeast(3, 3); handsOverLast || !p.Version.CrashSafe() {
+		grace = max(grace, gracefulExitTimeout)
+	}
+	select {
+	case <-p.done:
+	case <-time.After(grace):
 	}
 	_ = p.os.Kill()
 	return p.Exit()
-}
-
-// CutOffClients ends every client's connection and lets no other in, for an etcd that is about to stop.
-// It reports false where the kernel does not allow that.
-func (p *Process) CutOffClients() bool {
-	if p.gone() { // its PID may have been reused
-		return true
-	}
-	found := socketsOf(p.os.Pid).on(p.clientPorts)
-	found.cutOff()
-	socketsOf(p.os.Pid).on(p.clientPorts).cutOff() // those that came in meanwhile
-	return len(found) > 0
-}
-
-func (p *Process) endsWithin(d time.Duration) bool {
-	select {
-	case <-p.done:
-	case <-time.After(d):
-	}
-	return p.gone()
 }
 
 func (p *Process) gone() bool {
@@ -168,7 +150,6 @@ func (p *Process) Halt() {
 		p.Stop(0)
 		return
 	}
-	defer socketsOf(p.os.Pid).hangUp()
 	_ = syscall.Kill(-p.os.Pid, syscall.SIGKILL)
 	for !p.exiting() {
 		select {
@@ -193,4 +174,14 @@ func (p *Process) exiting() bool {
 		}
 	}
 	return len(threads) > 0
+}
+
+// Suspended reports whether a signal has stopped the process with an ID.
+func Suspended(pid int) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	stat, _ := process.Stat()
+	return stat.State == "T"
 }

@@ -113,7 +113,7 @@ func (a *agent) describeSelf(local cluster.Local, inheritance cluster.Inheritanc
 	self.Machine = machine.ID()
 	a.self = cluster.Report{
 		Node: self, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil, Limits: etcd.Limits(a.flags),
-		Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
+		Forwards: true, Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
 	}
 	if m != nil && !m.Settled {
 		a.self.Adopted = &m.Adopted

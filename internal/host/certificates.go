@@ -42,7 +42,7 @@ func (a *agent) setUpTLS(ctx context.Context) (gossipKeys [][]byte, err error) {
 		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.state.dir)
 	} else if a.certs != nil {
 		a.secure, a.self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
-		a.known = append(a.known, a.renewCertificates())
+		a.known = append(a.known, a.renewCertificates(a.saved.Record))
 	}
 	return gossipKeys, nil
 }
@@ -75,7 +75,7 @@ func (a *agent) makeKeeper() (err error) {
 		return values[:min(1, len(values))]
 	}
 	id := pki.Identity{
-		Name: string(self.Name), Address: self.Address, RSA: in.RSA,
+		Name: string(self.Name), Address: self.Address, RSA: in.RSA, Fellows: fellows(a.saved.Record),
 		Hosts:    slices.Concat([]string{self.Host}, in.Hosts, a.config.CertNames, first("peer-cert-allowed-hostname")),
 		PeerName: strings.Join(first("peer-cert-allowed-cn"), ""), AgentHosts: first("client-cert-allowed-hostname"),
 	}
@@ -92,6 +92,19 @@ func (a *agent) makeKeeper() (err error) {
 	}
 	a.keeper, err = pki.NewKeeper(a.config.PKIDir, a.state.pki(), id, a.config.CertLifetime)
 	return err
+}
+
+// fellows returns the addresses and names of the members in a record, which may be nil.
+func fellows(r *cluster.Record) (hosts []string) {
+	if r == nil {
+		return nil
+	}
+	for _, member := range r.Nodes {
+		if member.Address.IsValid() {
+			hosts = append(hosts, member.Address.String(), member.Host)
+		}
+	}
+	return hosts
 }
 
 // chooseCertificates sets a.certs, and leaves a.keeper only if that is it.

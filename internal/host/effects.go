@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/storeio"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
@@ -59,6 +60,10 @@ func (a *agent) carryOut(effect node.Effect) node.Event {
 		do(a.action(e.Dir, a.start(e)))
 	case node.Stop:
 		do(a.action(e.Dir, a.stop(e)))
+	case node.HandOver:
+		do(func(ctx context.Context) node.Event { return a.handOverOwn(ctx, e) })
+	case node.Route:
+		a.supervisor.SetDetour(forward.Detour{Routing: e.Routing, Routes: a.routes(e.Scheme, nil)})
 	case node.Forward:
 		do(a.action(e.Dir, a.forward(e)))
 	case node.Announce:
@@ -85,7 +90,7 @@ func (a *agent) carryOut(effect node.Effect) node.Event {
 		taken := a.portsTaken(e)
 		do(func(ctx context.Context) node.Event { return a.inspectMaster(ctx, taken) })
 	case node.RenewCertificates:
-		do(func(context.Context) node.Event { return a.renewCertificates() })
+		do(func(context.Context) node.Event { return a.renewCertificates(e.Record) })
 	case node.Download:
 		do(func(ctx context.Context) node.Event { return a.downloadFor(ctx, e) })
 	case node.SyncHosts:

@@ -2,7 +2,6 @@ package host
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,12 +9,10 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
-	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// This file says where clients are served: on the real ports by etcd, and while a generation is on the standby ports, by the forwarder.
+// This file says at which addresses clients are served.
 
 // setUpEndpoints settles them for this run.
 func (a *agent) setUpEndpoints() (err error) {
@@ -64,6 +61,7 @@ func (a *agent) checkEndpoints() error {
 	if r := a.saved.Record; r.Formed() || a.adopted != nil && self.Adopted != nil {
 		scheme = plan.Schemes(&cluster.View{Self: self, Local: a.saved}).Client
 	}
+	a.self.NotForwarded = a.notForwarded(scheme)
 	others := []uint16{self.Real.Peer, self.Standby.Client, self.Standby.Peer, self.Gossip, a.config.HTTPPort}
 	for _, e := range slices.Concat(a.extra, a.httpOnly) {
 		switch main := self.At(self.Real.Client); {
@@ -96,7 +94,7 @@ func (a *agent) clientEndpoints(scheme cluster.Scheme) []cluster.Endpoint {
 	})
 }
 
-// serves reports whether etcd takes clients at an address, once it is on the real ports.
+// serves reports whether clients are served at an address.
 func (a *agent) serves(at netip.AddrPort) bool {
 	return slices.ContainsFunc(slices.Concat(a.clientEndpoints(""), a.httpOnly), func(e cluster.Endpoint) bool { return e.Covers(at) })
 }
@@ -107,79 +105,4 @@ func (a *agent) clientAddresses() (all []netip.AddrPort) {
 		all = append(all, e.At)
 	}
 	return all
-}
-
-func urls(endpoints ...cluster.Endpoint) (all []string) {
-	for _, e := range endpoints {
-		all = append(all, e.String())
-	}
-	return all
-}
-
-// listen sets the client URLs and the flags of an etcd that is about to start, and returns where the agent finds its HTTP API.
-func (a *agent) listen(c *etcd.Config, scheme cluster.Scheme, standby bool) (httpURL string, err error) {
-	self := a.self
-	port := self.Ports(standby).Client
-	c.ClientURL, httpURL = self.URL(scheme, port), self.DirectURL(scheme, port)
-	if standby {
-		c.Flags, c.ListenClients = etcd.WithoutPorts(a.flags), []string{httpURL}
-		// The forwarder cannot turn one scheme into the other. No client knows this port, so none writes before the commit.
-		for _, e := range slices.Concat(a.extra, a.httpOnly) {
-			if e.Scheme != scheme {
-				a.otherScheme, err = freePort()
-				c.ListenClients = append(c.ListenClients, etcd.URLs(e.Scheme, a.otherScheme)...)
-				break
-			}
-		}
-		return httpURL, err
-	}
-	c.Flags = slices.DeleteFunc(slices.Clone(a.flags), func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
-	c.ListenClients, c.ListenHTTP = urls(a.clientEndpoints(scheme)...), urls(a.httpOnly...)
-	if in := a.inherited; len(in.Advertised) > 0 && in.Ports.Client == port {
-		c.ClientURL = strings.Join(in.Advertised, ",")
-	}
-	if len(a.httpOnly) == 0 {
-		return httpURL, nil
-	}
-	apart := a.httpOnly[0]
-	if apart.At.Addr().IsUnspecified() {
-		apart.At = self.At(apart.At.Port())
-	}
-	return apart.String(), nil
-}
-
-// standbyRoutes lead from everywhere that clients dial to the generation on the standby ports, which serves gRPC and HTTP together.
-func (a *agent) standbyRoutes(scheme cluster.Scheme) (routes []forward.Route) {
-	self := a.self
-	for _, e := range slices.Concat(a.clientEndpoints(scheme), a.httpOnly) {
-		route := forward.Route{From: e.At, To: self.At(self.Standby.Client)}
-		if e.Scheme != scheme {
-			route.To = a.otherScheme
-		}
-		routes = append(routes, route)
-	}
-	return routes
-}
-
-// serveLikely has the agent itself listen where clients may or may not be. If etcd did, an address that is taken would
-// keep it from starting.
-func (a *agent) serveLikely() (forwarders []*forward.Forwarder) {
-	for _, from := range a.likely {
-		f, err := forward.Listen(forward.Route{From: from, To: a.self.At(a.self.Real.Client)})
-		if err != nil {
-			a.warn(cluster.CodeListenFailed, fmt.Errorf("its etcd may have served clients at %s before it was adopted, and does not now: %w",
-				from, disk.Cause(err)))
-			continue
-		}
-		forwarders = append(forwarders, f)
-	}
-	return forwarders
-}
-
-func freePort() (netip.AddrPort, error) {
-	l, err := net.Listen("tcp", netip.AddrPortFrom(cluster.Localhost, 0).String())
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	return netip.AddrPortFrom(cluster.Localhost, l.Addr().(*net.TCPAddr).AddrPort().Port()), l.Close()
 }

@@ -5,12 +5,11 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/supervisor"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -34,6 +34,9 @@ type setup struct {
 	self  cluster.Report
 	saved cluster.Local
 	known []node.Event
+
+	supervisor *supervisor.Client
+	waiting    *sync.WaitGroup
 
 	log     *slog.Logger
 	state   *stateDir
@@ -72,30 +75,16 @@ type agent struct {
 	shown    shown
 }
 
-// Run runs one agent until ctx ends, and then hands over and stops its etcd.
-func Run(ctx context.Context, c Config) error {
-	if err := c.Check(); err != nil {
-		return err
-	}
-	for ctx.Err() == nil {
-		switch exit, err := run(ctx, c); {
-		case err != nil:
-			return err
-		case exit.Problem != "":
-			return errors.New(exit.Problem)
-		case !exit.StartOver:
-			return nil
-		}
-	}
-	return nil
-}
-
-func run(ctx context.Context, c Config) (exit node.Exit, err error) {
-	a := &agent{setup: setup{config: c, log: cmp.Or(c.Logger, slog.Default())}}
-	if a.state, err = openStateDir(ctx, c.DataDir); err != nil {
+// run is one run of the agent. Waiting counts what waits for a process to exit, which may outlast the run.
+func run(ctx context.Context, c Config, s *supervisor.Client, waiting *sync.WaitGroup) (exit node.Exit, err error) {
+	a := &agent{setup: setup{config: c, log: c.logger(), supervisor: s, waiting: waiting}}
+	left, err := s.Hello()
+	if err != nil {
 		return exit, err
 	}
-	defer a.state.close()
+	if a.state, err = openStateDir(c.DataDir); err != nil {
+		return exit, err
+	}
 	if err := a.assemble(ctx); err != nil {
 		return exit, err
 	}
@@ -104,15 +93,18 @@ func run(ctx context.Context, c Config) (exit node.Exit, err error) {
 	if err := a.takeOver(ctx); err != nil {
 		return exit, err
 	}
-	for _, f := range a.serveLikely() {
-		defer f.Close()
+	a.checkLikely()
+	a.workers.open(context.WithoutCancel(ctx))
+	defer a.workers.end()
+	free, err := a.attachAll(left)
+	if err != nil {
+		return exit, err
 	}
-	master := a.inspectMaster(ctx, a.portsTaken(node.InspectMaster{RealPorts: true, StandbyPorts: true}))
+	master := a.inspectMaster(ctx, a.portsTaken(free))
 	a.node = node.New(time.Now(), a.nodeConfig(), a.saved, a.self, append(a.known, master)...)
 	a.log.Info("agent started", "name", a.self.Name, "address", a.self.Address, "store", a.store.URL(), "etcd", master.Versions.Strings())
 	a.notify(daemon.SdNotifyReady)
 
-	a.workers.open(context.WithoutCancel(ctx))
 	a.loop(ctx.Done())
 	a.workers.close()
 	a.replaceLiveCopy(nil)
@@ -127,8 +119,11 @@ func (a *agent) loop(terminate <-chan struct{}) {
 		select {
 		case <-terminate:
 			terminate = nil
-			a.notify(daemon.SdNotifyStopping)
-			a.step(node.Terminate{})
+			stopping := a.supervisor.State().Stopping
+			if stopping {
+				a.notify(daemon.SdNotifyStopping)
+			}
+			a.step(node.Terminate{LeaveEtcd: !stopping})
 		case event := <-a.workers.events:
 			a.step(event)
 		case <-a.gossip.Changed():
@@ -151,12 +146,8 @@ func (a *agent) step(event node.Event) {
 	}
 }
 
-// notify tells systemd, unless the agent is only a part of its program.
-func (a *agent) notify(state string) {
-	if a.config.OwnsProcess {
-		_, _ = daemon.SdNotify(false, state)
-	}
-}
+// notify tells the supervisor, which tells systemd.
+func (a *agent) notify(state string) { a.supervisor.Notify(state) }
 
 // warn gives the node a warning to begin with.
 func (s *setup) warn(code cluster.Code, err error) {

@@ -25,10 +25,8 @@ type inheritance struct {
 	inheritedFrom int
 	// extra are served beside the client port, and httpOnly are those of etcd's listen-client-http-urls.
 	extra, httpOnly []cluster.Endpoint
-	// likely are passed on to the client port by the agent.
+	// likely are served too, unless something else has them.
 	likely []netip.AddrPort
-	// otherScheme is where the generation on the standby ports serves the scheme that is not the cluster's.
-	otherScheme netip.AddrPort
 }
 
 // findInheritance asks the store only for a master that has no cluster yet, and does not wait long:

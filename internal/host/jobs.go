@@ -18,7 +18,7 @@ import (
 func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 	r := j.View.Local.Record
 	call := func(do func(*etcd.Client) error) cluster.JobResult {
-		c, err := etcd.Dial(j.Through.URL, j.Through.Version, a.secure)
+		c, err := a.dial(j.Through)
 		if err != nil {
 			return resultOf(err)
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"time"
@@ -69,16 +68,17 @@ func (a *agent) portsTaken(e node.InspectMaster) string {
 		addresses = append(addresses, a.self.At(a.self.Standby.Client), a.self.At(a.self.Standby.Peer))
 	}
 	for _, address := range addresses {
-		l, err := net.Listen("tcp", address.String())
-		if err != nil {
+		if a.tryListening(address) != nil {
 			return fmt.Sprintf("something else listens on %s: stop it, or give the agent other ports", address)
 		}
-		_ = l.Close()
 	}
 	return ""
 }
 
-func (a *agent) renewCertificates() node.CertificatesRenewed {
+func (a *agent) renewCertificates(r *cluster.Record) node.CertificatesRenewed {
+	if a.keeper != nil {
+		a.keeper.SetFellows(fellows(r))
+	}
 	state, err := a.certs.Refresh(time.Now())
 	if err != nil {
 		return node.CertificatesRenewed{Problem: err.Error()}
@@ -86,6 +86,6 @@ func (a *agent) renewCertificates() node.CertificatesRenewed {
 	a.certificates.Store(&state)
 	return node.CertificatesRenewed{
 		Certificates: node.Certificates{Leaf: state.Leaf, Trust: state.Trust},
-		LeafExpiry:   state.LeafExpiry, CAExpiry: state.CAExpiry, Borrowed: a.keeper == nil,
+		LeafExpiry:   state.LeafExpiry, CAExpiry: state.CAExpiry, Borrowed: a.keeper == nil, NotForLocalhost: state.NotForLocalhost,
 	}
 }

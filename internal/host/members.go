@@ -8,6 +8,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 )
 
 func (a *agent) askMembers(ctx context.Context, e node.AskMembers) node.MembersAnswered {
@@ -24,13 +25,26 @@ func (a *agent) askMembers(ctx context.Context, e node.AskMembers) node.MembersA
 	return answer
 }
 
+// dial returns a client of the member itself, even while its client port leads to another.
+func (a *agent) dial(m node.Member) (*etcd.Client, error) {
+	if m.Forwards {
+		return etcd.DialThrough(forward.DialMember, m.URL, m.URL, m.Version, a.secure)
+	}
+	return etcd.Dial(m.URL, m.Version, a.secure)
+}
+
+// ask also checks who answers, since a port may lead to another member while nothing is heard of its agent.
 func (a *agent) ask(ctx context.Context, m node.Member) cluster.Health {
-	client, err := etcd.Dial(m.URL, m.Version, a.secure)
+	client, err := a.dial(m)
 	if err != nil {
 		return cluster.Health{Problem: err.Error()}
 	}
 	defer client.Close()
-	return client.Health(ctx)
+	health := client.Health(ctx)
+	if listed, _ := health.Self(); listed.Name != "" && listed.Name != m.Name {
+		return cluster.Health{Problem: "its client port leads to " + string(listed.Name)}
+	}
+	return health
 }
 
 // serving asks members afresh, and returns the IDs of those that answer a linearizable read.
@@ -50,7 +64,7 @@ func (a *agent) serving(ctx context.Context, members []node.Member) []cluster.Me
 
 // handOver moves raft's leadership away from a member that has it, which spares the cluster an election.
 func (a *agent) handOver(ctx context.Context, from node.Member, to cluster.MemberID) {
-	if client, err := etcd.Dial(from.URL, from.Version, a.secure); err == nil {
+	if client, err := a.dial(from); err == nil {
 		defer client.Close()
 		_ = client.HandOver(ctx, to)
 	}

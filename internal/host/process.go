@@ -1,125 +1,70 @@
 package host
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"io"
-	"sync"
+	"encoding/json"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/supervisor"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
-
-var errOwnDown = errors.New("this agent's own etcd is not running")
-
-// process is a running etcd, and the agent's hold on it.
-type process struct {
-	*etcd.Process
-	dir    cluster.Dir
-	client *etcd.Client
-
-	// The lock of processes guards these. The forwarder is nil unless the real client port leads here.
-	forwarder *forward.Forwarder
-	killed    bool
-}
-
-// processes are those that have not gone yet.
-type processes struct {
-	mu   sync.Mutex
-	byID map[node.ID]*process
-}
-
-// get returns nil for a process that has gone.
-func (ps *processes) get(id node.ID) *process {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	return ps.byID[id]
-}
-
-// change calls edit under the lock, and reports false if the process has gone.
-func (ps *processes) change(id node.ID, edit func(*process)) bool {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	p := ps.byID[id]
-	if p != nil {
-		edit(p)
-	}
-	return p != nil
-}
-
-func (ps *processes) add(id node.ID, p *process) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	ps.byID[id] = p
-}
-
-// dying returns those that have been killed, and may hold their ports and files for a moment more.
-func (ps *processes) dying() (dying []*process) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	for _, p := range ps.byID {
-		if p.killed {
-			dying = append(dying, p)
-		}
-	}
-	return dying
-}
-
-func (ps *processes) awaitDying() {
-	for _, p := range ps.dying() {
-		p.Exit()
-	}
-}
-
-// takeForwarder leaves it to the caller to close, and returns nil if there is none.
-func (ps *processes) takeForwarder(id node.ID) (f *forward.Forwarder) {
-	ps.change(id, func(p *process) { f, p.forwarder = p.forwarder, nil })
-	return f
-}
 
 func (a *agent) start(e node.Start) task {
 	assigned := e.Assignment
-	ports := a.self.Ports(assigned.Standby)
-	config := etcd.Config{
-		Identity: identity(e.Action), DataDir: a.state.data(e.Dir), V2: assigned.V2, Output: a.etcdOutput,
-		ListenPeers: etcd.URLs(e.Schemes.Peer, a.self.At(ports.Peer)), TLS: a.tlsFiles(),
-	}
-	httpURL, listenErr := a.listen(&config, e.Schemes.Client, assigned.Standby)
-	if assigned.Unchecked {
-		config.Flags = etcd.WithoutCorruptCheck(config.Flags)
-	}
 	return func(ctx context.Context, ended *node.ActionEnded) error {
 		binary, err := a.binary(assigned.Version)
-		if err := cmp.Or(err, listenErr); err != nil {
+		if err != nil {
 			return err
 		}
 		if err := a.prepareStart(ctx, e, binary); err != nil {
 			return err
 		}
-		p := &process{dir: e.Dir}
-		if p.client, err = etcd.DialApart(a.self.DirectURL(e.Schemes.Client, ports.Client), httpURL, binary.Version, a.secure); err != nil {
-			return err
+		config := etcd.Config{
+			Identity: identity(e.Action), DataDir: a.state.data(e.Dir), V2: assigned.V2,
+			ListenPeers: etcd.URLs(e.Schemes.Peer, a.self.At(a.self.Ports(assigned.Standby).Peer)), TLS: a.tlsFiles(),
 		}
-		a.log.Info("starting etcd "+binary.Version.String(), "dir", e.Dir, "clients", config.ClientURL)
-		if p.Process, err = etcd.Start(ctx, binary, config); err != nil {
-			p.client.Close()
-			return err
+		l, err := a.listen(&config, e.Schemes.Client, assigned.Standby)
+		if err == nil {
+			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor()}
+			err = a.launch(ctx, e, binary, config, l, ended.Process)
 		}
-		if len(p.Dropped) > 0 {
-			a.log.Info("etcd "+binary.Version.String()+" does not have these flags, and runs without them", "flags", p.Dropped)
-		}
-		ended.Process.Version = p.Version
-		if p.CachesHosts {
-			ended.Process.CachesHostsFor = etcd.HostsCachedFor
-		}
-		a.processes.add(e.ID, p)
-		a.workers.all.Go(func() { a.awaitExit(e.ID, p) })
-		return nil
+		p := a.processes.get(e.ID)
+		a.waiting.Go(func() {
+			if p != nil {
+				<-p.gone
+			}
+			l.release()
+		})
+		return err
 	}
+}
+
+// launch has the supervisor run etcd.
+func (a *agent) launch(ctx context.Context, e node.Start, binary etcd.Binary, config etcd.Config, l listening, p node.Process) error {
+	if e.Assignment.Unchecked {
+		config.Flags = etcd.WithoutCorruptCheck(config.Flags)
+	}
+	command, dropped, err := config.Command(ctx, binary)
+	if err != nil {
+		return err
+	}
+	a.log.Info("starting etcd "+binary.Version.String(), "dir", e.Dir, "clients", config.ClientURL)
+	if len(dropped) > 0 {
+		a.log.Info("etcd "+binary.Version.String()+" does not have these flags, and runs without them", "flags", dropped)
+	}
+	described := node.Running{ID: e.ID, Process: p, Dir: e.Dir, Setup: e.Assignment.Setup, Since: time.Now(), Certificates: e.Certificates}
+	noted, _ := json.Marshal(note{Running: described, GRPC: l.grpc, HTTP: l.http})
+	running, err := a.supervisor.Start(supervisor.Start{Command: command, Running: supervisor.Running{
+		ID: supervisor.ID(e.ID), Member: &forward.Member{Token: e.Generation.Token, Routes: l.routes}, Open: !e.Assignment.Standby, Note: noted,
+	}})
+	if err == nil {
+		_, err = a.attach(running)
+	}
+	return err
 }
 
 func (a *agent) prepareStart(ctx context.Context, e node.Start, binary etcd.Binary) error {
@@ -139,92 +84,60 @@ func (a *agent) prepareStart(ctx context.Context, e node.Start, binary etcd.Bina
 	return etcd.CheckDatabase(binary.Version, a.state.data(e.Dir))
 }
 
-func (a *agent) etcdOutput(line string) {
-	if a.config.EtcdLog == nil {
-		a.log.Info(line, "source", "etcd")
-	} else {
-		_, _ = io.WriteString(a.config.EtcdLog, line+"\n")
-	}
-}
-
-func (a *agent) awaitExit(id node.ID, p *process) {
-	exit := p.Exit()
-	p.client.Close()
-	var forwarder *forward.Forwarder
-	a.processes.change(id, func(p *process) {
-		forwarder = p.forwarder
-		delete(a.processes.byID, id)
-	})
-	if forwarder != nil {
-		forwarder.Close()
-	}
-	a.workers.post(node.Exited{Process: id, Exit: exit})
-}
-
 func (a *agent) stop(e node.Stop) task {
 	p := a.processes.get(e.Process)
-	a.processes.change(e.Process, func(p *process) { p.killed = e.Manner == node.Kill })
-	return func(ctx context.Context, ended *node.ActionEnded) error {
+	if p != nil {
+		a.processes.change(func() { p.killed = e.Manner == node.Kill })
+	}
+	return func(_ context.Context, ended *node.ActionEnded) error {
 		if p == nil {
 			return nil
 		}
-		forwarder := a.processes.takeForwarder(e.Process)
-		if forwarder != nil {
-			defer forwarder.Close()
-		}
-		switch e.Manner {
-		case node.Kill:
-			p.Halt()
-		case node.Graceful:
-			ended.Exit = p.Stop(20 * time.Second)
-		case node.Restart:
-			if e.HandOverTo != 0 {
-				if err := p.client.HandOver(ctx, e.HandOverTo); err != nil {
-					a.log.Warn(err.Error())
-				}
-			}
-			p.stopForRestart(e, forwarder)
+		p.client.Close()
+		if exit, _ := a.supervisor.Stop(howToStop(e, p.Version)); e.Manner == node.Graceful {
+			ended.Exit = exit
 		}
 		return nil
 	}
 }
 
-// stopForRestart cuts old clients off first, since they must not hear etcd's goodbye. Where that cannot be done,
-// etcd is killed, which costs at most an election; but not a sole member, which has yet to log its last write.
-func (p *process) stopForRestart(e node.Stop, forwarder *forward.Forwarder) {
-	p.client.Close()
+// howToStop gives the requests in flight time to finish. Without an end to that, etcd would linger for seconds over
+// an open watch.
+func howToStop(e node.Stop, version cluster.Version) supervisor.Stop {
+	how := supervisor.Stop{ID: supervisor.ID(e.Process), Drain: 250 * time.Millisecond, Grace: 100 * time.Millisecond}
 	switch {
-	case forwarder != nil && e.OldClients:
-		forwarder.Close()
-	case forwarder != nil:
-		forwarder.Refuse() // the connections that it has end as etcd ends them
-	case e.OldClients && !p.Version.IsV2() && !p.CutOffClients() && !e.Sole:
-		p.Halt()
+	case e.Manner == node.Kill:
+		how.Kill, how.Drain = true, 0
+	case e.Manner == node.Graceful:
+		how.Grace = 20 * time.Second
+	case e.OldClients:
+		how.Drain = 0
+	case e.StandIn:
+		how.Drain = time.Second
 	}
-	// The grace lets requests in flight finish. Without an end to it, etcd would linger for seconds over an open watch.
-	grace := 250 * time.Millisecond
-	if e.Sole || p.Version.IsV2() {
-		grace = 1500 * time.Millisecond
+	if e.Sole || version.IsV2() {
+		how.Grace = max(how.Grace, 1500*time.Millisecond)
 	}
-	p.Stop(grace)
+	return how
 }
 
-// forward keeps trying while the old generation's process lets go of the port.
+// handOverOwn first lets the requests that are on their way get into the log. Every master holds new ones back.
+func (a *agent) handOverOwn(ctx context.Context, e node.HandOver) node.HandedOver {
+	if p := a.processes.get(e.Process); p != nil && pause.For(ctx, 10*time.Millisecond) {
+		briefly, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		_ = p.client.Barrier(briefly)
+		if err := p.client.HandOver(ctx, e.To); err != nil {
+			a.log.Warn(err.Error())
+		}
+	}
+	return node.HandedOver{}
+}
+
 func (a *agent) forward(e node.Forward) task {
-	routes := a.standbyRoutes(e.Scheme)
-	return func(ctx context.Context, _ *node.ActionEnded) error {
-		deadline := time.Now().Add(5 * time.Second)
-		f, err := forward.Listen(routes...)
-		for err != nil && time.Now().Before(deadline) && ctx.Err() == nil {
-			time.Sleep(time.Millisecond)
-			f, err = forward.Listen(routes...)
-		}
-		if err != nil {
+	return func(context.Context, *node.ActionEnded) error {
+		if err := a.supervisor.Open(supervisor.ID(e.Process)); err != nil {
 			return err
-		}
-		if !a.processes.change(e.Process, func(p *process) { p.forwarder = f }) {
-			f.Close()
-			return errOwnDown
 		}
 		a.log.Info("the real client port now leads to the new generation")
 		return nil
@@ -234,6 +147,10 @@ func (a *agent) forward(e node.Forward) task {
 func (a *agent) probe(ctx context.Context, e node.Probe) node.Probed {
 	found, p := node.Probed{Process: e.Process}, a.processes.get(e.Process)
 	if p == nil {
+		return found
+	}
+	if found.Suspended = etcd.Suspended(p.pid); found.Suspended {
+		found.Health.Problem = "its etcd " + string(cluster.Suspended)
 		return found
 	}
 	found.Health = p.client.Health(ctx)

@@ -17,7 +17,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// stateDir is the agent's data directory, locked against a second agent:
+// stateDir is the agent's data directory:
 //
 //	pilot.json   the name, the newest record, and what the agent has promised
 //	data/DIR/    an etcd data directory for each generation; with --wal-dir, member/wal in it is a link
@@ -25,12 +25,10 @@ import (
 //	pilot-bin/   downloaded etcd versions
 //	pilot-saved/ manifests as they were before the agent changed or retired them
 //	pilot-tmp/   scratch, emptied at every start
-type stateDir struct {
-	dir  string
-	lock *os.File
-}
+type stateDir struct{ dir string }
 
-func openStateDir(ctx context.Context, dir string) (*stateDir, error) {
+// lockDataDir keeps a second agent out, until the file that it returns is closed.
+func lockDataDir(ctx context.Context, dir string) (*os.File, error) {
 	dir, _ = filepath.Abs(dir)
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("--data-dir %s is not a directory: mount the volume, or create it for a new member", dir)
@@ -45,9 +43,13 @@ func openStateDir(ctx context.Context, dir string) (*stateDir, error) {
 		_ = f.Close()
 		return nil, fmt.Errorf("--data-dir %s: %w: stop that agent, or give this one a directory of its own", dir, err)
 	}
-	d := &stateDir{dir: dir, lock: f}
+	return f, nil
+}
+
+func openStateDir(dir string) (*stateDir, error) {
+	dir, _ = filepath.Abs(dir)
+	d := &stateDir{dir: dir}
 	if err := d.finishLogs(); err != nil {
-		d.close()
 		return nil, err
 	}
 	_ = os.RemoveAll(d.scratch())
@@ -91,7 +93,6 @@ func (d *stateDir) placeLog(dir cluster.Dir, walDir string) error {
 	return etcd.MoveLog(d.data(dir), walDir)
 }
 
-func (d *stateDir) close()                      { _ = d.lock.Close() }
 func (d *stateDir) state() string               { return filepath.Join(d.dir, "pilot.json") }
 func (d *stateDir) pki() string                 { return filepath.Join(d.dir, "pilot-pki") }
 func (d *stateDir) binaries() string            { return filepath.Join(d.dir, "pilot-bin") }

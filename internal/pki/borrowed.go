@@ -64,6 +64,7 @@ func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 	s = State{
 		LeafExpiry: earliestExpiry(own), CAExpiry: earliestExpiry(trusted),
 		Leaf: fingerprint(own...), Trust: fingerprint(trusted...),
+		NotForLocalhost: f.ServerCert != "" && own[0].VerifyHostname("127.0.0.1") != nil,
 	}
 	// The agent prefers a certificate for the user root, whom etcd's authentication allows everything. Without one, it
 	// uses whichever of the member's certificates is valid for a client, or kubeadm's healthcheck-client.

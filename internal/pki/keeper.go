@@ -36,6 +36,8 @@ type State struct {
 	CAExpiry   time.Time // when the first of the two signing CAs expires
 	Leaf       string    // changes with the certificates, which etcd rereads from 3.2 on
 	Trust      string    // changes with the trusted bundles, which a running etcd does not reread
+	// NotForLocalhost is true if a client that has dialled 127.0.0.1 would refuse the server certificate.
+	NotForLocalhost bool
 }
 
 // Keeper keeps one member's certificates current. It is safe for concurrent use.
@@ -44,8 +46,9 @@ type Keeper struct {
 	files                Files
 	server, peer, client profile
 
-	mu    sync.Mutex // held for a whole Refresh; guards state
-	state State
+	mu      sync.Mutex // held for a whole Refresh; guards state and fellows
+	state   State
+	fellows []string
 
 	agent atomic.Pointer[credentials] // not guarded by mu, so that no handshake waits for the disk
 }
@@ -70,7 +73,7 @@ func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Ke
 			PeerCA: in("peer-ca.crt"), PeerCert: in("peer.crt"), PeerKey: in("peer.key"),
 			ClientCA: in("client-ca.crt"), ServerCert: in("server.crt"), ServerKey: in("server.key"),
 		},
-		server: memberProfile(id, lifetime),
+		server: memberProfile(id, lifetime), fellows: id.Fellows,
 		client: clientProfile(agentUser, lifetime).naming(id.AgentHosts),
 	}
 	id.Name = cmp.Or(id.PeerName, id.Name)
@@ -84,6 +87,13 @@ func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Ke
 
 // Files returns the paths for etcd's TLS flags.
 func (k *Keeper) Files() Files { return k.files }
+
+// SetFellows replaces [Identity.Fellows] from the next Refresh on.
+func (k *Keeper) SetFellows(hosts []string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.fellows = hosts
+}
 
 // Refresh rereads the CAs, and reissues any certificate that is past half its life, lost, for
 // another identity, or from a CA that no longer signs. It writes only what changes, and nothing
@@ -107,7 +117,7 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.server, now)
+	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.server.naming(k.fellows), now)
 	if err != nil {
 		return State{}, err
 	}
@@ -128,8 +138,9 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 	return State{
 		LeafExpiry: earlier(peer.cert.NotAfter, server.cert.NotAfter),
 		CAExpiry:   earlier(peers.cert.NotAfter, clients.cert.NotAfter),
-		Leaf:       fingerprint(peer.cert, server.cert),
-		Trust:      fingerprint(slices.Concat(peers.bundle, clients.bundle)...),
+		// The server's is left out, since a change of its fellows is not worth a restart. It never expires before the other.
+		Leaf:  fingerprint(peer.cert, clients.cert),
+		Trust: fingerprint(slices.Concat(peers.bundle, clients.bundle)...),
 	}, nil
 }
 

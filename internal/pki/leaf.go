@@ -32,6 +32,9 @@ type Identity struct {
 	PeerName string
 	// AgentHosts go in the agent's own client certificate, if etcd demands such a name of its clients.
 	AgentHosts []string
+	// Fellows are the other members' names and addresses. They go in the server certificate, since this member serves
+	// their clients while they restart.
+	Fellows []string
 }
 
 // profile is what a leaf certificate should hold.
@@ -58,9 +61,13 @@ func memberProfile(id Identity, lifetime time.Duration) profile {
 	return p.naming(names)
 }
 
-// naming returns p with DNS names and IP addresses, in a fixed order.
+// naming returns p with more DNS names and IP addresses, in a fixed order.
 func (p profile) naming(names []string) profile {
 	var addrs []netip.Addr
+	for _, ip := range p.ips {
+		names = append(slices.Clip(names), ip.String())
+	}
+	p.hosts, p.ips = slices.Clone(p.hosts), nil
 	for _, name := range names {
 		if addr, err := netip.ParseAddr(name); err == nil {
 			addrs = append(addrs, addr.Unmap().WithZone(""))

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,8 +38,9 @@ var cases = []struct {
 	run    func(*bench)
 	scales bool
 }{
+	{"pinned", pinned, true}, {"by-hand", pinnedByHand, false},
 	{"crash", crash, false}, {"switchover", switchover, true}, {"backup", backupAndRestore, true},
-	{"hop", hop, false}, {"compare", compare, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
+	{"hop", hop, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
 }
 
 func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
@@ -49,7 +49,6 @@ func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }
 func (b *bench) start(version string, api cluster.API, keys int) rig.Data {
 	b.fresh()
 	check(b.Form(3, version))
-	b.put("control/settings.yaml", "compareInterval: 0s\n") // Comparing has its own case, and would disturb the longer ones.
 	data := rig.Objects(keys*b.scale, valueBytes)
 	check(b.Load(b.ctx, api, data))
 	b.run("wait")
@@ -85,7 +84,7 @@ func crash(b *bench) {
 	began = time.Now()
 	check(old.Start())
 	b.run("wait")
-	b.noteTime("a member wiped, 20k: until it votes again", time.Since(began), atMost(15000))
+	b.noteTime("a member wiped, 20k: until it votes again", time.Since(began), atMost(2000))
 
 	writer := checked(b.Write(cluster.V3, retryAfter))
 	defer writer.Stop()
@@ -117,7 +116,11 @@ func switchover(b *bench) {
 	if b.scale == 1 {
 		b.noteTime("switchover, 20k: the same", writes.SwitchGap, times(1.0/4, crashGap))
 	}
-	b.scaled("switchover, 20k: the writer's longest wait", ms(writes.Gap), "ms", target{}, 0)
+	wait := "switchover, 20k: the writer's longest wait"
+	if b.scale > 1 {
+		wait += tenTimes
+	}
+	b.noteTime(wait, writes.Gap, times(1.0/4, crashGap))
 	b.scaled("switchover, 20k: agent's peak", memory, "MiB", atMost(float64(2*len(data)*valueBytes>>20)), 10)
 }
 
@@ -179,30 +182,6 @@ func (b *bench) untilPublished(name string) time.Duration {
 	panic(failed{fmt.Errorf("no agent's log has the backup %s", name)})
 }
 
-// compare measures a comparison of the members' hashes with their databases out of the page cache, as most of a
-// long-running member's is.
-func compare(b *bench) {
-	b.start(current, cluster.V3, 50_000)
-	time.Sleep(6 * time.Second) // for the journal to finish with the loading
-	for _, a := range b.Agents {
-		evict(checked(filepath.Glob(filepath.Join(a.DataDir(), "data/*/member/snap/db")))[0])
-	}
-	writer := checked(b.Write(cluster.V3, retryAfter))
-	defer writer.Stop()
-	b.put("control/settings.yaml", "compareInterval: 3s\n")
-	web := &http.Client{Transport: &http.Transport{TLSClientConfig: b.TLS, DisableKeepAlives: true}}
-	for _, a := range b.Agents {
-		for hashed := false; !hashed; time.Sleep(200 * time.Millisecond) {
-			reply, err := web.Get(a.URL() + "/metrics")
-			check(err)
-			hashed = regexp.MustCompile(`hash_rev_duration_seconds_count [1-9]`).Match(checked(io.ReadAll(reply.Body)))
-			check(reply.Body.Close())
-		}
-	}
-	check(writer.Await())
-	b.noteTime("comparing hashes, 50k: the writer's longest wait", writer.Stop().Gap, target{})
-}
-
 func hop(b *bench) {
 	data := b.start("3.5.36", cluster.V3, 50_000)
 	for _, to := range []string{current, etcd.LinkedVersion.String()} {
@@ -249,7 +228,7 @@ func rate(b *bench) {
 	check(b.Form(3, current))
 	spent := func() (agents, etcds float64) {
 		for _, a := range b.Agents {
-			agents, etcds = agents+cpuSeconds(a.PID()), etcds+cpuSeconds(a.Etcds()[0])
+			agents, etcds = agents+agentSeconds(a), etcds+cpuSeconds(a.Etcds()[0])
 		}
 		return agents, etcds
 	}
@@ -262,10 +241,31 @@ func rate(b *bench) {
 	b.note("write rate with the journal on", with, "/s", target{baseline: alone, least: 0.95})
 	agents, etcds := spent()
 	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
+	var direct, throughPort []time.Duration
+	for range turns {
+		direct, throughPort = append(direct, b.latencies(stock)...), append(throughPort, b.latencies(b.Cluster)...)
+	}
+	median := func(all []time.Duration) float64 {
+		return float64(slices.Sorted(slices.Values(all))[len(all)/2].Microseconds()) / 1000
+	}
+	b.note("one writer's median with no agent", median(direct), "ms", target{})
+	b.note("added to that with agents", median(throughPort)-median(direct), "ms", atMost(0.2))
 	b.run("wait")
 	if checked(b.Status()).JournalThrough.IsZero() {
 		check(errors.New("the journal was not running"))
 	}
+}
+
+// latencies are those of writes that are sent one after another, to each member in turn.
+func (b *bench) latencies(c *rig.Cluster) (all []time.Duration) {
+	client, value := checked(c.V3()), strings.Repeat("x", valueBytes)
+	defer client.Close()
+	for range 300 {
+		began := time.Now()
+		checked(client.Put(b.ctx, "/latency", value))
+		all = append(all, time.Since(began))
+	}
+	return all
 }
 
 // writeRate has a few clients write as fast as they are answered, for one of the journal's intervals.
@@ -311,12 +311,13 @@ func idle(b *bench) {
 		time.Sleep(s3Delay)
 		next.ServeHTTP(w, r)
 	})
-	leaderBefore, followerBefore := cpuSeconds(leader.PID()), cpuSeconds(follower.PID())
+	leaderBefore, followerBefore := agentSeconds(leader), agentSeconds(follower)
 	time.Sleep(window)
 	cost := float64(gets.Load())*getPrice + float64(others.Load())*otherPrice
 	b.note("idle: S3 requests of three agents", cost*float64(month/window), "$/month", atMost(6))
-	b.note("idle: the leader's share of a core", 100*(cpuSeconds(leader.PID())-leaderBefore)/window.Seconds(), "%", atMost(0.5))
-	b.note("idle: a follower's share of a core", 100*(cpuSeconds(follower.PID())-followerBefore)/window.Seconds(), "%", atMost(0.5))
-	b.note("idle: the leader's resident memory", procFigure(leader.PID(), "VmRSS"), "MiB", atMost(60))
-	b.note("idle: of that, anonymous", procFigure(leader.PID(), "RssAnon"), "MiB", target{})
+	b.note("idle: the leader's share of a core", 100*(agentSeconds(leader)-leaderBefore)/window.Seconds(), "%", atMost(0.5))
+	b.note("idle: a follower's share of a core", 100*(agentSeconds(follower)-followerBefore)/window.Seconds(), "%", atMost(0.5))
+	supervisor := procFigure(leader.PID(), "RssAnon") // the rest is the program's file, which the two share
+	b.note("idle: the leader's resident memory", procFigure(leader.Child(), "VmRSS")+supervisor, "MiB", atMost(60))
+	b.note("idle: of that, anonymous", procFigure(leader.Child(), "RssAnon")+supervisor, "MiB", target{})
 }

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
 func procFigure(pid int, field string) (value float64) {
@@ -20,16 +20,20 @@ func procFigure(pid int, field string) (value float64) {
 	return math.Round(value / 1024)
 }
 
-// peakMemory returns the most anonymous memory, in MiB, that any agent had during do.
+// peakMemory returns the most anonymous memory, in MiB, that any agent and its supervisor had during do.
 func (b *bench) peakMemory(do func()) float64 {
 	var done atomic.Bool
 	defer done.Store(true)
 	peak := make(chan float64, 1)
 	go func() {
 		var most float64
+		children := map[int]int{}
+		for _, a := range b.Agents {
+			children[a.PID()] = a.Child()
+		}
 		for ; !done.Load(); time.Sleep(50 * time.Millisecond) {
-			for _, a := range b.Agents {
-				most = max(most, procFigure(a.PID(), "RssAnon"))
+			for supervisor, agent := range children {
+				most = max(most, procFigure(supervisor, "RssAnon")+procFigure(agent, "RssAnon"))
 			}
 		}
 		peak <- most
@@ -50,10 +54,5 @@ func cpuSeconds(pid int) (total float64) {
 	return total
 }
 
-// evict drops a file from the page cache, except for pages that a process has mapped.
-func evict(path string) {
-	f := checked(os.Open(path))
-	defer f.Close()
-	check(f.Sync())
-	check(unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
-}
+// agentSeconds is the processor time of an agent and its supervisor.
+func agentSeconds(a *rig.Agent) float64 { return cpuSeconds(a.PID()) + cpuSeconds(a.Child()) }

@@ -20,8 +20,11 @@ type figure struct {
 type target struct {
 	baseline    string
 	most, least float64
+	// never holds every sample to zero.
+	never bool
 }
 
+func never() target                         { return target{never: true} }
 func atMost(bound float64) target           { return target{most: bound} }
 func times(bound float64, of string) target { return target{baseline: of, most: bound} }
 
@@ -65,6 +68,8 @@ func (r *results) print() {
 		word := map[bool]string{true: "met", false: "MISSED"}
 		switch {
 		case f.target.baseline != "" && ratio == "": // that case was left out
+		case f.target.never:
+			verdict = "never\t" + word[slices.Max(f.samples) == 0]
 		case f.target.most > 0:
 			verdict = fmt.Sprintf("at most %.5g%s\t%s", f.target.most, unit, word[judged <= f.target.most])
 		case f.target.least > 0:

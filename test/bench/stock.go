@@ -66,19 +66,9 @@ func (b *bench) onEach(command func(*rig.Agent) []string) {
 
 // stock prepares three members with no agents. start returns once all serve, with a function that stops them.
 func (b *bench) stock(version string, flags ...string) (start func() (stop func(syscall.Signal))) {
-	if !cluster.MustVersion(version).IsV2() {
-		flags = append(flags, "--"+quotaFlag)
-	}
 	var members []*exec.Cmd
 	for _, a := range b.Agents {
-		id := pki.Identity{Name: string(a.Name), Address: a.Address}
-		f := checked(pki.NewKeeper(b.PKI(), filepath.Join(a.Dir, "pki"), id, 24*time.Hour)).Files()
-		members = append(members, b.command(slices.Concat([]string{
-			stockEtcd(version), "--listen-client-urls", a.URL(), "--advertise-client-urls", a.URL(),
-			"--listen-peer-urls", fmt.Sprintf("https://%s:2380", a.Address),
-			"--cert-file", f.ServerCert, "--key-file", f.ServerKey, "--trusted-ca-file", f.ClientCA, "--client-cert-auth",
-			"--peer-cert-file", f.PeerCert, "--peer-key-file", f.PeerKey, "--peer-trusted-ca-file", f.PeerCA, "--peer-client-cert-auth",
-		}, b.identity(a), flags)...))
+		members = append(members, b.stockMember(a, version, flags...))
 	}
 	stop := func(signal syscall.Signal) {
 		for _, cmd := range members {
@@ -93,17 +83,35 @@ func (b *bench) stock(version string, flags ...string) (start func() (stop func(
 			check(cmd.Start())
 		}
 		b.ending = append(b.ending, func() { stop(syscall.SIGKILL) })
-		ctx, cancel := context.WithTimeout(b.ctx, 10*time.Minute)
-		defer cancel()
-		for _, a := range b.Agents {
-			client := checked(etcd.Dial(a.URL(), cluster.MustVersion(version), b.TLS))
-			for !client.Health(ctx).Serving {
-				check(ctx.Err())
-				time.Sleep(10 * time.Millisecond)
-			}
-			client.Close()
-		}
+		b.awaitServing(version, b.Agents...)
 		return stop
+	}
+}
+
+func (b *bench) stockMember(a *rig.Agent, version string, flags ...string) *exec.Cmd {
+	if !cluster.MustVersion(version).IsV2() {
+		flags = append(slices.Clip(flags), "--"+quotaFlag)
+	}
+	id := pki.Identity{Name: string(a.Name), Address: a.Address}
+	f := checked(pki.NewKeeper(b.PKI(), filepath.Join(a.Dir, "pki"), id, 24*time.Hour)).Files()
+	return b.command(slices.Concat([]string{
+		stockEtcd(version), "--listen-client-urls", a.URL(), "--advertise-client-urls", a.URL(),
+		"--listen-peer-urls", fmt.Sprintf("https://%s:2380", a.Address),
+		"--cert-file", f.ServerCert, "--key-file", f.ServerKey, "--trusted-ca-file", f.ClientCA, "--client-cert-auth",
+		"--peer-cert-file", f.PeerCert, "--peer-key-file", f.PeerKey, "--peer-trusted-ca-file", f.PeerCA, "--peer-client-cert-auth",
+	}, b.identity(a), flags)...)
+}
+
+func (b *bench) awaitServing(version string, agents ...*rig.Agent) {
+	ctx, cancel := context.WithTimeout(b.ctx, 10*time.Minute)
+	defer cancel()
+	for _, a := range agents {
+		client := checked(etcd.Dial(a.URL(), cluster.MustVersion(version), b.TLS))
+		for !client.Health(ctx).Serving {
+			check(ctx.Err())
+			time.Sleep(10 * time.Millisecond)
+		}
+		client.Close()
 	}
 }
 

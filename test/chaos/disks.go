@@ -13,7 +13,7 @@ import (
 
 // snapshotDisk copies a running master's disk as a volume snapshot would: as a crash at that moment would leave it.
 func snapshotDisk(a *rig.Agent, to string) error {
-	pids := append(a.Etcds(), a.PID())
+	pids := a.Processes()
 	signal := func(s syscall.Signal) {
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, s)

@@ -115,11 +115,11 @@ func (tr *trial) injectFaults(before cluster.Status) (err error) {
 		}
 		victim, fault := tr.Agent(name), ""
 		i := slices.Index(tr.Agents, victim)
-		switch choice := tr.rng.IntN(7); {
+		switch choice := tr.rng.IntN(10); {
 		case choice == 0:
 			fault = "SIGSTOP"
 			if victim.Running() {
-				for _, pid := range append(victim.Etcds(), victim.PID()) {
+				for _, pid := range victim.Processes() {
 					paused = append(paused, pid)
 					_ = syscall.Kill(pid, syscall.SIGSTOP)
 				}
@@ -138,6 +138,19 @@ func (tr *trial) injectFaults(before cluster.Status) (err error) {
 			tr.bucket.outage.Store(true)
 		case choice == 4 && !wiped: // a second would lose quorum for good
 			fault, wiped, err = "wiped disk", true, errors.Join(err, victim.Wipe())
+		case choice == 5:
+			fault = "agent killed alone"
+			victim.SignalChild(syscall.SIGKILL)
+		case choice == 6:
+			fault = "every agent killed alone"
+			for _, a := range tr.Agents {
+				a.SignalChild(syscall.SIGKILL)
+			}
+		case choice == 7:
+			fault = "etcd stopped by a signal" // which nobody takes back
+			for _, pid := range victim.Etcds() {
+				_ = syscall.Kill(pid, syscall.SIGSTOP)
+			}
 		default:
 			fault = "SIGKILL"
 			victim.Kill()
@@ -148,7 +161,7 @@ func (tr *trial) injectFaults(before cluster.Status) (err error) {
 	tr.bucket.outage.Store(false)
 	for _, a := range tr.Agents {
 		if a.Running() {
-			for _, pid := range append(a.Etcds(), a.PID()) {
+			for _, pid := range a.Processes() {
 				if slices.Contains(paused, pid) {
 					_ = syscall.Kill(pid, syscall.SIGCONT)
 				}

@@ -52,7 +52,7 @@ func (w world) twins() world {
 // signalAgents signals every agent, and not its etcd.
 func (w world) signalAgents(s syscall.Signal) {
 	for _, a := range w.Agents {
-		a.Signal(s)
+		a.SignalChild(s)
 	}
 }
 

@@ -27,9 +27,9 @@ func TestALeaderOnADirectoryStoreStaysUntilItFreezes(t *testing.T) {
 	leader := w.leader()
 	time.Sleep(cluster.SilentAfter + cluster.Heartbeat) // a leader that seems silent is replaced within this
 	equal(t, "the leader", w.leader().Name, leader.Name)
-	leader.Signal(syscall.SIGSTOP)
+	leader.SignalChild(syscall.SIGSTOP)
 	w.until(func(s cluster.Status) bool { return s.Leader != leader.Name })
-	leader.Signal(syscall.SIGCONT)
+	leader.SignalChild(syscall.SIGCONT)
 	w.run("wait")
 }
 

@@ -162,7 +162,7 @@ func TestLostQuorum(t *testing.T) {
 		gone := string(away[0].Name + "," + away[1].Name)
 		for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
 			for _, a := range away {
-				for _, pid := range append(a.Etcds(), a.PID()) {
+				for _, pid := range a.Processes() {
 					must(t, syscall.Kill(pid, signal))
 				}
 			}

@@ -71,7 +71,9 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 	if d.unreadable && !version.AtLeast(3, 5) { // the real host checks these versions' databases first
 		return node.ActionEnded{Problem: unreadable.Reason, Cause: node.Damaged}
 	}
-	d.process = e.ID
+	d.started = node.Running{
+		ID: e.ID, Process: node.Process{Version: version}, Dir: e.Dir, Setup: e.Assignment.Setup, Since: a.now(), Certificates: e.Certificates,
+	}
 	if exit := a.world.boot(m, d, e.Assignment, e.Peers[e.Assignment.Name]); exit.Reason != "" {
 		a.answer(100*time.Millisecond, node.Exited{Process: e.ID, Exit: exit})
 	}
@@ -81,7 +83,7 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 // process returns the directory that one runs on, or nil if it has gone.
 func (a *agent) process(id node.ID) *directory {
 	for _, d := range a.master.disk {
-		if d.up && d.process == id {
+		if d.up && d.started.ID == id {
 			return d.directory
 		}
 	}
@@ -91,9 +93,9 @@ func (a *agent) process(id node.ID) *directory {
 // endProcess ends a master's etcd, if it runs, and lets its agent know.
 func (m *master) endProcess(d *directory, exit cluster.Exit) {
 	if d.up && m.agent != nil {
-		m.agent.answer(100*time.Millisecond, node.Exited{Process: d.process, Exit: exit})
+		m.agent.answer(100*time.Millisecond, node.Exited{Process: d.started.ID, Exit: exit})
 	}
-	d.up, d.forwarding = false, false
+	d.up, d.forwarding, d.suspended = false, false, false
 }
 
 func (a *agent) stop(e node.Stop) {
@@ -133,6 +135,14 @@ func (a *agent) forward(e node.Forward) node.ActionEnded {
 	}
 	d.forwarding = true
 	return node.ActionEnded{}
+}
+
+// route is rule 1 for the client port: it leads only to the generation of the record that this master has saved.
+func (a *agent) route(r cluster.Routing) {
+	a.master.routing = r
+	if record := a.view.Local.Record; len(r.Others) > 0 && (record.Current.Token != r.Token || record.Frozen()) {
+		a.world.fail("rule 1: the client port of %s leads to a generation that is not open", a.master.node.Name)
+	}
 }
 
 func (a *agent) announce(e node.Announce) node.ActionEnded {
@@ -180,6 +190,8 @@ func (a *agent) probe(e node.Probe) {
 	w, found, wait := a.world, node.Probed{Process: e.Process}, 100*time.Millisecond
 	switch d := a.process(e.Process); {
 	case d == nil:
+	case d.suspended:
+		found.Suspended = true
 	case d.generation.member(d.id) == nil:
 		a.run(0, func() {
 			if a.process(e.Process) == d {

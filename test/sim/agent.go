@@ -35,12 +35,15 @@ func (w *world) startAgent(m *master) {
 	if m.agent != nil || m.outages > 0 {
 		return
 	}
-	w.crash(m) // an etcd that is still to be adopted ends here
+	if !m.supervised {
+		w.crash(m) // an etcd that is still to be adopted ends here
+	}
+	m.supervised = true
 	w.boots++
 	a := &agent{world: w, master: m}
 	self := cluster.Report{
 		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Limits: cluster.DefaultLimits, Downloads: w.has.downloads,
-		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
+		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP}, Forwards: true,
 	}
 	if !m.settled {
 		self.Adopted = m.adopted
@@ -53,6 +56,13 @@ func (w *world) startAgent(m *master) {
 		config.Inherited = len(r.Inherited)
 	}
 	known := []node.Event{a.inspect()}
+	for _, d := range m.disk {
+		if d.up {
+			running := d.started
+			running.Forwarding = d.forwarding
+			known = append(known, running)
+		}
+	}
 	if w.has.certificates {
 		config.RenewEvery, known = 10*time.Second, append(known, a.renewCertificates())
 	}
@@ -149,6 +159,10 @@ func (a *agent) carryOut(effect node.Effect) {
 		a.act(e.Dir, "", time.Second, func() node.ActionEnded { return a.start(e) })
 	case node.Stop:
 		a.stop(e)
+	case node.HandOver:
+		a.answer(100*time.Millisecond, node.HandedOver{})
+	case node.Route:
+		a.route(e.Routing)
 	case node.Forward:
 		a.act(e.Dir, "forward", 50*time.Millisecond, func() node.ActionEnded { return a.forward(e) })
 	case node.Announce:
@@ -226,15 +240,19 @@ func (a *agent) save(local cluster.Local) node.Saved {
 	return node.Saved{Problem: "the disk is full"}
 }
 
-// exit starts the agent again after a moment, as systemd would.
+// exit starts the agent again after a moment, as its supervisor or systemd would.
 func (a *agent) exit(e node.Exit) {
 	w, m := a.world, a.master
 	for _, d := range m.disk {
-		if d.up {
+		if d.up && !e.LeftEtcd {
 			w.fail("the agent on %s exited, and left its etcd running", m.node.Name)
 		}
 	}
 	w.tell(m.node.Name, "· exit "+e.Problem)
 	m.agent = nil
+	if m.outages > 0 { // the supervisor is ending too
+		w.crash(m)
+		w.lastFault = w.now
+	}
 	w.after(w.within(time.Second), func() { w.startAgent(m) })
 }

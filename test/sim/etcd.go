@@ -54,9 +54,11 @@ type directory struct {
 	up   bool
 	// trust is the master's as the process started.
 	trust      int
-	process    node.ID
+	started    node.Running
 	setup      cluster.Setup
 	forwarding bool
+	// suspended is true while a signal has stopped the process.
+	suspended bool
 	// v2Logged is true while its log may have a v2 entry after its last snapshot.
 	v2Logged bool
 	// diverged is when its data was changed in a way that only comparing shows, and stands for its hash.
@@ -138,7 +140,7 @@ func (w *world) divergedMembers(g *generation) (ids []cluster.MemberID) {
 // reachable visits the running voters that a master's etcd can talk to.
 func (w *world) reachable(from *master, g *generation, visit func(*directory)) {
 	w.each(g, func(m *master, d *directory) {
-		if d.up && d.votes() && w.etcdReaches(from, m) && (!g.scattered || m == from) {
+		if d.up && !d.suspended && d.votes() && w.etcdReaches(from, m) && (!g.scattered || m == from) {
 			visit(d)
 		}
 	})
@@ -146,7 +148,7 @@ func (w *world) reachable(from *master, g *generation, visit func(*directory)) {
 
 // serves reports whether a member would answer a linearizable read.
 func (w *world) serves(m *master, d *directory) bool {
-	if d == nil || !d.up || !d.votes() {
+	if d == nil || !d.up || d.suspended || !d.votes() {
 		return false
 	}
 	voters, whole := 0, false

@@ -54,6 +54,9 @@ const (
 	crash faultKind = iota
 	sigterm
 	etcdCrash
+	etcdSuspended
+	agentCrash
+	reload
 	pause
 	split
 	storeOutage
@@ -70,8 +73,11 @@ const (
 // The more often a kind is listed, the likelier it is. Until every master has an agent, one that loses a disk
 // or the store needs a person, so an adoption meets only the faults that pass.
 var (
-	passingFaults = []faultKind{crash, crash, crash, sigterm, sigterm, etcdCrash, pause, pause, split, split, storeOutage, storeCut}
-	allFaults     = slices.Concat(passingFaults,
+	passingFaults = []faultKind{
+		crash, crash, crash, sigterm, sigterm, etcdCrash, etcdSuspended, agentCrash, agentCrash, reload,
+		pause, pause, split, split, storeOutage, storeCut,
+	}
+	allFaults = slices.Concat(passingFaults,
 		[]faultKind{wipedDisk, failingSaves, divergence, blackout, unreadableData, fullDatabases, harmedStore, harmedStore})
 )
 
@@ -96,6 +102,15 @@ func (w *world) strike(m *master) {
 		w.terminate(m, length)
 	case etcdCrash:
 		w.crashEtcd(m)
+	case etcdSuspended:
+		w.suspendEtcd(m)
+	case agentCrash:
+		w.crashAgent(m)
+	case reload:
+		if m.agent != nil {
+			m.agent.answer(time.Millisecond, node.Terminate{LeaveEtcd: true})
+			w.fault(m, "reload", 0, func() {})
+		}
 	case pause:
 		w.pause(m, length)
 		w.fault(m, "pause", length, func() {})
@@ -165,6 +180,9 @@ func (w *world) terminate(m *master, length time.Duration) {
 	m.outages++
 	w.restarting[m] = true
 	w.fault(m, "SIGTERM", length, func() { w.switchOn(m) })
+	if m.agent == nil { // the supervisor stops etcd itself
+		w.crash(m)
+	}
 	if a := m.agent; a != nil {
 		a.terminated = true
 		a.answer(time.Millisecond, node.Terminate{})
@@ -185,6 +203,29 @@ func (w *world) crashEtcd(m *master) {
 	}
 	w.restarting[m] = true
 	w.fault(m, "etcd crashed alone", 0, func() {})
+}
+
+// suspendEtcd is SIGSTOP, which nobody takes back.
+func (w *world) suspendEtcd(m *master) {
+	for _, d := range m.disk {
+		if d.up && m.supervised {
+			d.suspended, w.restarting[m] = true, true
+			w.fault(m, "etcd suspended", 0, func() {})
+		}
+	}
+}
+
+// crashAgent leaves etcd running, and the supervisor starts the next agent.
+func (w *world) crashAgent(m *master) {
+	switch {
+	case m.agent == nil:
+	case m.outages > 0: // it was shutting down, and the supervisor stops etcd itself
+		w.crash(m)
+		w.fault(m, "agent crashed in its shutdown", 0, func() {})
+	default:
+		m.agent = nil
+		w.fault(m, "agent crashed alone", w.within(2*time.Second), func() { w.startAgent(m) })
+	}
 }
 
 func (w *world) pause(m *master, length time.Duration) {

@@ -27,7 +27,7 @@ type latest struct {
 // deadAfter is how long gossip takes to give an agent up.
 const deadAfter = 2 * time.Second
 
-// spread hurries a new record to everybody, and news of an etcd to the leader. The rest takes up to a heartbeat.
+// spread hurries a new record or a handover to everybody, and news of an etcd to the leader. The rest takes up to a heartbeat.
 func (a *agent) spread(g *node.Gossip) {
 	was := a.told
 	a.told = g
@@ -49,7 +49,8 @@ func (a *agent) spread(g *node.Gossip) {
 }
 
 func sameRecord(a, b *node.Gossip) bool {
-	return a.Report.Boot == b.Report.Boot && a.Report.Saved == b.Report.Saved && a.Report.Abandoned == b.Report.Abandoned
+	return a.Report.Boot == b.Report.Boot && a.Report.Saved == b.Report.Saved && a.Report.Abandoned == b.Report.Abandoned &&
+		a.Report.HandingOver == b.Report.HandingOver && a.Report.PausedFor == b.Report.PausedFor
 }
 
 func sameMember(a, b *node.Gossip) bool {

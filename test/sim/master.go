@@ -18,6 +18,9 @@ type master struct {
 	disk  []namedDirectory
 	// agent is nil while none runs.
 	agent *agent
+	// supervised is true while the process runs that keeps etcd and the client port, and routing is that port's.
+	supervised bool
+	routing    cluster.Routing
 	// outages counts the faults under way that keep it off, storeCuts those that keep it from
 	// the store, and diskFaults those that keep it from saving its state.
 	outages, storeCuts, diskFaults int
@@ -83,10 +86,10 @@ var versions = cluster.Versions{
 // released also has the patch that the way up from 3.2 passes through with authentication on.
 var released = slices.Insert(slices.Clone(versions), 3, cluster.MustVersion("3.2.32"))
 
-// crash takes etcd down with the agent.
+// crash ends the supervisor, and with it the agent and etcd.
 func (w *world) crash(m *master) {
-	m.agent = nil
+	m.agent, m.supervised, m.routing = nil, false, cluster.Routing{}
 	for _, d := range m.disk {
-		d.up, d.forwarding = false, false
+		d.up, d.forwarding, d.suspended = false, false, false
 	}
 }

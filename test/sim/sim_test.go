@@ -18,7 +18,7 @@ var (
 )
 
 func TestHistories(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	defer debug.SetGCPercent(debug.SetGCPercent(1600))
 	var next, failures atomic.Uint64
 	var all sync.WaitGroup
 	tallies := make([]tally, runtime.GOMAXPROCS(0))
@@ -54,7 +54,8 @@ func TestHistories(t *testing.T) {
 		"comparisons without a majority", "unreadable data", "every disk rewound", "copies of every master", "blank masters with the same names",
 		"old record and control files put back", "gone masters that took writes",
 		"copies at the same addresses", "copies that took the lead", "recoveries with no copy of the record", "second clusters",
-		"SIGTERM", "one-way partition of gossip", "etcd crashed alone", "reads answered late", "effects that failed", "adoptions",
+		"SIGTERM", "one-way partition of gossip", "etcd crashed alone", "etcd suspended", "agent crashed alone", "reload",
+		"reads answered late", "effects that failed", "adoptions",
 		"journals that broke", "restores to a time", "backups pruned", "downloads", "CAs added", "apiservers patched", "defragment done",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",

@@ -40,6 +40,17 @@ const (
 	Unreadable Content = "unreadable"
 )
 
+// Hang says how an etcd has ceased to work without exiting.
+type Hang string
+
+// The ways. Each is the end of a sentence.
+const (
+	Suspended Hang = "has been stopped by a signal"
+	Silent    Hang = "has stopped answering"
+	// Unannounced is a newcomer whose first request to the cluster came back inside a snapshot, and so was never answered.
+	Unannounced Hang = "waits for an answer that it has missed"
+)
+
 // Instance is a data directory, and the etcd that runs on it.
 type Instance struct {
 	Content Content `json:"content,omitempty"`
@@ -49,6 +60,8 @@ type Instance struct {
 	Health Health `json:"health,omitzero"`
 	// Forwarding is true while the real client port leads to it.
 	Forwarding bool `json:"forwarding,omitempty"`
+	// Hang is empty unless it hangs.
+	Hang Hang `json:"hang,omitempty"`
 	// Stale says why it needs a restart.
 	Stale string `json:"stale,omitempty"`
 	// OldNames is true while it has cached addresses that the hosts file no longer has.
@@ -75,6 +88,16 @@ type Report struct {
 	// Reachable are the agents that it has reports from, and Candidate says that it could lead them.
 	Reachable []Boot `json:"hears,omitempty"`
 	Candidate bool   `json:"candidate,omitempty"`
+
+	// Forwards is true if its client port can lead to another member, and NotForwarded has the URLs that cannot.
+	Forwards     bool       `json:"forwards,omitempty"`
+	NotForwarded []Endpoint `json:"notForwarded,omitempty"`
+	// NotForLocalhost is true if its member's certificate would not do for another master's local clients.
+	NotForLocalhost bool `json:"notForLocalhost,omitempty"`
+	// HandingOver is true while its member gives up raft's leadership. PausedFor is the agent for which it holds its
+	// clients back meanwhile.
+	HandingOver bool `json:"handingOver,omitempty"`
+	PausedFor   Boot `json:"pausedFor,omitempty"`
 
 	Instances map[Dir]Instance `json:"units,omitempty"`
 	Adopted   *Adopted         `json:"adopted,omitempty"`

@@ -17,19 +17,21 @@ type (
 	}
 	// MakeEmpty makes the data directory of a member that is to join.
 	MakeEmpty struct{ Dir cluster.Dir }
-	// Start runs etcd, once every process that was killed has gone. When the process ends, [Exited] follows.
+	// Start runs etcd, once every process that was killed has gone. Unless it is on the standby ports, the real client
+	// port leads to it. When the process ends, [Exited] follows.
 	Start struct {
 		ID ID
 		plan.Action
 		Schemes cluster.Schemes
 		// Hosts are to be in the hosts file first, since etcd looks its peers up as it starts.
 		Hosts []cluster.Node
+		// Certificates come back in [Running], should the process outlive this run of the agent.
+		Certificates Certificates
 	}
 	// Forward leads the real client port to a process on the standby ports, until that ends.
 	Forward struct {
 		Dir     cluster.Dir
 		Process ID
-		Scheme  cluster.Scheme
 	}
 	// Announce corrects the member's own peer URL in etcd's member list.
 	Announce struct {
@@ -128,9 +130,12 @@ func (n *Node) begin(i *instance, a plan.Action) {
 		n.emit(Log{Level: slog.LevelInfo, Text: "stopping etcd in order", Dir: a.Dir})
 		n.stop(i, Stop{Manner: Graceful})
 	case plan.StopForRestart:
+		if i.Hang != "" {
+			n.emit(Log{Level: slog.LevelWarn, Text: "restarting etcd, which " + string(i.Hang), Dir: a.Dir})
+		}
 		n.askBeforeRestart(i, 0)
 	case plan.Forward:
-		n.emit(Forward{Dir: a.Dir, Process: i.running(), Scheme: plan.Schemes(&n.view).Client})
+		n.emit(Forward{Dir: a.Dir, Process: i.running()})
 	case plan.Announce:
 		n.emit(Announce{Dir: a.Dir, Process: i.running(), Member: i.Health.ID, PeerURL: a.Peers[a.Assignment.Name]})
 	case plan.ReadLogEnd:
@@ -146,12 +151,12 @@ func (n *Node) begin(i *instance, a plan.Action) {
 
 func (n *Node) start(i *instance) {
 	a := i.action
-	start := Start{ID: a.id, Action: a.Action, Schemes: plan.Schemes(&n.view)}
+	start := Start{ID: a.id, Action: a.Action, Schemes: plan.Schemes(&n.view), Certificates: n.master.certificates}
 	if n.view.Self.ByName && n.config.HostsFile {
 		start.Hosts = plan.Nodes(&n.view)
 	}
 	i.Up, i.Setup, i.Health, i.LogEnd = true, a.Assignment.Setup, cluster.Health{}, nil
-	i.process = &process{id: a.id, certificates: n.master.certificates, askAuth: true}
+	i.process = &process{id: a.id, certificates: n.master.certificates, askAuth: true, joins: i.Content == cluster.Empty}
 	n.emit(start)
 }
 

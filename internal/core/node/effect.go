@@ -66,6 +66,8 @@ func (Bootstrap) effect()       {}
 func (MakeEmpty) effect()       {}
 func (Start) effect()           {}
 func (Stop) effect()            {}
+func (HandOver) effect()        {}
+func (Route) effect()           {}
 func (Forward) effect()         {}
 func (Announce) effect()        {}
 func (ReadLogEnd) effect()      {}

@@ -13,6 +13,10 @@ type memberState struct {
 	instances map[cluster.Dir]*instance
 	// actionsEnded counts them, so that a look at the disk from before one ended can be told apart.
 	actionsEnded int
+	// routing is what the host was last told, or nil.
+	routing *cluster.Routing
+	// handOver is nil unless its member is about to give up raft's leadership.
+	handOver *handOver
 }
 
 // instance is one data directory, and the etcd that runs on it.
@@ -38,6 +42,9 @@ type process struct {
 	certificates Certificates
 	// stopping is true once the agent means it to go.
 	stopping bool
+	// joins is true if it started with no data.
+	joins bool
+	signs signsOfHang
 
 	probing routine
 	// askAuth makes the next probe also ask whether authentication is on.
@@ -51,6 +58,25 @@ type Process struct {
 	Version cluster.Version
 	// CachesHostsFor is how long it may go by an old hosts file. It is zero for all but the oldest versions.
 	CachesHostsFor time.Duration
+}
+
+// Running is an etcd that an earlier run of the agent has started. The host tells of each before the first step.
+type Running struct {
+	ID ID
+	Process
+	Dir          cluster.Dir
+	Setup        cluster.Setup
+	Since        time.Time
+	Certificates Certificates
+	Forwarding   bool
+}
+
+func (e Running) apply(n *Node) {
+	i := n.instance(e.Dir)
+	i.Up, i.Setup, i.Forwarding = true, e.Setup, e.Forwarding
+	i.process = &process{id: e.ID, Process: e.Process, since: e.Since, certificates: e.Certificates, askAuth: true}
+	i.process.signs.answered = true // for all that this run knows
+	n.lastID = max(n.lastID, e.ID)
 }
 
 // absent stands for a member that has no instance. It is never changed.
@@ -105,7 +131,7 @@ func (n *Node) reportInstances() map[cluster.Dir]cluster.Instance {
 	report := make(map[cluster.Dir]cluster.Instance, len(n.member.instances))
 	certificates, hostsChanged := n.master.certificates, n.names.hostsChanged
 	for dir, i := range n.member.instances {
-		i.Stale, i.OldNames = "", false
+		i.Stale, i.OldNames, i.Hang = "", false, n.hang(i)
 		switch p := i.process; {
 		case i.running() == 0:
 		case n.view.Self.ByName && hostsChanged.After(p.since) && n.view.Now.Sub(hostsChanged) < p.CachesHostsFor:

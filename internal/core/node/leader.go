@@ -140,6 +140,9 @@ func (n *Node) publishStatus() {
 		l.term = n.term()
 		n.emit(Log{Level: slog.LevelInfo, Text: "this agent is the leader", Term: l.term})
 	}
+	if l.publishing.busy && l.publishing.hurried {
+		return // the next is due as soon as this one has been written, whatever else happens
+	}
 	status := plan.Status(&n.view, n.step)
 	if news := plan.NewsOf(&n.view, status); !news.Equal(l.news) {
 		l.news, l.publishing.hurried = news, true

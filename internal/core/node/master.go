@@ -15,6 +15,8 @@ type masterState struct {
 	// inspectedAfter is how many actions had ended when the inspection under way began.
 	inspectedAfter int
 	certificates   Certificates
+	// certified is the record whose members were last given to RenewCertificates, or one with the same.
+	certified *cluster.Record
 
 	downloading bool
 	// downloadFailed is when each version's download last failed.
@@ -33,8 +35,8 @@ func (n *Node) lookAfterMaster() {
 		}
 		n.emit(inspect)
 	}
-	if every := n.config.RenewEvery; every > 0 && n.due(&m.renewing, every) {
-		n.emit(RenewCertificates{})
+	if n.config.RenewEvery > 0 {
+		n.renewCertificates()
 	}
 	if n.view.Self.Downloads && n.record() != nil {
 		n.downloadMissing()
@@ -74,7 +76,21 @@ func (e MasterInspected) apply(n *Node) {
 }
 
 // RenewCertificates issues or rereads them as needed. It ends in [CertificatesRenewed].
-type RenewCertificates struct{}
+type RenewCertificates struct {
+	// Record is nil, or has the members whose clients this one may have to serve.
+	Record *cluster.Record
+}
+
+func (n *Node) renewCertificates() {
+	m, r := &n.master, n.record()
+	if r != m.certified && r != nil && (m.certified == nil || !maps.Equal(r.Nodes, m.certified.Nodes)) {
+		m.renewing.hurried = true
+	}
+	m.certified = r
+	if n.due(&m.renewing, n.config.RenewEvery) {
+		n.emit(RenewCertificates{Record: r})
+	}
+}
 
 // Certificates has values that change with the member's own certificates, and with the CAs that it trusts.
 type Certificates struct{ Leaf, Trust string }
@@ -85,7 +101,9 @@ type CertificatesRenewed struct {
 	LeafExpiry, CAExpiry time.Time
 	// Borrowed is true for those that an adopted member came with, which the agent cannot renew.
 	Borrowed bool
-	Problem  string
+	// NotForLocalhost is true if a client that has dialled 127.0.0.1 would refuse the one that etcd serves with.
+	NotForLocalhost bool
+	Problem         string
 }
 
 func (e CertificatesRenewed) apply(n *Node) {
@@ -106,7 +124,7 @@ func (e CertificatesRenewed) apply(n *Node) {
 		n.log(slog.LevelInfo, "renewed this member's certificates, until "+cluster.Stamp(e.LeafExpiry))
 	}
 	update(n, &m.certificates, e.Certificates)
-	n.view.Self.CAExpiry = e.CAExpiry.UTC()
+	n.view.Self.CAExpiry, n.view.Self.NotForLocalhost = e.CAExpiry.UTC(), e.NotForLocalhost
 }
 
 // Download fetches a release of etcd, which must have one of the checksums if there are any. It ends in [Downloaded].

@@ -128,6 +128,8 @@ func (n *Node) turn() {
 }
 
 func (n *Node) finishTurn() {
+	n.routeClients()
+	n.handOverOncePaused()
 	n.runLeaderJobs()
 	n.pollStore()
 	n.probe()

@@ -24,6 +24,8 @@ type Probed struct {
 	Health  cluster.Health
 	Auth    *bool
 	Content cluster.Content
+	// Suspended is true if a signal has stopped the process.
+	Suspended bool
 }
 
 // recoveredAfter tells a member that has recovered from one that serves for a moment and dies again.
@@ -63,6 +65,7 @@ func (e Probed) apply(n *Node) {
 	n.ended(&i.process.probing)
 	n.news = n.news || i.process.awaited
 	i.process.awaited = i.process.awaited && i.process.probing.hurried
+	i.process.signs.saw(e, n.view.Now)
 	n.sawHealth(i, e.Health)
 	if e.Auth != nil {
 		i.process.askAuth = i.process.probing.hurried
@@ -90,12 +93,18 @@ type Member struct {
 	Name    cluster.Name
 	URL     string
 	Version cluster.Version
+	// Forwards is true if its port may lead to another member, unless it is asked for its own.
+	Forwards bool
 }
 
 func (n *Node) memberNamed(name cluster.Name) Member {
 	r := n.record()
 	assigned, node := r.Current.Assignment(name), r.Nodes[name]
-	return Member{name, node.DirectURL(r.Schemes.Client, node.Ports(assigned.Standby).Client), assigned.Version}
+	forwards := func(peer *Gossip) bool { return peer.Report.Forwards && peer.Report.Node == node }
+	return Member{
+		Name: name, URL: node.DirectURL(r.Schemes.Client, node.Ports(assigned.Standby).Client), Version: assigned.Version,
+		Forwards: !assigned.Standby && (name == n.view.Self.Name || slices.ContainsFunc(n.peers.latest, forwards)),
+	}
 }
 
 func (n *Node) votersWithout(name cluster.Name) (others []Member) {

@@ -9,10 +9,14 @@ import (
 )
 
 // Terminate asks the agent to hand over and stop its etcd, as SIGTERM does. [Exit] follows.
-type Terminate struct{}
+type Terminate struct {
+	// LeaveEtcd ends only the agent, for its next run to carry on.
+	LeaveEtcd bool
+}
 
-// Exit is the node's last effect. No process of its own runs any more.
+// Exit is the node's last effect. No process of its own runs any more, unless it was to leave them.
 type Exit struct {
+	LeftEtcd bool
 	// Problem says why the agent cannot go on. It is empty after a Terminate.
 	Problem string
 	// StartOver asks for a new run, because what the host was set up with has turned out to be incomplete.
@@ -35,7 +39,9 @@ type shutdownState struct {
 	vacate bool
 }
 
-func (Terminate) apply(n *Node) { n.shutDown(Exit{}) }
+func (e Terminate) apply(n *Node) { n.shutDown(Exit{LeftEtcd: e.LeaveEtcd}) }
+
+func (n *Node) leavesEtcd() bool { return n.shutdown.exit != nil && n.shutdown.exit.LeftEtcd }
 
 // shutDown takes effect in the next turn, so that this one leaves nothing uncancelled.
 func (n *Node) shutDown(exit Exit) {
@@ -65,6 +71,8 @@ func (n *Node) windDown() {
 		s.vacate = false
 		n.vacate()
 	}
+	n.routeClients()
+	n.handOverOncePaused()
 	n.view.Self.Candidate, n.leader.published = false, nil
 	n.gossip()
 	if !s.deadline.IsZero() && !s.vacate && !n.busy() {
@@ -107,7 +115,7 @@ func (n *Node) vacate() {
 func (n *Node) stopAll() {
 	for _, dir := range n.dirs() {
 		i := n.member.instances[dir]
-		if i.process == nil {
+		if i.process == nil || n.leavesEtcd() {
 			continue
 		}
 		i.action = &action{Action: plan.Action{Kind: plan.StopForRestart, Dir: dir}, id: n.newID(), others: len(n.fellowVoters(i))}

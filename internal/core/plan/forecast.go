@@ -83,7 +83,7 @@ func (p *planner) writeGap(op cluster.Operation) string {
 	case op.To.IsV2():
 		return "one election, when raft's leader restarts" + restarts
 	}
-	return "none but the handover of raft's leadership, for clients that know every member" + restarts
+	return "none but the handover of raft's leadership" + restarts
 }
 
 func (p *planner) notes(op cluster.Operation) (w sentences) {
@@ -92,7 +92,7 @@ func (p *planner) notes(op cluster.Operation) (w sentences) {
 	if notes := kindOf(op.Kind).notes; notes != nil {
 		w = append(w, notes(p, op)...)
 	}
-	return w
+	return append(w, p.clientNotes()...)
 }
 
 func (p *planner) upgradeNotes(op cluster.Operation) (w sentences) {

@@ -40,6 +40,8 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 		return "it has no data"
 	case !u.Up || u.Setup != assigned.Setup:
 		return "its etcd is starting"
+	case u.Hang != "":
+		return "its etcd " + string(u.Hang)
 	case !u.Health.Serving:
 		return cmp.Or(u.Health.Problem, "its etcd is starting")
 	case !u.Health.Version.SameMinor(assigned.Version) || u.Health.Version.Patch < assigned.Version.Patch:

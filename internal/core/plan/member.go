@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -57,43 +56,58 @@ func Converge(v *cluster.View) (actions []Action) {
 	if p.record == nil || !v.Looked {
 		return nil
 	}
-	others := maps.Clone(v.Self.Instances)
+	instances, assignedDirs := v.Self.Instances, make([]cluster.Dir, 0, 2)
 	for _, g := range []*cluster.Generation{p.current, p.standby} {
 		if assigned := g.Assignment(v.Self.Name); assigned != nil && !assigned.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
 			c := Action{Dir: g.Dir(*assigned), Generation: g, Assignment: *assigned}
 			c.OfflineSnapshot = p.snapshotDue(c.Dir)
-			c.Kind = p.memberAction(&c, others[c.Dir])
+			c.Kind = p.memberAction(&c, instances[c.Dir])
 			if c.Kind != "" {
-				actions = append(actions, c)
+				actions = append(actions, p.withPeers(c))
 			}
-			delete(others, c.Dir)
+			assignedDirs = append(assignedDirs, c.Dir)
 		}
 	}
-	for _, dir := range slices.Sorted(maps.Keys(others)) {
-		switch {
-		case others[dir].Up && len(others[dir].Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
+	var others []cluster.Dir
+	for dir := range instances {
+		if !slices.Contains(assignedDirs, dir) {
+			others = append(others, dir)
+		}
+	}
+	slices.Sort(others)
+	for _, dir := range others {
+		switch u := instances[dir]; {
+		case u.Up && len(u.Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
-		case others[dir].Up:
+		case u.Up:
 			actions = append(actions, Action{Kind: Halt, Dir: dir})
 		case p.snapshotDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen):
 			// It waits for the open stage to end, so as not to lengthen the write gap.
 			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
-		case p.obsolete(dir) && others[dir].Content != cluster.Absent:
+		case p.obsolete(dir) && u.Content != cluster.Absent:
 			actions = append(actions, Action{Kind: Discard, Dir: dir})
 		}
 	}
 	return actions
 }
 
+// withPeers adds the member's own peer URL, unless the action has all of them already.
+func (p *planner) withPeers(c Action) Action {
+	if c.Peers == nil {
+		c.Peers = map[cluster.Name]string{c.Assignment.Name: p.peerURL(p.Self.Node, c.Assignment)}
+	}
+	return c
+}
+
 func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 	g, assigned := c.Generation, c.Assignment
-	c.Peers = map[cluster.Name]string{assigned.Name: p.peerURL(p.Self.Node, assigned)}
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
 	switch {
 	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil &&
 		p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
 		// Only before anything is written to it: a member that has lost its data must never found the cluster again.
+		c.Peers = map[cluster.Name]string{}
 		for _, s := range g.Assignments {
 			c.Peers[s.Name] = s.PeerURL
 		}
@@ -112,13 +126,15 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 		return ""
 	case u.Setup != assigned.Setup && !p.mayBeCopy():
 		return StopForRestart
+	case u.Hang == cluster.Suspended, u.Hang != "" && p.canStop(assigned.Name): // one that is only silent may still vote
+		return StopForRestart
 	case g == p.current && u.OldNames &&
 		(len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
 		return StopForRestart // no rolling restart can begin while it cannot find the others
 	case g == p.current && assigned.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
 	case g == p.current && u.Health.Serving && listed.PeerURL != "" &&
-		listed.PeerURL != c.Peers[assigned.Name] && len(g.Unmanaged()) == 0:
+		listed.PeerURL != p.peerURL(p.Self.Node, assigned) && len(g.Unmanaged()) == 0:
 		return Announce
 	}
 	return ""
@@ -183,6 +199,7 @@ func (p *planner) findPeers(c *Action) bool {
 		if !slices.ContainsFunc(list, func(m cluster.Member) bool { return m.Name == "" && m.PeerURL == c.Assignment.PeerURL }) {
 			continue
 		}
+		c.Peers = map[cluster.Name]string{}
 		for _, m := range list {
 			if m.PeerURL == c.Assignment.PeerURL {
 				m.Name = c.Assignment.Name

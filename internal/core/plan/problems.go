@@ -141,8 +141,9 @@ func (p *planner) memberWarnings() (w problems) {
 		}
 		w.add(r.FreeBytes < cluster.DiskMargin, cluster.CodeDiskSpaceLow, name,
 			"%s: its disk is nearly full: make room in its data directory", name)
-		if assigned, running := p.current.Assignment(name), p.health(name).Version; assigned != nil {
-			w.add(p.healthy(name) && running != assigned.Version, cluster.CodeEtcdSubstituted, name,
+		assigned, running := p.current.Assignment(name), p.health(name).Version
+		if assigned != nil && (running != assigned.Version || !running.CrashSafe()) {
+			w.add(running != assigned.Version && p.healthy(name), cluster.CodeEtcdSubstituted, name,
 				"%s runs etcd %s, because %s is not installed there", name, running, assigned.Version)
 			w.add(!running.CrashSafe(), cluster.CodeEtcdCrashUnsafe, name,
 				"%s runs etcd %s, which can lose writes when it or its agent crashes: upgrade to a later patch", name, running)

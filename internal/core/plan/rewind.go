@@ -189,12 +189,19 @@ func (p *planner) doubtControlFiles(r *cluster.Record) {
 	if e := edits.Members; suspect(e.At, e.Seq) && e.Was > 0 && old.Goal.Members == r.Goal.Members {
 		r.Goal.Members = e.Was
 	}
-	if e := edits.Version; suspect(e.At, e.Seq) && !e.Was.IsZero() && old.Goal.Version == r.Goal.Version {
+	if e := edits.Version; suspect(e.At, e.Seq) && !e.Was.IsZero() && old.Goal.Version == r.Goal.Version && !p.stayedSince(e.At) {
 		r.Goal.Version = e.Was
 	}
 	if e := edits.Settings; suspect(e.At, e.Seq) && reflect.DeepEqual(old.Goal.Settings, r.Goal.Settings) {
 		r.Goal.Settings = e.Was
 	}
+}
+
+// stayedSince reports whether the cluster has been at the desired version since a time. An edit made then has only
+// called a change off. It may have been the operator's, and undoing it would begin that change.
+func (p *planner) stayedSince(t time.Time) bool {
+	moved := func(o cluster.Outcome) bool { return o.Result == cluster.Done && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t) }
+	return p.atVersion(p.record.Goal.Version) && !slices.ContainsFunc(p.record.History, moved)
 }
 
 // retentionIsNew keeps backups from being deleted under settings that may yet turn out to be from an older copy.

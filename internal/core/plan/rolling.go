@@ -44,10 +44,13 @@ func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 	if starting := p.startingAPIServers(); len(starting) > 0 && p.serves(next) && p.stuck() < apiServerPatience {
 		return p.doing("waiting for kube-apiserver to restart on %s", cluster.List(starting))
 	}
-	before := *p.current.Assignment(next)
-	return p.swapping(p.restarting(next, want(before)), func(r *cluster.Record) {
-		r.Operation.Rolling, r.Operation.Before = next, before.Setup
-		r.Current.Assignment(next).Setup = want(before)
+	return p.restartMember(next, want(*p.current.Assignment(next)))
+}
+
+func (p *planner) restartMember(name cluster.Name, setup cluster.Setup) *Step {
+	return p.swapping(p.restarting(name, setup), func(r *cluster.Record) {
+		assigned := r.Current.Assignment(name)
+		r.Operation.Rolling, r.Operation.Before, assigned.Setup = name, assigned.Setup, setup
 	})
 }
 
@@ -58,6 +61,9 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 	}
 	if stage == cluster.StageSettle {
 		return p.doing("restarting %s in its final place", name)
+	}
+	if stage == cluster.StageDefragment {
+		return p.doing("restarting %s, to move its clients to the others", name)
 	}
 	return p.doing("restarting %s to clear the v2 API's leftovers", name)
 }

@@ -94,11 +94,13 @@ func (p *planner) keyNeedsWriting() bool {
 // SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
 func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnknown() }
 
+var defaultSettings = cluster.DefaultSettings()
+
 // settingsUnknown finds fault only with the default settings. A record starts with those, but the file may ask for
 // encryption or a longer retention, so they must not be used before the file has been read.
 func (p *planner) settingsUnknown() string {
 	switch {
-	case !reflect.DeepEqual(p.record.Goal.Settings, cluster.DefaultSettings()):
+	case !reflect.DeepEqual(&p.record.Goal.Settings, &defaultSettings):
 		return ""
 	case p.Desired.SettingsProblem != "":
 		return p.Desired.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"

@@ -82,11 +82,22 @@ func (p *planner) stageCompact() *Step {
 	return cmp.Or(p.once(cluster.JobCompact, p.working()), p.advance(nil))
 }
 
-// stageDefragment counts as a stop under safety rule 4, since the member answers nothing meanwhile.
+// stageDefragment counts as a stop under safety rule 4, since the member answers nothing meanwhile. Its client port
+// leads elsewhere throughout the stage. The connections that it has already are moved by restarting it first, since only
+// an etcd that shuts down can tell its clients to dial again without failing a request.
 func (p *planner) stageDefragment() *Step {
 	name := p.op.Stage().Member
-	if _, begun := p.Work.Stage[cluster.JobDefragment]; !begun && (!p.serves(name) || !p.canStop(name)) {
+	_, begun := p.Work.Stage[cluster.JobDefragment]
+	switch assigned := p.current.Assignment(name); {
+	case begun:
+	case p.op.Rolling == name && !p.healthy(name):
+		return p.awaitRestarted(name)
+	case !p.serves(name) || !p.canStop(name):
 		return p.awaitHealth()
+	case p.op.Rolling == "" && len(p.members()) >= 3 && p.forwarding() && !p.noSpace() && !p.membersDisagree():
+		moved := assigned.Setup
+		moved.Restarts++
+		return p.restartMember(name, moved)
 	}
 	return cmp.Or(p.once(cluster.JobDefragment, p.working()), p.advance(nil))
 }

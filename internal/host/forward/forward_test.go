@@ -1,43 +1,198 @@
 package forward
 
 import (
+	"bufio"
+	"bytes"
 	"io"
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
-func TestForwardsUntilClosed(t *testing.T) {
-	addr := testenv.Addr(t)
-	from, to := netip.AddrPortFrom(addr, 2379), netip.AddrPortFrom(addr, 3994)
-	echo, err := net.Listen("tcp", to.String())
+// master is a client port, and a server behind it that answers every line with its name.
+type master struct {
+	*Port
+	at     netip.AddrPort
+	member *Member
+	server net.Listener
+}
+
+func newMaster(t *testing.T, name string, token cluster.Token) master {
+	address := testenv.Addr(t)
+	m := master{Port: New(), at: netip.AddrPortFrom(address, 2379)}
+	behind := netip.AddrPortFrom(address, 3994)
+	m.member = &Member{Token: token, Routes: []Route{{From: m.at, To: behind, Shared: true}}}
+	var err error
+	m.server, err = net.Listen("tcp", behind.String())
 	testenv.Must(t, err)
-	defer echo.Close()
+	t.Cleanup(func() { _ = m.server.Close() })
+	t.Cleanup(m.Close)
 	go func() {
-		if conn, err := echo.Accept(); err == nil {
-			_, _ = io.Copy(conn, conn)
+		for conn, err := m.server.Accept(); err == nil; conn, err = m.server.Accept() {
+			go func() {
+				defer conn.Close()
+				for lines := bufio.NewScanner(conn); lines.Scan() && name != ""; {
+					_, _ = io.WriteString(conn, name)
+				}
+			}()
 		}
 	}()
-	if _, err := Listen(Route{from, to}, Route{to, to}); err == nil {
-		t.Fatal("listened on a port that is taken")
+	testenv.Must(t, m.Open(m.member))
+	return m
+}
+
+func (m master) detour(r cluster.Routing, others ...master) {
+	r.Token = m.member.Token
+	for _, other := range others {
+		r.Others = append(r.Others, other.at)
 	}
-	f, err := Listen(Route{from, to})
+	m.SetDetour(Detour{Routing: r, Routes: []Route{{From: m.at, Shared: true}}})
+}
+
+func (m master) dial(t *testing.T) net.Conn {
+	conn, err := net.Dial("tcp", m.at.String())
 	testenv.Must(t, err)
-	conn, err := net.Dial("tcp", from.String())
-	testenv.Must(t, err)
-	defer conn.Close()
-	_, _ = conn.Write([]byte("x"))
-	got := make([]byte, 1)
-	if _, err := conn.Read(got); err != nil || got[0] != 'x' {
-		t.Fatalf("read %q, %v", got, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// answer returns the name of whoever answers, or "" if the connection ends first.
+func answer(conn net.Conn) string {
+	name := make([]byte, 1)
+	n, _ := conn.Read(name)
+	return string(name[:n])
+}
+
+func expect(t *testing.T, conn net.Conn, want string) {
+	t.Helper()
+	_, _ = io.WriteString(conn, "who\n")
+	if got := answer(conn); got != want {
+		t.Fatalf("%q answered, want %q", got, want)
 	}
-	f.Close()
-	if _, err := conn.Read(got); err == nil {
-		t.Fatal("the connection outlived the forwarder")
+}
+
+func TestClientsGoToAnotherMemberAndComeBack(t *testing.T) {
+	t.Parallel()
+	a, b := newMaster(t, "a", "g1"), newMaster(t, "b", "g1")
+	a.detour(cluster.Routing{}, b)
+	before := a.dial(t)
+	expect(t, before, "a")
+
+	a.Withdraw(a.member)
+	meanwhile := a.dial(t)
+	expect(t, meanwhile, "b")
+	expect(t, before, "a")
+	a.Drain(a.member, 0)
+	expect(t, before, "")
+
+	testenv.Must(t, a.Open(a.member))
+	expect(t, a.dial(t), "a")
+	expect(t, meanwhile, "b")
+	if got := answer(meanwhile); got != "" { // once it has been quiet for a while
+		t.Fatalf("%q answered unasked", got)
 	}
-	l, err := net.Listen("tcp", from.String())
+}
+
+func TestNothingIsForwardedToAnotherGeneration(t *testing.T) {
+	t.Parallel()
+	a, b, next := newMaster(t, "a", "g1"), newMaster(t, "b", "g1"), newMaster(t, "n", "g2")
+	a.detour(cluster.Routing{Divert: true}, next, b)
+	forwarded := a.dial(t)
+	expect(t, forwarded, "b")
+
+	testenv.Must(t, a.Open(&Member{Token: "g2", Routes: a.member.Routes}))
+	expect(t, forwarded, "")
+	expect(t, a.dial(t), "a")
+}
+
+func TestAConnectionIsForwardedOnlyOnce(t *testing.T) {
+	t.Parallel()
+	a, b, c := newMaster(t, "a", "g1"), newMaster(t, "b", "g1"), newMaster(t, "c", "g1")
+	a.detour(cluster.Routing{Divert: true}, b)
+	b.detour(cluster.Routing{Divert: true}, c)
+	expect(t, a.dial(t), "a")
+}
+
+func TestAnAgentReachesTheMemberOrNothing(t *testing.T) {
+	t.Parallel()
+	a, b := newMaster(t, "a", "g1"), newMaster(t, "b", "g1")
+	client := a.dial(t)
+	expect(t, client, "a")
+	agent, err := DialMember(t.Context(), a.at.String())
 	testenv.Must(t, err)
-	_ = l.Close()
+	defer agent.Close()
+	a.detour(cluster.Routing{Divert: true, Evict: true}, b)
+	expect(t, client, "")
+	expect(t, agent, "a")
+
+	a.Withdraw(a.member)
+	if _, err := DialMember(t.Context(), a.at.String()); err == nil {
+		t.Fatal("an agent was let through to a master that has no member")
+	}
+}
+
+func TestOnlyAHandshakeIsTriedTwice(t *testing.T) {
+	t.Parallel()
+	dying, b := newMaster(t, "", "g1"), newMaster(t, "b", "g1")
+	dying.detour(cluster.Routing{}, b)
+	expect(t, dying.dial(t), "")
+
+	conn := dying.dial(t)
+	_, _ = conn.Write([]byte{tlsHandshake, 3, 1, 0, 1, '\n'})
+	if got := answer(conn); got != "b" {
+		t.Fatalf("%q answered the handshake", got)
+	}
+}
+
+func TestAClientWaitsForTheNextMember(t *testing.T) {
+	t.Parallel()
+	a := newMaster(t, "a", "g1")
+	a.Withdraw(a.member)
+	conn := a.dial(t)
+	_, _ = io.WriteString(conn, "who\n")
+	testenv.Must(t, a.Open(a.member))
+	if got := answer(conn); got != "a" {
+		t.Fatalf("%q answered", got)
+	}
+
+	a.Withdraw(a.member)
+	for len(a.Listening()) > 0 {
+		time.Sleep(50 * time.Millisecond)
+	}
+	l, err := net.Listen("tcp", a.at.String())
+	testenv.Must(t, err)
+	defer l.Close()
+	if a.Open(a.member) == nil {
+		t.Fatal("it listened on a port that is taken")
+	}
+}
+
+func TestAPauseHoldsClientsBackAndEndsByItself(t *testing.T) {
+	t.Parallel()
+	a := newMaster(t, "a", "g1")
+	conn := a.dial(t)
+	expect(t, conn, "a")
+	a.detour(cluster.Routing{Pause: true})
+	expect(t, conn, "a")
+	if a.resumed.Load() != nil {
+		t.Fatal("a request passed during the pause")
+	}
+}
+
+func FuzzGreeting(f *testing.F) {
+	for _, seed := range []string{agentLine, forwardedPrefix + "g1\nGET", "\x16\x03\x01\x00\x01x", "GET /version", "\x00\n"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		in := bufio.NewReader(bytes.NewReader(sent))
+		g, err := readGreeting(in)
+		rest, _ := io.ReadAll(in)
+		if err == nil && g.fromClient() && !bytes.Equal(append(g.hello, rest...), sent) {
+			t.Fatalf("of a client's %q, %q and %q are passed on", sent, g.hello, rest)
+		}
+	})
 }

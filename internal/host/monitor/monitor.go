@@ -106,8 +106,7 @@ func (m *Monitor) DNSFailed() { m.dnsErrors.Add(1) }
 // BackupFailed counts one backup that could not be taken or verified.
 func (m *Monitor) BackupFailed() { m.backupFailures.Add(1) }
 
-// healthz depends only on the agent itself. A restart of the agent fixes neither the store nor a peer, and takes etcd
-// down.
+// healthz depends only on the agent itself. A restart of the pod fixes neither the store nor a peer, and takes etcd down.
 func (m *Monitor) healthz(w http.ResponseWriter, _ *http.Request) {
 	if time.Since(m.latest.Load().At) > stuckAfter {
 		http.Error(w, "the agent's loop is stuck", http.StatusServiceUnavailable)

@@ -149,14 +149,36 @@ func (a *Agent) Running() bool {
 	return a.running()
 }
 
-// PID returns the process ID of its latest run.
+// PID returns the ID of the process that was last started, which is the supervisor.
 func (a *Agent) PID() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.process.Pid
 }
 
-// Signal signals the agent, and returns a channel that is closed once it has exited.
+// Child returns the ID of the process that the supervisor runs the agent in, or zero.
+func (a *Agent) Child() int {
+	for _, pid := range a.children() {
+		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		if bytes.Contains(environment, []byte("SUPERVISED_BY_ETCD_PILOT=")) {
+			return pid
+		}
+	}
+	return 0
+}
+
+// Processes returns the IDs of all that run on the master: etcd, the agent and their supervisor.
+func (a *Agent) Processes() []int { return append(a.children(), a.PID()) }
+
+// SignalChild signals the agent alone, and reports whether one was running.
+func (a *Agent) SignalChild(s syscall.Signal) bool {
+	pid := a.Child()
+	a.signalled.Store(s == syscall.SIGSTOP)
+	a.cluster.leaders.disturb(a)
+	return pid != 0 && syscall.Kill(pid, s) == nil
+}
+
+// Signal signals the process that was started, and returns a channel that is closed once that has exited.
 func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -166,7 +188,7 @@ func (a *Agent) Signal(s syscall.Signal) <-chan struct{} {
 		return gone
 	}
 	if s != 0 {
-		a.signalled.Store(s != syscall.SIGCONT)
+		a.signalled.Store(s != syscall.SIGCONT && s != syscall.SIGHUP)
 		a.cluster.leaders.disturb(a)
 	}
 	_ = a.process.Signal(s)
@@ -200,7 +222,7 @@ func (a *Agent) children() (pids []int) {
 	return pids
 }
 
-// Kill crashes the agent with SIGKILL. It returns once the agent's etcd has exited too.
+// Kill crashes the supervisor with SIGKILL. It returns once the agent and etcd have exited too.
 func (a *Agent) Kill() {
 	etcds := a.children()
 	<-a.Signal(syscall.SIGKILL)
