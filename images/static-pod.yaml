@@ -51,8 +51,7 @@ spec:
         type: RuntimeDefault
       capabilities:
         drop: [ALL]
-        # SYS_PTRACE has the default seccomp profile allow pidfd_getfd. It reaches no process outside the pod.
-        add: [DAC_OVERRIDE, NET_BIND_SERVICE, SYS_PTRACE]
+        add: [DAC_OVERRIDE, NET_BIND_SERVICE]
     volumeMounts:
     - name: host-0
       mountPath: "/etc/etcd-pilot/pki"
