@@ -118,10 +118,24 @@ func (r *Repo) CheckTime(ctx context.Context, t time.Time, live cluster.Journal)
 
 // FetchAt returns the data as of the last change at or before t.
 func (r *Repo) FetchAt(ctx context.Context, t time.Time, live cluster.Journal) (*State, error) {
-	h, err := r.listHistory(ctx)
+	// Listing a day's journal takes seconds, and the last backups before t nearly always do.
+	h, err := r.listHistoryFor(ctx, t)
 	if err != nil {
 		return nil, err
 	}
+	if !slices.ContainsFunc(h.reaches(live), reach.needsAudit) { // an audit goes by all that the store holds
+		s, err := r.fetchAt(ctx, h, t, live)
+		if !errors.Is(err, ErrMissing) && !errors.Is(err, ErrUnusable) {
+			return s, err
+		}
+	}
+	if h, err = r.listHistory(ctx); err != nil {
+		return nil, err
+	}
+	return r.fetchAt(ctx, h, t, live)
+}
+
+func (r *Repo) fetchAt(ctx context.Context, h history, t time.Time, live cluster.Journal) (*State, error) {
 	reaches := h.reaches(live)
 	var refusal error
 	for _, from := range slices.Backward(reaches) {

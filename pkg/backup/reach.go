@@ -49,6 +49,27 @@ func (r *Repo) listHistory(ctx context.Context) (history, error) {
 	return newHistory(backups, segments), err
 }
 
+// listHistoryFor is listHistory from the second last backup that was begun before t. The last may have ended after t.
+func (r *Repo) listHistoryFor(ctx context.Context, t time.Time) (history, error) {
+	folders, err := r.folders(ctx, time.Time{})
+	if err != nil {
+		return history{}, err
+	}
+	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.good() })
+	later, _ := slices.BinarySearchFunc(folders, t, func(f folder, t time.Time) int { return f.time.Compare(t) })
+	folders = folders[max(0, later-2):]
+	if len(folders) == 0 {
+		return history{}, nil
+	}
+	segments, err := r.segments(ctx, folders[0].time)
+	if err != nil {
+		return history{}, err
+	}
+	backups, err := r.describeAll(ctx, folders)
+	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" || b.Flaw != "" })
+	return newHistory(backups, segments), err
+}
+
 // reach is a backup, and how far the journal continues it.
 type reach struct {
 	backup cluster.Backup

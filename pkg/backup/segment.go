@@ -128,7 +128,9 @@ type op struct {
 // fetchSegment returns a segment decrypted but still compressed, so that several fit in memory at once.
 func (r *Repo) fetchSegment(ctx context.Context, s segment) (packed []byte, err error) {
 	err = r.download(ctx, s.key(), "", func(plain io.Reader) error {
-		packed, err = io.ReadAll(io.LimitReader(plain, maxUnsentBytes+maxChangeBytes))
+		whole := bytes.NewBuffer(make([]byte, 0, min(max(s.bytes, 0), maxUnsentBytes)+bytes.MinRead))
+		_, err := whole.ReadFrom(io.LimitReader(plain, maxUnsentBytes+maxChangeBytes))
+		packed = whole.Bytes()
 		return err
 	})
 	return packed, err
