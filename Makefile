@@ -12,7 +12,7 @@ ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
 # The first release, which test/release runs beside today's program.
 RELEASED := .cache/release/74952f97cd2a29e64ae76599e20bc5567b2c9e0a/etcd-pilot
-FULL_TOOLS := $(ETCDS) $(RELEASED) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kubectl kubernetes-1.9.8)
+FULL_TOOLS := $(ETCDS) $(RELEASED) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kube-controller-manager kubectl kubernetes-1.9.8)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores. "make lint" runs go vet.
 TEST := go test -count=1 -parallel 4 -vet=off
 
@@ -123,6 +123,8 @@ clean:
 	@scripts/tool conda weed seaweedfs=4.18
 .cache/bin/kube-apiserver:
 	@scripts/tool conda kube-apiserver kubernetes-server=1.34
+.cache/bin/kube-controller-manager: | .cache/bin/kube-apiserver
+	@ln -sf ../conda/kube-apiserver/bin/kube-controller-manager $@
 .cache/bin/kubectl:
 	@scripts/tool conda kubectl kubernetes-client=1.34
 .cache/bin/kubernetes-1.9.8:

@@ -31,7 +31,7 @@ func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error
 			return fmt.Errorf("%w: set TMPDIR to a directory with room for a backup", err)
 		}
 		defer os.RemoveAll(scratch)
-		repo, err := backup.New(o.Store, scratch, stringFlag(cmd, "age-identity"))
+		repo, err := backup.New(showingReads(cmd, o.Store), scratch, stringFlag(cmd, "age-identity"))
 		if err != nil {
 			return err
 		}

@@ -99,6 +99,7 @@ func rootCommand() *cobra.Command {
 		{"Back up and restore", []*cobra.Command{
 			backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand(),
 		}},
+		{"Undo", []*cobra.Command{logCommand(), diffCommand(), undeleteCommand(), usageCommand()}},
 		{"Leave the v2 API", []*cobra.Command{calicoCommand(), v2Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})

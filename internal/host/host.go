@@ -20,6 +20,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/monitor"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/supervisor"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/undo"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
@@ -64,6 +65,7 @@ type agent struct {
 	binaries     atomic.Pointer[[]etcd.Binary]
 	liveCopy     atomic.Pointer[liveCopy]
 	certificates atomic.Pointer[pki.State]
+	undeleting   undo.Cache
 	// apiServer is used by one effect at a time.
 	apiServer apiServerTender
 

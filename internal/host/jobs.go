@@ -51,6 +51,10 @@ func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 		return result
 	case cluster.JobCalicoPlan:
 		return resultOf(a.planCalico(ctx, j))
+	case cluster.JobUndeletePlan:
+		return resultOf(a.planUndelete(ctx, j))
+	case cluster.JobPutBack:
+		return a.putBack(ctx, j)
 
 	case cluster.JobMarker:
 		return resultOf(control.WriteMarker(ctx, a.store, j.View.Now))

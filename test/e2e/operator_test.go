@@ -23,7 +23,7 @@ import (
 // waitingCommands are the commands and subcommands that take --timeout.
 var waitingCommands = []string{
 	"wait", "set-version", "set-members", "restore", "rollback", "recover", "switchover", "retry", "pause", "resume",
-	"now", "convert", "complete", "abort", "move", "drop",
+	"now", "convert", "complete", "abort", "move", "drop", "undelete",
 }
 
 func (w world) try(args ...string) (string, error) {

@@ -99,6 +99,9 @@ func TestNoValueIsLostOrRenamed(t *testing.T) {
 // A released leader drops the fields of a request that it does not know, and carries out the rest.
 func TestARequestHasNoFieldThatTheReleaseWouldDrop(t *testing.T) {
 	known := append(releasedLines(t, fieldsFile), "request.unread string") // only a leader sets this, when it refuses
+	known = append(known,                                                  // these come only with the requests for an undelete and its plan
+		"request.undelete.namespace string", "request.undelete.prefix string",
+		"request.undelete.toTime string", "request.undelete.overwrite bool")
 	for _, line := range todaysFields() {
 		if strings.HasPrefix(line, "request.") && !slices.Contains(known, line) {
 			t.Errorf("a released leader would ignore %q: send it only with a new kind of request, and then list it here", line)
@@ -120,6 +123,9 @@ func TestNoNewKindOfRequestIsLeftPending(t *testing.T) {
 		must(t, err)
 		view := *ready.View
 		view.Desired.Request = cluster.Request{Format: cluster.Format, ID: "new", Kind: cluster.RequestKind(kind), At: view.Now.Add(-time.Second)}
+		if !view.Desired.Request.Answerable() { // it never enters the record
+			continue
+		}
 		record := plan.Next(&view).Swap
 		if record == nil {
 			t.Fatalf("the request to %s was not taken", kind)

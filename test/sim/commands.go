@@ -19,7 +19,9 @@ func (w *world) askAside() {
 		w.runUntil(w.within(20*time.Second), never)
 		w.request(cluster.Request{Kind: pick(w, cluster.AskCalicoComplete, cluster.AskCalicoAbort)})
 	case 1:
-		w.request(cluster.Request{Kind: pick(w, cluster.AskMoveV2, cluster.AskDropV2), Prefix: "/other"})
+		undelete := cluster.UndeleteOptions{Scope: cluster.Scope{Prefix: "/other"}, ToTime: epoch}
+		w.request(pick(w, cluster.Request{Kind: cluster.AskMoveV2, Prefix: "/other"}, cluster.Request{Kind: cluster.AskDropV2, Prefix: "/other"},
+			cluster.Request{Kind: cluster.AskUndeletePlan, Undelete: undelete}, cluster.Request{Kind: cluster.AskUndelete, Undelete: undelete}))
 	case 2:
 		w.request(cluster.Request{Kind: pick(w, cluster.AskSurvey, cluster.AskCalicoPlan, cluster.AskSwitchover, cluster.AskRetry,
 			cluster.AskAccept)})

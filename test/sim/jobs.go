@@ -72,7 +72,7 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 		return write(func() { _ = control.ClearRequest(background, s, j.Request) })
 	case cluster.JobDropCommand:
 		return write(func() { _ = s.Delete(background, objects.Key(j.Request)) })
-	case cluster.JobCalicoPlan:
+	case cluster.JobCalicoPlan, cluster.JobUndeletePlan:
 		return write(func() {})
 
 	case cluster.JobSurvey:
@@ -84,7 +84,7 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 		return a.copyToStandby(j)
 	case cluster.JobCompare:
 		return a.compare(j)
-	case cluster.JobClearV2, cluster.JobMigrate:
+	case cluster.JobClearV2, cluster.JobMigrate, cluster.JobPutBack:
 		if !w.serves(a.master, own) {
 			return noEtcd
 		}

@@ -20,6 +20,7 @@ const (
 	Replace    OperationKind = "replace"
 	Defragment OperationKind = "defragment"
 	Regroup    OperationKind = "regroup"
+	Undelete   OperationKind = "undelete"
 )
 
 // The operations on what was left on the v2 API.
@@ -65,6 +66,7 @@ const (
 	StageCompact    StageKind = "compact"
 	StageDefragment StageKind = "defragment"
 	StageDisarm     StageKind = "disarm"
+	StagePutBack    StageKind = "put-back"
 )
 
 // The stages of the operations on what was left on the v2 API.
@@ -124,6 +126,8 @@ type Operation struct {
 	Says string `json:"says,omitempty"`
 	// Undoing says why a join or a conversion is being undone.
 	Undoing string `json:"undoing,omitempty"`
+	// Undelete is what an undelete was asked to put back.
+	Undelete UndeleteOptions `json:"undelete,omitzero"`
 
 	// The rest is for an operation that makes a generation.
 	Generation GenerationID `json:"generation,omitempty"`

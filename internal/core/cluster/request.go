@@ -37,12 +37,15 @@ const (
 	AskCalicoAbort    RequestKind = "calico-abort"
 	AskMoveV2         RequestKind = "v2-move"
 	AskDropV2         RequestKind = "v2-drop"
+	// AskUndeletePlan changes nothing, and is answered in a file of its own.
+	AskUndeletePlan RequestKind = "undelete-plan"
+	AskUndelete     RequestKind = "undelete"
 )
 
 // requestKinds are all of the above.
 var requestKinds = []RequestKind{
 	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover, AskAccept,
-	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2,
+	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2, AskUndeletePlan, AskUndelete,
 }
 
 // RequestLife is how long a request stays good. One that no leader took in that time is more likely forgotten than wanted.
@@ -64,6 +67,8 @@ type Request struct {
 	// Prefix is the part of the v2 keyspace to move or drop.
 	Prefix string        `json:"prefix,omitempty"`
 	Calico CalicoOptions `json:"calico,omitzero"`
+	// Undelete is sent only with the two kinds of request that are about one.
+	Undelete UndeleteOptions `json:"undelete,omitzero"`
 	// Unread says which part of it a reader did not understand. It is stored, because writing it again drops that part.
 	Unread string `json:"unread,omitempty"`
 }
@@ -106,7 +111,7 @@ func (r Request) NotUnderstood() string {
 
 // Answerable reports whether a request is one that the leader takes into the record.
 func (r Request) Answerable() bool {
-	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan
+	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan && r.Kind != AskUndeletePlan
 }
 
 // CalicoOptions are the flags of a conversion. The backup to convert, if any, is the request's.

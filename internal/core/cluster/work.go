@@ -23,6 +23,7 @@ const (
 	JobDefragment JobKind = "defragment"
 	JobDisarm     JobKind = "disarm"
 	JobMigrate    JobKind = "migrate"
+	JobPutBack    JobKind = "put-back"
 )
 
 // The routine jobs, which run beside operations.
@@ -39,6 +40,7 @@ const (
 	JobDropCommand   JobKind = "drop-command"
 	JobClearRequest  JobKind = "clear-request"
 	JobCalicoPlan    JobKind = "calico-plan"
+	JobUndeletePlan  JobKind = "undelete-plan"
 )
 
 // Run is the latest run of a job.
@@ -95,7 +97,7 @@ type Work struct {
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`
 	// SurveyFor is the last request for a survey that has been met.
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
-	// PlannedFor is the last request for a plan of Calico's conversion that has been met.
+	// PlannedFor is the last request for a plan, of Calico's conversion or of an undelete, that has been met.
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
 	// Compared is what its comparisons have shown. It copies that to the record.
 	Compared Comparison `json:"compared,omitzero"`

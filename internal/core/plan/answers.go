@@ -100,6 +100,7 @@ func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (clust
 
 // acceptOperation makes a request the pending one, unless the cluster cannot take one now.
 func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
+	k, _ := kindAskedBy(request.Kind)
 	switch {
 	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
 		return cluster.Failed, p.adoptionProblem()
@@ -108,6 +109,8 @@ func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (c
 			"or start the agents on an empty --data-dir with nothing to adopt, and restore"
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
+	case k.neverPending:
+		return p.beginAtOnce(r, k, request)
 	case r.Pending != nil && (p.op == nil || !p.op.Requested || r.Attempt() != nil || p.hasQuorum()):
 		return cluster.Failed, fmt.Sprintf(`a %s is under way: follow it with "etcd-pilot status --watch", and ask again after it`,
 			r.Pending.Kind)
@@ -118,6 +121,36 @@ func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (c
 	}
 	r.Pending = &request
 	return "", ""
+}
+
+// beginAtOnce records the operation that a request asks for in the very write that takes the request.
+func (p *planner) beginAtOnce(r *cluster.Record, k *kindEntry, request cluster.Request) (cluster.Result, string) {
+	const again = `follow it with "etcd-pilot status --watch", and ask again after it`
+	switch {
+	case p.op != nil:
+		return cluster.Failed, fmt.Sprintf("the leader is %s: %s", p.op.Why, again)
+	case r.Pending != nil:
+		return cluster.Failed, fmt.Sprintf("a %s is under way: %s", r.Pending.Kind, again)
+	case p.rewound() != "":
+		return cluster.Failed, p.rewoundProblem()
+	}
+	o := k.propose(p, request)
+	if obstacles := slices.Concat(o.Blockers, o.Waits); len(obstacles) > 0 {
+		return cluster.Failed, obstacles[0].Text
+	}
+	op := o.Operation
+	op.ID, op.Started = cluster.OperationID(r.Seq), p.Now
+	r.Operation = &op
+	return "", ""
+}
+
+// answerOpen answers the requests of a kind that have been taken, and have no result yet.
+func answerOpen(r *cluster.Record, kind cluster.RequestKind, result cluster.Result, text string) {
+	for _, open := range r.Answers {
+		if open.Kind == kind && open.Result == "" {
+			r.Answers = r.Answers.With(cluster.Answer{ID: open.ID, Kind: kind, Result: result, Text: text})
+		}
+	}
 }
 
 func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text string) {

@@ -9,7 +9,7 @@ import (
 // givesUpData reports whether a request takes the operator's consent, which is good for one try.
 func givesUpData(request cluster.Request) bool {
 	k, _ := kindAskedBy(request.Kind)
-	return k.data == goesBack || k.data == deletesKeys || request.Calico.Replace
+	return k.data == goesBack || k.data == deletesKeys || k.data == putsKeysBack || request.Calico.Replace
 }
 
 // WithoutConsent says why a request would give up data that the operator has not agreed to, or returns "".

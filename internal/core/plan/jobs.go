@@ -57,7 +57,7 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 			v.Work.SurveyFor = then.Desired.Request.ID
 		}
 	}
-	if j.Kind == cluster.JobCalicoPlan && result.Problem == "" {
+	if (j.Kind == cluster.JobCalicoPlan || j.Kind == cluster.JobUndeletePlan) && result.Problem == "" {
 		v.Work.PlannedFor = then.Desired.Request.ID
 	}
 	if j.Kind == cluster.JobMarker && result.Problem == "" {

@@ -29,6 +29,9 @@ type kindEntry struct {
 	choosesBackup bool
 	// needsOwnMember is true if all its work goes through the leader's own member.
 	needsOwnMember bool
+	// neverPending is true if it begins as its request is taken, or not at all. A kind that the first release does not
+	// know needs this: a leader of that release would run the pending request as a restore.
+	neverPending bool
 	// backupsGoOn is true if it neither takes backups nor restarts the leader's member, so routine backups need not wait.
 	backupsGoOn bool
 	// failsWithMember is true if it is not tried again after a member did not come back from its restart.
@@ -53,6 +56,8 @@ const (
 	// goesBack replaces the data with an earlier state. Like deletesKeys, it takes the operator's consent.
 	goesBack
 	deletesKeys
+	// putsKeysBack writes old values of some keys. It takes the operator's consent too.
+	putsKeysBack
 )
 
 // urgency is a place in [rules] at which operations can begin unasked.
@@ -103,6 +108,10 @@ func init() {
 		{
 			name: cluster.Rollback, request: cluster.AskRollback, propose: (*planner).proposeRollback,
 			data: goesBack, toPrevious: true, backend: (*planner).backendAfterRollback,
+		},
+		{
+			name: cluster.Undelete, request: cluster.AskUndelete, propose: (*planner).proposeUndelete,
+			data: putsKeysBack, needsOwnMember: true, neverPending: true,
 		},
 		{
 			name: cluster.CalicoConvert, request: cluster.AskCalicoConvert, data: keepsWrites, needsOwnMember: true,

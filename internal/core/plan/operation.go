@@ -197,7 +197,8 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		})
 	}
 	forgetUnassigned(r)
-	if result == cluster.Aborted && op.Requested && p.aborts(op.Kind)+1 >= mostAborts {
+	k := kindOf(op.Kind)
+	if result == cluster.Aborted && (k.neverPending || op.Requested && p.aborts(op.Kind)+1 >= mostAborts) {
 		result = cluster.Failed
 	}
 	outcome := cluster.Outcome{
@@ -209,9 +210,11 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	}
 	r.Operation, r.History = nil, append(r.History[max(0, len(r.History)+1-mostHistory):], outcome)
 	switch {
+	case k.neverPending:
+		answerOpen(r, k.request, result, conclusion(r, op, result, reason))
 	case op.Requested && result != cluster.Aborted:
 		p.answerPending(r, result, conclusion(r, op, result, reason))
-	case result == cluster.Failed && !op.To.IsZero() && kindOf(op.Kind).forDesiredVersion():
+	case result == cluster.Failed && !op.To.IsZero() && k.forDesiredVersion():
 		r.Failed = &cluster.Failure{Reason: fmt.Sprintf("%s failed: %s", op.Why, reason), Version: op.To}
 	}
 }

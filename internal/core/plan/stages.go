@@ -45,6 +45,7 @@ func init() {
 		cluster.StageCompact:    {(*planner).stageCompact, always("compacting old history")},
 		cluster.StageDefragment: {(*planner).stageDefragment, withMember("defragmenting %s")},
 		cluster.StageDisarm:     {(*planner).stageDisarm, always("clearing the NOSPACE alarm if there is room")},
+		cluster.StagePutBack:    {(*planner).stagePutBack, always("putting the keys back")},
 
 		cluster.StageCheck:            {(*planner).stageMigrate, always("checking that it can be done")},
 		cluster.StageSave:             {(*planner).stageSave, always("taking a backup and checking it")},

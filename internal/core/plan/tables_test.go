@@ -128,7 +128,7 @@ func TestEveryKindOfOperationHasItsEntry(t *testing.T) {
 			t.Errorf("%s does not say what it does to the data", name)
 		case (k.propose != nil) != (string(k.request) == string(name)):
 			t.Errorf("%s needs both propose and a request of its own name, or neither", name)
-		case (k.data == goesBack || k.data == deletesKeys) && (k.when != nil || k.route != nil):
+		case (k.data == goesBack || k.data == deletesKeys || k.data == putsKeysBack) && (k.when != nil || k.route != nil):
 			t.Errorf("%s gives up data, and can begin unasked", name)
 		}
 	}
