@@ -1,4 +1,5 @@
 // Command demo switches three real agents from etcd2 to etcd3 under a writer, and checks every key.
+// It then deletes a namespace, and undeletes it.
 package main
 
 import (
@@ -43,6 +44,9 @@ func run(ctx context.Context, keys int, keep bool) error {
 	}
 	defer c.Close()
 	err = switchOver(ctx, c, keys)
+	if err == nil {
+		err = undelete(ctx, c)
+	}
 	if ctx.Err() != nil {
 		return errors.New("interrupted, and cleaned up")
 	}
