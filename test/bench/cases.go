@@ -41,6 +41,7 @@ var cases = []struct {
 	{"pinned", pinned, true}, {"by-hand", pinnedByHand, false},
 	{"crash", crash, false}, {"switchover", switchover, true}, {"backup", backupAndRestore, true},
 	{"hop", hop, false}, {"form", form, false}, {"rate", rate, false}, {"idle", idle, false},
+	{"undo", undo, true},
 }
 
 func (b *bench) run(args ...string) string { return checked(b.Run(args...)) }

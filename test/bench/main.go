@@ -55,7 +55,7 @@ func checked[T any](value T, err error) T {
 func main() {
 	runs := flag.Int("runs", 5, "how often to run each case")
 	large := flag.Int("large", 1, "how often to run the cases with ten times the keys")
-	only := flag.String("only", "", "a pattern for the cases to run: pinned, by-hand, crash, switchover, backup, hop, form, rate, idle")
+	only := flag.String("only", "", "a pattern for the cases to run: pinned, by-hand, crash, switchover, backup, hop, form, rate, idle, undo")
 	logs := flag.String("logs", "", "a directory to keep the agents' logs in")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
