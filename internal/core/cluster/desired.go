@@ -18,6 +18,8 @@ type Settings struct {
 	CompareInterval time.Duration `json:"compareInterval"`
 	KeepRevisions   int64         `json:"keepRevisions,omitempty"`
 	KeepV2          Prefixes      `json:"keepV2,omitempty"`
+	// FollowSpec lets a change of the spec's version overrule the version key.
+	FollowSpec bool `json:"followSpec,omitempty"`
 	// EtcdChecksums has the SHA-256 of each release archive that may be downloaded for a version.
 	EtcdChecksums map[Version][]string `json:"etcdChecksums,omitempty"`
 }
@@ -59,7 +61,7 @@ type Goal struct {
 	Version Version `json:"version,omitzero"`
 	// SpecVersion is the spec's as last seen: without a version key, only a change of it counts.
 	SpecVersion Version `json:"specVersion,omitzero"`
-	// Overruled is what the version key said when a rollback was committed. It is ignored until rewritten.
+	// Overruled is what the version key said when a rollback was committed, or the spec overruled it. It is ignored until rewritten.
 	Overruled Version  `json:"overruled,omitzero"`
 	Settings  Settings `json:"settings"`
 	// Doubted is when an older copy of the record was found in the store.
@@ -75,7 +77,12 @@ func (g Goal) With(w Desired) Goal {
 	if w.Key != g.Overruled {
 		g.Overruled = Version{}
 	}
+	if w.Settings != nil {
+		g.Settings = *w.Settings
+	}
 	switch {
+	case g.specOverrules(w):
+		g.Version, g.Overruled = w.Spec.Version, w.Key
 	case !w.Key.IsZero() && g.Overruled.IsZero():
 		g.Version = w.Key
 	case w.Key.IsZero() && w.KeyProblem == "" && !w.Spec.Version.IsZero() && (w.Spec.Version != g.SpecVersion || g.Version.IsZero()):
@@ -84,10 +91,16 @@ func (g Goal) With(w Desired) Goal {
 	if w.Spec.Members > 0 {
 		g.Members, g.SpecVersion = w.Spec.Members, w.Spec.Version
 	}
-	if w.Settings != nil {
-		g.Settings = *w.Settings
-	}
 	return g
+}
+
+// specOverrules reports whether the spec's version has changed since the version key was written, and is to be followed.
+// A spec that only trails a key of a later minor, as with a new patch from kops, does not order a downgrade.
+func (g Goal) specOverrules(w Desired) bool {
+	behindKey := func(v Version) bool { return !v.IsZero() && v.MinorOnly().Compare(w.Key.MinorOnly()) < 0 }
+	changed := !w.Spec.Version.IsZero() && w.Spec.Version != g.SpecVersion
+	trails := behindKey(g.SpecVersion) && behindKey(w.Spec.Version)
+	return g.Settings.FollowSpec && changed && !trails && !w.Key.IsZero() && w.Key != w.Spec.Version
 }
 
 // Edits are the latest changes of the goal that the control files made. They are kept in case the files turn out to

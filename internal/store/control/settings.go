@@ -35,7 +35,14 @@ var settings = []setting{
 		"retention", "{all: 24h, hourly: 168h, daily: 8760h}",
 		"how long every backup and the journal are kept, then one an hour, then one a day", readRetention,
 	},
-	{"deleteVersions", "false", "on a versioned bucket, pruning removes every version of a backup", readDeleteVersions},
+	{
+		"deleteVersions", "false", "on a versioned bucket, pruning removes every version of a backup",
+		func(s *cluster.Settings, n *yaml.Node) error { return readBool(n, &s.DeleteVersions) },
+	},
+	{
+		"followSpec", "false", "a change of the spec's version overrules an older version key",
+		func(s *cluster.Settings, n *yaml.Node) error { return readBool(n, &s.FollowSpec) },
+	},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
 	{
 		"replaceAfter", "5m", "how long a member is gone before a spare agent replaces it",
@@ -173,8 +180,8 @@ func readJournalInterval(s *cluster.Settings, n *yaml.Node) error {
 	return readDuration(n, &s.JournalInterval, 100*time.Millisecond)
 }
 
-func readDeleteVersions(s *cluster.Settings, n *yaml.Node) error {
-	if n.Decode(&s.DeleteVersions) != nil {
+func readBool(n *yaml.Node, into *bool) error {
+	if n.Decode(into) != nil {
 		return errorAt(n, "write true or false")
 	}
 	return nil
