@@ -53,6 +53,12 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 		"let adoption move the data from a separate disk to that of --data-dir")
 	f.StringVar(&c.APIServerManifest, "apiserver-manifest", "",
 		"keep this kube-apiserver static pod on the right storage backend; for the main cluster only")
+	volumeFlags(f, &c.VolumeTags, &c.VolumeNameTag, &c.VolumeNamePrefix)
+	f.BoolVar(&c.PlainHTTP, "plain-http", false, "run etcd without TLS, and use --pki-dir only to encrypt gossip")
+	f.BoolVar(&c.GuardStandbyPorts, "guard-standby-ports", false,
+		"shut the standby ports to all but the masters, with nftables; needs CAP_NET_ADMIN")
+	f.BoolVar(&c.KeepManagerState, "keep-manager-state", false,
+		"keep etcd-manager's state file in --data-dir true, so that it can take the member back")
 	format := f.String("log-format", "text", "text or json")
 	return func() (agent.Config, error) {
 		c.Store, _ = f.GetString("store")

@@ -48,6 +48,8 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 			values = strings.Split(nextEtcdFlag.ReplaceAllString(values[0], "\x00$1"), "\x00")
 		case f.Name == "listen-client-url" || f.Name == "cert-name":
 			values = etcd.List(values[0])
+		case f.Name == "volume-tag":
+			values = strings.Split(values[0], ",")
 		case f.Name == "etcd-dir":
 			values = strings.FieldsFunc(values[0], func(r rune) bool { return r == ',' || r == ':' })
 		}

@@ -27,6 +27,7 @@ var release string
 
 func main() {
 	agent.RunEtcdIfAsked()
+	standInIfAsked()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -93,7 +94,7 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), agentCommand()}},
+		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), mountVolumeCommand(), agentCommand()}},
 		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
 		{"Back up and restore", []*cobra.Command{

@@ -24,13 +24,15 @@ import (
 // What is in this file decides whether a member may be adopted, and changes nothing.
 
 // findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing.
-func (a *agent) findAdopted(ctx context.Context, local cluster.Local) (err error) {
+// IsOwn says that a state file of etcd-manager's is the one that agents keep for it.
+func (a *agent) findAdopted(ctx context.Context, local cluster.Local, isOwn bool) (err error) {
 	a.adopted, err = adopt.Load(a.state.dir)
-	if a.adopted != nil || err != nil {
+	if a.adopted != nil || isOwn || err != nil {
 		return err
 	}
 	c := a.config
 	search := adopt.Search{AgentDir: a.state.dir, WALDir: c.WALDir, DataDir: c.AdoptDataDir, Manifest: c.AdoptManifest, Hosts: a.hosts}
+	search.NamesFollow = len(c.VolumeTags) > 0
 	m, err := search.Find(ctx)
 	if m == nil && err == nil || err != nil && !errors.Is(err, adopt.ErrNothing) {
 		return err

@@ -132,6 +132,9 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 // leaveManager must come before a member starts in a way that etcd-manager's state does not describe.
 func (a *agent) leaveManager(start plan.Action) error {
 	m := a.adopted
+	if a.config.KeepManagerState { // the file follows the record
+		return nil
+	}
 	if m == nil || !m.Manager || start.Dir == cluster.Dir(m.Token) && start.Assignment.Version == m.Setup.Version {
 		return nil
 	}

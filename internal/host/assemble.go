@@ -32,7 +32,15 @@ func (a *agent) assemble(ctx context.Context) error {
 	if err := a.openOutside(ctx); err != nil {
 		return err
 	}
-	if err := a.findAdopted(ctx, local); err != nil {
+	local, isOwn, err := a.followManager(ctx, local)
+	if err != nil {
+		return err
+	}
+	a.recorded.Store(local.Record)
+	if err := a.findNeighbours(ctx, local); err != nil {
+		return err
+	}
+	if err := a.findAdopted(ctx, local, isOwn); err != nil {
 		return err
 	}
 	if err := a.describeSelf(local, a.findInheritance(ctx, local)); err != nil {

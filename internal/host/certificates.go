@@ -39,7 +39,7 @@ func (a *agent) setUpTLS(ctx context.Context) (gossipKeys [][]byte, err error) {
 		}
 	}
 	if r := a.saved.Record; a.certs == nil && r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
-		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure", a.state.dir)
+		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure, and no --plain-http", a.state.dir)
 	} else if a.certs != nil {
 		a.secure, a.self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
 		a.known = append(a.known, a.renewCertificates(a.saved.Record))
@@ -66,7 +66,7 @@ func (a *agent) rereadBorrowed() error {
 
 // makeKeeper leaves a.keeper nil without TLS, or without a CA that can sign.
 func (a *agent) makeKeeper() (err error) {
-	if a.config.Insecure {
+	if a.config.Insecure || a.config.PlainHTTP {
 		return nil
 	}
 	self, in := a.self, a.inherited
@@ -163,7 +163,7 @@ func (a *agent) tlsFiles() (files pki.Files) {
 // the CA and from the other members, and refuses a CA that the old clients cannot have had.
 func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	m, self := a.adopted, a.self
-	if errors.Is(keeperErr, fs.ErrNotExist) || a.config.Insecure {
+	if errors.Is(keeperErr, fs.ErrNotExist) || a.config.Insecure || a.config.PlainHTTP {
 		return fmt.Errorf("%s uses TLS, and a new CA would shut its clients out: "+
 			"give --pki-dir a directory with the CA that etcd has trusted, as %s. "+
 			"Without that CA's key, start the agent once while etcd runs, and it keeps the member's own certificates", self.Name, pki.Layouts)

@@ -37,10 +37,15 @@ type Config struct {
 
 	DNSSuffix, HostsFile, Route53ZoneID, PeerBy    string
 	AdoptDataDir, AdoptManifest, APIServerManifest string
+	AdoptAcrossDisks                               bool
 
-	AdoptAcrossDisks, OwnsProcess bool
-	Logger                        *slog.Logger
-	EtcdLog                       io.Writer
+	VolumeTags                                     []string
+	VolumeNameTag, VolumeNamePrefix                string
+	PlainHTTP, GuardStandbyPorts, KeepManagerState bool
+
+	OwnsProcess bool
+	Logger      *slog.Logger
+	EtcdLog     io.Writer
 }
 
 // DefaultConfig has the flags' defaults.
@@ -77,7 +82,7 @@ func (c Config) Check() error {
 	if _, err := c.listenURLs(); err != nil {
 		return err
 	}
-	if err := cmp.Or(c.checkCertNames(), c.checkWALDir()); err != nil {
+	if err := cmp.Or(c.checkCertNames(), c.checkWALDir(), c.checkVolumes()); err != nil {
 		return err
 	}
 	if _, err := c.mirror(); err != nil {
@@ -179,11 +184,7 @@ func (c Config) node(name string) (n cluster.Node, err error) {
 		return n, fmt.Errorf("--name: %w", err)
 	}
 	if c.DNSSuffix != "" {
-		suffix := c.DNSSuffix
-		if !strings.HasPrefix(suffix, ".") && !strings.HasPrefix(suffix, "-") {
-			suffix = "." + suffix
-		}
-		host, err := dns.ParseHost(name + suffix)
+		host, err := c.host(name)
 		if err != nil {
 			return n, fmt.Errorf("--dns-suffix: %w", err)
 		}
@@ -200,6 +201,14 @@ func (c Config) node(name string) (n cluster.Node, err error) {
 			cluster.Quote(c.Address))
 	}
 	return n, nil
+}
+
+// host is the name that is published for a member, if there is a suffix.
+func (c Config) host(name string) (dns.Host, error) {
+	if strings.HasPrefix(c.DNSSuffix, ".") || strings.HasPrefix(c.DNSSuffix, "-") {
+		return dns.ParseHost(name + c.DNSSuffix)
+	}
+	return dns.ParseHost(name + "." + c.DNSSuffix)
 }
 
 // defaultAddress asks the kernel how it would reach addresses reserved for documentation. Nothing is sent.

@@ -35,7 +35,7 @@ func (a *agent) carryOut(effect node.Effect) node.Event {
 	case node.Exit:
 		a.exit = &e
 	case node.Save:
-		return node.Saved{Problem: problem(a.state.save(e.Local))}
+		return node.Saved{Problem: problem(a.save(e.Local))}
 	case node.StoreEffect:
 		do(func(ctx context.Context) node.Event {
 			return storeio.Store{Store: a.store, Newest: a.newestBackup}.Do(ctx, e)

@@ -66,6 +66,9 @@ type agent struct {
 	liveCopy     atomic.Pointer[liveCopy]
 	certificates atomic.Pointer[pki.State]
 	undeleting   undo.Cache
+	// recorded is the record that was last saved.
+	recorded   atomic.Pointer[cluster.Record]
+	neighbours neighbours
 	// apiServer is used by one effect at a time.
 	apiServer apiServerTender
 
@@ -92,6 +95,9 @@ func run(ctx context.Context, c Config, s *supervisor.Client, waiting *sync.Wait
 	}
 	defer a.monitor.Close()
 	defer a.gossip.Close()
+	if err := a.guardStandbyPorts(); err != nil {
+		return exit, err
+	}
 	if err := a.takeOver(ctx); err != nil {
 		return exit, err
 	}
@@ -107,6 +113,8 @@ func run(ctx context.Context, c Config, s *supervisor.Client, waiting *sync.Wait
 	a.log.Info("agent started", "name", a.self.Name, "address", a.self.Address, "store", a.store.URL(), "etcd", master.Versions.Strings())
 	a.notify(daemon.SdNotifyReady)
 
+	a.workers.all.Go(func() { a.watchNeighbours(a.workers.closed) })
+	a.workers.all.Go(func() { a.keepGuard(a.workers.closed) })
 	a.loop(ctx.Done())
 	a.workers.close()
 	a.replaceLiveCopy(nil)

@@ -19,10 +19,11 @@ func table(members []cluster.Node) dns.Table {
 }
 
 func (a *agent) syncHostsFile(ctx context.Context, members []cluster.Node) (dns.Result, error) {
+	t := a.withNeighbours(table(members), a.agentsInReach())
 	if a.adopted != nil && a.adopted.Manager {
-		return a.hosts.Inherit(ctx, table(members))
+		return a.hosts.Inherit(ctx, t)
 	}
-	return a.hosts.Sync(ctx, table(members))
+	return a.hosts.Sync(ctx, t)
 }
 
 func (a *agent) synced(result dns.Result, err error) node.Synced {

@@ -59,6 +59,12 @@ type Config struct {
 	AdoptDataDir, AdoptManifest, APIServerManifest string
 	AdoptAcrossDisks                               bool
 
+	// VolumeTags are each KEY or KEY=VALUE.
+	VolumeTags                      []string
+	VolumeNameTag, VolumeNamePrefix string
+
+	PlainHTTP, GuardStandbyPorts, KeepManagerState bool
+
 	// OwnsProcess lets the agent speak for the whole process: it tells systemd that it is ready, alive and stopping.
 	OwnsProcess bool
 

@@ -51,9 +51,12 @@ func run(t *testing.T, dir, program string, args ...string) string {
 var actions = map[string][]string{
 	"s3.GetObject": {"s3:GetObject"}, "s3.PutObject": {"s3:PutObject"}, "s3.ListObjectsV2": {"s3:ListBucket"},
 	"s3.DeleteObjects": {"s3:DeleteObject", "s3:DeleteObjectVersion"}, "s3.ListObjectVersions": {"s3:ListBucketVersions"},
+	"s3.HeadBucket":                    {"s3:ListBucket"},
 	"transfermanager.UploadObject":     {"s3:PutObject", "s3:AbortMultipartUpload"},
 	"route53.ListResourceRecordSets":   {"route53:ListResourceRecordSets"},
 	"route53.ChangeResourceRecordSets": {"route53:ChangeResourceRecordSets"},
+	// Instance metadata needs no permission.
+	"imds.GetMetadata": {},
 	// Only "set-lifecycle" makes these, with the operator's credentials.
 	"s3.GetBucketLifecycleConfiguration": {}, "s3.PutBucketLifecycleConfiguration": {},
 }

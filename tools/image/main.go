@@ -26,6 +26,9 @@ import (
 // nsswitch is relative to the top of the checkout, as it is in the Dockerfile.
 const nsswitch = "images/nsswitch.conf"
 
+// kopsPrograms are what kops runs in its etcd-manager pod. The program does the job of each under that name.
+var kopsPrograms = []string{"bin/sh", "etcd-manager", "go-runner", "ko-app/etcd-manager"}
+
 func main() {
 	binary := flag.String("binary", "", "the static etcd-pilot")
 	arch := flag.String("arch", "amd64", "its architecture")
@@ -44,7 +47,7 @@ func layerTar(binary, roots string) ([]byte, error) {
 	var b bytes.Buffer
 	w := tar.NewWriter(&b)
 	var errs []error
-	for _, dir := range []string{"etc/", "etc/ssl/", "etc/ssl/certs/", "opt/", "usr/", "usr/bin/"} {
+	for _, dir := range []string{"bin/", "etc/", "etc/ssl/", "etc/ssl/certs/", "ko-app/", "opt/", "usr/", "usr/bin/"} {
 		errs = append(errs, w.WriteHeader(&tar.Header{Name: dir, Typeflag: tar.TypeDir, Mode: 0o755}))
 	}
 	errs = append(errs, w.WriteHeader(&tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}))
@@ -59,6 +62,9 @@ func layerTar(binary, roots string) ([]byte, error) {
 		content, err := os.ReadFile(f.from)
 		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: f.to, Mode: f.mode, Size: int64(len(content))}))
 		_, _ = w.Write(content) // Close reports a failure
+	}
+	for _, link := range kopsPrograms {
+		errs = append(errs, w.WriteHeader(&tar.Header{Name: link, Typeflag: tar.TypeSymlink, Linkname: "/usr/bin/etcd-pilot", Mode: 0o777}))
 	}
 	err := errors.Join(append(errs, w.Close())...)
 	return b.Bytes(), err

@@ -117,6 +117,7 @@ const (
 	CodeWALDirUnwritable     Code = "wal-dir-unwritable"
 	CodeMasterUnready        Code = "master-unready"
 	CodePortUnreachable      Code = "port-unreachable"
+	CodeStandbyPortsOpen     Code = "standby-ports-open"
 	CodeHostsFileFailed      Code = "hosts-file-failed"
 	CodeDNSFailed            Code = "dns-failed"
 	CodeAuthDenied           Code = "auth-denied"

@@ -84,6 +84,8 @@ func (m *Member) UseVersion(v cluster.Version, source string) error {
 	switch data := m.DataVersion; {
 	case !v.Supported():
 		return fmt.Errorf("%s etcd %s, and only %s can be adopted", source, v, cluster.SupportedVersions)
+	case m.Manager && data.Compare(v) < 0:
+		// etcd-manager's state says what ran. The data's version follows only once every member has run that.
 	case !data.IsZero() && !v.SameMinor(data):
 		return fmt.Errorf("the data in %s is of etcd %d.%d, and %s %s: "+
 			"adopt it at the version that runs today, and change the version afterwards",

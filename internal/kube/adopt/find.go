@@ -33,6 +33,8 @@ type Search struct {
 	AgentDir, WALDir  string
 	DataDir, Manifest string
 	Hosts             dns.HostsFile
+	// NamesFollow is true if the agent will learn the address of a member that has none now.
+	NamesFollow bool
 }
 
 // Find reads a member, whether or not it is running. It returns nil if the search names no member and AgentDir is not
@@ -156,7 +158,9 @@ func (m *Member) readData(ctx context.Context, s Search) error {
 			Name: listed.Name, Address: peer.addr, Host: string(peer.host), ByName: peer.host != "",
 			Real: cluster.Ports{Client: client.port, Peer: peer.port},
 		}
-		if node.ByName {
+		if node.ByName && s.NamesFollow && m.Manager {
+			node.Address, _ = s.Hosts.Lookup(peer.host)
+		} else if node.ByName {
 			node.Address, err = resolve(ctx, s.Hosts, peer.host)
 			if err != nil && (listed.ID != id.Self || !m.Manager) {
 				return err

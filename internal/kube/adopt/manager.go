@@ -35,10 +35,13 @@ func (m *Member) readManagerState(agentDir string) (version cluster.Version, err
 	return version, nil
 }
 
-var managerToken = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}$`)
+// managerToken also matches the directory of a member that joined under agents.
+var managerToken = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}(\.[0-9]{1,18})?$`)
+
+// The numbers of the state's fields. The token is a field of the cluster.
+const clusterField, versionField, quarantinedField, tokenField = 2, 3, 4, 5
 
 func parseManagerState(raw []byte) (cluster.Token, cluster.Version, error) {
-	const clusterField, versionField, quarantinedField, tokenField = 2, 3, 4, 5
 	state := fields(raw)
 	token := fields(state[clusterField])[tokenField]
 	version, err := cluster.ParseVersion(string(state[versionField]))
@@ -105,7 +108,9 @@ func (m *Member) ManagerHolds(port uint16) bool {
 
 // ShutOutManager renames etcd-manager's state file. Call it once the file is out of date: an etcd-manager that came
 // back would use it to start the wrong version, or a generation that has ended.
-func (m *Member) ShutOutManager(agentDir string) error {
+func (m *Member) ShutOutManager(agentDir string) error { return shutOutManager(agentDir) }
+
+func shutOutManager(agentDir string) error {
 	if err := disk.Rename(managerState(agentDir), managerState(agentDir)+".before-etcd-pilot"); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
