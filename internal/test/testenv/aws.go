@@ -173,6 +173,13 @@ func MotoS3(t testing.TB) *Server {
 	return s
 }
 
+// MotoEC2 starts moto's EC2.
+func MotoEC2(t testing.TB) *Server {
+	t.Helper()
+	s, _ := startMoto(t, "AWS_ENDPOINT_URL_EC2")
+	return s
+}
+
 // startMoto starts moto, and also returns the address at which it listens behind the proxy.
 func startMoto(t testing.TB, variable string) (*Server, netip.AddrPort) {
 	t.Helper()
@@ -185,7 +192,7 @@ func startMoto(t testing.TB, variable string) (*Server, netip.AddrPort) {
 func startServer(t testing.TB, variable string, listen netip.AddrPort, cmd *exec.Cmd) *Server {
 	t.Helper()
 	cmd.Dir = t.TempDir()
-	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true")
+	cmd.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", "MOTO_EC2_LOAD_DEFAULT_AMIS=false")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	Must(t, cmd.Start())
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: listen.String()})
