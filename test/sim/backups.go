@@ -49,13 +49,13 @@ func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 }
 
 // takeBackup stores what a member's files hold, and tries to verify it.
-func (w *world) takeBackup(name cluster.BackupName, at time.Time, origin cluster.Origin, d *directory) cluster.JobResult {
-	s, g := &w.store, d.generation
+func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) cluster.JobResult {
+	s, g, name := &w.store, d.generation, order.Name
 	if g.isCopy && !w.originalsCutOff {
 		w.fail("rule 12: a copy of a master stored its data as backup %s", name)
 	}
 	b := &savedBackup{
-		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: origin},
+		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: order.Origin, Lineage: order.Lineage},
 		of:     g, data: w.logged(d, d.held), damaged: s.flaky && w.oneIn(8), ofStopped: !d.up,
 	}
 	b.Revision, b.stored = g.revisionAt(len(b.data)), w.now

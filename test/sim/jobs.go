@@ -133,7 +133,7 @@ func (a *agent) backUp(j *node.RunJob, own *directory) cluster.JobResult {
 		return noEtcd
 	}
 	own.held = len(own.generation.data)
-	result := a.world.takeBackup(j.Backup.Name, a.now(), j.Backup.Origin, own)
+	result := a.world.takeBackup(j.Backup, a.now(), own)
 	if result.Problem == "" {
 		result.Survey = own.survey()
 	}

@@ -101,6 +101,9 @@ func (w *world) couldServe(m *master, d *directory) bool {
 		return false
 	}
 	r := m.local.Record
+	if !slices.ContainsFunc(w.masters, func(m *master) bool { return m.agent != nil && m.local.Record.Formed() }) {
+		return false // a first generation whose commit only the store knows of
+	}
 	if !r.Frozen() || m.local.Abandoned == r.Operation.ID {
 		return true
 	}

@@ -104,6 +104,7 @@ type Backup struct {
 	Flaw Flaw `json:"flaw,omitempty"`
 	// The rest is known only of etcd-pilot's own backups.
 	Origin
+	Lineage Lineage `json:"lineage,omitempty"`
 	// Position is one that the backup is known to cover. It may hold a few more v3 writes.
 	Position
 	V2Index int64 `json:"v2Index,omitempty"`

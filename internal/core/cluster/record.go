@@ -53,6 +53,8 @@ type Record struct {
 	// from there after its record was lost.
 	Store    StoreLabel `json:"store,omitempty"`
 	Replaces UID        `json:"replaces,omitempty"`
+	// Lineage has that one, and those that it had replaced.
+	Lineage Lineage `json:"lineage,omitempty"`
 	// Absentees are the latest members that were not seen to stop when their generation ended.
 	Absentees []Absentee `json:"absentees,omitempty"`
 

@@ -152,7 +152,7 @@ func (p *planner) sendCommit() *Step {
 		if r.Current != nil {
 			p.retire(r)
 		} else if newest := p.Inventory.Newest; p.op.Requested && newest != nil && newest.UID != r.UID {
-			r.Replaces = newest.UID
+			r.Replaces, r.Lineage = newest.UID, newest.Lineage.With(newest.UID)
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
 		for _, name := range r.Current.Names(nil) {

@@ -54,10 +54,10 @@ func (p *planner) succeeds(offered *cluster.Record) bool {
 		return false
 	}
 	sameStore, declaredGone := mine.Store != "" && mine.Store == offered.Store, p.absenteeIn(offered, p.Self.Name).Gone
-	if offered.Replaces == mine.UID {
+	if offered.Replaced(mine.UID) {
 		return sameStore || declaredGone
 	}
-	// The record may have been lost more than once, or the backup may not have named its cluster.
+	// The backup may not have named its cluster, or those before that.
 	restored := offered.Replaces != "" || declaredGone
 	return sameStore && restored && offered.Mark > mine.Mark && beganAfter(offered, mine)
 }
@@ -82,7 +82,7 @@ func beganAfter(later, earlier *cluster.Record) bool {
 // replaced there is only an older copy.
 func StoreIsForeign(v *cluster.View) bool {
 	r := v.Local.Record
-	return foreign(v.Stored.Edition, r.Edition()) && (v.Stored.Edition.UID != r.Replaces || v.Stored.Label != r.Store)
+	return foreign(v.Stored.Edition, r.Edition()) && (!r.Replaced(v.Stored.Edition.UID) || v.Stored.Label != r.Store)
 }
 
 // absenteeIn returns what a record says of a member having missed the end of its generation.

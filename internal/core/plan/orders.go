@@ -14,7 +14,7 @@ import (
 // must also be tried as the operation's base, so that what cannot be converted is found before anything stops.
 func DescribeBackup(v cluster.View, j Job) (b cluster.Backup, rehearse bool) {
 	p := newPlanner(&v)
-	b.Origin, b.Why = p.origin(), "routine"
+	b.Origin, b.Lineage, b.Why = p.origin(), p.record.Lineage, "routine"
 	switch last := v.Work.LastBackup; {
 	case j.Stage.Kind == cluster.StageFinish:
 		b.Why = "after " + p.op.Why
@@ -47,7 +47,7 @@ func DescribeSnapshot(r *cluster.Record, s cluster.OfflineSnapshot) SnapshotOrde
 		return order
 	}
 	order.Backup.Origin, order.Backup.TakenFrom = cluster.Origin{UID: r.UID, Generation: s.Generation}, s.Member
-	order.Backup.Why = fmt.Sprintf("the last state of generation %d", s.Generation)
+	order.Backup.Lineage, order.Backup.Why = r.Lineage, fmt.Sprintf("the last state of generation %d", s.Generation)
 	if op := r.Attempt(); op != nil {
 		// A regroup has nobody's consent to lose anything, and so must not go on from old disks.
 		order.CheckFloor = op.Source.Freshest && !GoesBack(op.Kind)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"net/netip"
 	"reflect"
 
@@ -8,6 +9,7 @@ import (
 )
 
 var recordUpdates = []rule{
+	(*planner).leaveUsedUID,
 	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
 	(*planner).noteComparison, (*planner).noteSettingsUnknown,
 	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace,
@@ -34,6 +36,18 @@ func (p *planner) noting(format string, args ...any) *Step {
 		phase = cluster.Working
 	}
 	return say(cluster.CodeUpdatingRecord, phase, format, args...)
+}
+
+// leaveUsedUID is for an older copy of a record from before its cluster formed, when that cluster has since been replaced.
+// Its generations would get numbers that the store has backups of, and that a master may still have on its disk.
+func (p *planner) leaveUsedUID() *Step {
+	if newest := p.Inventory.Newest; p.current != nil || p.op != nil || newest == nil || !newest.Lineage.Has(p.record.UID) {
+		return nil
+	}
+	return p.swapping(p.noting("the record is from an older copy"), func(r *cluster.Record) {
+		r.Term++
+		r.UID = cluster.UID(fmt.Sprintf("%s-%d", p.Self.Boot, r.Term))
+	})
 }
 
 func (p *planner) noteDesired() *Step {

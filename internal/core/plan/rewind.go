@@ -200,7 +200,9 @@ func (p *planner) doubtControlFiles(r *cluster.Record) {
 // stayedSince reports whether the cluster has been at the desired version since a time. An edit made then has only
 // called a change off. It may have been the operator's, and undoing it would begin that change.
 func (p *planner) stayedSince(t time.Time) bool {
-	moved := func(o cluster.Outcome) bool { return o.Result == cluster.Done && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t) }
+	moved := func(o cluster.Outcome) bool {
+		return o.Result == cluster.Done && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t)
+	}
 	return p.atVersion(p.record.Goal.Version) && !slices.ContainsFunc(p.record.History, moved)
 }
 
