@@ -227,21 +227,22 @@ func rate(b *bench) {
 	stock := b.Cluster
 	b.another()
 	check(b.Form(3, current))
-	spent := func() (agents, etcds float64) {
+	spent := func() (agents, ports, etcds float64) {
 		for _, a := range b.Agents {
-			agents, etcds = agents+agentSeconds(a), etcds+cpuSeconds(a.Etcds()[0])
+			agents, ports, etcds = agents+cpuSeconds(a.Child()), ports+cpuSeconds(a.PID()), etcds+cpuSeconds(a.Etcds()[0])
 		}
-		return agents, etcds
+		return agents, ports, etcds
 	}
-	agentsBefore, etcdsBefore := spent()
+	agentsBefore, portsBefore, etcdsBefore := spent()
 	var without, with float64
 	for range turns {
 		without, with = without+b.writeRate(stock)/turns, with+b.writeRate(b.Cluster)/turns
 	}
 	b.note(alone, without, "/s", target{})
 	b.note("write rate with the journal on", with, "/s", target{baseline: alone, least: 0.95})
-	agents, etcds := spent()
+	agents, ports, etcds := spent()
 	b.note("meanwhile, the agents' processor time over etcd's", 100*(agents-agentsBefore)/(etcds-etcdsBefore), "%", target{})
+	b.note("and the client ports'", 100*(ports-portsBefore)/(etcds-etcdsBefore), "%", target{})
 	var direct, throughPort []time.Duration
 	for range turns {
 		direct, throughPort = append(direct, b.latencies(stock)...), append(throughPort, b.latencies(b.Cluster)...)

@@ -54,7 +54,7 @@ func pinned(b *bench) {
 	planned := func(name string, do func()) {
 		measure(name, do, never(), atMost(300), times(1.0/5, restartsByHand+slowest))
 	}
-	unfelt := func(name string, do func()) { measure(name, do, never(), atMost(100), times(2, whenIdle+slowest)) }
+	unfelt := func(name string, do func()) { measure(name, do, never(), atMost(100), times(0, whenIdle+slowest)) }
 	time.Sleep(3 * time.Second) // for the apiserver to fill its caches
 	if b.scale == 1 {
 		measure(whenIdle, func() { time.Sleep(5 * time.Second) }, never(), target{})

@@ -285,5 +285,5 @@ func Revision(v cluster.View) int64 {
 // HashingStalls reports whether a member's database is so large that its clients would notice it hashing that.
 func HashingStalls(v cluster.View) bool {
 	p := newPlanner(&v)
-	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).DBBytes > 64<<20 })
+	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).DBBytes > 128<<20 })
 }

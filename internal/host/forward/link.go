@@ -44,7 +44,7 @@ func (l *link) cut() {
 func (p *Port) serve(client net.Conn, at netip.AddrPort) {
 	defer client.Close()
 	defer context.AfterFunc(p.ctx, func() { _ = client.Close() })()
-	fromClient := bufio.NewReaderSize(client, bufferBytes)
+	fromClient := bufio.NewReaderSize(newSocket(client), bufferBytes)
 	g, err := readGreeting(fromClient)
 	if err != nil {
 		return
@@ -109,7 +109,7 @@ func (p *Port) try(t target, g greeting, client net.Conn, fromClient *bufio.Read
 		defer stop()
 		p.workers.Go(func() { p.endWhenDue(ctx, l) })
 	}
-	fromServer := bufio.NewReaderSize(server, bufferBytes)
+	fromServer := bufio.NewReaderSize(newSocket(server), bufferBytes)
 	if l.begin(g, fromServer) != nil {
 		return false
 	}
@@ -120,10 +120,10 @@ func (p *Port) try(t target, g greeting, client net.Conn, fromClient *bufio.Read
 		_, _ = client.Write([]byte{accepted})
 	}
 	p.workers.Go(func() {
-		p.pass(l, fromClient, server, t.own != nil && !g.agent)
+		p.pass(l, fromClient, newSocket(server), t.own != nil && !g.agent)
 		_ = server.(*net.TCPConn).CloseWrite()
 	})
-	p.pass(l, fromServer, client, false)
+	p.pass(l, fromServer, newSocket(client), false)
 	return true
 }
 
