@@ -44,3 +44,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A database is over 80% of its quota, at which etcd refuses writes.
+      - alert: EtcdPilotDrillsNotPassing
+        expr: time() - max by (job) (etcd_pilot_drill_timestamp_seconds) > 2 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No trial restore has passed for two days; etcd-pilot status says why.
+      - alert: EtcdPilotSecondStoreBehind
+        expr: time() - max by (job) (etcd_pilot_copy_timestamp_seconds) > 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The second store is more than an hour behind; etcd-pilot status says why.

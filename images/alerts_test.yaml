@@ -82,3 +82,22 @@ tests:
           - exp_labels: {job: bad, severity: warning}
             exp_annotations:
               summary: A database is over 80% of its quota, at which etcd refuses writes.
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_pilot_drill_timestamp_seconds{job="good"}', values: 0x60}
+      - {series: 'etcd_pilot_drill_timestamp_seconds{job="bad"}', values: -200000x60}
+      - {series: 'etcd_pilot_copy_timestamp_seconds{job="good"}', values: 0+60x60}
+      - {series: 'etcd_pilot_copy_timestamp_seconds{job="bad"}', values: -4000x60}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: EtcdPilotDrillsNotPassing
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: No trial restore has passed for two days; etcd-pilot status says why.
+      - eval_time: 30m
+        alertname: EtcdPilotSecondStoreBehind
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: The second store is more than an hour behind; etcd-pilot status says why.

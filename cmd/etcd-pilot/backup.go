@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -13,7 +11,6 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
-	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
@@ -22,6 +19,7 @@ type backupStore struct {
 	operator.Operator
 	*backup.Repo
 	scratch string
+	display *readingStore
 }
 
 func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error) func(*cobra.Command, []string) error {
@@ -31,12 +29,18 @@ func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error
 			return fmt.Errorf("%w: set TMPDIR to a directory with room for a backup", err)
 		}
 		defer os.RemoveAll(scratch)
-		repo, err := backup.New(showingReads(cmd, o.Store), scratch, stringFlag(cmd, "age-identity"))
+		s, err := openBackups(cmd, o, scratch)
 		if err != nil {
 			return err
 		}
-		return work(cmd, backupStore{o, repo, scratch}, args)
+		return work(cmd, s, args)
 	})
+}
+
+func openBackups(cmd *cobra.Command, o operator.Operator, scratch string) (backupStore, error) {
+	display := showingReads(cmd, o.Store)
+	repo, err := backup.New(display, scratch, stringFlag(cmd, "age-identity"))
+	return backupStore{o, repo, scratch, display}, err
 }
 
 func (s backupStore) fetch(cmd *cobra.Command, typed string) (*backup.State, error) {
@@ -44,6 +48,7 @@ func (s backupStore) fetch(cmd *cobra.Command, typed string) (*backup.State, err
 	if err != nil {
 		return nil, err
 	}
+	defer s.display.showWork(fmt.Sprintf("reading backup %s (%s)", b.Name, cluster.Size(b.Size)))()
 	state, err := s.Fetch(cmd.Context(), b.Name)
 	if err != nil {
 		return nil, s.Offer(cmd.Context(), b.Name, err)
@@ -103,7 +108,8 @@ func backupCommand() *cobra.Command {
 	now.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		return w.ask(cmd, o, cluster.Request{Kind: cluster.AskBackup})
 	})
-	return parentCommand("backup", "Take, list, verify and inspect backups", now, listCommand(), verifyCommand(), serveCommand())
+	return parentCommand("backup", "Take, list, verify, inspect, download and import backups",
+		now, listCommand(), verifyCommand(), serveCommand(), downloadCommand(), importCommand())
 }
 
 func listCommand() *cobra.Command {
@@ -135,7 +141,9 @@ func listCommand() *cobra.Command {
 		if *quick {
 			find = s.ListedSpans
 		}
+		done := s.display.showWork("checking the journal")
 		spans, err := find(cmd.Context(), s.liveJournal(cmd))
+		done()
 		if err == nil && *asJSON {
 			return printJSON(cmd, append([]cluster.Span{}, spans...))
 		}
@@ -163,41 +171,6 @@ func verifyCommand() *cobra.Command {
 		}
 		say(cmd, "%s is good: etcd %s, %s", state.Backup.Name, state.Backup.Version, cluster.Size(state.Backup.Size))
 		return nil
-	})
-	return cmd
-}
-
-func serveCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "serve NAME|latest", Short: "Run a temporary local etcd that holds a backup, until interrupted", Args: oneArgument,
-		Example: "  etcd-pilot backup serve latest --listen 127.0.0.1:12379",
-	}
-	listen := required(cmd, "listen", "HOST:PORT to serve plain HTTP on")
-	dirs := cmd.Flags().StringArray("etcd-dir", agent.DefaultConfig().EtcdDirs,
-		"where to look for an etcd that has the v2 API; repeatable")
-	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, args []string) error {
-		tcp, err := net.ResolveTCPAddr("tcp", *listen)
-		if err != nil || tcp.Port == 0 || tcp.IP == nil {
-			return usagef("--listen %s is not HOST:PORT, such as 127.0.0.1:12379", cluster.Quote(*listen))
-		}
-		addr := netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), uint16(tcp.Port))
-		if !addr.Addr().IsLoopback() {
-			remark(cmd, "warning: anyone who reaches %s can read every secret in the backup", addr)
-		}
-		state, err := s.fetch(cmd, args[0])
-		if err != nil {
-			return err
-		}
-		return operator.Serve(cmd.Context(), state, *dirs, s.scratch, addr, func(up operator.Serving) {
-			say(cmd, "etcd %s serves %s at %s until Ctrl-C; what you write there is thrown away", up.Version, state.Holds, up.URL)
-			if up.V3 {
-				say(cmd, "  ETCDCTL_API=3 etcdctl --endpoints %s get / --prefix --keys-only", up.URL)
-			}
-			if up.V2 {
-				say(cmd, "  ETCDCTL_API=2 etcdctl --endpoints %s ls --recursive", up.URL)
-				say(cmd, "  APIV1_ETCD_ENDPOINTS=%s calico-upgrade dry-run", up.URL)
-			}
-		})
 	})
 	return cmd
 }

@@ -26,10 +26,13 @@ type readingStore struct {
 	// open counts the downloads under way. The live line is on the screen only while there is one.
 	open  int
 	shown bool
+	// working is true while showWork shows the progress instead. Only that tells of uploaded.
+	working  bool
+	uploaded int64
 }
 
 // showingReads returns s with a display of progress. It takes over the command's stdout, to keep the two apart.
-func showingReads(cmd *cobra.Command, s store.Store) store.Store {
+func showingReads(cmd *cobra.Command, s store.Store) *readingStore {
 	r := &readingStore{Store: s, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), began: time.Now()}
 	_, r.terminal = terminalWidth(r.stderr)
 	r.next = r.began.Add(max(r.period(), time.Second))
@@ -70,6 +73,7 @@ func (r *readingStore) note(bytes, opened int) {
 	r.bytes, r.open = r.bytes+int64(bytes), r.open+opened
 	now := time.Now()
 	switch {
+	case r.working:
 	case r.open == 0:
 		r.clear()
 	case now.Before(r.next):

@@ -27,7 +27,7 @@ func statusCommand() *cobra.Command {
 		var last []byte
 		err := o.Follow(cmd.Context(), func(p cluster.Published) (bool, error) {
 			timeless := p.Status // A status in which only the times moved does not count as a change.
-			timeless.UpdatedAt, timeless.JournalThrough = time.Time{}, time.Time{}
+			timeless.UpdatedAt, timeless.JournalThrough, timeless.CopiedThrough = time.Time{}, time.Time{}, time.Time{}
 			now, _ := json.Marshal(timeless)
 			var screen bytes.Buffer
 			printStatus(&screen, p.Status)
@@ -107,6 +107,12 @@ func printStatus(w io.Writer, s cluster.Status) {
 	}
 	if !s.JournalThrough.IsZero() {
 		fact("journal", "up to "+cluster.Stamp(s.JournalThrough))
+	}
+	if !s.CopiedThrough.IsZero() {
+		fact("second store", "up to "+cluster.Stamp(s.CopiedThrough))
+	}
+	if d := s.LastDrill; !d.Passed.IsZero() {
+		fact("last drill", fmt.Sprintf("passed %s, in %s", ago(d.Passed), time.Duration(d.TookMs)*time.Millisecond))
 	}
 	for _, warning := range s.Warnings {
 		fact("warning", warning)

@@ -69,8 +69,9 @@ type agent struct {
 	// recorded is the record that was last saved.
 	recorded   atomic.Pointer[cluster.Record]
 	neighbours neighbours
-	// apiServer is used by one effect at a time.
+	// Each of these is used by one effect at a time.
 	apiServer apiServerTender
+	second    secondStore
 
 	// Only the loop touches the rest.
 	node     *node.Node

@@ -32,6 +32,10 @@ func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 		return a.verify(ctx, *j.View.Work.LastBackup, r.Goal.Settings, nil)
 	case cluster.JobPrune:
 		return resultOf(a.prune(ctx, j))
+	case cluster.JobCopy:
+		return a.copyToSecond(ctx, j)
+	case cluster.JobDrill:
+		return a.drill(ctx, j)
 	case cluster.JobFloor:
 		return a.checkFloor(ctx, j)
 	case cluster.JobCompare:

@@ -45,7 +45,7 @@ func (o Operator) checkJournalIsSeen(ctx context.Context, leader cluster.Name, u
 	}
 	var start cluster.Backup
 	for _, b := range backups {
-		if b.Flaw == "" && b.Time.After(start.Time) && (until.IsZero() || !b.Time.After(until)) {
+		if b.Flaw == "" && !cluster.IsImported(b.Name) && b.Time.After(start.Time) && (until.IsZero() || !b.Time.After(until)) {
 			start = b
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
@@ -23,13 +24,22 @@ type Serving struct {
 	V2, V3 bool
 }
 
+// Listen says where a temporary etcd serves. It serves plain HTTP if TLS has no certificate.
+type Listen struct {
+	At  netip.AddrPort
+	TLS pki.Files
+}
+
 // Serve runs a temporary etcd on a backup's unmodified data until ctx ends. It keeps the data in scratch, and calls
 // up once etcd answers.
 func Serve(
-	ctx context.Context, state *backup.State, etcdDirs []string, scratch string, listen netip.AddrPort, up func(Serving),
+	ctx context.Context, state *backup.State, etcdDirs []string, scratch string, listen Listen, up func(Serving),
 ) error {
-	from := state.Backup.Version
-	s := Serving{URL: etcd.URLs(cluster.HTTP, listen)[0], V2: from.IsV2() || state.Survey(nil).Keys > 0, V3: !from.IsV2()}
+	from, scheme := state.Backup.Version, cluster.HTTP
+	if listen.TLS.ServerCert != "" {
+		scheme = cluster.HTTPS
+	}
+	s := Serving{URL: etcd.URLs(scheme, listen.At)[0], V2: from.IsV2() || state.Survey(nil).Keys > 0, V3: !from.IsV2()}
 	binaries := slices.DeleteFunc((&etcd.Catalog{Dirs: etcdDirs}).Scan(ctx), func(b etcd.Binary) bool {
 		return s.V2 && !b.Version.HasV2() || s.V3 && b.Version.IsV2()
 	})
@@ -52,7 +62,7 @@ func Serve(
 	config := etcd.Config{
 		Identity:      etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": peerURL}},
 		DataDir:       filepath.Join(scratch, "data"),
-		ListenClients: []string{s.URL}, ListenPeers: []string{peerURL}, ClientURL: s.URL,
+		ListenClients: []string{s.URL}, ListenPeers: []string{peerURL}, ClientURL: s.URL, TLS: listen.TLS,
 		V2: cluster.V2Serve, Flags: []etcd.Flag{{Name: "quota-backend-bytes", Value: "-1"}},
 	}
 	seed, err := state.AsIs()
@@ -63,7 +73,7 @@ func Serve(
 		return err
 	}
 	// Check that the port is free. If another etcd were listening there, its answers would be taken for this one's.
-	if l, err = net.Listen("tcp", listen.String()); err != nil {
+	if l, err = net.Listen("tcp", listen.At.String()); err != nil {
 		return fmt.Errorf("%w: choose another --listen", errors.Unwrap(err))
 	}
 	_ = l.Close()
@@ -77,13 +87,17 @@ func Serve(
 		return err
 	}
 	defer client.Close()
+	answers := func() bool { return client.Health(ctx).Serving }
+	if scheme == cluster.HTTPS {
+		answers = func() bool { return showsCertificate(ctx, listen.At) }
+	}
 	for announced := false; ctx.Err() == nil; pause.For(ctx, pollEvery) {
 		select {
 		case <-p.Done():
 			return fmt.Errorf("etcd %s exited: %s", binary.Version, p.Exit().Reason)
 		default:
 		}
-		if !announced && client.Health(ctx).Serving {
+		if !announced && answers() {
 			announced = true
 			up(s)
 		}

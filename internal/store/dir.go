@@ -42,7 +42,7 @@ func (d dirStore) explain(verb string, key Key, err error) error {
 	}
 	err = disk.Cause(err)
 	if _, rootErr := os.Stat(string(d)); errors.Is(rootErr, fs.ErrNotExist) {
-		err = errors.New(`the store's directory does not exist: check --store, or run "etcd-pilot init" for a new cluster`)
+		err = noPlace(`the store's directory does not exist: check --store, or run "etcd-pilot init" for a new cluster`)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = ErrNotFound
 	} else if errors.Is(err, fs.ErrPermission) {

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -34,7 +33,7 @@ func (s *s3Store) cause(err error) error {
 	case code == "NoSuchKey":
 		return ErrNotFound
 	case code == "NoSuchBucket":
-		return errors.New("the bucket does not exist: check --store")
+		return noPlace("the bucket does not exist: check --store")
 	case status == http.StatusForbidden:
 		return fmt.Errorf("%w (%s): check the credentials and the IAM policy", ErrDenied, code)
 	case (status/100 == 3 || status == http.StatusBadRequest) && regionName.MatchString(region) && region != ours:

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,13 +40,14 @@ type s3Store struct {
 	status lastStatus
 }
 
-func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
+// openS3 goes by the environment if region is empty.
+func openS3(ctx context.Context, bucket, prefix, region string) (*s3Store, error) {
 	cfg, err := amazon.Config(ctx)
 	if err != nil {
 		return nil, err
 	}
 	client := s3.NewFromConfig(cfg, func(o *s3.Options) {
-		o.UsePathStyle = o.BaseEndpoint != nil
+		o.UsePathStyle, o.Region = o.BaseEndpoint != nil, cmp.Or(region, o.Region)
 		if o.Region == "" && o.UsePathStyle {
 			o.Region = amazon.DefaultRegion
 		}
@@ -54,9 +56,6 @@ func openS3(ctx context.Context, bucket, prefix string) (*s3Store, error) {
 	})
 	if client.Options().Region == "" {
 		return nil, errors.New("no AWS region is set: set AWS_REGION to the bucket's region")
-	}
-	if prefix != "" {
-		prefix += "/"
 	}
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
 		o.Concurrency = 3

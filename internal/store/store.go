@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
-	"path"
-	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -41,6 +38,8 @@ var (
 	ErrTooLarge = errors.New("too large")
 	// ErrDenied means that the store refused for lack of permission.
 	ErrDenied = errors.New("access denied")
+	// ErrNoPlace means that the store's bucket or directory does not exist.
+	ErrNoPlace = errors.New("the store does not exist")
 	// ErrBadURL means that a URL names no store.
 	ErrBadURL = errors.New("write s3://bucket/prefix or file:///dir")
 	// ErrUnconditional means that the store accepted a write that it had to refuse.
@@ -76,21 +75,23 @@ type Store interface {
 
 // Open returns the store at a URL without contacting it.
 func Open(ctx context.Context, rawURL string) (Store, error) {
-	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		// Not quoted: what stands before an "@" or after a "?" may be a credential.
-		return nil, fmt.Errorf("the store's URL is malformed, or has a user or a query: %w", ErrBadURL)
+	a, err := parseURL(rawURL)
+	if err != nil {
+		return nil, err
 	}
-	root := path.Clean("/" + u.Path)
-	switch {
-	case u.Scheme == "s3" && u.Host != "" && u.Port() == "":
-		return openS3(ctx, u.Host, root[1:])
-	case u.Scheme == "file" && u.Host == "" && root != "/":
-		return dirStore(root), nil
-	default:
-		return nil, fmt.Errorf("%s is not a store: %w", cluster.Quote(rawURL), ErrBadURL)
+	switch a.scheme {
+	case inS3:
+		return openS3(ctx, a.host, asPrefix(a.path), "")
+	case inDirectory:
 	}
+	return dirStore(a.path), nil
 }
+
+// noPlace is ErrNoPlace with advice.
+type noPlace string
+
+func (n noPlace) Error() string      { return string(n) }
+func (noPlace) Is(target error) bool { return target == ErrNoPlace }
 
 func readLimited(r io.Reader, limit int64) ([]byte, error) {
 	body, err := io.ReadAll(io.LimitReader(r, limit+1))

@@ -154,7 +154,8 @@ func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folde
 // hour and each day the earliest good backup stays, so that the choice does not change as backups age.
 //
 // Backups that are dated in the future, or are from a diverged member, are thinned out apart from
-// the others: they may be all there is of their time, and yet must not take a sound one's place.
+// the others: they may be all there is of their time, and yet must not take a sound one's place. Nor does an
+// imported one, which stays as long as any does.
 func expired(
 	folders []folder, r cluster.Retention, now time.Time, keep []cluster.BackupName,
 ) (unwanted []folder, journalFrom time.Time) {
@@ -162,7 +163,7 @@ func expired(
 	var start folder
 	newest := map[cluster.Flaw]cluster.BackupName{}
 	for _, f := range folders {
-		if !f.good() || !f.has(pilotFile) {
+		if !f.good() || !f.has(pilotFile) || cluster.IsImported(f.name) {
 			continue
 		}
 		newest[f.flaw(now)] = f.name
@@ -189,7 +190,9 @@ func expired(
 		isNewest := f.name == newest[flaw] && (flaw == "" || newest[""] == "")
 		wanted := age < r.All || isNewest || f.name == start.name || slices.Contains(keep, f.name) ||
 			!f.published() && age < 24*time.Hour // it may still be being uploaded
-		if f.good() {
+		if cluster.IsImported(f.name) {
+			wanted = wanted || age < max(r.Hourly, r.Daily, 24*time.Hour)
+		} else if f.good() {
 			wanted = wanted || age < r.Hourly && !hours[hour] || age < r.Daily && !days[day]
 			hours[hour], days[day] = true, true
 		}

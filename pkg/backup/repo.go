@@ -77,10 +77,11 @@ func key(name cluster.BackupName, file string) store.Key { return store.Key(stri
 
 // isOffline reports whether a name is that of a stopped member's data. The counter in it is 0 for the last state
 // of a generation, and 900000 plus the member's place for a member that missed the end of its generation.
+// Imported data counts too, since it says no more about the present than those do.
 func isOffline(name cluster.BackupName) bool {
 	const firstRescue = 900_000
 	counter, err := strconv.Atoi(string(name[strings.LastIndexByte(string(name), '-')+1:]))
-	return err == nil && (counter == 0 || counter >= firstRescue && counter < firstRescue+cluster.MaxMembers)
+	return cluster.IsImported(name) || err == nil && (counter == 0 || counter >= firstRescue && counter < firstRescue+cluster.MaxMembers)
 }
 
 // meta is the content of metaFile. It is etcd-manager's format, to which no field may be added.
@@ -209,7 +210,7 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 	folders = slices.DeleteFunc(folders, func(f folder) bool { return !f.published() })
 	if name == cluster.Latest {
 		if len(folders) == 0 {
-			return manifest{}, fmt.Errorf("%w: %s has no backups: check --store", ErrMissing, r.store.URL())
+			return manifest{}, fmt.Errorf("%w: %s has no backups: check that it is the right store", ErrMissing, r.store.URL())
 		}
 		if name, err = r.latest(ctx, folders); err != nil {
 			return manifest{}, err
@@ -225,8 +226,13 @@ func (r *Repo) find(ctx context.Context, name cluster.BackupName) (manifest, err
 //
 // A stopped member's data is dated when it was saved, and may be much older than that. It is passed over
 // if it is no part of the cluster's history, or if the last backup of a serving member holds more.
+// An imported backup is passed over unless the store has no other kind.
 func (r *Repo) latest(ctx context.Context, folders []folder) (cluster.BackupName, error) {
-	now := time.Now()
+	own := slices.DeleteFunc(slices.Clone(folders), func(f folder) bool { return cluster.IsImported(f.name) })
+	if len(own) == 0 {
+		return folders[len(folders)-1].name, nil
+	}
+	folders, now := own, time.Now()
 	sound := slices.DeleteFunc(slices.Clone(folders), func(f folder) bool { return f.flaw(now) != "" })
 	if len(sound) == 0 {
 		return folders[len(folders)-1].name, nil

@@ -69,6 +69,13 @@ func parseSegment(key store.Key) (s segment, ok bool) {
 	return s, err == nil && s.key() == key
 }
 
+// listedSegment is parseSegment, with what else a listing shows.
+func listedSegment(o store.Object) (s segment, ok bool) {
+	s, ok = parseSegment(o.Key)
+	s.damaged, s.stored = o.Size == 0 || s.timeline != 0 && o.Size != s.bytes, o.Modified
+	return s, ok
+}
+
 // journalBound returns a key that sorts after the segments that ended well before t. The margin allows for
 // the clocks of other leaders.
 func journalBound(t time.Time) store.Key {
@@ -80,9 +87,7 @@ func (r *Repo) segments(ctx context.Context, t time.Time) ([]segment, error) {
 	objects, err := r.store.List(ctx, journalPrefix, journalBound(t), "")
 	var segments []segment
 	for _, o := range objects {
-		if s, ok := parseSegment(o.Key); ok {
-			s.damaged = o.Size == 0 || s.timeline != 0 && o.Size != s.bytes
-			s.stored = o.Modified
+		if s, ok := listedSegment(o); ok {
 			segments = append(segments, s)
 		}
 	}

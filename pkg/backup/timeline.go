@@ -210,7 +210,7 @@ func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (
 	read, journalFrom, now := map[bool]int{}, time.Time{}, time.Now()
 	for _, f := range slices.Backward(folders) {
 		future := f.inFuture(now)
-		if !f.published() || !f.has(pilotFile) || read[future] == few {
+		if !f.published() || !f.has(pilotFile) || cluster.IsImported(f.name) || read[future] == few {
 			continue
 		}
 		read[future]++

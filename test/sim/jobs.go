@@ -61,6 +61,10 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 		})
 	case cluster.JobPrune:
 		return write(func() { a.prune(j) })
+	case cluster.JobCopy:
+		return inStore(func() cluster.JobResult { return a.copyToSecond(j) })
+	case cluster.JobDrill:
+		return inStore(func() cluster.JobResult { return a.drill(j, own) })
 	case cluster.JobMarker:
 		return write(func() { _ = control.WriteMarker(background, s, j.View.Now) })
 	case cluster.JobWriteKey:

@@ -3,6 +3,8 @@ package cluster
 import (
 	"fmt"
 	"regexp"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -17,6 +19,20 @@ var backupPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)-\d{1,
 // NewBackupName names the backup begun at t.
 func NewBackupName(t time.Time, counter int) BackupName {
 	return BackupName(fmt.Sprintf("%s-%06d", Stamp(t), counter))
+}
+
+// The counters of imported backups are above those that agents use.
+const firstImport, importCounters = 950_000, 50_000
+
+// NewImportName names a backup that is imported at t. A random number, not negative, keeps apart those of one second.
+func NewImportName(t time.Time, random int) BackupName {
+	return NewBackupName(t, firstImport+random%importCounters)
+}
+
+// IsImported reports whether a name is that of data from elsewhere, which is no part of the cluster's history.
+func IsImported(n BackupName) bool {
+	counter, err := strconv.Atoi(string(n[strings.LastIndexByte(string(n), '-')+1:]))
+	return err == nil && counter >= firstImport && counter < firstImport+importCounters
 }
 
 // Time returns the time in the name, and false if the name has another shape.

@@ -71,6 +71,8 @@ const (
 	CodeVerificationFailed    Code = "verification-failed"
 	CodeBackupKeyMissing      Code = "backup-key-missing"
 	CodePruneFailed           Code = "prune-failed"
+	CodeCopyFailed            Code = "copy-failed"
+	CodeDrillFailed           Code = "drill-failed"
 	CodeJournalBehind         Code = "journal-behind"
 	CodeJournalGap            Code = "journal-gap"
 	CodeLastStateUnsaved      Code = "last-state-unsaved"

@@ -74,6 +74,8 @@ type Record struct {
 	LastGeneration GenerationID `json:"lastGeneration,omitempty"`
 	// LastVerified is the latest generation to have had a backup verified.
 	LastVerified GenerationID `json:"proven,omitempty"`
+	// Drill is the last that passed.
+	Drill Drill `json:"drill,omitzero"`
 	// Mark is a revision and index that the cluster has reached.
 	Mark int64 `json:"mark,omitempty"`
 	// OfflineSnapshot orders a member to turn a stopped generation's data into a backup.

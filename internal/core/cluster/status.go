@@ -59,6 +59,10 @@ type Status struct {
 	LastVerified time.Time `json:"lastProved,omitzero"`
 	// JournalThrough is the latest time that can be restored to.
 	JournalThrough time.Time `json:"journalThrough,omitzero"`
+	// CopiedThrough is the latest time whose data the second store has.
+	CopiedThrough time.Time `json:"copiedThrough,omitzero"`
+	// LastDrill is the last trial restore that passed.
+	LastDrill Drill `json:"lastDrill,omitzero"`
 }
 
 // WithCodes fills in what a status from a release without codes lacks.

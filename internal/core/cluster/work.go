@@ -31,6 +31,8 @@ const (
 	JobRoutineBackup JobKind = "routine-backup"
 	JobVerify        JobKind = "verify"
 	JobPrune         JobKind = "prune"
+	JobCopy          JobKind = "copy"
+	JobDrill         JobKind = "drill"
 	JobSurvey        JobKind = "survey"
 	JobCompare       JobKind = "compare"
 	JobClearCorrupt  JobKind = "clear-corrupt"
@@ -73,6 +75,12 @@ type JobResult struct {
 	Split bool `json:"split,omitempty"`
 	// Rewound says how the members hold less than the store does.
 	Rewound string `json:"rewound,omitempty"`
+	// Unfinished is true for a copy that has left something for the next run.
+	Unfinished bool `json:"unfinished,omitempty"`
+	// PruneProblem is that of a copy that is whole, and could not remove what is too old.
+	PruneProblem string `json:"pruneProblem,omitempty"`
+	// Drill is set by a drill that passed.
+	Drill *Drill `json:"drill,omitempty"`
 }
 
 // Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
@@ -92,6 +100,9 @@ type Work struct {
 	LastBackup *Backup `json:"lastBackup,omitempty"`
 	// Verified is when a backup last passed verification.
 	Verified time.Time `json:"proved,omitzero"`
+	// Copied is how far the second store has come, and Drill is the last that passed under this leader.
+	Copied Copied `json:"copied,omitzero"`
+	Drill  Drill  `json:"drill,omitzero"`
 	// Survey is of the current generation's v2 keyspace, as of SurveyOf.
 	Survey   *Survey     `json:"survey,omitempty"`
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`

@@ -24,8 +24,9 @@ func Began(v *cluster.View, j Job) {
 }
 
 // Wanted reports whether a job is still of use: a stage's job until that stage ends, and a routine one until the term does.
+// A drill gives way to an operation.
 func Wanted(v *cluster.View, j Job, began cluster.Place) bool {
-	return began == v.Timers.Place || j.Stage.Kind == "" && began.Term == v.Timers.Place.Term
+	return began == v.Timers.Place || j.Stage.Kind == "" && j.Kind != cluster.JobDrill && began.Term == v.Timers.Place.Term
 }
 
 // Ended notes the result of a job that is still wanted. The argument then is the view that the job began with.
@@ -59,6 +60,12 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 	}
 	if (j.Kind == cluster.JobCalicoPlan || j.Kind == cluster.JobUndeletePlan) && result.Problem == "" {
 		v.Work.PlannedFor = then.Desired.Request.ID
+	}
+	if j.Kind == cluster.JobCopy && result.Problem == "" && !result.Unfinished {
+		noteCopy(v, then, result)
+	}
+	if result.Drill != nil {
+		v.Work.Drill = *result.Drill
 	}
 	if j.Kind == cluster.JobMarker && result.Problem == "" {
 		v.Inventory.Marker = true

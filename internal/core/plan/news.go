@@ -39,7 +39,7 @@ type masterFacts struct {
 func NewsOf(v *cluster.View, s cluster.Status) *News {
 	p, work := newPlanner(v), &v.Work
 	survey := p.survey()
-	s.UpdatedAt, s.JournalThrough = time.Time{}, time.Time{}
+	s.UpdatedAt, s.JournalThrough, s.CopiedThrough = time.Time{}, time.Time{}, time.Time{}
 	news := &News{status: s, masters: make([]masterFacts, len(p.reports)), facts: facts{
 		edition: v.Self.Saved, desired: v.Desired.Edition, surveyFor: work.SurveyFor, plannedFor: work.PlannedFor,
 		surveyed: work.Survey != nil, fit: survey.Unfit(v.Self.Limits) == "",

@@ -54,6 +54,7 @@ func move(v *cluster.View, p *planner) {
 	}
 	if now != was || v.Timers.Moved.IsZero() {
 		v.Work.Stage, v.Timers.Place, v.Timers.Moved = nil, now, v.Now
+		forgetDrillUnderWay(v)
 	}
 	if v.Work.SurveyOf.Generation != v.Self.Saved.Committed {
 		v.Work.Survey = nil

@@ -81,6 +81,8 @@ func (p *planner) backupWarnings() (w problems) {
 	}
 	w.add(!p.canDecrypt(p.Self.Name), cluster.CodeBackupKeyMissing, p.Self.Name,
 		"backups are encrypted and %s has no key, so they cannot be verified: give every agent --age-identity", p.Self.Name)
+	w.add(p.Work.Copied.PruneProblem != "" && !p.copiedThrough().IsZero(), cluster.CodePruneFailed, "",
+		"old backups are not being removed from the second store: %s", p.Work.Copied.PruneProblem)
 	w.add(p.Work.JournalProblem != "", cluster.CodeJournalBehind, "", "the journal is behind: %s", p.Work.JournalProblem)
 	w.add(p.since(p.Work.JournalBroke) < time.Hour, cluster.CodeJournalGap, "",
 		"the journal has a hole before %s, and started again from a full backup: %s",
@@ -102,6 +104,8 @@ var jobFailures = []struct {
 	{cluster.JobRoutineBackup, cluster.CodeBackupFailed, "the last backup failed"},
 	{cluster.JobVerify, cluster.CodeVerificationFailed, "the newest backup failed verification"},
 	{cluster.JobPrune, cluster.CodePruneFailed, "old backups are not being removed"},
+	{cluster.JobCopy, cluster.CodeCopyFailed, "the second store is not being kept up to date"},
+	{cluster.JobDrill, cluster.CodeDrillFailed, "the last trial restore failed"},
 	{cluster.JobCompare, cluster.CodeCompareFailed, "the members' data could not be shown to be equal"},
 	{cluster.JobMarker, cluster.CodeMarkerMissing, "the marker is missing"},
 	{cluster.JobFloor, cluster.CodeMemberCheckFailed, "no backups are taken until the members have been checked against the store"},
@@ -113,7 +117,8 @@ func (p *planner) jobWarnings() (w problems) {
 		run := p.Work.Routine[job.kind]
 		aboutBackups := job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup
 		superseded := aboutBackups && !run.Ended.IsZero() && p.Work.Verified.After(run.Ended)
-		w.add(run.Problem != "" && !superseded, job.code, "", "%s: %s", job.text, run.Problem)
+		turnedOff := job.kind == cluster.JobCopy && p.record.Goal.Settings.CopyTo == "" || job.kind == cluster.JobDrill && p.drillInterval() < 0
+		w.add(run.Problem != "" && !superseded && !turnedOff, job.code, "", "%s: %s", job.text, run.Problem)
 	}
 	return w
 }

@@ -12,7 +12,7 @@ var recordUpdates = []rule{
 	(*planner).leaveUsedUID,
 	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
 	(*planner).noteComparison, (*planner).noteSettingsUnknown,
-	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace,
+	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace, (*planner).noteDrill,
 }
 
 // updateRecord writes down what has changed.

@@ -48,12 +48,12 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	soon(cluster.JobCalicoPlan, serving && planAsked && !p.expired(request))
 	soon(cluster.JobUndeletePlan, serving && p.undeletePlanDue())
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
-	pruneEvery := min(time.Hour, 4*settings.BackupInterval)
-	mayPrune := p.op == nil && p.record.Pending == nil && p.hasOwnBackup() &&
-		p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
-	pruneNow := mayPrune && !p.retentionIsNew(pruneEvery) && p.pruneDue(pruneEvery)
+	pruneEvery := p.pruneEvery()
+	pruneNow := p.mayPrune() && !p.retentionIsNew(pruneEvery) && p.pruneDue(pruneEvery)
 	consider(Job{Kind: cluster.JobPrune}, pruneNow, pruneEvery, 24*time.Hour)
 	soon(cluster.JobCompare, p.op == nil && p.compareDue())
+	soon(cluster.JobCopy, p.copyDue())
+	consider(Job{Kind: cluster.JobDrill}, p.drillDue(), min(time.Minute, p.drillInterval()), p.drillInterval())
 	for _, command := range v.Inventory.Commands {
 		if answer, _ := p.record.Answers.To(command.ID); answer.Result != "" {
 			consider(Job{Kind: cluster.JobDropCommand, Request: command.ID},
@@ -237,6 +237,14 @@ func (p *planner) surveyDue() bool {
 		return p.since(run.Ended) > max(time.Second/2, 10*run.Ended.Sub(run.Started))
 	}
 	return p.since(run.Ended) > max(time.Second, 200*run.Ended.Sub(run.Started))
+}
+
+func (p *planner) pruneEvery() time.Duration {
+	return min(time.Hour, 4*p.record.Goal.Settings.BackupInterval)
+}
+
+func (p *planner) mayPrune() bool {
+	return p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && p.settingsInForce() && p.settingsUnknown() == "" && !p.belowFloor()
 }
 
 func (p *planner) pruneDue(every time.Duration) bool {

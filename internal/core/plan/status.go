@@ -32,6 +32,7 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
 	}
+	s.CopiedThrough, s.LastDrill = p.copiedThrough(), p.lastDrill()
 	s.Problems = append(s.Problems, p.problems(goal, step)...)
 	s.Warnings = s.Problems.Texts()
 	return s

@@ -90,6 +90,16 @@ var metrics = []metric{
 		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.backupFailures.Load())) }},
 	{"journal_timestamp_seconds", "The latest time that can be restored to.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.JournalThrough, e) }},
+	{"copy_timestamp_seconds", "The latest time whose data the second store has.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.CopiedThrough, e) }},
+	{"drill_timestamp_seconds", "When a trial restore last gave the same data as the live cluster.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.LastDrill.Passed, e) }},
+	{"drill_duration_seconds", "How long that trial restore took, with the comparison.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) {
+			if drill := s.Status.LastDrill; !drill.Passed.IsZero() {
+				e(float64(drill.TookMs) / 1000)
+			}
+		}},
 	{"operation_duration_seconds", "How long the last operation of each kind took.", []string{"kind", "result"},
 		lastOutcomes(func(o cluster.Outcome, e emit) { e(o.Ended.Sub(o.Started).Seconds(), string(o.Kind), string(o.Result)) })},
 	{"write_gap_seconds", "The write gap of the last operation of each kind that had one.", []string{"kind"},

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
@@ -44,6 +45,8 @@ var settings = []setting{
 		func(s *cluster.Settings, n *yaml.Node) error { return readBool(n, &s.FollowSpec) },
 	},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
+	{"copyTo", `""`, "the URL of a second store, which is kept up to date with the backups and the journal", readCopyTo},
+	{"drillInterval", "24h", "how often a restore to a recent time is tried on a throwaway etcd; 0s for never", readDrillInterval},
 	{
 		"replaceAfter", "5m", "how long a member is gone before a spare agent replaces it",
 		func(s *cluster.Settings, n *yaml.Node) error { return readDuration(n, &s.ReplaceAfter, 0) },
@@ -178,6 +181,31 @@ func readJournalInterval(s *cluster.Settings, n *yaml.Node) error {
 		return err
 	}
 	return readDuration(n, &s.JournalInterval, 100*time.Millisecond)
+}
+
+func readCopyTo(s *cluster.Settings, n *yaml.Node) error {
+	url := strings.TrimSpace(n.Value)
+	if n.Tag == "!!null" || n.Kind == yaml.ScalarNode && url == "" {
+		return nil
+	}
+	if store.CheckURL(url) != nil || cluster.Plain(url) != url { // it is not quoted, since it may hold a credential
+		return errorAt(n, "copyTo is not the URL of one store: %v", store.ErrBadURL)
+	}
+	s.CopyTo = url
+	return nil
+}
+
+func readDrillInterval(s *cluster.Settings, n *yaml.Node) error {
+	var every time.Duration
+	switch err := readDuration(n, &every, 0); {
+	case err != nil:
+		return err
+	case every == 0:
+		s.DrillInterval = cluster.NoDrills
+	case every != cluster.DefaultDrillInterval:
+		return readDuration(n, &s.DrillInterval, time.Second)
+	}
+	return nil
 }
 
 func readBool(n *yaml.Node, into *bool) error {

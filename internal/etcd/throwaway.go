@@ -1,0 +1,61 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
+)
+
+// Throwaway runs a 3.x etcd on a database that was written with [etcdv3.Edit], and calls use with a client once it serves.
+// It listens only on sockets in scratch, and so needs no authentication, which is turned off. The database is used up,
+// and must be on the file system of scratch.
+func Throwaway(ctx context.Context, b Binary, db, scratch string, use func(*Client) error) error {
+	work, err := os.MkdirTemp(scratch, "throwaway")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	if err := etcdv3.DisableAuth(db); err != nil {
+		return err
+	}
+	// etcd makes sockets with these names in its working directory.
+	const clients, peers = "unix://localhost:1", "unix://localhost:2"
+	id := Identity{Name: "throwaway", Token: "throwaway", Peers: map[cluster.Name]string{"throwaway": peers}}
+	dataDir := filepath.Join(work, "data")
+	if err := (Seed{DB: db, Disposable: true}).Bootstrap(dataDir, work, b.Version, id); err != nil {
+		return err
+	}
+	p, err := Command{Version: b.Version, Path: b.path, Dir: work, Args: []string{
+		"--name=throwaway", "--data-dir=" + dataDir, "--quota-backend-bytes=-1", "--heartbeat-interval=10", "--election-timeout=100",
+		"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
+		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=" + id.initialCluster(),
+	}}.Start(nil, nil)
+	if err != nil {
+		return err
+	}
+	defer p.Stop(0)
+	client, err := Dial(fmt.Sprintf("unix:///proc/%d/cwd/localhost:1", p.PID()), b.Version, nil)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for tooLate := time.After(maintenanceTimeout); ; {
+		if _, err := client.appliedRevision(ctx); err == nil {
+			return use(client)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-p.Done():
+			return exitError{b.Version, p.Exit()}
+		case <-tooLate:
+			return fmt.Errorf("etcd %s did not serve the data within %s", b.Version, maintenanceTimeout)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
