@@ -78,6 +78,7 @@ func TestADiskThatIsPutBackStartsANewTimeline(t *testing.T) {
 	w.run("accept", "--yes")
 	w.warns(cluster.CodeJournalGap, "older copy")
 	maps.Copy(data, more("kept", 30))
+	w.journalPasses() // the journal dates a write by when it sees it, which is a moment after its answer
 	w.run("restore", "--to-time", cluster.FineStamp(w.journalPasses().Add(time.Millisecond)), "--yes")
 	w.holdsExactly(cluster.V3, data)
 }

@@ -262,7 +262,7 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 	for _, m := range w.status().Members {
 		if a := w.Agent(m.Name); m.RaftLeader {
 			await(w, a.Signal(syscall.SIGTERM))
-			contains(t, w.log(a), "leadership transfer finished", "the agent ended: <nil>")
+			contains(t, w.log(a), "leadership transfer starting", "local server is not leader", "the agent ended: <nil>")
 			w.start(a)
 		}
 	}
