@@ -12,7 +12,7 @@ ETCD2 := $(call etcd,2.3.8)
 ETCDS := $(ETCD2) $(call etcd,3.1.12 3.2.21 3.3.15 3.4.16 3.5.36 3.6.17)
 # The first release, which test/release runs beside today's program.
 RELEASED := .cache/release/74952f97cd2a29e64ae76599e20bc5567b2c9e0a/etcd-pilot
-FULL_TOOLS := $(ETCDS) $(RELEASED) $(addprefix .cache/bin/,weed moto_server etcdutl etcd-3.5.19 kube-apiserver kube-controller-manager kubectl kubernetes-1.9.8)
+FULL_TOOLS := $(ETCDS) $(RELEASED) $(addprefix .cache/bin/,weed fake-gcs-server azurite-blob moto_server etcdutl etcd-3.5.19 kube-apiserver kube-controller-manager kubectl kubernetes-1.9.8)
 # The end-to-end tests mostly wait, so more of them run at once than there are cores. "make lint" runs go vet.
 TEST := go test -count=1 -parallel 4 -vet=off
 
@@ -119,6 +119,10 @@ clean:
 	@scripts/tool go etcd-3.5.19 go.etcd.io/etcd/server/v3@v3.5.19
 .cache/bin/nfpm:
 	@scripts/tool go nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+.cache/bin/fake-gcs-server:
+	@scripts/tool beside fake-gcs-server github.com/fsouza/fake-gcs-server@v1.56.1
+.cache/bin/azurite-blob:
+	@scripts/tool npm azurite-blob azurite@3.37.0
 .cache/bin/weed:
 	@scripts/tool conda weed seaweedfs=4.18
 .cache/bin/kube-apiserver:

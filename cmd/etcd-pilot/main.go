@@ -88,7 +88,8 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
-	root.PersistentFlags().String("store", "", "the cluster's store: s3://bucket/prefix or file:///dir")
+	root.PersistentFlags().String("store", "", "the cluster's store: s3://bucket/prefix, gs://bucket/prefix, "+
+		"azureblob://account/container/prefix or file:///dir")
 	root.PersistentFlags().String("age-identity", "", "a file with the private key for reading encrypted backups")
 	for _, group := range []struct {
 		title    string

@@ -82,7 +82,10 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 		}
 		a.Paths = slices.DeleteFunc(a.Paths, func(p manifest.Path) bool { return p.Path == "" })
 		onS3 := strings.HasPrefix(c.Store, "s3:")
-		for _, warning := range a.Inherit(os.Getenv, onS3 || c.Route53ZoneID != "") {
+		uses := manifest.Clouds{
+			AWS: onS3 || c.Route53ZoneID != "", Google: strings.HasPrefix(c.Store, "gs:"), Azure: strings.HasPrefix(c.Store, "azureblob:"),
+		}
+		for _, warning := range a.Inherit(os.Getenv, uses) {
 			remark(cmd, "warning: %s", warning)
 		}
 		if onS3 && cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")) == "" {

@@ -126,7 +126,7 @@ func (g destructive) restoreFromStore(cmd *cobra.Command, s backupStore, args []
 	}
 	state, err := other.fetchChoiceOrFreshest(cmd, args)
 	if errors.Is(err, store.ErrNoPlace) {
-		return fmt.Errorf("the bucket or directory of %s does not exist: check --from-store", opened.URL())
+		return fmt.Errorf("the bucket, container or directory of %s does not exist: check --from-store", opened.URL())
 	} else if err != nil {
 		return fmt.Errorf("--from-store: %w", err)
 	}

@@ -31,7 +31,7 @@ func (a *agent) copyToSecond(ctx context.Context, j *node.RunJob) cluster.JobRes
 		return cluster.JobResult{PruneProblem: problem(err)}
 	}
 	if errors.Is(err, store.ErrNoPlace) {
-		err = fmt.Errorf("the bucket or directory of %s does not exist: create it, or correct copyTo", order.To)
+		err = fmt.Errorf("the bucket, container or directory of %s does not exist: create it, or correct copyTo", order.To)
 	}
 	if err != nil {
 		a.second = secondStore{} // the bucket may come back in another region

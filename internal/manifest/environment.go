@@ -19,7 +19,7 @@ const (
 	directories // separated by colons
 )
 
-// variables are those that the AWS SDK, Go's HTTP client and Go's TLS read.
+// variables are those that the clouds' SDKs, Go's HTTP client and Go's TLS read.
 var variables = []struct {
 	kind  variableKind
 	names string
@@ -36,17 +36,38 @@ var variables = []struct {
 	{file, `AWS_CONFIG_FILE AWS_SHARED_CREDENTIALS_FILE AWS_CA_BUNDLE SSL_CERT_FILE`},
 	{rotatedFile, `AWS_WEB_IDENTITY_TOKEN_FILE AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE`},
 	{directories, `SSL_CERT_DIR`},
+	{setting, `GOOGLE_CLOUD_QUOTA_PROJECT STORAGE_EMULATOR_HOST
+		AZURE_STORAGE_ACCOUNT AZURE_CLIENT_ID AZURE_TENANT_ID AZURE_AUTHORITY_HOST AZURE_TOKEN_CREDENTIALS`},
+	{secret, `AZURE_STORAGE_CONNECTION_STRING AZURE_CLIENT_SECRET AZURE_CLIENT_CERTIFICATE_PASSWORD`},
+	{file, `GOOGLE_APPLICATION_CREDENTIALS AZURE_CLIENT_CERTIFICATE_PATH`},
+	{rotatedFile, `AZURE_FEDERATED_TOKEN_FILE`},
+}
+
+// Clouds says whose services an agent uses.
+type Clouds struct{ AWS, Google, Azure bool }
+
+// read reports whether the agent reads a variable.
+func (c Clouds) read(name string) bool {
+	switch prefix, _, _ := strings.Cut(name, "_"); prefix {
+	case "AWS":
+		return c.AWS
+	case "GOOGLE", "STORAGE":
+		return c.Google
+	case "AZURE":
+		return c.Azure
+	}
+	return true
 }
 
 // Inherit gives the agent the variables that say how to reach the store, Route53 and the download mirror, and the
-// files that they name. It passes on AWS variables only if usesAWS is set. Anyone who may list pods or units can read
+// files that they name. It passes on only the variables of the clouds in use. Anyone who may list pods or units can read
 // a manifest, so secrets are left out, with a warning that does not show their values.
-func (a *Agent) Inherit(getenv func(string) string, usesAWS bool) (warnings []string) {
+func (a *Agent) Inherit(getenv func(string) string, uses Clouds) (warnings []string) {
 	var secrets []string
 	for _, group := range variables {
 		for name := range strings.FieldsSeq(group.names) {
 			switch value := valueOf(getenv, name); {
-			case value == "", strings.HasPrefix(name, "AWS_") && !usesAWS:
+			case value == "", !uses.read(name):
 			case group.kind == secret:
 				secrets = append(secrets, name)
 			case group.kind == address && strings.ContainsAny(value, "@?"):
@@ -60,8 +81,11 @@ func (a *Agent) Inherit(getenv func(string) string, usesAWS bool) (warnings []st
 		}
 	}
 	if len(secrets) > 0 {
-		warnings = append(warnings, fmt.Sprintf("credentials are left out (%s): give the master an instance role, "+
-			"or put them in a file and set AWS_SHARED_CREDENTIALS_FILE", strings.Join(secrets, ", ")))
+		advice := "give the master an instance role, or put them in a file and set AWS_SHARED_CREDENTIALS_FILE"
+		if uses.Azure {
+			advice = "give the master a managed identity, or give them to the agent in a file that only root can read"
+		}
+		warnings = append(warnings, fmt.Sprintf("credentials are left out (%s): %s", strings.Join(secrets, ", "), advice))
 	}
 	return warnings
 }

@@ -14,6 +14,8 @@ type scheme string
 
 const (
 	inS3        scheme = "s3"
+	inGoogle    scheme = "gs"
+	inAzure     scheme = "azureblob"
 	inDirectory scheme = "file"
 )
 
@@ -37,8 +39,10 @@ func parseURL(rawURL string) (address, error) {
 	}
 	a, valid := address{scheme(u.Scheme), u.Host, path.Clean("/" + u.Path)}, false
 	switch a.scheme {
-	case inS3:
+	case inS3, inGoogle:
 		valid = a.host != "" && u.Port() == ""
+	case inAzure:
+		_, valid = azurePlaceOf(a)
 	case inDirectory:
 		valid = a.host == "" && a.path != "/"
 	}

@@ -31,7 +31,9 @@ type Lifecycle struct {
 // replace all of a bucket's rules at once. With dryRun it changes nothing.
 func MergeLifecycle(ctx context.Context, to Store, dryRun bool) (Lifecycle, error) {
 	s, ok := to.(*s3Store)
-	if !ok {
+	if !ok && !strings.HasPrefix(to.URL(), "file:") {
+		return Lifecycle{}, fmt.Errorf("%s is not in S3: it needs rules only if it keeps old versions, which docs/stores.md describes", to.URL())
+	} else if !ok {
 		return Lifecycle{}, fmt.Errorf("%s is not in a bucket, and needs no lifecycle rules", to.URL())
 	}
 	ctx, cancel := context.WithTimeout(ctx, stallTimeout)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -99,8 +98,6 @@ func (s *s3Store) Put(ctx context.Context, key Key, body []byte) error {
 	return s.explain("write", key, err)
 }
 
-var errRightTagRefused = errors.New("the server refused a conditional write whose condition holds")
-
 func (s *s3Store) Swap(ctx context.Context, key Key, body []byte, old Tag) (Tag, error) {
 	bare := s.bare.Load()
 	tag, err := s.swap(ctx, key, body, old, bare)
@@ -115,29 +112,15 @@ func (s *s3Store) swap(ctx context.Context, key Key, body []byte, old Tag, bare 
 	if err == nil {
 		return Tag(aws.ToString(out.ETag)), nil
 	}
-	// The SDK resends when a reply is lost, so even a 412 may follow our own success.
-	present, tag, readErr := s.Get(ctx, key, int64(len(body)))
-	known := readErr == nil || errors.Is(readErr, ErrNotFound) || errors.Is(readErr, ErrTooLarge)
-	switch {
-	case readErr == nil && bytes.Equal(present, body):
-		return tag, nil
-	case known && tag != old && amazon.Status(err)/100 != 4:
-		return Absent, s.explain("write", key, errUnanswered)
-	case known && tag != old:
-		return Absent, s.explain("write", key, ErrConflict)
-	case known && old != Absent && amazon.Status(err) == http.StatusPreconditionFailed:
-		return Absent, s.explain("write", key, errRightTagRefused)
-	default:
-		return Absent, s.explain("write", key, err)
-	}
+	tag, err := failedSwap{key, body, old, amazon.Status(err), err}.settle(ctx, s)
+	return tag, s.explain("write", key, err)
 }
 
 func (s *s3Store) Upload(ctx context.Context, key Key, r io.Reader) error {
-	ctx, watched := watch(ctx)
-	defer watched.stop()
-	watched.from = r
-	_, err := s.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &s.bucket, Key: s.name(key), Body: watched})
-	return s.explain("write", key, watched.explainStall(err))
+	return s.explain("write", key, uploadWhole(ctx, r, func(ctx context.Context, r io.Reader) error {
+		_, err := s.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &s.bucket, Key: s.name(key), Body: r})
+		return err
+	}))
 }
 
 func (s *s3Store) Download(ctx context.Context, key Key) (io.ReadCloser, error) {
@@ -169,7 +152,7 @@ func (s *s3Store) List(ctx context.Context, prefix, after, before Key) ([]Object
 			if before != "" && key >= before {
 				return objects, nil
 			}
-			if key > after && !strings.HasSuffix(string(key), "/") { // consoles make such keys for folders
+			if between(key, after, before) {
 				objects = append(objects, Object{key, aws.ToInt64(o.Size), aws.ToTime(o.LastModified)})
 			}
 		}

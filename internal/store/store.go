@@ -1,5 +1,5 @@
-// Package store is the shared place for a cluster's desired state, record and backups: a prefix in an
-// S3 bucket, or a directory. Both offer compare-and-swap, which is what fences a leader.
+// Package store is the shared place for a cluster's desired state, record and backups: a prefix in S3,
+// Google Cloud Storage or Azure Blob Storage, or a directory. All offer compare-and-swap, which is what fences a leader.
 package store
 
 import (
@@ -41,7 +41,7 @@ var (
 	// ErrNoPlace means that the store's bucket or directory does not exist.
 	ErrNoPlace = errors.New("the store does not exist")
 	// ErrBadURL means that a URL names no store.
-	ErrBadURL = errors.New("write s3://bucket/prefix or file:///dir")
+	ErrBadURL = errors.New("write s3://bucket/prefix, gs://bucket/prefix, azureblob://account/container/prefix or file:///dir")
 	// ErrUnconditional means that the store accepted a write that it had to refuse.
 	ErrUnconditional = errors.New("the store ignores conditional writes, so two leaders could both commit: " +
 		"use AWS S3, or a server that honours If-Match and If-None-Match")
@@ -82,6 +82,11 @@ func Open(ctx context.Context, rawURL string) (Store, error) {
 	switch a.scheme {
 	case inS3:
 		return openS3(ctx, a.host, asPrefix(a.path), "")
+	case inGoogle:
+		return &gcsStore{bucket: a.host, prefix: asPrefix(a.path)}, nil
+	case inAzure:
+		place, _ := azurePlaceOf(a)
+		return openAzure(place)
 	case inDirectory:
 	}
 	return dirStore(a.path), nil

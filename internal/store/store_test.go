@@ -118,8 +118,12 @@ func conformance(t *testing.T, s store.Store) {
 	t.Run("a stream is whole or absent", func(t *testing.T) {
 		data := make([]byte, 20<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-		if s.Upload(ctx, "2026/stream", io.MultiReader(bytes.NewReader(data), iotest.ErrReader(io.ErrClosedPipe))) == nil {
-			t.Fatal("a failing reader was uploaded")
+		for fault, after := range map[error][]byte{
+			io.ErrClosedPipe: data, io.ErrUnexpectedEOF: data[:100], fmt.Errorf("the source: %w", io.EOF): data[:100],
+		} {
+			if s.Upload(ctx, "2026/stream", io.MultiReader(bytes.NewReader(after), iotest.ErrReader(fault))) == nil {
+				t.Fatalf("a reader that failed with %q was uploaded", fault)
+			}
 		}
 		_, err := s.Download(ctx, "2026/stream")
 		wantErr(t, err, store.ErrNotFound)
@@ -266,7 +270,7 @@ func TestURLs(t *testing.T) {
 			t.Errorf("%q is spelled %q, want %q", url, got, want)
 		}
 	}
-	for _, url := range []string{"", "/dir", "file://dir", "file:///", "s3:///p", "gs://b", "s3://id:secret@b/p", "s3://b/p?secret"} {
+	for _, url := range []string{"", "/dir", "file://dir", "file:///", "s3:///p", "swift://b", "s3://id:secret@b/p", "s3://b/p?secret"} {
 		if _, err := store.Open(t.Context(), url); !errors.Is(err, store.ErrBadURL) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q gave %v", url, err)
 		}
