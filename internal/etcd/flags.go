@@ -2,9 +2,7 @@ package etcd
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,33 +20,13 @@ const HTTPFlag = "listen-client-http-urls"
 
 func (f Flag) String() string { return "--" + f.Name + "=" + f.Value }
 
-var (
-	flagName = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
-	// managedFlag matches the flags that decide a member's identity, directories, addresses or certificates.
-	managedFlag = regexp.MustCompile(`^(name|data-dir|wal-dir|config-file|force-new-cluster.*|proxy.*|discovery.*|version|help|h|` +
-		`initial-(cluster.*|advertise-peer-urls)|(listen-(client|peer)|advertise-client)-urls|` +
-		`(peer-)?(cert-file|key-file|(trusted-)?ca-file|client-cert-auth|auto-tls|client-(cert|key)-file))$`)
-)
-
-// ParseFlag reads NAME=VALUE, with or without leading dashes.
+// ParseFlag reads one of an agent's own --etcd-flag.
 func ParseFlag(text string) (Flag, error) {
-	name, value, ok := strings.Cut(strings.TrimLeft(strings.TrimSpace(text), "-"), "=")
-	switch {
-	case !ok || !flagName.MatchString(name) || strings.ContainsRune(value, 0):
-		return Flag{}, fmt.Errorf("%s is not NAME=VALUE: write an etcd flag such as quota-backend-bytes=4294967296",
-			cluster.Quote(name))
-	case name == "wal-dir":
-		return Flag{}, errors.New("etcd's --wal-dir is set by the agent: give the agent its own --wal-dir")
-	case name == "listen-client-urls":
-		return Flag{}, errors.New("etcd's --listen-client-urls is set by the agent: give the agent --listen-client-url for each")
-	case managedFlag.MatchString(name):
-		return Flag{}, fmt.Errorf("etcd's --%s is set by the agent: leave it out", name)
+	f, err := cluster.ParseFlag(text)
+	if err == nil {
+		_, err = HTTPEndpoints([]Flag{Flag(f)})
 	}
-	f := Flag{name, value}
-	if _, err := HTTPEndpoints([]Flag{f}); err != nil {
-		return Flag{}, err
-	}
-	return f, nil
+	return Flag(f), err
 }
 
 // Value returns the value of the last flag with that name, which is the one that etcd uses.

@@ -48,15 +48,15 @@ type listening struct {
 	reserved []int
 }
 
-// listen sets the client URLs and the flags of an etcd that is about to start. Release the result, also after an error.
+// listen sets the client URLs, and the flags that have to do with them, of an etcd that is about to start. Release the result, also after an error.
 func (a *agent) listen(c *etcd.Config, scheme cluster.Scheme, standby bool) (l listening, err error) {
 	self, main := a.self, protocol{scheme: scheme}
 	port := self.Ports(standby).Client
 	c.ClientURL = self.URL(scheme, port)
-	c.Flags = slices.DeleteFunc(slices.Clone(a.flags), func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
+	c.Flags = slices.DeleteFunc(c.Flags, func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
 	to := map[protocol]netip.AddrPort{}
 	if in := a.inherited; standby {
-		c.Flags, c.ListenClients, to[main] = etcd.WithoutPorts(a.flags), etcd.URLs(scheme, self.At(port)), self.At(port)
+		c.Flags, c.ListenClients, to[main] = etcd.WithoutPorts(c.Flags), etcd.URLs(scheme, self.At(port)), self.At(port)
 	} else if len(in.Advertised) > 0 && in.Ports.Client == port {
 		c.ClientURL = strings.Join(in.Advertised, ",")
 	}

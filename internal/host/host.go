@@ -109,6 +109,11 @@ func run(ctx context.Context, c Config, s *supervisor.Client, waiting *sync.Wait
 	if err != nil {
 		return exit, err
 	}
+	if r := a.saved.Record; len(left) > 0 && r != nil && r.Current.Assignment(a.self.Name) != nil {
+		a.workers.do(func(ctx context.Context) node.Event {
+			return a.ignoredFlags(ctx, r.Current.Assignment(a.self.Name).Flags)
+		})
+	}
 	master := a.inspectMaster(ctx, a.portsTaken(free))
 	a.node = node.New(time.Now(), a.nodeConfig(), a.saved, a.self, append(a.known, master)...)
 	a.log.Info("agent started", "name", a.self.Name, "address", a.self.Address, "store", a.store.URL(), "etcd", master.Versions.Strings())

@@ -24,14 +24,15 @@ func (a *agent) start(e node.Start) task {
 			return err
 		}
 		config := etcd.Config{
-			Identity: identity(e.Action), DataDir: a.state.data(e.Dir), V2: assigned.V2,
+			Identity: identity(e.Action), DataDir: a.state.data(e.Dir), V2: assigned.V2, Flags: a.flagsWith(assigned.Flags),
 			ListenPeers: etcd.URLs(e.Schemes.Peer, a.self.At(a.self.Ports(assigned.Standby).Peer)), TLS: a.tlsFiles(),
 		}
 		l, err := a.listen(&config, e.Schemes.Client, assigned.Standby)
 		if err == nil {
-			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor()}
+			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor(), Limits: etcd.Limits(config.Flags)}
 			err = a.launch(ctx, e, binary, config, l, ended.Process)
 		}
+		a.workers.all.Go(func() { a.workers.post(a.ignoredFlags(ctx, assigned.Flags)) })
 		p := a.processes.get(e.ID)
 		a.waiting.Go(func() {
 			if p != nil {

@@ -177,3 +177,55 @@ func TestDefragmentingMovesTheClientsFirst(t *testing.T) {
 	equal(t, "a member's having been restarted and defragmented", slices.ContainsFunc(w.Agents, moved), true)
 	client.servedBy(true)
 }
+
+func TestEtcdFlagsRollOutAndStopAtAMemberThatDoesNotStart(t *testing.T) {
+	slow(t)
+	w := empty(t, rig.Options{})
+	w.LeaderMayChange() // one whose member is down gives up the lead
+	own := w.add("--etcd-flag", "max-txn-ops=200")
+	must(t, w.Form(3, linked))
+	client := w.pin(w.Agents[1])
+	runsWith := func(flag string) (members int) {
+		for _, a := range w.Agents {
+			members += strings.Count(w.readFile(fmt.Sprintf("/proc/%d/cmdline", a.Etcds()[0])), flag)
+		}
+		return members
+	}
+
+	w.put("control/settings.yaml", "etcdFlags: {snapshot-count: 5000, max-txn-ops: 300, snapshot-cuont: 1}\n")
+	w.finishes(cluster.Restart, time.Time{})
+	equal(t, "the members with the new flag", runsWith("--snapshot-count=5000"), 3)
+	equal(t, "those with the one that a master has its own of", runsWith("--max-txn-ops=300"), 2)
+	w.warns(cluster.CodeEtcdFlagIgnored, string(own.Name), "max-txn-ops", "snapshot-cuont")
+
+	w.put("control/settings.yaml", "etcdFlags: {election-timeout: 1}\n")
+	w.becomes(cluster.Blocked, cluster.CodeEtcdFlagsFailed, "election-timeout")
+	equal(t, "the members with the old flags", runsWith("--snapshot-count=5000"), 3)
+
+	since := time.Now()
+	w.put("control/settings.yaml", "")
+	w.finishes(cluster.Restart, since)
+	equal(t, "the members with the flag that was removed", runsWith("--snapshot-count"), 0)
+	equal(t, "the problems", fmt.Sprint(w.status().Problems), "[]")
+	client.servedBy(true)
+}
+
+func TestEtcdFlagsRaiseAQuotaThatIsFull(t *testing.T) {
+	slow(t)
+	w := formed(t, 3, linked)
+	w.put("control/settings.yaml", "etcdFlags: {quota-backend-bytes: 4194304}\n")
+	w.finishes(cluster.Restart, time.Time{})
+	client, ctx := w.v3()
+	full := w.until(func(s cluster.Status) bool {
+		for err := error(nil); err == nil; {
+			_, err = client.Put(ctx, "/big", strings.Repeat("x", 200<<10))
+		}
+		return s.Phase == cluster.Blocked && s.Code == cluster.CodeNoSpace
+	})
+	w.put("control/settings.yaml", strings.Split(full.Reason, `"`)[1])
+	w.eventually(func() error {
+		_, err := client.Put(ctx, "/small", "fits again")
+		return err
+	})
+	w.becomesReady()
+}

@@ -71,13 +71,17 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 	if d.unreadable && !version.AtLeast(3, 5) { // the real host checks these versions' databases first
 		return node.ActionEnded{Problem: unreadable.Reason, Cause: node.Damaged}
 	}
-	d.started = node.Running{
-		ID: e.ID, Process: node.Process{Version: version}, Dir: e.Dir, Setup: e.Assignment.Setup, Since: a.now(), Certificates: e.Certificates,
+	if e.Assignment.Flags == badFlags {
+		return node.ActionEnded{Problem: "invalid value"}
+	}
+	process := node.Process{Version: version, Limits: cluster.DefaultLimits}
+	d.flags, d.started = e.Assignment.Flags, node.Running{
+		ID: e.ID, Process: process, Dir: e.Dir, Setup: e.Assignment.Setup, Since: a.now(), Certificates: e.Certificates,
 	}
 	if exit := a.world.boot(m, d, e.Assignment, e.Peers[e.Assignment.Name]); exit.Reason != "" {
 		a.answer(100*time.Millisecond, node.Exited{Process: e.ID, Exit: exit})
 	}
-	return node.ActionEnded{Process: node.Process{Version: version}}
+	return node.ActionEnded{Process: process}
 }
 
 // process returns the directory that one runs on, or nil if it has gone.

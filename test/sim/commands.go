@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -13,7 +14,7 @@ import (
 // askAside is one of the things that change neither the version nor the size, and must lose no write.
 func (w *world) askAside() {
 	s := &w.store
-	switch w.rng.IntN(7) {
+	switch w.rng.IntN(9) {
 	case 0:
 		w.request(cluster.Request{Kind: cluster.AskCalicoConvert, Calico: cluster.CalicoOptions{Drain: 2 * time.Second}})
 		w.runUntil(w.within(20*time.Second), never)
@@ -34,9 +35,30 @@ func (w *world) askAside() {
 		command := fmt.Appendf(nil, `{"timestamp": %d, "restoreBackup": {"backup": "2029-01-01T00:00:00Z-000001"}}`,
 			epoch.AddDate(-1, 0, 0).UnixNano())
 		s.set("control/2029-01-01T00:00:00Z-000000/_command.json", command)
+	case 6, 7:
+		w.changeFlags()
 	default:
 		w.mistype(pick(w, control.VersionKey, control.SpecKey, settingsKey))
 	}
+}
+
+// badFlags keep every etcd from starting.
+const badFlags cluster.FlagSet = "snapshot-count=many\n"
+
+// changeFlags sets etcdFlags, perhaps after a mistake.
+func (w *world) changeFlags() {
+	s := &w.store
+	others, _, _ := strings.Cut(string(s.objects[settingsKey].body), "\netcdFlags")
+	set := func(count string) {
+		w.tell("operator", "sets snapshot-count to "+count)
+		s.set(settingsKey, []byte(others+"\netcdFlags: {snapshot-count: "+count+"}"))
+	}
+	if w.oneIn(2) {
+		set("many")
+		w.runUntil(w.within(40*time.Second), never)
+	}
+	set(w.newID())
+	w.tally["flags changed"]++
 }
 
 // mistype spoils a control file for a while.

@@ -55,6 +55,7 @@ type directory struct {
 	// trust is the master's as the process started.
 	trust      int
 	started    node.Running
+	flags      cluster.FlagSet
 	setup      cluster.Setup
 	forwarding bool
 	// suspended is true while a signal has stopped the process.

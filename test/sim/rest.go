@@ -24,7 +24,8 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	version, _ := r.Current.Versions()
 	w.each(g, func(m *master, d *directory) {
 		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
-			d.setup.Version == version && d.trust == m.trust && m.agent.node.OwnInstance().Stale == "" &&
+			d.setup.Version == version && d.trust == m.trust && d.flags == r.Goal.Settings.EtcdFlags &&
+			m.agent.node.OwnInstance().Stale == "" &&
 			m.routing.Token == r.Current.Token && !m.routing.Divert && !m.routing.Pause {
 			right++
 		}

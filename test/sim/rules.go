@@ -96,7 +96,10 @@ func (w *world) checkRunsWithoutTheStore() {
 }
 
 func (w *world) couldServe(m *master, d *directory) bool {
-	refusedByEtcd := d.unreadable || w.initialCheck && len(w.divergedMembers(d.generation)) > 0 || !m.cannotRun.IsZero()
+	refusedByEtcd := d.unreadable || w.initialCheck && len(w.divergedMembers(d.generation)) > 0 || !m.cannotRun.IsZero() ||
+		m.local.Record.Formed() && slices.ContainsFunc(m.local.Record.Current.Assignments, func(a cluster.Assignment) bool {
+			return a.Name == m.node.Name && a.Flags == badFlags
+		})
 	if m.agent == nil || m.diskFaults > 0 || w.now.Sub(m.pausedUntil) < ample || !d.votes() || refusedByEtcd {
 		return false
 	}

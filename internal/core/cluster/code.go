@@ -102,6 +102,8 @@ const (
 	CodeVersionTooOld      Code = "version-too-old"
 	CodeEtcdMissing        Code = "etcd-missing"
 	CodeEtcdSubstituted    Code = "etcd-substituted"
+	CodeEtcdFlagsFailed    Code = "etcd-flags-failed"
+	CodeEtcdFlagIgnored    Code = "etcd-flag-ignored"
 	CodeEtcdCrashUnsafe    Code = "etcd-crash-unsafe"
 	CodeDataTooLarge       Code = "data-too-large"
 	CodeEtcd2Mode          Code = "etcd2-mode"

@@ -22,6 +22,8 @@ type Settings struct {
 	FollowSpec bool `json:"followSpec,omitempty"`
 	// EtcdChecksums has the SHA-256 of each release archive that may be downloaded for a version.
 	EtcdChecksums map[Version][]string `json:"etcdChecksums,omitempty"`
+	// EtcdFlags are rolled out one member at a time.
+	EtcdFlags FlagSet `json:"etcdFlags,omitempty"`
 	// CopyTo is the URL of a second store for backups and the journal, or empty.
 	CopyTo string `json:"copyTo,omitempty"`
 	// DrillInterval is negative for no drills. It is zero for the default, as in a record from a release without drills.

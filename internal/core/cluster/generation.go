@@ -115,6 +115,9 @@ type Setup struct {
 type Assignment struct {
 	Name Name `json:"name"`
 	Setup
+	// Flags count from its next start. They are no part of the setup, since a leader of the first release drops them,
+	// and every member would then restart at once.
+	Flags   FlagSet     `json:"flags,omitempty"`
 	Stopped bool        `json:"stopped,omitempty"`
 	State   MemberState `json:"state,omitempty"`
 	// PeerURL is the one that it was founded or added with.

@@ -122,6 +122,8 @@ type Operation struct {
 	// Rolling is the member last restarted, and Before its setup until then.
 	Rolling Name  `json:"rolling,omitempty"`
 	Before  Setup `json:"before,omitzero"`
+	// FlagsBefore are its flags until then.
+	FlagsBefore FlagSet `json:"flagsBefore,omitempty"`
 	// Says is the answer for whoever requested it.
 	Says string `json:"says,omitempty"`
 	// Undoing says why a join or a conversion is being undone.

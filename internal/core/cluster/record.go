@@ -95,8 +95,10 @@ type Record struct {
 	Pending   *Request   `json:"pending,omitempty"`
 	Operation *Operation `json:"operation,omitempty"`
 	Failed    *Failure   `json:"failed,omitempty"`
-	History   []Outcome  `json:"history,omitempty"`
-	Answers   Answers    `json:"answers,omitempty"`
+	// FailedFlags are not rolled out again until the operator says so.
+	FailedFlags *FlagFailure `json:"failedFlags,omitempty"`
+	History     []Outcome    `json:"history,omitempty"`
+	Answers     Answers      `json:"answers,omitempty"`
 }
 
 // StoreLabel tells one store from another.

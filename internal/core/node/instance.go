@@ -58,6 +58,8 @@ type Process struct {
 	Version cluster.Version
 	// CachesHostsFor is how long it may go by an old hosts file. It is zero for all but the oldest versions.
 	CachesHostsFor time.Duration
+	// Limits are those that its flags set.
+	Limits cluster.Limits
 }
 
 // Running is an etcd that an earlier run of the agent has started. The host tells of each before the first step.
@@ -76,7 +78,7 @@ func (e Running) apply(n *Node) {
 	i.Up, i.Setup, i.Forwarding = true, e.Setup, e.Forwarding
 	i.process = &process{id: e.ID, Process: e.Process, since: e.Since, certificates: e.Certificates, askAuth: true}
 	i.process.signs.answered = true // for all that this run knows
-	n.lastID = max(n.lastID, e.ID)
+	n.lastID, n.view.Self.Limits = max(n.lastID, e.ID), e.Limits
 }
 
 // absent stands for a member that has no instance. It is never changed.

@@ -82,10 +82,11 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 }
 
 func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
-	if r.Failed == nil {
+	if r.Failed == nil && r.FailedFlags == nil {
 		return cluster.Done, "nothing has failed"
 	}
-	if r.Failed.Request == nil {
+	r.FailedFlags = nil
+	if r.Failed == nil || r.Failed.Request == nil {
 		r.Failed = nil
 		return cluster.Done, "trying again"
 	}

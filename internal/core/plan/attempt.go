@@ -132,6 +132,7 @@ func (p *planner) assignStandby(r *cluster.Record, base *cluster.Base) {
 		}
 		r.Nodes[name] = p.report(name).Node
 		assigned := cluster.Assignment{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
+		assigned.Flags = p.flagsForNewMember()
 		assigned.V2 = steadyV2(g, assigned.Setup)
 		assigned.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
 		assigned.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(assigned.Standby).Peer)

@@ -69,7 +69,7 @@ func (p *planner) cancelDowngrade() *Step {
 }
 
 func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
-	assigned := cluster.Assignment{Name: name, State: cluster.Preparing, Joined: r.Seq}
+	assigned := cluster.Assignment{Name: name, Flags: p.flagsForNewMember(), State: cluster.Preparing, Joined: r.Seq}
 	assigned.Version, _ = r.Current.Versions()
 	assigned.V2 = steadyV2(r.Current, assigned.Setup)
 	r.Nodes[name] = p.report(name).Node

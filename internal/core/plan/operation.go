@@ -110,7 +110,7 @@ func (p *planner) advance(change func(*cluster.Record)) *Step {
 		if change != nil {
 			change(r)
 		}
-		r.Operation.Rolling, r.Operation.Before = "", cluster.Setup{}
+		r.Operation.Rolling, r.Operation.Before, r.Operation.FlagsBefore = "", cluster.Setup{}, ""
 		if r.Operation.At+1 < len(r.Operation.Stages) {
 			r.Operation.At++
 		} else {

@@ -68,6 +68,7 @@ var rules = []rule{
 	(*planner).holdIfDoubted,
 	(*planner).changeVersion,
 	operationsDue(whenIdle),
+	(*planner).blockOnFailedFlags,
 	(*planner).blockOnSplitBackends,
 	(*planner).reportUncheckedFloor,
 	(*planner).rest,

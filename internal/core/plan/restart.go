@@ -10,7 +10,11 @@ import (
 func (p *planner) restartUnsettled() *Step {
 	for _, assigned := range p.current.Assignments {
 		if want := p.settled(assigned); want.Standby != assigned.Standby || want.Restarts != assigned.Restarts {
-			return p.restart(cmp.Or(p.instance(assigned.Name).Stale, "some are still on the standby ports"), assigned.Name)
+			because := cmp.Or(p.instance(assigned.Name).Stale, "some are still on the standby ports")
+			if p.flagsDue(assigned) {
+				because = "etcdFlags has changed"
+			}
+			return p.restart(because, assigned.Name)
 		}
 	}
 	return nil

@@ -50,7 +50,11 @@ func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 func (p *planner) restartMember(name cluster.Name, setup cluster.Setup) *Step {
 	return p.swapping(p.restarting(name, setup), func(r *cluster.Record) {
 		assigned := r.Current.Assignment(name)
-		r.Operation.Rolling, r.Operation.Before, assigned.Setup = name, assigned.Setup, setup
+		r.Operation.Rolling, r.Operation.Before, r.Operation.FlagsBefore = name, assigned.Setup, assigned.Flags
+		if p.op.Stage().Kind == cluster.StageSettle && p.flagsDue(*assigned) {
+			assigned.Flags = r.Goal.Settings.EtcdFlags
+		}
+		assigned.Setup = setup
 	})
 }
 
@@ -58,6 +62,9 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 	stage := p.op.Stage().Kind
 	if stage == cluster.StageRoll {
 		return p.doing("restarting %s on %s", name, setup.Version)
+	}
+	if stage == cluster.StageSettle && p.op.Generation == 0 {
+		return p.doing("restarting %s", name)
 	}
 	if stage == cluster.StageSettle {
 		return p.doing("restarting %s in its final place", name)
@@ -92,6 +99,9 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 // allows that, and leaves the others alone.
 func (p *planner) revertMember(name cluster.Name, exitMessage string) *Step {
 	assigned, before := *p.current.Assignment(name), p.op.Before
+	if assigned.Flags != p.op.FlagsBefore {
+		return p.revertFlags(name, exitMessage)
+	}
 	tooLate := slices.ContainsFunc(p.members(), func(other cluster.Name) bool {
 		return p.health(other).ClusterVersion.Compare(before.Version.MinorOnly()) > 0
 	})
@@ -138,7 +148,7 @@ func steadyV2(g *cluster.Generation, s cluster.Setup) cluster.V2Mode {
 func (p *planner) settled(assigned cluster.Assignment) cluster.Setup {
 	s := assigned.Setup
 	s.Standby, s.V2 = false, steadyV2(p.current, s)
-	if u := p.instance(assigned.Name); u.Up && u.Setup == assigned.Setup && u.Stale != "" {
+	if u := p.instance(assigned.Name); u.Up && u.Setup == assigned.Setup && u.Stale != "" || p.flagsDue(assigned) {
 		s.Restarts++
 	}
 	return s

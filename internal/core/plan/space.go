@@ -42,11 +42,7 @@ func (p *planner) reclaimSpace() *Step {
 	compacts := p.record.Goal.Settings.KeepRevisions > 0
 	worthTrying := len(full) > 0 && (compacts || p.health(full[0]).DBInUse == 0) && !p.defragmentedWithin(time.Minute)
 	if len(shrinkable) < len(full) && !worthTrying || len(full) > 0 && !p.canStop(full[0]) {
-		quota := p.limits(p.members()).QuotaBytes
-		return say(cluster.CodeNoSpace, cluster.Blocked,
-			"etcd refuses writes, because its database has reached the quota of %s: delete keys and compact, "+
-				"set keepRevisions in control/settings.yaml, or give every agent --etcd-flag quota-backend-bytes=%d",
-			cluster.Size(quota), 2*quota)
+		return p.reportFull(full)
 	}
 	if p.defragmentedWithin(2 * time.Second) { // the reports may be from before
 		return say(cluster.CodeNoSpace, cluster.Working, "waiting for the NOSPACE alarm to clear")
@@ -59,6 +55,22 @@ func (p *planner) reclaimSpace() *Step {
 		script = append(stages(cluster.StageCompact), script...)
 	}
 	return p.begin(cluster.Operation{Kind: cluster.Defragment, Why: "making room, since etcd refuses writes", Stages: script})
+}
+
+// reportFull makes way for a roll of new flags, which may raise the quota.
+func (p *planner) reportFull(full []cluster.Name) *Step {
+	if step := p.restartUnsettled(); step != nil {
+		return step
+	}
+	var enough int64
+	for _, name := range p.members() {
+		enough = max(enough, 2*p.health(name).DBBytes, p.report(name).Limits.QuotaBytes)
+	}
+	quota := p.limits(full).QuotaBytes
+	return say(cluster.CodeNoSpace, cluster.Blocked,
+		"etcd refuses writes, because its database has reached the quota of %s: delete keys and compact; or in control/settings.yaml "+
+			`set keepRevisions, or "etcdFlags: {quota-backend-bytes: %d}", which counts on every master without that --etcd-flag`,
+		cluster.Size(quota), max(enough, 2*quota))
 }
 
 func (p *planner) freeUnusedSpace() *Step {

@@ -200,7 +200,9 @@ func (s *session) Wait(id ID, reply *cluster.Exit) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.members, id)
+	if s.members[id] == m { // the next run of the agent numbers its own afresh
+		delete(s.members, id)
+	}
 	*reply = m.process.Exit()
 	return nil
 }

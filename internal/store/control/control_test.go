@@ -72,7 +72,10 @@ func TestSettings(t *testing.T) {
 	}
 	changed := cluster.DefaultSettings()
 	changed.JournalInterval, changed.Retention.Daily, changed.KeepV2 = 0, 30*24*time.Hour, cluster.Prefixes{"/skydns"}
+	flagged := cluster.DefaultSettings()
+	flagged.EtcdFlags = "pre-vote=true\nsnapshot-count=5000\n"
 	for clean, want := range map[string]cluster.Settings{
+		"etcdFlags:\n  snapshot-count: 5000\n  --pre-vote: true\n": flagged,
 		documented.String(): cluster.DefaultSettings(), "\n": cluster.DefaultSettings(), "---\n# nothing yet\n": cluster.DefaultSettings(),
 		"journalInterval: 0s # off\nretention:\n\tdaily: 30d\n  all: 1d\nkeepV2:\n- skydns/\n": changed,
 	} {
@@ -86,6 +89,8 @@ func TestSettings(t *testing.T) {
 		"backupinterval: 5m": "is no setting", "backupInterval: 5": "not a time", "backupInterval: 0s": "at least 1s",
 		"replaceAfter: 1m":        "set twice",
 		"retention: {weekly: 1h}": "is no setting", "retention: 1h": "name: value", "keepV2: [/registry/pods]": "cannot stay",
+		"etcdFlags: {data-dir: /x}": "set by the agent", "etcdFlags: {log-outputs: /etc/x}": "give it to each agent",
+		"etcdFlags: [pre-vote]": "below etcdFlags", "etcdFlags: {pre-vote: }": "one value", `etcdFlags: {a: "1\nname=b"}`: "more than one line",
 		"keepV2: [a":                           "expected",
 		"ageRecipients: [AGE-SECRET-KEY-1ABC]": "a private key is not an age recipient", "etcdChecksums: {3.6.17: abc}": "not a SHA-256",
 	} {

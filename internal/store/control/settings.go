@@ -45,6 +45,7 @@ var settings = []setting{
 		func(s *cluster.Settings, n *yaml.Node) error { return readBool(n, &s.FollowSpec) },
 	},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
+	{"etcdFlags", "{}", "NAME: VALUE for every member's etcd, rolled out one member at a time; a master's own --etcd-flag wins", readEtcdFlags},
 	{"copyTo", `""`, "the URL of a second store, which is kept up to date with the backups and the journal", readCopyTo},
 	{"drillInterval", "24h", "how often a restore to a recent time is tried on a throwaway etcd; 0s for never", readDrillInterval},
 	{
@@ -181,6 +182,27 @@ func readJournalInterval(s *cluster.Settings, n *yaml.Node) error {
 		return err
 	}
 	return readDuration(n, &s.JournalInterval, 100*time.Millisecond)
+}
+
+func readEtcdFlags(s *cluster.Settings, n *yaml.Node) error {
+	const mostFlags = 100
+	if n.Kind != yaml.MappingNode && n.Tag != "!!null" || len(n.Content) > 2*mostFlags {
+		return errorAt(n, `write up to %d lines such as "quota-backend-bytes: 4294967296" below etcdFlags`, mostFlags)
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name, value := strings.TrimSpace(pair[0].Value), strings.TrimSpace(pair[1].Value)
+		if pair[1].Kind != yaml.ScalarNode || pair[1].Tag == "!!null" || strings.Contains(name, "=") || name != strings.ToLower(name) {
+			return errorAt(pair[0], `%s needs a name in lower case and one value, as in "pre-vote: true"`, quote(name))
+		}
+		flag, err := cluster.ParseFlag(name + "=" + value)
+		if err == nil {
+			s.EtcdFlags, err = s.EtcdFlags.With(flag)
+		}
+		if err != nil {
+			return errorAt(pair[0], "%s", err)
+		}
+	}
+	return nil
 }
 
 func readCopyTo(s *cluster.Settings, n *yaml.Node) error {

@@ -1,0 +1,45 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+)
+
+func named(name string) func(etcd.Flag) bool {
+	return func(f etcd.Flag) bool {
+		return strings.TrimPrefix(f.Name, "experimental-") == strings.TrimPrefix(name, "experimental-")
+	}
+}
+
+// flagsWith returns etcd's flags. Those of the settings replace an adopted member's, and give way to this agent's own.
+func (a *agent) flagsWith(settings cluster.FlagSet) []etcd.Flag {
+	given, _ := a.config.etcdFlags() // Check has seen them
+	flags := slices.Clone(a.flags)
+	for _, f := range settings.Flags() {
+		if !slices.ContainsFunc(given, named(f.Name)) {
+			flags = append(slices.DeleteFunc(flags, named(f.Name)), etcd.Flag(f))
+		}
+	}
+	return flags
+}
+
+// ignoredFlags warns of the settings' flags that have no effect on this master, with any version that it has.
+func (a *agent) ignoredFlags(ctx context.Context, settings cluster.FlagSet) node.Warning {
+	given, _ := a.config.etcdFlags()
+	var problems []string
+	for _, f := range settings.Flags() {
+		has := func(b etcd.Binary) bool { return b.Has(ctx, etcd.Flag(f)) }
+		if i := slices.IndexFunc(given, named(f.Name)); i >= 0 && given[i].Value != f.Value {
+			problems = append(problems, fmt.Sprintf("its own --etcd-flag %s wins over etcdFlags: remove one of the two", f.Name))
+		} else if !slices.ContainsFunc(*a.binaries.Load(), has) {
+			problems = append(problems, fmt.Sprintf("no etcd here knows %s: correct it in etcdFlags", f.Name))
+		}
+	}
+	return node.Warning{Code: cluster.CodeEtcdFlagIgnored, Text: strings.Join(problems, "; ")}
+}
