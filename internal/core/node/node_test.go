@@ -145,11 +145,71 @@ func TestShuttingDownHandsOverRaftAndThenExits(t *testing.T) {
 		t.Errorf("the others have %s to answer, of %s in all", ask.Within, handOverWithin)
 	}
 	s.give(MembersAnswered{For: ask.For, Serving: []cluster.MemberID{7}, Own: cluster.Health{RaftLeader: true}})
-	if _, exits := emitted[Exit](s); exits || mustEmit[Stop](s).HandOverTo != 7 {
+	if _, exits := emitted[Exit](s); exits || mustEmit[HandOver](s).To != 7 {
 		t.Fatalf("it did %v", s.effects)
 	}
+	s.give(HandedOver{})
+	mustEmit[Stop](s)
 	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data})
 	mustEmit[Exit](s)
+}
+
+func orderToRestart() *Gossip {
+	r := record()
+	r.Seq, r.Current.Assignment("a").Restarts = 2, 1
+	order := leaderWith(r)
+	order.Report.Forwards = true
+	return order
+}
+
+func TestRaftIsHandedOverOnceTheOthersHoldTheirClientsBack(t *testing.T) {
+	s, order := serving(t, cluster.Health{RaftLeader: true}), orderToRestart()
+	s.give(PeersChanged{Peers: []*Gossip{order}})
+	s.give(Saved{})
+	own := cluster.Health{Serving: true, RaftLeader: true}
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{2, 3}, Own: own})
+	if _, early := emitted[HandOver](s); early || !mustEmit[Route](s).Pause || !mustEmit[*Gossip](s).Report.HandingOver {
+		t.Fatalf("it did %v", s.effects)
+	}
+	paused := *order
+	paused.Report.PausedFor = "a1"
+	s.give(PeersChanged{Peers: []*Gossip{&paused}})
+	mustEmit[HandOver](s)
+	s.give(HandedOver{})
+	if mustEmit[Stop](s); mustEmit[Route](s).Pause {
+		t.Fatal("its clients are still held back")
+	}
+}
+
+// The question is cancelled, so its answer says that nobody serves, not even this member.
+func TestAReloadStopsNoMemberThatWasAboutToRestart(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	s.give(PeersChanged{Peers: []*Gossip{orderToRestart()}})
+	s.give(Saved{})
+	ask := mustEmit[AskMembers](s)
+	s.give(Terminate{LeaveEtcd: true})
+	s.give(MembersAnswered{For: ask.For})
+	if _, stops := emitted[Stop](s); stops || !mustEmit[Exit](s).LeftEtcd {
+		t.Fatalf("it did %v", s.effects)
+	}
+}
+
+func TestAnEtcdThatStaysSilentIsRestartedOnlyIfTheOthersHaveAQuorum(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	silence := Probed{Process: s.currentInstance().running(), Health: cluster.Health{Problem: "its etcd does not answer"}}
+	s.give(silence)
+	s.now = s.now.Add(silentFor)
+	s.give(silence)
+	if _, stops := emitted[Stop](s); stops || s.OwnInstance().Hang != cluster.Silent {
+		t.Fatalf("it did %v, with %+v", s.effects, s.OwnInstance())
+	}
+	b, c := leaderWith(record()), leaderWith(record())
+	c.Report.Name, c.Report.Boot = "c", "c1"
+	for _, peer := range []*Gossip{b, c} {
+		peer.Report.Instances = map[cluster.Dir]cluster.Instance{dataDir: {Up: true, Health: cluster.Health{Serving: true}}}
+	}
+	s.give(PeersChanged{Peers: []*Gossip{b, c}})
+	mustEmit[Stop](s)
 }
 
 func TestARequestIsForgottenWhenItsSlotCannotBeRead(t *testing.T) {
