@@ -47,18 +47,19 @@ const badFlags cluster.FlagSet = "snapshot-count=many\n"
 
 // changeFlags sets etcdFlags, perhaps after a mistake.
 func (w *world) changeFlags() {
-	s := &w.store
-	others, _, _ := strings.Cut(string(s.objects[settingsKey].body), "\netcdFlags")
-	set := func(count string) {
-		w.tell("operator", "sets snapshot-count to "+count)
-		s.set(settingsKey, []byte(others+"\netcdFlags: {snapshot-count: "+count+"}"))
-	}
 	if w.oneIn(2) {
-		set("many")
+		w.setSnapshotCount("many")
 		w.runUntil(w.within(40*time.Second), never)
 	}
-	set(w.newID())
+	w.setSnapshotCount(w.newID())
 	w.tally["flags changed"]++
+}
+
+func (w *world) setSnapshotCount(count string) {
+	s := &w.store
+	others, _, _ := strings.Cut(string(s.objects[settingsKey].body), "\netcdFlags")
+	w.tell("operator", "sets snapshot-count to "+count)
+	s.set(settingsKey, []byte(others+"\netcdFlags: {snapshot-count: "+count+"}"))
 }
 
 // mistype spoils a control file for a while.

@@ -140,6 +140,8 @@ func (w *world) followStatus() {
 		w.tell("operator", "deletes the marker")
 		s.set(control.MarkerKey, nil)
 		w.startOver()
+	case s.code == cluster.CodeEtcdFlagsFailed: // an older copy of the settings has come back
+		w.setSnapshotCount(w.newID())
 	case s.code == cluster.CodeOperationFailed:
 		w.request(cluster.Request{Kind: cluster.AskRetry})
 	case s.code == cluster.CodeVersionTooOld:

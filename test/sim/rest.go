@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -22,9 +23,10 @@ func (w *world) comeToRest() {
 func (w *world) isAsDesired(r *cluster.Record) bool {
 	g, right := w.generations[r.Current.Token], 0
 	version, _ := r.Current.Versions()
+	flags := cmp.Or(w.store.desired.Settings, &r.Goal.Settings).EtcdFlags
 	w.each(g, func(m *master, d *directory) {
 		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
-			d.setup.Version == version && d.trust == m.trust && d.flags == r.Goal.Settings.EtcdFlags &&
+			d.setup.Version == version && d.trust == m.trust && d.flags == flags &&
 			m.agent.node.OwnInstance().Stale == "" &&
 			m.routing.Token == r.Current.Token && !m.routing.Divert && !m.routing.Pause {
 			right++
