@@ -102,7 +102,8 @@ func soleFileIn(f *os.File) (io.Reader, error) {
 func checkRoom(dir string, bytes int64) error {
 	free, err := disk.Free(dir)
 	if err == nil && free < bytes+cluster.DiskMargin {
-		return fmt.Errorf("%w: %s needs %s free, so set TMPDIR to another directory", backup.ErrNoRoom, dir, cluster.Size(bytes+cluster.DiskMargin))
+		return fmt.Errorf("%w: %s needs %s free, so set TMPDIR to another directory",
+			backup.ErrNoRoom, dir, cluster.Size(bytes+cluster.DiskMargin))
 	}
 	return err
 }

@@ -188,7 +188,9 @@ func TestURLsAsKopsSpellsThem(t *testing.T) {
 		}
 	}
 	t.Setenv("AZURE_STORAGE_ACCOUNT", "")
-	for _, url := range []string{"gs:///p", "gs://b:1/p", "azureblob://acct", "azureblob://state/k8s.local/main", "azureblob://a.example/state"} {
+	for _, url := range []string{
+		"gs:///p", "gs://b:1/p", "azureblob://acct", "azureblob://state/k8s.local/main", "azureblob://a.example/state",
+	} {
 		wantErr(t, store.CheckURL(url), store.ErrBadURL)
 	}
 	if _, err := store.Open(t.Context(), "azureblob://other/state"); err == nil || strings.Contains(err.Error(), "c2VjcmV0") {

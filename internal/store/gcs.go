@@ -227,7 +227,8 @@ func (s *gcsStore) Download(parent context.Context, key Key) (io.ReadCloser, err
 func (s *gcsStore) list(ctx context.Context, prefix, from, before Key, versions bool) (found []*storage.Object, err error) {
 	for token, more := "", true; more && err == nil; more = token != "" {
 		err = s.call(ctx, 0, func(ctx context.Context, objects *storage.ObjectsService) error {
-			list := objects.List(s.bucket).Prefix(s.name(prefix)).Versions(versions).Fields("nextPageToken", "items(name,size,timeCreated,generation)")
+			list := objects.List(s.bucket).Prefix(s.name(prefix)).Versions(versions).
+				Fields("nextPageToken", "items(name,size,timeCreated,generation)")
 			if token != "" {
 				list = list.PageToken(token)
 			}

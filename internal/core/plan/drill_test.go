@@ -81,7 +81,8 @@ func TestTheSecondStoreIsListedInFullOnlyWhenItMustBe(t *testing.T) {
 	result = cluster.JobResult{Problem: "no answer"}
 	through := Status(v, Step{}).CopiedThrough
 	run(20 * time.Minute)
-	if s := Status(v, Step{}); !s.Problems.Has(cluster.CodeCopyFailed) || !s.CopiedThrough.Equal(through) || !s.LastBackup.Time.After(through) {
+	s := Status(v, Step{})
+	if !s.Problems.Has(cluster.CodeCopyFailed) || !s.CopiedThrough.Equal(through) || !s.LastBackup.Time.After(through) {
 		t.Fatalf("with the second store away, the status is %+v", s)
 	}
 }

@@ -52,7 +52,8 @@ func TestReceiveRefusesDamage(t *testing.T) {
 	copy(swapped[first*page+8:(first+1)*page], swapped[last*page+8:]) // a page that was reused while the file was being copied
 	for name, file := range map[string][]byte{
 		"empty": nil, "text": bytes.Repeat([]byte("no snapshot\n"), 100), "a changed value": flipped, "a reused page": swapped,
-		"cut in a page": snapshot[:len(snapshot)/2+1], "cut between pages": snapshot[:pages/2*page], "cut in the hash": snapshot[:len(snapshot)-1],
+		"cut in a page": snapshot[:len(snapshot)/2+1], "cut between pages": snapshot[:pages/2*page],
+		"cut in the hash": snapshot[:len(snapshot)-1],
 	} {
 		if _, err := received(t, file); !errors.Is(err, ErrDamaged) {
 			t.Errorf("%s: got %v", name, err)
