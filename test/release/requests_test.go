@@ -24,6 +24,7 @@ func TestAReleasedLeaderMisreadsNoRequest(t *testing.T) {
 
 	// A kind that is new.
 	f.refused(today, "the leader does not know that request: upgrade the agents", "accept", "--yes")
+	f.refused(today, "the leader does not know that request: upgrade the agents", "undelete", "--prefix", "/", "--to-time", "1s", "--yes")
 
 	// A field whose meaning is new: a restore names the generation that it was confirmed to end.
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
