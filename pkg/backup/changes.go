@@ -2,7 +2,6 @@ package backup
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -121,43 +120,6 @@ func (w *changeWalk) choose(listed []segment) (chosen []segment) {
 		}
 	}
 	return chosen
-}
-
-// fetchInOrder downloads many segments at once, since most of the time for each is the wait for the store.
-func (r *Repo) fetchInOrder(ctx context.Context, segments []segment, use func(segment, []byte, error) error) error {
-	const mostAhead, mostBytesAhead = 48, 16 << 20
-	type fetched struct {
-		packed []byte
-		err    error
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var ahead []chan fetched
-	defer func() {
-		cancel()
-		for _, waiting := range ahead {
-			<-waiting
-		}
-	}()
-	var bytesAhead int64
-	for i, s := range segments {
-		for _, next := range segments[i+len(ahead):] {
-			if len(ahead) == mostAhead || len(ahead) > 0 && bytesAhead+next.bytes > mostBytesAhead {
-				break
-			}
-			answer := make(chan fetched, 1)
-			ahead, bytesAhead = append(ahead, answer), bytesAhead+next.bytes
-			go func() {
-				packed, err := r.fetchSegment(ctx, next)
-				answer <- fetched{packed, err}
-			}()
-		}
-		got := <-ahead[0]
-		ahead, bytesAhead = ahead[1:], bytesAhead-s.bytes
-		if err := use(s, got.packed, cmp.Or(ctx.Err(), got.err)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (w *changeWalk) read(s segment, packed []byte) (err error) {

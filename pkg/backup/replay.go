@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -44,7 +43,6 @@ func (e segmentError) Unwrap() error { return e.cause }
 // replay applies the changes in links to s, up to time t. If it fails with ErrUnusable, s is still consistent:
 // it holds the data as of the last good change.
 func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Time) (err error) {
-	const ahead = 8
 	p := &replayer{State: s, at: s.Backup.Position, until: t.UnixMilli(), ended: map[int64]bool{}}
 	p.checking = len(links) > 0 && links[0].timeline != 0 && links[0].timeline == s.Backup.Ancestor.Timeline
 	if p.checking {
@@ -66,26 +64,20 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 		links = links[:min(len(links), last+2)] // a v2 entry may be sent one segment after it was seen
 	}
 	good := s.Backup.Time
-	for batch := range slices.Chunk(links, ahead) {
-		packed, errs := make([][]byte, len(batch)), make([]error, len(batch))
-		var fetching sync.WaitGroup
-		for i, link := range batch {
-			fetching.Go(func() { packed[i], errs[i] = r.fetchSegment(ctx, link) })
+	err = r.fetchInOrder(ctx, links, func(link segment, packed []byte, err error) error {
+		if err == nil {
+			err = link.read(packed, p.apply)
 		}
-		fetching.Wait()
-		for i, link := range batch {
-			if errs[i] == nil {
-				errs[i] = link.read(packed[i], p.apply)
-			}
-			if errors.Is(errs[i], ErrUnusable) && !good.Before(t) {
-				return nil
-			} else if errs[i] != nil {
-				return segmentError{link, good, errs[i]}
-			}
-			good = link.end
+		if err != nil {
+			return segmentError{link, good, err}
 		}
+		good = link.end
+		return nil
+	})
+	if errors.Is(err, ErrUnusable) && !good.Before(t) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 func (p *replayer) apply(c change) error {

@@ -5,13 +5,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -141,6 +142,44 @@ func (r *Repo) fetchSegment(ctx context.Context, s segment) (packed []byte, err 
 	return packed, err
 }
 
+// fetchInOrder downloads many segments at once, since most of the time for each is the wait for the store.
+func (r *Repo) fetchInOrder(ctx context.Context, segments []segment, use func(segment, []byte, error) error) error {
+	const mostAhead, mostBytesAhead = 48, 16 << 20
+	type fetched struct {
+		packed []byte
+		err    error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var ahead []chan fetched
+	defer func() {
+		cancel()
+		for _, waiting := range ahead {
+			<-waiting
+		}
+	}()
+	var bytesAhead int64
+	size := func(s segment) int64 { return cmp.Or(s.bytes, mostBytesAhead/8) } // the first release's names have none
+	for i, s := range segments {
+		for _, next := range segments[i+len(ahead):] {
+			if len(ahead) == mostAhead || len(ahead) > 0 && bytesAhead+size(next) > mostBytesAhead {
+				break
+			}
+			answer := make(chan fetched, 1)
+			ahead, bytesAhead = append(ahead, answer), bytesAhead+size(next)
+			go func() {
+				packed, err := r.fetchSegment(ctx, next)
+				answer <- fetched{packed, err}
+			}()
+		}
+		got := <-ahead[0]
+		ahead, bytesAhead = ahead[1:], bytesAhead-size(s)
+		if err := use(s, got.packed, cmp.Or(ctx.Err(), got.err)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // checkSegment checks a segment's format line and its checksum, and keeps none of it in memory.
 func (r *Repo) checkSegment(ctx context.Context, s segment) error {
 	return r.download(ctx, s.key(), "", func(plain io.Reader) error {
@@ -181,9 +220,14 @@ func (s segment) read(packed []byte, use func(change) error) error {
 
 // parseLine refuses a field that it does not know, because a change that is half understood would be replayed wrongly.
 func parseLine(line []byte, first bool) (c change, err error) {
-	strict := json.NewDecoder(bytes.NewReader(line))
-	strict.DisallowUnknownFields()
-	err = strict.Decode(&c)
+	err = json.Unmarshal(line, &c, json.RejectUnknownMembers(true))
+	if err != nil { // a later format may have any other fields
+		var head struct {
+			Format int `json:"format"`
+		}
+		_ = json.Unmarshal(line, &head)
+		c.Format = head.Format
+	}
 	if c.Format > format {
 		return c, newer("it", c.Format)
 	}
