@@ -1,7 +1,5 @@
 package cluster
 
-import "slices"
-
 // Code is the stable name of a reason or a warning. Its sentence may change between releases, but a code is never
 // renamed or given another meaning. Each has a heading of its own in docs/runbook.md.
 type Code string
@@ -150,21 +148,3 @@ const (
 	CodeAPIServerOverrideBehind Code = "apiserver-override-behind"
 	CodeAPIServerBackendSplit   Code = "apiserver-backend-split"
 )
-
-var (
-	stopWrites = []Code{
-		CodeNoQuorum, CodeCommitUndecided, CodeDisksBlank, CodeNothingToRecover, CodeNoSpace, CodeCorruptAlarm, CodeAPIServerBackendSplit,
-	}
-	stopBackups = []Code{
-		CodeBackupFailed, CodeBackupStale, CodeBackupsNeedSettings, CodeInventoryUnread, CodeMemberCheckFailed,
-		CodeDisksRewound, CodeAuthDenied, CodeNameContested,
-	}
-)
-
-// Severity returns Critical for a code that means that writes or backups have stopped, and Warning for any other.
-func (c Code) Severity() Severity {
-	if slices.Contains(stopWrites, c) || slices.Contains(stopBackups, c) {
-		return Critical
-	}
-	return Warning
-}
