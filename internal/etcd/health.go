@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -91,6 +92,8 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 	} else if err == nil {
 		h.ID, h.RaftLeader = cluster.MemberID(status.Header.MemberId), status.Leader == status.Header.MemberId
 		h.Revision, h.DBBytes, h.DBInUse = status.Header.Revision, status.DbSize, status.DbSizeInUse
+		h.RaftIndex = int64(cmp.Or(status.RaftAppliedIndex, status.RaftIndex))
+		h.Behind = max(0, int64(status.RaftIndex)-h.RaftIndex)
 		if status.IsLearner {
 			return errors.New("it is still catching up, as a learner")
 		}
@@ -101,7 +104,8 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 	if err != nil && !h.Denied {
 		return err
 	} else if err == nil {
-		h.Revision = read.Header.Revision // the status may be from before it had caught up
+		// The status may be from before it had caught up, with entries that it did not know of yet. Each revision is one of those.
+		h.Behind, h.Revision = max(h.Behind, read.Header.Revision-h.Revision), read.Header.Revision
 	}
 	// Asking for alarms adds an entry to the log, so it is done sparingly. From 3.4, the status shows when there is one.
 	// Before 3.4, they are asked for after every ten probes, and on every probe while there is one.

@@ -50,6 +50,12 @@ type Health struct {
 	// DBBytes is the size of the v3 database, and DBInUse what it would be if defragmented: zero before 3.4.
 	DBBytes int64 `json:"dbBytes,omitempty"`
 	DBInUse int64 `json:"dbInUse,omitempty"`
+	// RaftIndex is the last entry that it has applied or, before 3.4, knows to be committed. It is zero on etcd2.
+	RaftIndex int64 `json:"raftIndex,omitempty"`
+	// Behind is how many entries it had yet to apply when it was asked.
+	Behind int64 `json:"behind,omitempty"`
+	// SyncMicros is a time within which 99% of its log's recent syncs ended, or zero if that is not known.
+	SyncMicros int64 `json:"syncMicros,omitempty"`
 	// NoSpace is true while any member has that alarm, and the cluster refuses writes.
 	NoSpace bool `json:"noSpace,omitempty"`
 	// Corrupt is the same for the CORRUPT alarm.
