@@ -38,10 +38,10 @@ test-outside:
 	cp test/outside/go.mod go.sum bin/outside
 	cd test/outside && $(TEST) -mod=mod -modfile $(CURDIR)/bin/outside/go.mod .
 
-test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img .cache/bin/nfpm image
+test-vm: $(call etcd,2.3.8 3.6.17) .cache/bin/moto_server .cache/bin/kube-apiserver .cache/bin/kubectl .cache/guest/root.img .cache/bin/nfpm image
 	rm -f dist/*_amd64.deb
 	ARCH=amd64 VERSION=$(VERSION) .cache/bin/nfpm package --config images/nfpm.yaml --packager deb --target dist
-	go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
+	PILOT_TEST_FULL=1 go test -count=1 -timeout 90m -v ./test/vm -vm $(VM_FLAGS)
 
 # The packages whose code or tests start goroutines.
 CONCURRENT = $(shell grep -rlE '^\s*go [a-z]|\.Go\b' --include='*.go' cmd internal pkg | xargs -n 1 dirname | sort -u | sed 's|^|./|')

@@ -146,13 +146,22 @@ func (in *Instance) Attach(volume, device string) {
 	in.cloud.call("AttachVolume", "VolumeId", volume, "InstanceId", in.ID, "Device", device)
 }
 
-// Terminate ends the instance, which frees its volumes.
-func (in *Instance) Terminate() {
+// Detach frees all its volumes but the root.
+func (in *Instance) Detach() {
 	in.cloud.t.Helper()
 	for device, id := range in.Volumes() {
 		if device != RootDevice {
 			in.cloud.call("DetachVolume", "VolumeId", id, "InstanceId", in.ID, "Device", device)
 		}
 	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	clear(in.devices)
+}
+
+// Terminate ends the instance, which frees its volumes.
+func (in *Instance) Terminate() {
+	in.cloud.t.Helper()
+	in.Detach()
 	in.cloud.call("TerminateInstances", "InstanceId.1", in.ID)
 }
