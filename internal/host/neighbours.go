@@ -68,7 +68,7 @@ func (a *agent) findNeighbours(ctx context.Context, local cluster.Local) error {
 		}
 		c.Name = string(own.Member)
 	}
-	if err == nil && c.DNSSuffix != "" {
+	if err == nil && c.DNSSuffix != "" && !local.Record.Formed() {
 		_, _ = a.hosts.Sync(ctx, a.withNeighbours(dns.Table{}, nil)) // the regular sync reports a failure
 	}
 	return nil

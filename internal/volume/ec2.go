@@ -18,7 +18,7 @@ import (
 )
 
 // This file speaks EC2's query protocol, with the SDK's credentials and signer. The SDK's own EC2 client has hundreds of
-// operations and takes minutes to compile, and three are needed here.
+// operations, of which three are needed here, and takes nearly two minutes to compile for each architecture.
 
 const (
 	ec2Timeout    = 10 * time.Second

@@ -256,3 +256,30 @@ func TestBareMetal(t *testing.T) {
 	c.untilReady(etcd36)
 	writer.finish()
 }
+
+func TestWithoutNftables(t *testing.T) {
+	w := newWorld(t)
+	if w == nil {
+		return
+	}
+	m := w.newMaster("a")
+	m.unprivileged = true
+	start := func(c *etcdCluster, more ...string) *pod {
+		c.Store = "file://" + filepath.Join(m.root, c.key, "store")
+		c.operator("init", "--members", "1", "--version", etcd36)
+		flags := slices.DeleteFunc(c.flags(), func(flag string) bool { return strings.HasPrefix(flag, "--volume-") })
+		flags = append(flags, "--backup-store=file:///rootfs/"+c.key+"/store", "--data-dir=/rootfs/"+c.key+"/data")
+		return m.startPod(c, kops136, kops136.command(append(flags, more...)), "ETCD_PILOT_NAME="+c.name+"-a")
+	}
+	main, events := w.addMain(), w.addEvents(false)
+	start(main)
+	main.until("warning", func(s cluster.Status) bool {
+		return s.Phase == cluster.Ready && s.Problems.Has(cluster.CodeStandbyPortsOpen)
+	})
+	p := start(events)
+	p.awaitEnd()
+	p.awaitLog("on plain HTTP nothing else guards them")
+	w.write(filepath.Join(m.root, "env"), "ETCD_PILOT_GUARD_STANDBY_PORTS=false\r\n")
+	start(events, "--env-file=/rootfs/env")
+	events.untilReady(etcd36)
+}

@@ -30,6 +30,8 @@ type master struct {
 	// aws is where it reaches EC2 and its metadata, on its own loopback.
 	aws  string
 	pods []*pod
+	// unprivileged keeps its pods from writing nftables rules.
+	unprivileged bool
 }
 
 func (w *world) newMaster(zone string) *master {
@@ -169,6 +171,9 @@ func (m *master) startPod(c *etcdCluster, r release, command []string, env ...st
 		"--ro-bind", m.image, "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/opt", "--bind", m.root, "/rootfs",
 		"--bind", p.dir + "/hosts", "/etc/hosts", "--bind", p.dir + "/etcd.log", "/var/log/etcd.log",
 		"--bind", c.PKI(), "/etc/kubernetes/pki/etcd-manager",
+	}
+	if m.unprivileged {
+		args = append(args, "--cap-drop", "CAP_NET_ADMIN")
 	}
 	for folder, version := range map[string]string{alias: etcd35, etcd35: etcd35, etcd36: etcd36} {
 		args = append(args, "--ro-bind", testenv.Etcd(m.t, version), "/opt/etcd-v"+folder+"/"+r.etcd)

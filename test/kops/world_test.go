@@ -251,9 +251,9 @@ func (c *etcdCluster) until(what string, holds func(cluster.Status) bool) (s clu
 	return s
 }
 
-func (c *etcdCluster) untilReady(version string) cluster.Status {
+func (c *etcdCluster) untilReady(version string) {
 	c.t.Helper()
-	return c.until("ready at "+version, func(s cluster.Status) bool { return s.Phase == cluster.Ready && s.Version.String() == version })
+	c.until("ready at "+version, func(s cluster.Status) bool { return s.Phase == cluster.Ready && s.Version.String() == version })
 }
 
 // get reads a page of a master, as a worker.

@@ -33,7 +33,8 @@ func bootOnEC2(t *testing.T) onEC2 {
 	g.instance = g.cloud.RunInstance("a", netip.MustParseAddr(instanceAddress))
 	server := httptest.NewServer(g.instance)
 	t.Cleanup(server.Close)
-	tunnel := exec.Command("ssh", "-F", g.file("ssh_config"), "-S", "none", "-N", "-R", awsInGuest+":"+server.Listener.Addr().String(), "guest")
+	route := awsInGuest + ":" + server.Listener.Addr().String()
+	tunnel := exec.Command("ssh", "-F", g.file("ssh_config"), "-S", "none", "-N", "-R", route, "guest")
 	tunnel.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(t, tunnel.Start())
 	t.Cleanup(func() { _, _ = tunnel.Process.Kill(), tunnel.Wait() })

@@ -22,7 +22,7 @@ func (o *Options) mountEBS(ctx context.Context, log *slog.Logger) (m member, reg
 	if m.dataDir, m.name = o.mountedBefore(); m.dataDir != "" {
 		if _, err := instance.List(ctx, o.volumes); err != nil {
 			log.Warn("starting from the volume that is still mounted, since EC2 does not answer: " + err.Error())
-			return m, instance.Region, nil
+			return m, instance.Region, nil //nolint:nilerr // etcd runs on without EC2
 		}
 	}
 	v, err := instance.Claim(ctx, o.volumes, log)

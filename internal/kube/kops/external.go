@@ -68,7 +68,8 @@ func findDirectory(disks, prefix string) (member, error) {
 	}
 	switch len(found) {
 	case 0:
-		return member{}, fmt.Errorf("%s has no directory that begins with %s and holds mnt: mount the member's disk", disks, cluster.Quote(prefix))
+		return member{}, fmt.Errorf("%s has no directory that begins with %s and holds mnt: mount the member's disk",
+			disks, cluster.Quote(prefix))
 	case 1:
 		return found[0], nil
 	}

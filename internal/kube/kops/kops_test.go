@@ -141,7 +141,8 @@ func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
 	for _, b := range []byte(clean) {
 		utf16 = append(utf16, b, 0)
 	}
-	for _, file := range []string{clean, "\ufeff" + strings.ReplaceAll(clean, "\n", " \r\n"), "\xff\xfe" + string(utf16), " A = b=c\nQUOTA=1"} {
+	windows := "\ufeff" + strings.ReplaceAll(clean, "\n", " \r\n")
+	for _, file := range []string{clean, windows, "\xff\xfe" + string(utf16), " A = b=c\nQUOTA=1"} {
 		if got, err := parseEnvFile([]byte(file)); err != nil || !maps.Equal(got, environment{"A": "b=c", "QUOTA": "1"}) {
 			t.Errorf("%q: got %v, %v", file, got, err)
 		}

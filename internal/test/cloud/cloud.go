@@ -77,7 +77,7 @@ func (c *Cloud) post(form url.Values) (status int, body []byte, err error) {
 	request, _ := http.NewRequest(http.MethodPost, c.moto.URL, strings.NewReader(form.Encode()))
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	// moto takes the service and the region from this, and checks no signature.
-	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/"+Region+"/ec2/aws4_request, SignedHeaders=host, Signature=0")
+	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/"+Region+"/ec2/aws4_request, Signature=0")
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return 0, nil, err
