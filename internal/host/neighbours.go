@@ -56,7 +56,7 @@ func (a *agent) findNeighbours(ctx context.Context, local cluster.Local) error {
 		return nil
 	}
 	if err := volume.Root("").CheckMounted(a.state.dir); err != nil {
-		return fmt.Errorf(`%w: run "etcd-pilot mount-volume" with the same flags first`, err)
+		return fmt.Errorf(`%w: enable etcd-pilot-volume@, or run "etcd-pilot mount-volume" with the same flags`, err)
 	}
 	askCtx, cancel := context.WithTimeout(ctx, askEC2Every)
 	defer cancel()

@@ -201,7 +201,7 @@ func TestPackages(t *testing.T) {
 	listing := run(t, dir, testenv.Program(t, "rpm"), "--dbpath", dir, "--query", "--list", "--package", built(t, "*.x86_64.rpm"))
 	for _, file := range []string{
 		"/usr/bin/etcd-pilot", "/usr/lib/systemd/system/etcd-pilot@.service", "/usr/lib/etcd-pilot/mount-volumes",
-		"/etc/etcd-pilot/events.env",
+		"/etc/etcd-pilot/events.env", "/usr/lib/systemd/system/etcd-pilot-volume@.service",
 	} {
 		if _, err := os.Stat(dir + file); err != nil || !strings.Contains(listing, file) {
 			t.Errorf("%s is not in both packages", file)
