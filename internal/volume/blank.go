@@ -1,17 +1,24 @@
 package volume
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 )
 
-// checkBlank looks for data on a device that has no signature, as after damage to its superblock. It reads both ends, and the
-// places where ext4 keeps copies of its superblock. EBS promises of a new volume only that it reads as zeros or as
-// random bytes, so anything else counts as data.
+var errHoldsData = errors.New("it holds data")
+
+// Reading all of a 20 GiB volume takes minutes, so past its head, checkBlank reads its tail and one piece of each block
+// group. That is where ext4 keeps the copies of its superblock.
+const sector, piece, head, tail, blockGroup = 512, 64 << 10, 256 << 20, 1 << 20, 128 << 20
+
+// checkBlank looks for data on a device that has no signature, as after damage to its superblock. EBS promises of a new
+// volume only that it reads as zeros or as random bytes. Anything else counts as data, and so does a mixture of the two,
+// since compressed or encrypted data looks random.
 func checkBlank(device string) error {
-	const sector, piece, head, tail, group, mostGroups = 512, 64 << 10, 16 << 20, 1 << 20, 128 << 20, 128
 	f, err := os.Open(device)
 	if err != nil {
 		return err
@@ -21,25 +28,18 @@ func checkBlank(device string) error {
 	if err != nil {
 		return err
 	}
-	var offsets []int64
-	for at := int64(0); at < min(head, size); at += piece {
-		offsets = append(offsets, at)
-	}
-	for at := int64(group); at < min(mostGroups*group, size); at += group {
-		offsets = append(offsets, at)
-	}
-	for at := max(head, size-tail); at < size; at += piece {
-		offsets = append(offsets, at)
-	}
-	buffer := make([]byte, piece)
-	for _, at := range offsets {
+	buffer, looksUnwritten := make([]byte, piece), isZeros
+	for _, at := range piecesToRead(size) {
 		read := buffer[:min(piece, size-at)]
 		if _, err := f.ReadAt(read, at); err != nil {
 			return err
 		}
-		for bytes := range slices.Chunk(read, sector) {
-			if !looksUnwritten(bytes) {
-				return fmt.Errorf("it holds data at byte %d", at)
+		for content := range slices.Chunk(read, sector) {
+			if at == 0 && isRandom(content) {
+				looksUnwritten = isRandom
+			}
+			if !looksUnwritten(content) {
+				return fmt.Errorf("%w at or before byte %d", errHoldsData, at+sector)
 			}
 			at += sector
 		}
@@ -47,16 +47,33 @@ func checkBlank(device string) error {
 	return nil
 }
 
-// looksUnwritten reports whether a sector is all zeros or random. 512 random bytes have 221 different values, give or take 5.
-func looksUnwritten(sector []byte) bool {
+func piecesToRead(size int64) (offsets []int64) {
+	for at := int64(0); at < min(head, size); at += piece {
+		offsets = append(offsets, at)
+	}
+	for at := int64(head); at < size; at += blockGroup {
+		offsets = append(offsets, at)
+	}
+	for at := max(head, size-tail); at < size; at += piece {
+		offsets = append(offsets, at)
+	}
+	return offsets
+}
+
+var zeros [sector]byte
+
+func isZeros(content []byte) bool { return bytes.Equal(content, zeros[:len(content)]) }
+
+// isRandom goes by how many different values a sector has. 512 random bytes have 221, give or take 5.
+func isRandom(content []byte) bool {
 	const leastIfRandom = 160
 	var seen [256]bool
 	different := 0
-	for _, b := range sector {
+	for _, b := range content {
 		if !seen[b] {
 			seen[b] = true
 			different++
 		}
 	}
-	return different == 1 && seen[0] || different >= leastIfRandom
+	return different >= leastIfRandom
 }

@@ -86,9 +86,11 @@ func makeMountable(device string, log *slog.Logger) (fileSystem, error) {
 }
 
 func format(device string, log *slog.Logger) error {
-	if err := checkBlank(device); err != nil {
-		return fmt.Errorf(`%s has no file system, and is not formatted because %w: repair it with "e2fsck %[1]s", `+
-			"or replace it with a new volume", device, err)
+	if err := checkBlank(device); errors.Is(err, errHoldsData) {
+		return fmt.Errorf(`%s has no file system, and is not formatted because %w: repair it with "e2fsck %[1]s" or, `+
+			`if nothing on it is needed, run "mkfs.ext4 %[1]s"`, device, err)
+	} else if err != nil {
+		return err
 	}
 	log.Info("making ext4 on " + device + ", which is blank")
 	_, _, err := tool("mkfs.ext4", "-q", "-m", "0", device)

@@ -15,27 +15,29 @@ import (
 )
 
 func TestOnlyZerosAndRandomBytesAreBlank(t *testing.T) {
-	const size = 300 << 20
-	random := make([]byte, 4<<20)
+	const small, large = 8 << 20, 20 << 30
+	random := make([]byte, small)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(random)
 	for _, c := range []struct {
-		name    string
-		at      int64
-		content []byte
-		blank   bool
+		name     string
+		size, at int64
+		content  []byte
+		blank    bool
 	}{
-		{"zeros", 0, nil, true},
-		{"a new encrypted volume", 0, random, true},
-		{"one byte", 5 << 20, []byte{1}, false},
-		{"text", 0, []byte(strings.Repeat("a note\n", 1000)), false},
-		{"a spare superblock", 256 << 20, []byte("\x53\xef"), false},
-		{"a label at the end", size - 100, []byte("RAID"), false},
+		{"zeros", large, 0, nil, true},
+		{"a new encrypted volume", small, 0, random, true},
+		{"a compressed archive", large, 0, random, false},
+		{"a compressed archive further in", large, 1 << 20, random, false},
+		{"one byte", large, 100<<20 + 1000, []byte{1}, false},
+		{"text", small, 0, []byte(strings.Repeat("a note\n", 1000)), false},
+		{"a spare superblock", large, 125 * 128 << 20, []byte("\x53\xef"), false},
+		{"a label at the end", large, large - 100, []byte("RAID"), false},
 	} {
 		f, err := os.Create(filepath.Join(t.TempDir(), "device"))
 		testenv.Must(t, err)
 		_, err = f.WriteAt(c.content, c.at)
-		testenv.Must(t, errors.Join(err, f.Truncate(size), f.Close()))
-		if err := checkBlank(f.Name()); (err == nil) != c.blank {
+		testenv.Must(t, errors.Join(err, f.Truncate(c.size), f.Close()))
+		if err := checkBlank(f.Name()); c.blank && err != nil || !c.blank && !errors.Is(err, errHoldsData) {
 			t.Errorf("%s: got %v", c.name, err)
 		}
 	}

@@ -64,6 +64,7 @@ func TestVolumes(t *testing.T) {
 	}
 	g := bootOnEC2(t)
 	step(t, "leaves alone what is not blank", g.leavesDataAlone)
+	step(t, "formats random bytes", g.formatsRandomBytes)
 	step(t, "in a unit", g.mountsForAUnit)
 	step(t, "in the pod of kops", g.mountsForAPod)
 }
@@ -72,6 +73,7 @@ func (g onEC2) leavesDataAlone(t *testing.T) {
 	const ext4 = "mke2fs -q -t ext4 -d /opt/guest $f"
 	for i, c := range []struct{ device, refusal string }{
 		{loopDevice("20M", ext4+"; wipefs --all $f"), "is not formatted because it holds data"},
+		{loopDevice("20M", "head -c 1M /dev/urandom | dd of=$f conv=notrunc"), "is not formatted because it holds data"},
 		{loopDevice("20M", "mkswap $f"), `holds "swap"`},
 		{loopDevice("20M", `printf '\x83\0\0\0\0\x08\0\0\0\x10' | dd of=$f bs=1 seek=450 conv=notrunc
 			printf '\x55\xaa' | dd of=$f bs=1 seek=510 conv=notrunc`), "has a partition table"},
@@ -88,21 +90,26 @@ func (g onEC2) leavesDataAlone(t *testing.T) {
 	}
 }
 
-// The volume reads as random bytes, as a new encrypted one may.
+// A new encrypted volume may read as random bytes.
+func (g onEC2) formatsRandomBytes(t *testing.T) {
+	_, device := g.newVolume(t, loopDevice("8M", "head -c 8M /dev/urandom > $f"), "case=random")
+	g.run(t, fmt.Sprintf(`%s etcd-pilot mount-volume --data-dir /mnt/case --volume-tag case=random
+		[ "$(findmnt -no SOURCE /mnt/case)" = %s ]; umount /mnt/case`, strings.Join(g.env, " "), device))
+	g.instance.Detach()
+}
+
 func (g onEC2) mountsForAUnit(t *testing.T) {
-	_, device := g.newVolume(t, loopDevice("1G", "dd if=/dev/urandom of=$f bs=1M count=2 conv=notrunc"), "etcd-cluster=main", "etcd-member=m1")
+	_, device := g.newVolume(t, loopDevice("1G", "true"), "etcd-cluster=main", "etcd-member=m1")
 	g.run(t, `
 		etcd-pilot pki init --pki-dir /etc/etcd-pilot/pki
 		etcd-pilot init --store file:///var/lib/store/main --members 1 --version `+etcd3+`
 		printf 'ETCD_PILOT_%s\n' STORE=file:///var/lib/store/main ADDRESS=10.77.0.1 DATA_DIR=/mnt/etcd \
 			VOLUME_TAG=etcd-cluster=main VOLUME_NAME_TAG=etcd-member >> /etc/etcd-pilot/main.env
 		printf '%s\n' `+strings.Join(g.env, " ")+` >> /etc/etcd-pilot/main.env
-		mkdir -p /mnt/etcd /etc/systemd/system/etcd-pilot@main.service.d
+		mkdir -p /mnt/etcd
 		systemctl start --no-block etcd-pilot@main`)
 	g.await(t, "journalctl --unit etcd-pilot@main | grep 'must not run on the root disk'")
-	g.run(t, `
-		printf '[Service]\nExecStartPre=+/usr/bin/etcd-pilot mount-volume\n' > /etc/systemd/system/etcd-pilot@main.service.d/override.conf
-		systemctl daemon-reload`)
+	g.run(t, "systemctl enable etcd-pilot-volume@main")
 	g.awaitReady(t, mainAgent, etcd3, 1)
 	g.run(t, `[ "$(findmnt -no SOURCE /mnt/etcd)" = `+device+` ]; grep '"name":"m1"' /mnt/etcd/pilot.json; systemctl stop etcd-pilot@main`)
 }
