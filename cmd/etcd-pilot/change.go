@@ -85,7 +85,7 @@ func setMembersCommand() *cobra.Command {
 		Use: "set-members N", Short: "Grow or shrink the cluster, and wait", Args: oneArgument,
 		Example: "  etcd-pilot set-members 5    # after starting two more agents",
 	}
-	w := waitFlags(cmd)
+	w, yes := waitFlags(cmd), yesFlag(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 		members, err := strconv.Atoi(args[0])
 		if err != nil {
@@ -93,6 +93,14 @@ func setMembersCommand() *cobra.Command {
 		}
 		if err := checkSize(cmd, members); err != nil {
 			return err
+		}
+		now, _ := o.Status(cmd.Context()) // writing the spec reports a store that cannot be read
+		if was := len(now.Members); tolerated(members) < tolerated(was) {
+			consequence := fmt.Sprintf("With %s the cluster survives the loss of %d; with %d it survives the loss of %d.",
+				cluster.Members(members), tolerated(members), was, tolerated(was))
+			if err := confirmOnTerminal(cmd, *yes, consequence); err != nil {
+				return err
+			}
 		}
 		if err := o.SetMembers(cmd.Context(), members); err != nil {
 			return err
@@ -103,6 +111,9 @@ func setMembersCommand() *cobra.Command {
 	return cmd
 }
 
+// tolerated is how many of its members a cluster can lose.
+func tolerated(members int) int { return members - cluster.Quorum(members) }
+
 // simpleRequests returns the commands that send the leader a request with no arguments and no confirmation.
 func simpleRequests() (commands []*cobra.Command) {
 	for _, c := range []struct {
@@ -111,8 +122,8 @@ func simpleRequests() (commands []*cobra.Command) {
 	}{
 		{cluster.AskSwitchover, "Move the data of an etcd 3.x from the v2 keyspace to v3, at the same version"},
 		{cluster.AskRetry, "Try a failed operation again, and wait; one that discards data must be requested again instead"},
-		{cluster.AskPause, "Stop the leader from starting operations, including repairs; backups continue"},
-		{cluster.AskResume, "Let the leader start operations again"},
+		{cluster.AskPause, "Stop a roll before its next member, and start no operation, not even a repair; backups continue"},
+		{cluster.AskResume, "Let the leader start operations again, after a pause, a held rollout or an eject"},
 	} {
 		cmd := &cobra.Command{Use: string(c.kind), Short: c.short, Example: "  etcd-pilot " + string(c.kind), Args: cobra.NoArgs}
 		w := waitFlags(cmd)

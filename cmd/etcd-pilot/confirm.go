@@ -15,6 +15,14 @@ func yesFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
 }
 
+// confirmOnTerminal is for a command that loses no data. A script goes ahead.
+func confirmOnTerminal(cmd *cobra.Command, yes bool, consequence string) error {
+	if yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil
+	}
+	return confirm(cmd, false, consequence)
+}
+
 // confirm prints the consequence of a command and, unless yes is set, asks whether to go ahead.
 func confirm(cmd *cobra.Command, yes bool, consequence string) error {
 	remark(cmd, "%s", consequence)

@@ -97,11 +97,12 @@ func rootCommand() *cobra.Command {
 	}{
 		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), mountVolumeCommand(), agentCommand()}},
 		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
-		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand()}, simpleRequests()...)},
+		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand(), memberCommand()}, simpleRequests()...)},
 		{"Back up and restore", []*cobra.Command{
 			backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand(),
 		}},
 		{"Undo", []*cobra.Command{logCommand(), diffCommand(), undeleteCommand(), usageCommand()}},
+		{"Leave etcd-pilot", []*cobra.Command{ejectCommand()}},
 		{"Leave the v2 API", []*cobra.Command{calicoCommand(), v2Command()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})

@@ -20,7 +20,8 @@ func planCommand() *cobra.Command {
 		Example: "  etcd-pilot plan --version 3.6.17",
 	}
 	cmd.Flags().String("version", "", "plan for this version instead of the desired version")
-	asJSON := jsonFlag(cmd)
+	rehearse := cmd.Flags().Bool("rehearse", false, "also run that version on a copy of the newest backup, on the leader's master")
+	w, asJSON := timeoutFlag(cmd), jsonFlag(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, args []string) error {
 		if len(args) > 0 {
 			_ = cmd.Flags().Set("version", args[0])
@@ -30,6 +31,9 @@ func planCommand() *cobra.Command {
 			return err
 		}
 		f, err := o.Plan(cmd.Context(), version)
+		if err == nil && *rehearse {
+			err = w.rehearse(cmd, o, &f)
+		}
 		if err != nil {
 			return err
 		}
@@ -64,6 +68,7 @@ func printForecast(w io.Writer, f plan.Forecast) {
 	for _, note := range f.Notes {
 		fmt.Fprintln(w, "note:", note)
 	}
+	printRehearsal(w, f.Rehearsal)
 	for _, blocker := range f.Blockers {
 		fmt.Fprintln(w, "blocked:", blocker)
 	}

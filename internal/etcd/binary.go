@@ -2,7 +2,9 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +19,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdmain"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
 // Binary is an etcd program, with the version that it says it is.
@@ -46,7 +49,7 @@ var canRunLinked atomic.Bool
 // RunLinkedIfAsked runs the linked-in etcd if this process was started for that, and then does not return.
 // Call it at the start of main. A program that does not call it has no linked-in etcd.
 func RunLinkedIfAsked() {
-	if os.Args[0] == linkedName {
+	if filepath.Base(os.Args[0]) == linkedName {
 		etcdmain.Main(os.Args)
 		os.Exit(0)
 	}
@@ -62,16 +65,42 @@ func (b Binary) command(ctx context.Context, args ...string) *exec.Cmd {
 		cmd = exec.CommandContext(ctx, "/proc/self/exe", args...)
 		cmd.Args[0] = linkedName
 	}
-	cmd.Env = []string{}
-	if runtime.GOARCH != "amd64" && !b.Version.AtLeast(3, 5) {
-		cmd.Env = append(cmd.Env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH) // or these versions refuse to start
-	}
+	cmd.Env = append([]string{}, b.NeededEnv()...)
 	for _, name := range []string{"PATH", "TZ", "GOGC", "GOMAXPROCS", "GOMEMLIMIT", "GODEBUG"} {
 		if value, ok := os.LookupEnv(name); ok {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
 	return cmd
+}
+
+// NeededEnv has the variables without which it refuses to start.
+func (b Binary) NeededEnv() []string {
+	if runtime.GOARCH != "amd64" && !b.Version.AtLeast(3, 5) {
+		return []string{"ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}
+	}
+	return nil
+}
+
+// CopyTo puts a copy of the program in dir, and returns its path. The linked-in etcd is this program under another name.
+func (b Binary) CopyTo(dir string) (string, error) {
+	from, to := b.path, filepath.Join(dir, "etcd")
+	if b.path == "" {
+		from, to = "/proc/self/exe", filepath.Join(dir, linkedName)
+	}
+	program, err := os.Open(from)
+	if err != nil {
+		return "", err
+	}
+	defer program.Close()
+	if err := disk.MkdirAll(dir); err != nil {
+		return "", err
+	}
+	err = disk.Write(to, func(w io.Writer) error {
+		_, err := io.Copy(w, program)
+		return err
+	})
+	return to, cmp.Or(err, os.Chmod(to, 0o700))
 }
 
 // ask runs the binary briefly, with --version last.

@@ -22,30 +22,47 @@ var ErrDiffers = errors.New("the data differs")
 // etcd's own HashKV covers history, so it differs between servers that have compacted differently, and it holds up the
 // live server's writes. This asks the live server only for short ranges, whose ends it learns from the restored one.
 func SameKeys(ctx context.Context, restored, live *Client, revision int64) (keys int64, err error) {
-	const (
-		namesAtOnce, valuesAtOnce = 10_000, 100
-		// edge is both the first key, and the end of a range that has no end.
-		edge = "\x00"
-	)
+	return restored.eachRange(ctx, revision, func(from, to string) error { return sameRange(ctx, restored, live, revision, from, to) })
+}
+
+// ReadAll reads every v3 key at a revision. It returns how many there are, and the size of their names and values.
+func (c *Client) ReadAll(ctx context.Context, revision int64) (keys, size int64, err error) {
+	keys, err = c.eachRange(ctx, revision, func(from, to string) error {
+		kvs, err := c.rangeAt(ctx, revision, from, to, valuesAtOnce)
+		for _, kv := range kvs {
+			size += int64(len(kv.Key) + len(kv.Value))
+		}
+		return err
+	})
+	return keys, size, err
+}
+
+const namesAtOnce, valuesAtOnce = 10_000, 100
+
+// eachRange splits the whole keyspace into ranges that each hold at most valuesAtOnce of a restored server's keys,
+// and returns how many keys it has.
+func (c *Client) eachRange(ctx context.Context, revision int64, visit func(from, to string) error) (keys int64, err error) {
+	const edge = "\x00" // both the first key, and the end of a range that has no end
 	for from := edge; ; {
-		names, err := restored.rangeAt(ctx, revision, from, edge, namesAtOnce, clientv3.WithKeysOnly())
+		names, err := c.rangeAt(ctx, revision, from, edge, namesAtOnce, clientv3.WithKeysOnly())
 		if err != nil {
 			return keys, fmt.Errorf("read the restored data: %w", err)
 		}
 		for some := range slices.Chunk(names, valuesAtOnce) {
 			to := string(some[len(some)-1].Key) + edge
-			if err := sameRange(ctx, restored, live, revision, from, to, valuesAtOnce+1); err != nil {
+			if err := visit(from, to); err != nil {
 				return keys, err
 			}
 			from, keys = to, keys+int64(len(some))
 		}
 		if len(names) < namesAtOnce {
-			return keys, sameRange(ctx, restored, live, revision, from, edge, 1)
+			return keys, visit(from, edge)
 		}
 	}
 }
 
-func sameRange(ctx context.Context, restored, live *Client, revision int64, from, to string, limit int64) error {
+func sameRange(ctx context.Context, restored, live *Client, revision int64, from, to string) error {
+	const limit = valuesAtOnce + 1
 	ours, err := restored.rangeAt(ctx, revision, from, to, limit)
 	if err != nil {
 		return fmt.Errorf("read the restored data: %w", err)

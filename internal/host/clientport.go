@@ -48,17 +48,25 @@ type listening struct {
 	reserved []int
 }
 
-// listen sets the client URLs, and the flags that have to do with them, of an etcd that is about to start. Release the result, also after an error.
+// advertise sets the client URL that a member tells the others, and takes out the flag that the caller sets itself.
+func (a *agent) advertise(c *etcd.Config, scheme cluster.Scheme, standby bool) {
+	port := a.self.Ports(standby).Client
+	c.ClientURL = a.self.URL(scheme, port)
+	if in := a.inherited; !standby && len(in.Advertised) > 0 && in.Ports.Client == port {
+		c.ClientURL = strings.Join(in.Advertised, ",")
+	}
+	c.Flags = slices.DeleteFunc(c.Flags, func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
+}
+
+// listen sets the client URLs, and the flags that have to do with them, of an etcd that is about to start.
+// Release the result, also after an error.
 func (a *agent) listen(c *etcd.Config, scheme cluster.Scheme, standby bool) (l listening, err error) {
 	self, main := a.self, protocol{scheme: scheme}
 	port := self.Ports(standby).Client
-	c.ClientURL = self.URL(scheme, port)
-	c.Flags = slices.DeleteFunc(c.Flags, func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
+	a.advertise(c, scheme, standby)
 	to := map[protocol]netip.AddrPort{}
-	if in := a.inherited; standby {
+	if standby {
 		c.Flags, c.ListenClients, to[main] = etcd.WithoutPorts(c.Flags), etcd.URLs(scheme, self.At(port)), self.At(port)
-	} else if len(in.Advertised) > 0 && in.Ports.Client == port {
-		c.ClientURL = strings.Join(in.Advertised, ",")
 	}
 	for _, e := range slices.Concat(a.clientEndpoints(scheme), a.httpOnly) {
 		spoken := a.protocolAt(e)

@@ -91,6 +91,8 @@ func (a *agent) carryOut(effect node.Effect) node.Event {
 		do(func(ctx context.Context) node.Event { return a.inspectMaster(ctx, taken) })
 	case node.RenewCertificates:
 		do(func(context.Context) node.Event { return a.renewCertificates(e.Record) })
+	case node.PreparePlain:
+		do(func(ctx context.Context) node.Event { return a.preparePlain(ctx, e) })
 	case node.Download:
 		do(func(ctx context.Context) node.Event { return a.downloadFor(ctx, e) })
 	case node.SyncHosts:

@@ -29,15 +29,30 @@ func (a *agent) flagsWith(settings cluster.FlagSet) []etcd.Flag {
 	return flags
 }
 
-// ignoredFlags warns of the settings' flags that have no effect on this master, with any version that it has.
+// sharedFlags leaves out those that only a master can set, and those that name its addresses.
+func sharedFlags(flags []etcd.Flag) (shared cluster.FlagSet) {
+	for _, f := range slices.Backward(etcd.WithoutPorts(flags)) { // of two with one name, etcd takes the last
+		shared, _ = shared.With(cluster.Flag{Name: strings.TrimPrefix(f.Name, "experimental-"), Value: f.Value})
+	}
+	return shared
+}
+
+// ignoredFlags warns of the settings' flags and this agent's own that have no effect here, with any version that it has.
 func (a *agent) ignoredFlags(ctx context.Context, settings cluster.FlagSet) node.Warning {
+	unknown := func(f etcd.Flag) bool {
+		return !slices.ContainsFunc(*a.binaries.Load(), func(b etcd.Binary) bool { return b.Has(ctx, f) })
+	}
 	given, _ := a.config.etcdFlags()
 	var problems []string
+	for _, f := range given {
+		if unknown(f) {
+			problems = append(problems, fmt.Sprintf("no etcd here knows %s: correct its --etcd-flag", f.Name))
+		}
+	}
 	for _, f := range settings.Flags() {
-		has := func(b etcd.Binary) bool { return b.Has(ctx, etcd.Flag(f)) }
 		if i := slices.IndexFunc(given, named(f.Name)); i >= 0 && given[i].Value != f.Value {
 			problems = append(problems, fmt.Sprintf("its own --etcd-flag %s wins over etcdFlags: remove one of the two", f.Name))
-		} else if !slices.ContainsFunc(*a.binaries.Load(), has) {
+		} else if unknown(etcd.Flag(f)) {
 			problems = append(problems, fmt.Sprintf("no etcd here knows %s: correct it in etcdFlags", f.Name))
 		}
 	}

@@ -36,6 +36,8 @@ func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 		return a.copyToSecond(ctx, j)
 	case cluster.JobDrill:
 		return a.drill(ctx, j)
+	case cluster.JobRehearse:
+		return a.rehearse(ctx, j)
 	case cluster.JobFloor:
 		return a.checkFloor(ctx, j)
 	case cluster.JobCompare:

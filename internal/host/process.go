@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/supervisor"
@@ -23,13 +24,11 @@ func (a *agent) start(e node.Start) task {
 		if err := a.prepareStart(ctx, e, binary); err != nil {
 			return err
 		}
-		config := etcd.Config{
-			Identity: identity(e.Action), DataDir: a.state.data(e.Dir), V2: assigned.V2, Flags: a.flagsWith(assigned.Flags),
-			ListenPeers: etcd.URLs(e.Schemes.Peer, a.self.At(a.self.Ports(assigned.Standby).Peer)), TLS: a.tlsFiles(),
-		}
+		config := a.etcdConfig(e.Action, e.Schemes)
 		l, err := a.listen(&config, e.Schemes.Client, assigned.Standby)
 		if err == nil {
 			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor(), Limits: etcd.Limits(config.Flags)}
+			ended.Process.Flags = sharedFlags(config.Flags)
 			err = a.launch(ctx, e, binary, config, l, ended.Process)
 		}
 		a.workers.all.Go(func() { a.workers.post(a.ignoredFlags(ctx, assigned.Flags)) })
@@ -41,6 +40,15 @@ func (a *agent) start(e node.Start) task {
 			l.release()
 		})
 		return err
+	}
+}
+
+// etcdConfig says all about a member but where it serves its clients.
+func (a *agent) etcdConfig(member plan.Action, schemes cluster.Schemes) etcd.Config {
+	assigned := member.Assignment
+	return etcd.Config{
+		Identity: identity(member), DataDir: a.state.data(member.Dir), V2: assigned.V2, Flags: a.flagsWith(assigned.Flags),
+		ListenPeers: etcd.URLs(schemes.Peer, a.self.At(a.self.Ports(assigned.Standby).Peer)), TLS: a.tlsFiles(),
 	}
 }
 
@@ -155,6 +163,9 @@ func (a *agent) probe(ctx context.Context, e node.Probe) node.Probed {
 		return found
 	}
 	found.Health = p.client.Health(ctx)
+	if found.Health.Serving {
+		found.Health.SyncMicros = p.syncs.P99(ctx, p.client).Microseconds()
+	}
 	if e.Auth && found.Health.Serving {
 		if on, err := p.client.AuthEnabled(ctx); err == nil {
 			found.Auth = &on

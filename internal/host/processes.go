@@ -25,6 +25,7 @@ type process struct {
 	pid    int
 	dir    cluster.Dir
 	client *etcd.Client
+	syncs  etcd.SyncTimer
 	// gone is closed once it has exited. The lock of processes guards killed.
 	gone   chan struct{}
 	killed bool

@@ -24,6 +24,7 @@ import (
 //	pilot-pki/   this member's certificates
 //	pilot-bin/   downloaded etcd versions
 //	pilot-saved/ manifests as they were before the agent changed or retired them
+//	plain-etcd/  a copy of the member's etcd, once the cluster has been ejected
 //	pilot-tmp/   scratch, emptied at every start
 type stateDir struct{ dir string }
 
@@ -97,6 +98,7 @@ func (d *stateDir) state() string               { return filepath.Join(d.dir, "p
 func (d *stateDir) pki() string                 { return filepath.Join(d.dir, "pilot-pki") }
 func (d *stateDir) binaries() string            { return filepath.Join(d.dir, "pilot-bin") }
 func (d *stateDir) saved() string               { return filepath.Join(d.dir, "pilot-saved") }
+func (d *stateDir) plain() string               { return filepath.Join(d.dir, "plain-etcd") }
 func (d *stateDir) scratch() string             { return filepath.Join(d.dir, "pilot-tmp") }
 func (d *stateDir) data(dir cluster.Dir) string { return filepath.Join(d.dir, "data", string(dir)) }
 

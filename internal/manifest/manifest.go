@@ -1,4 +1,4 @@
-// Package manifest writes the systemd unit and the static pod that run an agent.
+// Package manifest writes the systemd unit and the static pod that run an agent, or its member without it.
 package manifest
 
 import (
@@ -93,6 +93,15 @@ func (a Agent) Systemd(w io.Writer) error {
 func (a Agent) StaticPod(w io.Writer) error { return a.write(w, "pod.tmpl") }
 
 func (a Agent) write(w io.Writer, name string) error {
+	if err := a.check(); err != nil {
+		return err
+	}
+	a.Paths = merged(a.Paths)
+	return templates.ExecuteTemplate(w, name, a)
+}
+
+// check refuses what could not be written as the text that it is.
+func (a Agent) check() error {
 	if !a.Template && !clusterName.MatchString(a.Cluster) {
 		return fmt.Errorf("%s cannot be part of a unit's or a pod's name: "+
 			"give --cluster up to 40 lower-case letters, digits and hyphens", cluster.Quote(a.Cluster))
@@ -109,8 +118,7 @@ func (a Agent) write(w io.Writer, name string) error {
 			return fmt.Errorf("%s has a control character or invalid UTF-8: remove it", cluster.Quote(text))
 		}
 	}
-	a.Paths = merged(a.Paths)
-	return templates.ExecuteTemplate(w, name, a)
+	return nil
 }
 
 // merged combines the entries for the same path. It sorts the result, so that parents come before the mounts within

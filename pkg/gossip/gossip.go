@@ -6,9 +6,11 @@
 package gossip
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -57,6 +59,7 @@ type Node struct {
 	bind      netip.AddrPort
 	log       *slog.Logger
 	list      *memberlist.Memberlist
+	keyring   *memberlist.Keyring
 	ready     chan struct{} // closed once list is set
 	changed   chan struct{}
 	rejoinNow chan struct{}
@@ -112,6 +115,7 @@ func Start(c Config) (*Node, error) {
 			return nil, err
 		}
 	}
+	n.keyring = conf.Keyring
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	if n.list, err = memberlist.Create(conf); err != nil {
 		n.cancel()
@@ -120,6 +124,27 @@ func Start(c Config) (*Node, error) {
 	close(n.ready)
 	n.workers.Go(n.rejoin)
 	return n, nil
+}
+
+// SetKeys replaces [Config.Keys] while the node runs. It cannot turn encryption on or off.
+func (n *Node) SetKeys(keys [][]byte) error {
+	if n.keyring == nil || len(keys) == 0 {
+		return errors.New("gossip's encryption cannot be turned on or off while it runs")
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, key := range keys {
+		if err := n.keyring.AddKey(key); err != nil {
+			return err
+		}
+	}
+	err := n.keyring.UseKey(keys[0])
+	for _, held := range slices.Backward(slices.Clone(n.keyring.GetKeys())) {
+		if !slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, held) }) {
+			err = cmp.Or(err, n.keyring.RemoveKey(held))
+		}
+	}
+	return err
 }
 
 // Publish replaces this node's state. Peers may miss one that is soon replaced, but never go back to an older one.

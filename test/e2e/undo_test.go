@@ -192,12 +192,17 @@ func (k controlPlane) apply(manifest string) {
 	k.do("apply", "--server-side", "-f", k.writeFile(filepath.Join(k.master.Dir, "apply.yaml"), manifest))
 }
 
-// shop returns the UID of the namespace and of each object in it, in order.
+// shop returns the UID of the namespace and of each object in it, in order. For an EndpointSlice it gives that of its
+// Service: the controller makes another as soon as it sees the Service, and then keeps either of the two.
 func (k controlPlane) shop() []string {
 	k.t.Helper()
-	const kinds = "deployments,replicasets,statefulsets,controllerrevisions,pods,services,endpoints,endpointslices,secrets,configmaps," +
+	const kinds = "deployments,replicasets,statefulsets,controllerrevisions,pods,services,endpoints,secrets,configmaps," +
 		"serviceaccounts,persistentvolumeclaims,widgets"
 	all := k.do("get", kinds, "-n", "shop", "-o", `jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.uid}{"\n"}{end}`)
+	owners := strings.Fields(k.do("get", "endpointslices", "-n", "shop", "-o", "jsonpath={.items[*].metadata.ownerReferences[0].uid}"))
+	for _, uid := range slices.Sorted(slices.Values(owners)) {
+		all += "\nEndpointSlice of " + uid
+	}
 	lines := strings.Split(all+"\nNamespace shop "+k.do("get", "namespace", "shop", "-o", "jsonpath={.metadata.uid}"), "\n")
 	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Warning") })
 }

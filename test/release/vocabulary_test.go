@@ -102,6 +102,7 @@ func TestARequestHasNoFieldThatTheReleaseWouldDrop(t *testing.T) {
 	known = append(known,                                                  // these come only with the requests for an undelete and its plan
 		"request.undelete.namespace string", "request.undelete.prefix string",
 		"request.undelete.toTime string", "request.undelete.overwrite bool")
+	known = append(known, "request.member string", "request.version string") // only with those about a member, and for a rehearsal
 	for _, line := range todaysFields() {
 		if strings.HasPrefix(line, "request.") && !slices.Contains(known, line) {
 			t.Errorf("a released leader would ignore %q: send it only with a new kind of request, and then list it here", line)

@@ -74,7 +74,7 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 	if e.Assignment.Flags == badFlags {
 		return node.ActionEnded{Problem: "invalid value"}
 	}
-	process := node.Process{Version: version, Limits: cluster.DefaultLimits}
+	process := node.Process{Version: version, Limits: cluster.DefaultLimits, Flags: e.Assignment.Flags}
 	d.flags, d.started = e.Assignment.Flags, node.Running{
 		ID: e.ID, Process: process, Dir: e.Dir, Setup: e.Assignment.Setup, Since: a.now(), Certificates: e.Certificates,
 	}

@@ -189,6 +189,8 @@ func (a *agent) carryOut(effect node.Effect) {
 		a.answer(50*time.Millisecond, a.inspect())
 	case node.RenewCertificates:
 		a.answer(50*time.Millisecond, a.renewCertificates())
+	case node.PreparePlain:
+		a.answer(time.Second, node.PlainPrepared{Plain: cluster.PlainEtcd{Version: e.Assignment.Version, Problem: a.problem()}})
 	case node.Download:
 		a.later(3*time.Second, func() node.Event { return a.download(e.Version) })
 	case node.SyncHosts:

@@ -25,7 +25,7 @@ func (w *world) askAside() {
 			cluster.Request{Kind: cluster.AskUndeletePlan, Undelete: undelete}, cluster.Request{Kind: cluster.AskUndelete, Undelete: undelete}))
 	case 2:
 		w.request(cluster.Request{Kind: pick(w, cluster.AskSurvey, cluster.AskCalicoPlan, cluster.AskSwitchover, cluster.AskRetry,
-			cluster.AskAccept)})
+			cluster.AskAccept, cluster.AskRehearsal)})
 	case 3:
 		w.request(cluster.Request{Kind: cluster.AskPause})
 		w.tally["pauses"]++

@@ -20,8 +20,8 @@ func (w *world) play(seed uint64) {
 	size := pick(w, 1, 2, 3, 3, 3, 3, 5)
 	w.store = store{bucket: bucket{now: &w.now}}
 	w.store.loseAllBut()
-	w.store.set(settingsKey, fmt.Appendf(nil, "replaceAfter: %s\ncompareInterval: 5s\nretention: {all: %s}\n%s",
-		replaceAfter, pick(w, "24h", "24h", "1m"), extraSettings(seed)))
+	w.store.set(settingsKey, fmt.Appendf(nil, "replaceAfter: %s\ncompareInterval: 5s\nretention: {all: %s}\n%s\n%s",
+		replaceAfter, pick(w, "24h", "24h", "1m"), extraSettings(seed), w.rolloutSettings()))
 	w.has = features{downloads: w.oneIn(10), certificates: w.oneIn(10) || w.aim == restless, names: w.oneIn(10), apiServer: w.oneIn(10)}
 	w.skewed, w.lag = w.oneIn(4), pick(w, time.Second, time.Second, time.Second, 2*time.Second, 100*time.Millisecond)
 	w.auth, w.initialCheck = w.oneIn(8), w.oneIn(3)

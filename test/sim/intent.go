@@ -55,7 +55,7 @@ func (w *world) request(r cluster.Request) {
 	if r.Kind == cluster.AskRestore || r.Kind == cluster.AskRecover || r.Kind == cluster.AskAccept { // as the commands do
 		r.Generation = w.store.record.Edition().Committed
 	}
-	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Gone))
+	w.tell("operator", fmt.Sprint("asks to ", r.Kind, " ", r.Backup, r.Member, r.Gone))
 	w.store.setRequest(r)
 	if r.Kind == cluster.AskRestore || r.Kind == cluster.AskRecover {
 		w.permits[r.ID] = permit{}

@@ -76,7 +76,7 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 		return write(func() { _ = control.ClearRequest(background, s, j.Request) })
 	case cluster.JobDropCommand:
 		return write(func() { _ = s.Delete(background, objects.Key(j.Request)) })
-	case cluster.JobCalicoPlan, cluster.JobUndeletePlan:
+	case cluster.JobCalicoPlan, cluster.JobUndeletePlan, cluster.JobRehearse:
 		return write(func() {})
 
 	case cluster.JobSurvey:

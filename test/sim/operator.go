@@ -26,6 +26,8 @@ func (w *world) ask(version cluster.Version) {
 		w.addCA()
 	case choice == 9 && w.oneIn(2):
 		w.askAside()
+	case choice == 8 && w.oneIn(2):
+		w.askAboutMember()
 	case choice == 1:
 		w.setSize(1 + w.rng.IntN(len(w.masters)))
 		if w.oneIn(2) {
@@ -115,7 +117,7 @@ func (w *world) followStatus() {
 	says := func(advice string) bool { return strings.Contains(s.reason, advice) }
 	switch {
 	case w.fixControlFiles():
-	case s.record != nil && s.record.Paused:
+	case s.record != nil && s.record.Paused, s.code == cluster.CodeRolloutHeld:
 		w.request(cluster.Request{Kind: cluster.AskResume})
 	case (s.code == cluster.CodeNothingToRecover || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
@@ -129,6 +131,8 @@ func (w *world) followStatus() {
 		}
 	case says("etcd-pilot recover") && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
 		w.askToRecover()
+	case says("etcd-pilot member rebuild"):
+		w.takeBackRemoved()
 	case s.phase != cluster.Blocked:
 	case s.code == cluster.CodeStoreRewound:
 		w.request(cluster.Request{Kind: cluster.AskAccept})

@@ -56,6 +56,7 @@ func TestHistories(t *testing.T) {
 		"copies at the same addresses", "copies that took the lead", "recoveries with no copy of the record", "second clusters",
 		"SIGTERM", "one-way partition of gossip", "etcd crashed alone", "etcd suspended", "agent crashed alone", "reload",
 		"flags changed", "reads answered late", "effects that failed", "adoptions",
+		"paced rollouts", "member-restart done", "member-rebuild done", "member-remove done", "eject done",
 		"drills that passed", "copies to the second store", "copies that the second store refused",
 		"journals that broke", "restores to a time", "backups pruned", "downloads", "CAs added", "apiservers patched", "defragment done",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",

@@ -8,6 +8,7 @@ type Code string
 const (
 	CodeHealthy           Code = "healthy"
 	CodeNoStatus          Code = "no-status"
+	CodeNoLeader          Code = "no-leader"
 	CodeStarting          Code = "starting"
 	CodeReadingStore      Code = "reading-store"
 	CodeCheckingMembers   Code = "checking-members"
@@ -16,6 +17,9 @@ const (
 	CodeElecting          Code = "electing"
 	CodeFollowing         Code = "following"
 	CodePaused            Code = "paused"
+	CodeRolloutHeld       Code = "rollout-held"
+	CodeRolloutWindow     Code = "rollout-window"
+	CodeEjected           Code = "ejected"
 	CodeAgentOutdated     Code = "agent-outdated"
 	CodeUnclassified      Code = "unclassified"
 	CodeDownloadingEtcd   Code = "downloading-etcd"
@@ -44,6 +48,7 @@ const (
 // The members' data.
 const (
 	CodeNoSpace          Code = "no-space"
+	CodeQuotaNearlyFull  Code = "quota-nearly-full"
 	CodeCorruptAlarm     Code = "corrupt-alarm"
 	CodeAlarmNotCleared  Code = "alarm-not-cleared"
 	CodeComparingData    Code = "comparing-data"
@@ -102,6 +107,7 @@ const (
 	CodeEtcdSubstituted    Code = "etcd-substituted"
 	CodeEtcdFlagsFailed    Code = "etcd-flags-failed"
 	CodeEtcdFlagIgnored    Code = "etcd-flag-ignored"
+	CodeEtcdFlagsDiffer    Code = "etcd-flags-differ"
 	CodeEtcdCrashUnsafe    Code = "etcd-crash-unsafe"
 	CodeDataTooLarge       Code = "data-too-large"
 	CodeEtcd2Mode          Code = "etcd2-mode"

@@ -24,6 +24,7 @@ type Settings struct {
 	EtcdChecksums map[Version][]string `json:"etcdChecksums,omitempty"`
 	// EtcdFlags are rolled out one member at a time.
 	EtcdFlags FlagSet `json:"etcdFlags,omitempty"`
+	Rollout   Rollout `json:"rollout,omitzero"`
 	// CopyTo is the URL of a second store for backups and the journal, or empty.
 	CopyTo string `json:"copyTo,omitempty"`
 	// DrillInterval is negative for no drills. It is zero for the default, as in a record from a release without drills.

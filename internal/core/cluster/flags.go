@@ -61,6 +61,16 @@ func (s FlagSet) With(f Flag) (FlagSet, error) {
 	return FlagSet(strings.Join(lines, "")), nil
 }
 
+// Value returns the value of a flag, or "" if it is not set.
+func (s FlagSet) Value(name string) string {
+	for _, f := range s.Flags() {
+		if f.Name == name {
+			return f.Value
+		}
+	}
+	return ""
+}
+
 // FlagFailure is a set of flags with which a member did not start.
 type FlagFailure struct {
 	Flags  FlagSet `json:"flags"`

@@ -23,6 +23,14 @@ const (
 	Undelete   OperationKind = "undelete"
 )
 
+// The operations by which an operator takes a member, or all of them, in hand.
+const (
+	MemberRestart OperationKind = "member-restart"
+	MemberRebuild OperationKind = "member-rebuild"
+	MemberRemove  OperationKind = "member-remove"
+	Eject         OperationKind = "eject"
+)
+
 // The operations on what was left on the v2 API.
 const (
 	CalicoConvert  OperationKind = "calico-convert"
@@ -60,6 +68,9 @@ const (
 	StageServeV2    StageKind = "serve-v2"
 	StageClearV2    StageKind = "clear-v2"
 	StageShedV2     StageKind = "shed-v2"
+	StageRestart    StageKind = "restart"
+	StageCompare    StageKind = "compare"
+	StageEject      StageKind = "eject"
 	StageRemove     StageKind = "remove"
 	StagePrepare    StageKind = "prepare"
 	StageJoin       StageKind = "join"
@@ -182,6 +193,8 @@ type Outcome struct {
 	To         Version       `json:"to,omitzero"`
 	Started    time.Time     `json:"started"`
 	Ended      time.Time     `json:"ended"`
+	// Request is the one that asked for it, if any did.
+	Request RequestID `json:"request,omitempty"`
 	// Stages are the stages that it went through.
 	Stages []StageKind `json:"stages,omitempty"`
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -91,6 +92,13 @@ type Record struct {
 	Goal   Goal  `json:"goal"`
 	Edits  Edits `json:"edits,omitzero"`
 	Paused bool  `json:"paused,omitempty"`
+	// Ejected is true while the members are being handed back to plain etcd. It is paused too, which every release obeys.
+	Ejected bool         `json:"ejected,omitempty"`
+	Rollout RolloutState `json:"rollout,omitzero"`
+	// Removed are the latest masters that the operator has taken out. They do not join again at the same address.
+	Removed []Removal `json:"removed,omitempty"`
+	// SpecIgnored is when the spec's version was last changed to no effect, because of the version key.
+	SpecIgnored time.Time `json:"specIgnored,omitzero"`
 	// Pending is a request for an operation, from when it is taken until it is done or has failed.
 	Pending   *Request   `json:"pending,omitempty"`
 	Operation *Operation `json:"operation,omitempty"`
@@ -99,6 +107,13 @@ type Record struct {
 	FailedFlags *FlagFailure `json:"failedFlags,omitempty"`
 	History     []Outcome    `json:"history,omitempty"`
 	Answers     Answers      `json:"answers,omitempty"`
+	Outages     Outages      `json:"outages,omitempty"`
+}
+
+// Removal is a master that is to have no member.
+type Removal struct {
+	Name    Name       `json:"name"`
+	Address netip.Addr `json:"address"`
 }
 
 // StoreLabel tells one store from another.

@@ -102,6 +102,9 @@ type Report struct {
 	Instances map[Dir]Instance `json:"units,omitempty"`
 	Adopted   *Adopted         `json:"adopted,omitempty"`
 	APIServer *APIServer       `json:"apiserver,omitempty"`
+	Plain     *PlainEtcd       `json:"plain,omitempty"`
+	// Flags are those that its etcd last started with, and that ought to be the same on every master.
+	Flags FlagSet `json:"flags,omitempty"`
 	// Snapshotted is the last offline snapshot that it tried, and SnapshotProblem says why that failed.
 	Snapshotted     BackupName `json:"salvaged,omitempty"`
 	SnapshotProblem string     `json:"salvageProblem,omitempty"`

@@ -29,7 +29,13 @@ const (
 	AskRollback   RequestKind = "rollback"
 	AskRecover    RequestKind = "recover"
 	// AskAccept is the operator's consent to go on with what has come back from an older copy.
-	AskAccept RequestKind = "accept"
+	AskAccept        RequestKind = "accept"
+	AskMemberRestart RequestKind = "member-restart"
+	AskMemberRebuild RequestKind = "member-rebuild"
+	AskMemberRemove  RequestKind = "member-remove"
+	AskEject         RequestKind = "eject"
+	// AskRehearsal changes nothing, and is answered in the published view.
+	AskRehearsal RequestKind = "rehearsal"
 	// AskCalicoPlan changes nothing, and is answered in a file of its own.
 	AskCalicoPlan     RequestKind = "calico-plan"
 	AskCalicoConvert  RequestKind = "calico-convert"
@@ -45,6 +51,7 @@ const (
 // requestKinds are all of the above.
 var requestKinds = []RequestKind{
 	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover, AskAccept,
+	AskMemberRestart, AskMemberRebuild, AskMemberRemove, AskEject, AskRehearsal,
 	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2, AskUndeletePlan, AskUndelete,
 }
 
@@ -64,6 +71,9 @@ type Request struct {
 	Generation GenerationID `json:"generation,omitempty"`
 	// Gone is the operator's promise that these masters' etcd will not run again.
 	Gone []Name `json:"gone,omitempty"`
+	// Member is sent only with the requests about one, and Version only with that for a rehearsal.
+	Member  Name    `json:"member,omitempty"`
+	Version Version `json:"version,omitzero"`
 	// Prefix is the part of the v2 keyspace to move or drop.
 	Prefix string        `json:"prefix,omitempty"`
 	Calico CalicoOptions `json:"calico,omitzero"`
@@ -111,7 +121,7 @@ func (r Request) NotUnderstood() string {
 
 // Answerable reports whether a request is one that the leader takes into the record.
 func (r Request) Answerable() bool {
-	return r.ID != "" && r.Kind != AskRefresh && r.Kind != AskSurvey && r.Kind != AskCalicoPlan && r.Kind != AskUndeletePlan
+	return r.ID != "" && !slices.Contains([]RequestKind{AskRefresh, AskSurvey, AskCalicoPlan, AskUndeletePlan, AskRehearsal}, r.Kind)
 }
 
 // CalicoOptions are the flags of a conversion. The backup to convert, if any, is the request's.

@@ -5,10 +5,11 @@ import "slices"
 var (
 	stopWrites = []Code{
 		CodeNoQuorum, CodeCommitUndecided, CodeDisksBlank, CodeNothingToRecover, CodeNoSpace, CodeCorruptAlarm, CodeAPIServerBackendSplit,
+		CodeEarlierBackups, CodeEarlierData, CodeEarlierMarker,
 	}
 	stopBackups = []Code{
 		CodeBackupFailed, CodeBackupStale, CodeBackupsNeedSettings, CodeInventoryUnread, CodeMemberCheckFailed,
-		CodeDisksRewound, CodeAuthDenied, CodeNameContested,
+		CodeDisksRewound, CodeAuthDenied, CodeNameContested, CodeNoLeader, CodeStoreUnreachable,
 	}
 )
 

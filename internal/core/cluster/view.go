@@ -70,4 +70,5 @@ type Place struct {
 	At        int         `json:"at,omitempty"`
 	Rolling   Name        `json:"rolling,omitempty"`
 	Freeze    Freeze      `json:"freeze,omitempty"`
+	Soaking   bool        `json:"soaking,omitempty"`
 }

@@ -43,6 +43,7 @@ const (
 	JobClearRequest  JobKind = "clear-request"
 	JobCalicoPlan    JobKind = "calico-plan"
 	JobUndeletePlan  JobKind = "undelete-plan"
+	JobRehearse      JobKind = "rehearse"
 )
 
 // Run is the latest run of a job.
@@ -81,6 +82,8 @@ type JobResult struct {
 	PruneProblem string `json:"pruneProblem,omitempty"`
 	// Drill is set by a drill that passed.
 	Drill *Drill `json:"drill,omitempty"`
+	// Rehearsal has a problem of its own, since it is not tried again.
+	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
 }
 
 // Work is what a leader remembers. It is lost with the leadership, and no safety rests on it.
@@ -108,7 +111,7 @@ type Work struct {
 	SurveyOf SurveyBasis `json:"surveyOf,omitzero"`
 	// SurveyFor is the last request for a survey that has been met.
 	SurveyFor RequestID `json:"surveyFor,omitempty"`
-	// PlannedFor is the last request for a plan, of Calico's conversion or of an undelete, that has been met.
+	// PlannedFor is the last request that has been met for a rehearsal, or for a plan of Calico's conversion or of an undelete.
 	PlannedFor RequestID `json:"plannedFor,omitempty"`
 	// Compared is what its comparisons have shown. It copies that to the record.
 	Compared Comparison `json:"compared,omitzero"`

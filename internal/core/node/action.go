@@ -189,7 +189,8 @@ func (n *Node) actionDone(i *instance, a *action, e ActionEnded) {
 		i.Exit, i.Failures = cluster.Exit{}, 0
 	case plan.Start:
 		if p != nil { // or it has exited already
-			p.Process, p.since, n.view.Self.Limits = e.Process, n.view.Now, e.Process.Limits
+			p.Process, p.since = e.Process, n.view.Now
+			n.view.Self.Limits, n.view.Self.Flags = e.Process.Limits, e.Process.Flags
 		}
 	case plan.Halt, plan.StopGracefully, plan.StopForRestart:
 		i.down(e.Exit)

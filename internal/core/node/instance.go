@@ -17,6 +17,8 @@ type memberState struct {
 	routing *cluster.Routing
 	// handOver is nil unless its member is about to give up raft's leadership.
 	handOver *handOver
+	// preparingPlain is true while a [PreparePlain] is under way.
+	preparingPlain bool
 }
 
 // instance is one data directory, and the etcd that runs on it.
@@ -60,6 +62,8 @@ type Process struct {
 	CachesHostsFor time.Duration
 	// Limits are those that its flags set.
 	Limits cluster.Limits
+	// Flags are those that ought to be the same on every master.
+	Flags cluster.FlagSet
 }
 
 // Running is an etcd that an earlier run of the agent has started. The host tells of each before the first step.
@@ -78,7 +82,7 @@ func (e Running) apply(n *Node) {
 	i.Up, i.Setup, i.Forwarding = true, e.Setup, e.Forwarding
 	i.process = &process{id: e.ID, Process: e.Process, since: e.Since, certificates: e.Certificates, askAuth: true}
 	i.process.signs.answered = true // for all that this run knows
-	n.lastID, n.view.Self.Limits = max(n.lastID, e.ID), e.Limits
+	n.lastID, n.view.Self.Limits, n.view.Self.Flags = max(n.lastID, e.ID), e.Limits, e.Flags
 }
 
 // absent stands for a member that has no instance. It is never changed.

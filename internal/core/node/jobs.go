@@ -109,7 +109,7 @@ func (n *Node) describeJob(run *RunJob) (problem string) {
 	case cluster.JobCatchUp, cluster.JobQuorumRead, cluster.JobTail, cluster.JobClearV2, cluster.JobMigrate,
 		cluster.JobVerify, cluster.JobSurvey, cluster.JobFloor, cluster.JobMarker, cluster.JobWriteKey,
 		cluster.JobDropCommand, cluster.JobClearRequest, cluster.JobUndeletePlan, cluster.JobPutBack, cluster.JobCalicoPlan,
-		cluster.JobCopy, cluster.JobDrill:
+		cluster.JobCopy, cluster.JobDrill, cluster.JobRehearse:
 	}
 	return ""
 }

@@ -134,6 +134,7 @@ func (n *Node) finishTurn() {
 	n.pollStore()
 	n.probe()
 	n.lookAfterMaster()
+	n.reportPlain()
 	n.publishNames()
 	n.checkPorts()
 	n.followKubernetes()

@@ -69,9 +69,9 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		return "", ""
 	case cluster.AskPause:
 		r.Paused = true
-		return cluster.Done, "paused: no operation starts, and backups go on"
+		return cluster.Done, "paused: no operation starts, a roll stops before its next member, and backups go on"
 	case cluster.AskResume:
-		r.Paused = false
+		acceptResume(r)
 		return cluster.Done, "resumed"
 	case cluster.AskAccept:
 		return cluster.Done, p.acceptOlderCopy(r)
@@ -108,6 +108,8 @@ func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (c
 	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
 		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, " +
 			"or start the agents on an empty --data-dir with nothing to adopt, and restore"
+	case r.Ejected:
+		return cluster.Failed, `the cluster is ejected: run "etcd-pilot resume" to have the agents manage it again`
 	case r.Paused:
 		return cluster.Failed, `the cluster is paused: run "etcd-pilot resume" first`
 	case k.neverPending:
@@ -142,6 +144,9 @@ func (p *planner) beginAtOnce(r *cluster.Record, k *kindEntry, request cluster.R
 	op := o.Operation
 	op.ID, op.Started = cluster.OperationID(r.Seq), p.Now
 	r.Operation = &op
+	if k.takesBack {
+		forgetRemoval(r, request.Member)
+	}
 	return "", ""
 }
 
@@ -152,6 +157,20 @@ func answerOpen(r *cluster.Record, kind cluster.RequestKind, result cluster.Resu
 			r.Answers = r.Answers.With(cluster.Answer{ID: open.ID, Kind: kind, Result: result, Text: text})
 		}
 	}
+}
+
+// requestBehind returns the request that asked for r's operation, or "".
+func requestBehind(r *cluster.Record) cluster.RequestID {
+	if r.Operation.Requested && r.Pending != nil {
+		return r.Pending.ID
+	}
+	k := kindOf(r.Operation.Kind)
+	for _, open := range r.Answers {
+		if k.neverPending && open.Kind == k.request && open.Result == "" {
+			return open.ID
+		}
+	}
+	return ""
 }
 
 func (p *planner) answerPending(r *cluster.Record, result cluster.Result, text string) {

@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -14,9 +16,15 @@ func (p *planner) flagsFailed() bool {
 	return failed != nil && failed.Flags == p.record.Goal.Settings.EtcdFlags
 }
 
-// flagsDue reports whether a member is to restart with other flags. An agent of the first release would ignore them.
-func (p *planner) flagsDue(assigned cluster.Assignment) bool {
+// flagsWanted reports whether a member lacks the settings' flags. An agent of the first release would ignore them.
+func (p *planner) flagsWanted(assigned cluster.Assignment) bool {
 	return assigned.Flags != p.record.Goal.Settings.EtcdFlags && !p.flagsFailed() && !p.record.SettingsUnknown && p.forwarding()
+}
+
+// flagsDue reports whether it is to restart with them now. A paced change is not slipped into a new generation's restarts.
+func (p *planner) flagsDue(assigned cluster.Assignment) bool {
+	return p.flagsWanted(assigned) && p.awaitTurnForFlags() == nil &&
+		(p.op == nil || p.op.Generation == 0 || p.rollout() == cluster.Rollout{})
 }
 
 // flagsForNewMember are some that a member has started with, if there is one, so that no repair fails over a mistake.
@@ -28,10 +36,10 @@ func (p *planner) flagsForNewMember() cluster.FlagSet {
 	return p.current.Assignments[max(serving, 0)].Flags
 }
 
-// revertFlags ends the roll at the first member that does not start with new flags, and gives that its old ones back.
-func (p *planner) revertFlags(name cluster.Name, exitMessage string) *Step {
+// revertFlags ends the roll at the first member that fails with new flags, and gives that its old ones back.
+func (p *planner) revertFlags(name cluster.Name, how, exitMessage string) *Step {
 	failure := cluster.FlagFailure{
-		Flags: p.current.Assignment(name).Flags, Reason: fmt.Sprintf("etcd does not start on %s with the new etcdFlags: %s", name, exitMessage),
+		Flags: p.current.Assignment(name).Flags, Reason: fmt.Sprintf("etcd %s on %s with the new etcdFlags: %s", how, name, exitMessage),
 	}
 	step := p.skipOrAbort(failure.Reason)
 	if p.op.Generation == 0 {
@@ -50,4 +58,33 @@ func (p *planner) blockOnFailedFlags() *Step {
 	}
 	return say(cluster.CodeEtcdFlagsFailed, cluster.Blocked,
 		`%s; it has its old ones back: correct control/settings.yaml, or fix the cause and run "etcd-pilot retry"`, p.record.FailedFlags.Reason)
+}
+
+// flagWarnings names each flag that differs between the masters, unless the settings' flags are on their way.
+func (p *planner) flagWarnings() (w problems) {
+	members := where(p.members(), func(name cluster.Name) bool { return p.serves(name) && p.report(name).Forwards })
+	differs := func(name cluster.Name) bool { return p.report(name).Flags != p.report(members[0]).Flags }
+	if p.op != nil || !slices.ContainsFunc(members, differs) || slices.ContainsFunc(p.current.Assignments, p.flagsWanted) {
+		return nil
+	}
+	all := map[string]bool{}
+	for _, name := range members {
+		for _, f := range p.report(name).Flags.Flags() {
+			all[f.Name] = true
+		}
+	}
+	for _, flag := range sortedKeys(all) {
+		holders := map[string][]cluster.Name{}
+		for _, name := range members {
+			value := cmp.Or(cluster.Plain(p.report(name).Flags.Value(flag)), "not set")
+			holders[value] = append(holders[value], name)
+		}
+		var values []string
+		for _, value := range sortedKeys(holders) {
+			values = append(values, value+" on "+cluster.List(holders[value]))
+		}
+		w.add(len(values) > 1, cluster.CodeEtcdFlagsDiffer, "", "etcd's --%s is %s: set it in etcdFlags, and give no agent its own",
+			flag, strings.Join(values, "; "))
+	}
+	return w
 }

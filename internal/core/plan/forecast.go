@@ -18,6 +18,8 @@ type Forecast struct {
 	Blockers  []string              `json:"blockers"`
 	Notes     []string              `json:"notes"`
 	Manifests []ManifestEdit        `json:"manifests,omitempty"`
+	// Rehearsal is added by the command that asks for one.
+	Rehearsal *cluster.Rehearsal `json:"rehearsal,omitempty"`
 }
 
 // ForecastStep is one stage.
@@ -92,7 +94,7 @@ func (p *planner) notes(op cluster.Operation) (w sentences) {
 	if notes := kindOf(op.Kind).notes; notes != nil {
 		w = append(w, notes(p, op)...)
 	}
-	return append(w, p.clientNotes()...)
+	return slices.Concat(w, p.rolloutNotes(op), p.clientNotes())
 }
 
 func (p *planner) upgradeNotes(op cluster.Operation) (w sentences) {

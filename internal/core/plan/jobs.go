@@ -58,7 +58,7 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 			v.Work.SurveyFor = then.Desired.Request.ID
 		}
 	}
-	if (j.Kind == cluster.JobCalicoPlan || j.Kind == cluster.JobUndeletePlan) && result.Problem == "" {
+	if (j.Kind == cluster.JobCalicoPlan || j.Kind == cluster.JobUndeletePlan || j.Kind == cluster.JobRehearse) && result.Problem == "" {
 		v.Work.PlannedFor = then.Desired.Request.ID
 	}
 	if j.Kind == cluster.JobCopy && result.Problem == "" && !result.Unfinished {

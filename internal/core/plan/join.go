@@ -17,6 +17,14 @@ func joining(name cluster.Name) []cluster.Stage {
 func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) == "" }
 
 func (p *planner) cannotJoin(name cluster.Name) string {
+	if p.current.Assignment(name) == nil && slices.Contains(p.record.Removed, cluster.Removal{Name: name, Address: p.report(name).Address}) {
+		return fmt.Sprintf(`%s was removed: start another agent, run "etcd-pilot set-members", or take it back with `+
+			`"etcd-pilot member rebuild %[1]s"`, name)
+	}
+	return p.unfitToJoin(name)
+}
+
+func (p *planner) unfitToJoin(name cluster.Name) string {
 	version, _ := p.current.Versions()
 	r := p.report(name)
 	var size int64

@@ -37,6 +37,11 @@ type kindEntry struct {
 	// failsWithMember is true if it is not tried again after a member did not come back from its restart.
 	failsWithMember bool
 
+	// removesForGood keeps the member that it removes from joining again, and takesBack lets such a master join.
+	removesForGood, takesBack bool
+	// paced is true if it may roll a change out as the settings' rollout asks.
+	paced bool
+
 	// The rest may be nil.
 
 	// backend returns the storage backend that kube-apiserver needs after it, or "" if that stays the same.
@@ -94,15 +99,31 @@ func init() {
 		},
 		{
 			name: cluster.Restart, when: map[urgency]rule{toRepair: (*planner).restartUnsettled, whenIdle: (*planner).resetV2Mode},
-			data: keepsWrites,
+			data: keepsWrites, paced: true,
 		},
 		{
 			name: cluster.Switchover, route: (*planner).routeSwitchover,
 			request: cluster.AskSwitchover, propose: (*planner).proposeSwitchover,
 			data: keepsWrites, backend: (*planner).backendAfterSwitchover, notes: (*planner).switchoverNotes,
 		},
-		{name: cluster.Downgrade, route: (*planner).routeDowngrade, data: keepsWrites, failsWithMember: true},
-		{name: cluster.Upgrade, route: (*planner).routeUpgrade, data: keepsWrites, failsWithMember: true, notes: (*planner).upgradeNotes},
+		{name: cluster.Downgrade, route: (*planner).routeDowngrade, data: keepsWrites, failsWithMember: true, paced: true},
+		{
+			name: cluster.Upgrade, route: (*planner).routeUpgrade,
+			data: keepsWrites, failsWithMember: true, paced: true, notes: (*planner).upgradeNotes,
+		},
+		{
+			name: cluster.MemberRestart, request: cluster.AskMemberRestart, propose: (*planner).proposeMemberRestart,
+			data: keepsWrites, neverPending: true,
+		},
+		{
+			name: cluster.MemberRebuild, request: cluster.AskMemberRebuild, propose: (*planner).proposeMemberRebuild,
+			data: keepsWrites, neverPending: true, backupsGoOn: true, takesBack: true,
+		},
+		{
+			name: cluster.MemberRemove, request: cluster.AskMemberRemove, propose: (*planner).proposeMemberRemove,
+			data: keepsWrites, neverPending: true, backupsGoOn: true, removesForGood: true,
+		},
+		{name: cluster.Eject, request: cluster.AskEject, propose: (*planner).proposeEject, data: keepsWrites, neverPending: true},
 		{name: cluster.Restore, request: cluster.AskRestore, propose: (*planner).proposeRestore, data: goesBack, choosesBackup: true},
 		{name: cluster.Recover, request: cluster.AskRecover, propose: (*planner).proposeRecover, data: goesBack},
 		{

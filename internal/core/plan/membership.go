@@ -97,7 +97,7 @@ func (p *planner) resize() *Step {
 		if step := p.awaitComparison(op.Why); step != nil {
 			return step
 		}
-	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have:
+	case have > want && want > 0 && len(p.list()) > 0 && len(p.current.Voters()) == have && p.awaitWindow("") == nil:
 		// Unhealthy members go first, then the highest names. Raft's leader goes last, and this agent's member never.
 		others := without(p.members(), p.Self.Name)
 		slices.Reverse(others)
@@ -126,7 +126,12 @@ func (p *planner) stageRemove() *Step {
 		}
 		return p.doing("waiting for %s", p.troubles(p.current))
 	case assigned != nil && assigned.State != cluster.Leaving:
-		return p.swapping(p.working(), func(r *cluster.Record) { r.Current.Assignment(stage.Member).State = cluster.Leaving })
+		return p.swapping(p.working(), func(r *cluster.Record) {
+			r.Current.Assignment(stage.Member).State = cluster.Leaving
+			if p.kind().removesForGood {
+				noteRemoval(r, stage.Member)
+			}
+		})
 	default:
 		return p.keepTrying(cluster.JobRemove, 3*patience)
 	}

@@ -191,6 +191,12 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		}
 	}
 	p.callOffDowngrade(r)
+	if result != cluster.Aborted && kindOf(op.Kind).paced {
+		r.Rollout.Soak = cluster.Soak{}
+	}
+	if result == cluster.Done && op.Generation > 0 { // its members are all alike
+		r.Rollout = cluster.RolloutState{}
+	}
 	if r.Current != nil {
 		r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool {
 			return s.State == cluster.Preparing
@@ -203,7 +209,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 	}
 	outcome := cluster.Outcome{
 		Kind: op.Kind, Result: result, Reason: reason, WriteGapMs: op.WriteGapMs, Why: op.Why,
-		From: op.From, To: op.To, Started: op.Started, Ended: p.Now,
+		From: op.From, To: op.To, Started: op.Started, Ended: p.Now, Request: requestBehind(r),
 	}
 	for _, stage := range op.Stages[:op.At+1] {
 		outcome.Stages = append(outcome.Stages, stage.Kind)

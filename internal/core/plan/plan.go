@@ -58,6 +58,7 @@ var rules = []rule{
 	operationsDue(withoutQuorum),
 	(*planner).reportDown,
 	(*planner).resign,
+	(*planner).holdIfEjected,
 	(*planner).holdIfPaused,
 	(*planner).holdIfRewound,
 	(*planner).settleDoubtfulData,
@@ -70,6 +71,7 @@ var rules = []rule{
 	operationsDue(whenIdle),
 	(*planner).blockOnFailedFlags,
 	(*planner).blockOnSplitBackends,
+	(*planner).reportWaitingChange,
 	(*planner).reportUncheckedFloor,
 	(*planner).rest,
 }

@@ -173,8 +173,14 @@ func (p *planner) changeVersion() *Step {
 	case failed != nil && failed.Version == to:
 		return say(cluster.CodeOperationFailed, cluster.Blocked,
 			`%s; fix that and run "etcd-pilot retry", or choose another version`, failed.Reason)
-	case p.troubles(p.current) != "":
-		return p.pursue(p.propose(to, false), cluster.Degraded)
 	}
-	return p.pursue(p.propose(to, false), cluster.Working)
+	o, phase := p.propose(to, false), cluster.Working
+	if p.troubles(p.current) != "" {
+		phase = cluster.Degraded
+	}
+	// What would block it shows before its time has come, and its binaries are fetched.
+	if step := p.awaitTurnForVersion(o.Operation.Why); step != nil && len(o.Blockers) == 0 {
+		return cmp.Or(p.orderDownloads(o.Operation, phase), p.whileWaiting(step))
+	}
+	return p.pursue(o, phase)
 }

@@ -27,7 +27,7 @@ func (s stamp) String() string { return cluster.Stamp(time.Time(s)) }
 func (p *planner) problems(goal cluster.Goal, step Step) problems {
 	return slices.Concat(
 		p.outageWarnings(step), p.desiredWarnings(goal), p.backupWarnings(), p.jobWarnings(), p.v2Warnings(),
-		p.memberWarnings(), p.securityWarnings(), p.portWarnings(), p.apiServerWarnings(), p.dnsWarnings(),
+		p.memberWarnings(), p.flagWarnings(), p.securityWarnings(), p.portWarnings(), p.apiServerWarnings(), p.dnsWarnings(),
 	)
 }
 

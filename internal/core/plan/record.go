@@ -64,6 +64,7 @@ func (p *planner) noteDesired() *Step {
 			r.Failed, r.Wanted = nil, nil
 		}
 		p.noteEdits(r, goal)
+		restartRollout(r, goal)
 		r.Goal = goal
 	})
 }

@@ -28,12 +28,15 @@ func (p *planner) skipOrAbort(reason string) *Step {
 
 // roll restarts, one at a time, each member whose setup is not what want makes of it. It returns nil when none is left.
 func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
-	if last := p.op.Rolling; last != "" && !p.healthy(last) {
+	if last := p.op.Rolling; last != "" && !p.healthy(last) && !p.soaking() {
 		return p.awaitRestarted(last)
 	}
 	todo := p.followersFirst(p.current.Names(func(s cluster.Assignment) bool { return want(s) != s.Setup }))
 	if len(todo) == 0 {
 		return nil
+	}
+	if step := p.pace(todo); step != nil {
+		return step
 	}
 	// A member that is down already costs nothing to restart, and that may be what it needs.
 	next := slices.Concat(where(todo, func(name cluster.Name) bool { return p.present(name) && !p.serves(name) }), todo)[0]
@@ -54,6 +57,9 @@ func (p *planner) restartMember(name cluster.Name, setup cluster.Setup) *Step {
 		if p.op.Stage().Kind == cluster.StageSettle && p.flagsDue(*assigned) {
 			assigned.Flags = r.Goal.Settings.EtcdFlags
 		}
+		if p.rollout().Soak > 0 && p.canaryIn(r, name) != nil {
+			r.Rollout.Soak = cluster.Soak{Member: name, Before: r.Operation.Before, FlagsBefore: r.Operation.FlagsBefore}
+		}
 		assigned.Setup = setup
 	})
 }
@@ -63,7 +69,7 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 	if stage == cluster.StageRoll {
 		return p.doing("restarting %s on %s", name, setup.Version)
 	}
-	if stage == cluster.StageSettle && p.op.Generation == 0 {
+	if stage == cluster.StageRestart || stage == cluster.StageSettle && p.op.Generation == 0 {
 		return p.doing("restarting %s", name)
 	}
 	if stage == cluster.StageSettle {
@@ -84,7 +90,7 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 		return p.startUnchecked() // it served until now, and the members are compared once the operation has ended
 	case started && u.Exit.Differs && p.stuck() < longPatience:
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
-		return p.revertMember(name, cmp.Or(u.Exit.Reason, u.Health.Problem))
+		return p.revertMember(name, "does not come up", cmp.Or(u.Exit.Reason, u.Health.Problem))
 	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
 		if p.since(p.Timers.LastSeen[name]) > patience || p.present(name) {
 			return p.skipOrAbort("it waited too long for " + p.troubles(p.current))
@@ -95,17 +101,17 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 	return p.restarting(name, assigned.Setup)
 }
 
-// revertMember returns a member that will not come up to what it ran before, where etcd
-// allows that, and leaves the others alone.
-func (p *planner) revertMember(name cluster.Name, exitMessage string) *Step {
+// revertMember returns a member that has failed to what it ran before, where etcd allows that, and leaves
+// the others alone. How says in what way it failed.
+func (p *planner) revertMember(name cluster.Name, how, exitMessage string) *Step {
 	assigned, before := *p.current.Assignment(name), p.op.Before
 	if assigned.Flags != p.op.FlagsBefore {
-		return p.revertFlags(name, exitMessage)
+		return p.revertFlags(name, how, exitMessage)
 	}
 	tooLate := slices.ContainsFunc(p.members(), func(other cluster.Name) bool {
 		return p.health(other).ClusterVersion.Compare(before.Version.MinorOnly()) > 0
 	})
-	reason := fmt.Sprintf("etcd %s does not come up on %s: %s", assigned.Version, name, exitMessage)
+	reason := fmt.Sprintf("etcd %s %s on %s: %s", assigned.Version, how, name, exitMessage)
 	step := p.skipOrAbort(reason)
 	if p.kind().failsWithMember {
 		step = p.giveUp(cluster.Failed, "%s", reason)

@@ -46,6 +46,7 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
 	planAsked := request.Kind == cluster.AskCalicoPlan && request.NotUnderstood() == "" && request.ID != v.Work.PlannedFor
 	soon(cluster.JobCalicoPlan, serving && planAsked && !p.expired(request))
+	soon(cluster.JobRehearse, p.rehearsalDue())
 	soon(cluster.JobUndeletePlan, serving && p.undeletePlanDue())
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := p.pruneEvery()

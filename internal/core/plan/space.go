@@ -104,6 +104,8 @@ func (p *planner) stageDefragment() *Step {
 	case begun:
 	case p.op.Rolling == name && !p.healthy(name):
 		return p.awaitRestarted(name)
+	case p.record.Paused && p.op.Rolling == "":
+		return p.giveUp(cluster.Aborted, wasPaused)
 	case !p.serves(name) || !p.canStop(name):
 		return p.awaitHealth()
 	case p.op.Rolling == "" && len(p.members()) >= 3 && p.forwarding() && !p.noSpace() && !p.membersDisagree():

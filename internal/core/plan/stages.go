@@ -39,6 +39,9 @@ func init() {
 		cluster.StageClearV2: {(*planner).stageClearV2, always("clearing empty v2 directories, which would stop 3.6")},
 		cluster.StageShedV2:  {(*planner).stageShedV2, always("restarting with the v2 API off, and taking raft snapshots past its last entry")},
 
+		cluster.StageRestart:    {(*planner).stageRestart, withMember("restarting %s")},
+		cluster.StageCompare:    {(*planner).stageCompare, always("comparing the members' data first")},
+		cluster.StageEject:      {(*planner).stageEject, always("asking each agent how to run its member without it")},
 		cluster.StageRemove:     {(*planner).stageRemove, withMember("removing %s from etcd's member list")},
 		cluster.StagePrepare:    {(*planner).stagePrepare, withMember("preparing %s")},
 		cluster.StageJoin:       {(*planner).stageJoin, withMember("adding %s and waiting for it to catch up")},

@@ -150,7 +150,8 @@ func TestEveryStageHasItsEntry(t *testing.T) {
 func TestEveryRequestIsUnderstood(t *testing.T) {
 	for _, name := range constants[cluster.RequestKind](t, "RequestKind") {
 		v := steady("3.5.36")
-		request := cluster.Request{ID: "one", Kind: name, At: v.Now}
+		listMembers(v)
+		request := cluster.Request{ID: "one", Kind: name, At: v.Now, Member: "b"}
 		result, text := newPlanner(v).accept(v.Local.Record, request)
 		if request.NotUnderstood() != "" || request.Answerable() && result == cluster.Failed {
 			t.Errorf("%s is refused: %s", name, text)

@@ -46,6 +46,11 @@ var settings = []setting{
 	},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
 	{"etcdFlags", "{}", "NAME: VALUE for every member's etcd, rolled out one member at a time; a master's own --etcd-flag wins", readEtcdFlags},
+	{
+		"rollout", `{soak: 0s, holdAfterFirst: false, window: ""}`,
+		"for a change of version or flags: how long a member must stay healthy before the next is changed; " +
+			`whether to stop after the first until "resume"; and when changes may start, such as "Sat 02:00-05:00 UTC"`, readRollout,
+	},
 	{"copyTo", `""`, "the URL of a second store, which is kept up to date with the backups and the journal", readCopyTo},
 	{"drillInterval", "24h", "how often a restore to a recent time is tried on a throwaway etcd; 0s for never", readDrillInterval},
 	{
@@ -203,6 +208,24 @@ func readEtcdFlags(s *cluster.Settings, n *yaml.Node) error {
 		}
 	}
 	return nil
+}
+
+func readRollout(s *cluster.Settings, n *yaml.Node) error {
+	return readMapping(n, map[string]func(*yaml.Node) error{
+		"soak":           func(n *yaml.Node) error { return readDuration(n, &s.Rollout.Soak, 0) },
+		"holdAfterFirst": func(n *yaml.Node) error { return readBool(n, &s.Rollout.HoldAfterFirst) },
+		"window": func(n *yaml.Node) error {
+			if n.Tag == "!!null" {
+				return nil
+			}
+			s.Rollout.Window = cluster.Window(strings.Join(strings.Fields(n.Value), " "))
+			if _, err := s.Rollout.Window.NextOpen(time.Time{}); err != nil || n.Kind != yaml.ScalarNode {
+				return errorAt(n, `%s is not a window: write days, two different times, and UTC or an offset from it, `+
+					`as in "Sat 02:00-05:00 UTC" or "Mon-Fri 22:00-02:00 +01:00"`, quote(n.Value))
+			}
+			return nil
+		},
+	})
 }
 
 func readCopyTo(s *cluster.Settings, n *yaml.Node) error {

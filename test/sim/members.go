@@ -1,0 +1,34 @@
+package sim
+
+import (
+	"strings"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// rolloutSettings paces the changes of one history in eight. The window opens a minute after the history begins.
+func (w *world) rolloutSettings() string {
+	if !w.oneIn(8) {
+		return ""
+	}
+	w.tally["paced rollouts"]++
+	return "rollout: " + pick(w, "{soak: 6s}", "{soak: 6s}", "{holdAfterFirst: true}", "{soak: 3s, holdAfterFirst: true}",
+		`{window: "00:01-23:00 UTC"}`)
+}
+
+// askAboutMember may name any master, so some of these requests are refused.
+func (w *world) askAboutMember() {
+	kind := pick(w, cluster.AskMemberRestart, cluster.AskMemberRebuild, cluster.AskMemberRebuild, cluster.AskMemberRemove, cluster.AskEject)
+	request := cluster.Request{Kind: kind}
+	if kind != cluster.AskEject {
+		request.Member = pick(w, w.masters...).node.Name
+	}
+	w.request(request)
+}
+
+// takeBackRemoved follows the status' advice for a cluster that is short of a master which the operator has removed.
+func (w *world) takeBackRemoved() {
+	_, advised, _ := strings.Cut(w.store.reason, "etcd-pilot member rebuild ")
+	name, _, _ := strings.Cut(advised, `"`)
+	w.request(cluster.Request{Kind: cluster.AskMemberRebuild, Member: cluster.Name(name)})
+}
