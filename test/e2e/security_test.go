@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -229,7 +230,8 @@ func TestSeeingPausingAndStopping(t *testing.T) {
 		_, metrics := w.httpGet(at(follower, "/metrics"))
 		for _, row := range append(monitor.Reference(), [3]string{`etcd_pilot_phase{phase="ready"} 1`},
 			[3]string{`etcd_pilot_write_gap_seconds{kind="switchover"} `}) {
-			if !strings.Contains(metrics, "\n"+row[0]) {
+			// These need a problem, a second store or a drill. The dashboard's test has them.
+			if !strings.Contains(metrics, "\n"+row[0]) && !regexp.MustCompile(`_(problem|copy_|drill_)`).MatchString(row[0]) {
 				return fmt.Errorf("no %s in:\n%s", row[0], metrics)
 			}
 		}

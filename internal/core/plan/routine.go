@@ -150,7 +150,10 @@ func (p *planner) backupDue() bool {
 	// The backup is not at fault, so a new one would not help.
 	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
 	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Routine[cluster.JobFloor].Started)
-	return accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed ||
+	// One that was asked for and failed is tried again too, since its failure is a critical problem until another is taken.
+	run := p.Work.Routine[cluster.JobRoutineBackup]
+	again := run.Problem != "" && !run.Lasting && run.Started.After(last.Time)
+	return again || accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed ||
 		p.journalNeedsBackup() || last.Encrypted != (len(settings.AgeRecipients) > 0)
 }
 
