@@ -86,7 +86,7 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 	names = where(names, p.present)
 	for _, v := range versions(o.Operation) {
-		lacking := where(names, func(name cluster.Name) bool { return !p.report(name).Versions.Has(v) })
+		lacking := where(names, func(name cluster.Name) bool { return !p.canRun(name, v) })
 		unable := where(lacking, func(name cluster.Name) bool { return !p.report(name).Downloads })
 		failed := where(lacking, func(name cluster.Name) bool { return p.report(name).Unfetched[v] != "" })
 		switch {
