@@ -122,10 +122,11 @@ func (c *Client) Barrier(ctx context.Context) error {
 
 // Nudge puts entries in the log that change nothing. etcd accepts them even when the quota is full.
 func (c *Client) Nudge(ctx context.Context, entries int) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	for range entries {
-		if _, err := c.V3.AlarmList(ctx); err != nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout) // for each, or a slow cluster would never get through a hundred
+		_, err := c.V3.AlarmList(ctx)
+		cancel()
+		if err != nil {
 			return fmt.Errorf("write to etcd's log: %w", err)
 		}
 	}
