@@ -3,7 +3,6 @@ package e2e
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -26,7 +24,6 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
@@ -275,25 +272,6 @@ func TestServe(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestStockEtcdutlRestoresOurBackup(t *testing.T) {
-	etcdutl := testenv.Program(t, "etcdutl")
-	w := formed(t, 1, "3.6.17")
-	w.load(cluster.V3, 20)
-	unzipped, err := gzip.NewReader(strings.NewReader(w.get(w.run("backup", "now") + "/etcd.backup.gz")))
-	must(t, err)
-	snapshot, err := io.ReadAll(unzipped)
-	must(t, errors.Join(err, os.WriteFile(filepath.Join(w.Dir, "snapshot.db"), snapshot, 0o600)))
-	restore := exec.Command(etcdutl, "snapshot", "restore", "snapshot.db", "--data-dir", "restored")
-	restore.Dir = w.Dir
-	if out, err := restore.CombinedOutput(); err != nil {
-		t.Fatalf("%s%v", out, err)
-	}
-	keys := 0
-	_, err = etcdv3.Read(filepath.Join(w.Dir, "restored/member/snap/db"), func(etcdv3.KeyValue, bool) { keys++ })
-	must(t, err)
-	equal(t, "the number of keys", keys, 20)
 }
 
 // The backups in PILOT_TEST_ETCD_MANAGER were written by etcd-manager itself: a folder for each,

@@ -3,7 +3,6 @@ package rig
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -157,10 +156,8 @@ func (n v2Node) into(data Data) {
 }
 
 func (c *Cluster) readV2(ctx context.Context, data Data) error {
-	i := slices.IndexFunc(c.Agents, func(a *Agent) bool { return len(a.Etcds()) > 0 })
-	if i < 0 {
-		return errors.New("no etcd is running")
-	}
+	// Where no agent runs an etcd, the first master may have a plain one.
+	i := max(0, slices.IndexFunc(c.Agents, func(a *Agent) bool { return len(a.Etcds()) > 0 }))
 	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, c.Agents[i].URL()+"/v2/keys/?recursive=true&quorum=true", nil)
 	reply, err := (&http.Transport{TLSClientConfig: c.TLS, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
