@@ -38,7 +38,7 @@ func pkiCommand() *cobra.Command {
 		}
 		return err
 	})
-	return parentCommand("pki", "Make CAs and client certificates", create, client, gossipKeyCommand())
+	return parentCommand("pki", "Make and replace CAs, and issue client certificates", create, client, rotateCommand(), gossipKeyCommand())
 }
 
 func gossipKeyCommand() *cobra.Command {

@@ -38,9 +38,11 @@ type Config struct {
 	ListenHTTP []string
 	ClientURL  string
 	// TLS has the files for whichever of the two ports is https.
-	TLS   pki.Files
-	V2    cluster.V2Mode
-	Flags []Flag
+	TLS pki.Files
+	// ShowsClients keeps it to TLS 1.2, where the client port can see which certificate a client has.
+	ShowsClients bool
+	V2           cluster.V2Mode
+	Flags        []Flag
 	// Output is given each line that etcd logs.
 	Output func(line string)
 }
@@ -100,6 +102,11 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		}
 	}
 	// These come last, and so win over the operator's.
+	if only12 := (Flag{"tls-max-version", "TLS1.2"}); c.ShowsClients && Value(c.Flags, "tls-min-version") != "TLS1.3" {
+		if known, _ := b.knows(ctx, only12); known { // the releases without it speak nothing later
+			flags = append(flags, only12)
+		}
+	}
 	if b.Version.AtLeast(3, 2) && b.Version.HasV2() {
 		switch c.V2 {
 		case cluster.V2Serve:

@@ -11,9 +11,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 )
 
@@ -33,18 +36,54 @@ func (a *agent) setUpTLS(ctx context.Context) (gossipKeys [][]byte, err error) {
 	if err := a.chooseCertificates(keeperErr); err != nil {
 		return nil, err
 	}
-	if !a.config.Insecure {
-		if gossipKeys, err = pki.GossipKeys(a.config.PKIDir); err != nil {
-			return nil, err
-		}
-	}
 	if r := a.saved.Record; a.certs == nil && r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
 		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure, and no --plain-http", a.state.dir)
 	} else if a.certs != nil {
 		a.secure, a.self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
 		a.known = append(a.known, a.renewCertificates(a.saved.Record))
 	}
-	return gossipKeys, nil
+	switch state := a.certificates.Load(); {
+	case a.config.Insecure:
+		return nil, nil
+	case state != nil && len(state.GossipKeys) > 0:
+		return state.GossipKeys, nil
+	}
+	return pki.GossipKeys(a.config.PKIDir)
+}
+
+// rotationIn returns the rotation in a record, which may be nil.
+func rotationIn(r *cluster.Record) cluster.Rotation { return cmp.Or(r, &cluster.Record{}).Rotation }
+
+func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesRenewed) {
+	if a.keeper != nil {
+		a.keeper.Follow(fellows(r), rotationIn(r))
+	}
+	state, err := a.certs.Refresh(time.Now())
+	if err == nil && a.gossip != nil && len(state.GossipKeys) > 0 && a.changesGossipKeys(state.CAs) {
+		err = a.gossip.SetKeys(state.GossipKeys)
+	}
+	renewed.CAs, renewed.Problem = state.CAs, problem(err)
+	if rotationIn(r).UnderWay() {
+		renewed.OldClients = oldClients(a.supervisor.Clients(), func(c forward.Client) (string, bool) {
+			name, old := state.NameOfOld(c.Certificates)
+			return name, old && !c.Plain
+		})
+	}
+	if err != nil {
+		return renewed
+	}
+	a.certificates.Store(&state)
+	renewed.Certificates = node.Certificates{Leaf: state.Leaf, Trust: state.Trust}
+	renewed.LeafExpiry, renewed.CAExpiry = state.LeafExpiry, state.CAExpiry
+	renewed.Borrowed, renewed.NotForLocalhost = a.keeper == nil, state.NotForLocalhost
+	return renewed
+}
+
+// changesGossipKeys is true for a step of a rotation. A key that is replaced by hand counts from the agent's next start,
+// which leaves the order to the operator.
+func (a *agent) changesGossipKeys(now cluster.CAs) bool {
+	before := cmp.Or(a.certificates.Load(), &pki.State{}).CAs
+	return now.Follows != before.Follows || now.Next != before.Next
 }
 
 // rereadBorrowed notes what the adopted member's files say today, so that it outlasts them.
@@ -75,7 +114,7 @@ func (a *agent) makeKeeper() (err error) {
 		return values[:min(1, len(values))]
 	}
 	id := pki.Identity{
-		Name: string(self.Name), Address: self.Address, RSA: in.RSA, Fellows: fellows(a.saved.Record),
+		Name: string(self.Name), Address: self.Address, RSA: in.RSA, Fellows: fellows(a.saved.Record), Rotation: rotationIn(a.saved.Record),
 		Hosts:    slices.Concat([]string{self.Host}, in.Hosts, a.config.CertNames, first("peer-cert-allowed-hostname")),
 		PeerName: strings.Join(first("peer-cert-allowed-cn"), ""), AgentHosts: first("client-cert-allowed-hostname"),
 	}
@@ -121,7 +160,7 @@ func (a *agent) chooseCertificates(keeperErr error) error {
 		cannotIssue = a.keeper.CanReplace(in.Trust)
 	}
 	// Files that the agent did not adopt itself are second best, unless they were this very master's.
-	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in)) {
+	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in) || rotationIn(a.saved.Record).Step != "") {
 		return nil
 	}
 	borrowed, err := pki.Borrow(*in.TLS, a.keeper)

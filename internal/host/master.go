@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
@@ -73,19 +72,4 @@ func (a *agent) portsTaken(e node.InspectMaster) string {
 		}
 	}
 	return ""
-}
-
-func (a *agent) renewCertificates(r *cluster.Record) node.CertificatesRenewed {
-	if a.keeper != nil {
-		a.keeper.SetFellows(fellows(r))
-	}
-	state, err := a.certs.Refresh(time.Now())
-	if err != nil {
-		return node.CertificatesRenewed{Problem: err.Error()}
-	}
-	a.certificates.Store(&state)
-	return node.CertificatesRenewed{
-		Certificates: node.Certificates{Leaf: state.Leaf, Trust: state.Trust},
-		LeafExpiry:   state.LeafExpiry, CAExpiry: state.CAExpiry, Borrowed: a.keeper == nil, NotForLocalhost: state.NotForLocalhost,
-	}
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 	"github.com/etcd-pilot/etcd-pilot/internal/host/supervisor"
+	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
@@ -25,6 +27,7 @@ func (a *agent) start(e node.Start) task {
 			return err
 		}
 		config := a.etcdConfig(e.Action, e.Schemes)
+		config.ShowsClients = cmp.Or(a.certificates.Load(), &pki.State{}).CAs.Follows.UnderWay()
 		l, err := a.listen(&config, e.Schemes.Client, assigned.Standby)
 		if err == nil {
 			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor(), Limits: etcd.Limits(config.Flags)}

@@ -6,7 +6,8 @@
 // A directory that has only kubeadm's ca.crt and ca.key, or cfssl's ca.pem and ca-key.pem, uses that
 // CA for all three.
 // A .crt may be a bundle: all of it is trusted, and the certificate that matches the key signs.
-// Only [Init] and [InitGossipKey] write to that directory.
+// Its folder "next" has the CAs that a rotation changes to.
+// Only [Init], [InitGossipKey] and [InitNext] write to that directory.
 package pki
 
 import (

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"path/filepath"
@@ -20,6 +21,9 @@ const maxCommonName = 64
 // IssueClient writes ca.crt, client.crt and client.key to outDir, for a client of etcd whose common
 // name is name. It replaces the files of an earlier call, and no others.
 //
+// If dir has new CAs in [NextDir], the certificate is from those, and ca.crt has both. The old CA vouches for it, so it
+// works at every step of the rotation.
+//
 // The certificate lasts as long as the CA. Nothing would renew it or warn if it expired earlier,
 // whereas the agents do report when the CA expires.
 func IssueClient(dir, name, outDir string) error {
@@ -28,10 +32,15 @@ func IssueClient(dir, name, outDir string) error {
 		return fmt.Errorf("%s cannot be a client's name: use 1 to %d printable characters", cluster.Quote(name), maxCommonName)
 	}
 	now := time.Now()
-	_, clients, err := loadAuthorities(dir, now)
-	if err != nil {
+	d := loadDirectory(dir, now)
+	if err := cmp.Or(d.own.err, d.next.err); err != nil {
 		return err
 	}
+	cas := inForce{caSet: d.own}
+	if d.next.id != "" {
+		cas = inForce{caSet: d.next.alsoTrusting(d.own), old: &d.own.clients}
+	}
+	clients := cas.clients
 	out := clientFiles{
 		ca:   filepath.Join(outDir, "ca.crt"),
 		cert: filepath.Join(outDir, "client.crt"),
@@ -44,6 +53,11 @@ func IssueClient(dir, name, outDir string) error {
 	if err != nil {
 		return err
 	}
+	cross, err := cas.crossChain(nil, now)
+	if err != nil {
+		return err
+	}
+	l.chain = append(l.chain, cross...)
 	return save(clients, l, out.ca, out.cert, out.key)
 }
 
@@ -51,7 +65,7 @@ type clientFiles struct{ ca, cert, key string }
 
 func (out clientFiles) checkReplaceable(pkiDir string, clients authority) error {
 	outDir := filepath.Dir(out.ca)
-	if disk.Same(outDir, pkiDir) {
+	if disk.Same(outDir, pkiDir) || disk.Same(outDir, NextDir(pkiDir)) {
 		return fmt.Errorf("%s is the pki directory, whose keys no client should see", outDir)
 	}
 	for _, sole := range soleCAs {

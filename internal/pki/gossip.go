@@ -49,11 +49,7 @@ func InitGossipKey(dir string) (path string, created bool, err error) {
 // etcd-manager-ca.key. The first is for sending, and all are for receiving. The file usually holds
 // one; a second lets masters change keys one at a time.
 func GossipKeys(dir string) ([][]byte, error) {
-	path := managerCA.keyPath(dir)
-	if has(dir, gossipFile) {
-		path = filepath.Join(dir, gossipFile)
-	}
-	private, err := readFile(path, parseKeys)
+	private, err := readGossipKeys(dir)
 	if errors.Is(err, fs.ErrNotExist) && !hasKopsFiles(dir) {
 		return nil, fmt.Errorf(`%s has no CA's key, from which the agents would derive the key for their gossip: `+
 			`run "etcd-pilot pki gossip-key --pki-dir %[1]s" on one master, and copy %s to the same place on all the others`,
@@ -61,6 +57,17 @@ func GossipKeys(dir string) ([][]byte, error) {
 	} else if err != nil {
 		return nil, explainMissing(dir, err)
 	}
+	return deriveGossipKeys(private)
+}
+
+func readGossipKeys(dir string) ([]crypto.Signer, error) {
+	if has(dir, gossipFile) {
+		return readFile(filepath.Join(dir, gossipFile), parseKeys)
+	}
+	return readFile(managerCA.keyPath(dir), parseKeys)
+}
+
+func deriveGossipKeys(private []crypto.Signer) ([][]byte, error) {
 	keys := make([][]byte, len(private))
 	for i, key := range private {
 		secret, err := secretOf(key)

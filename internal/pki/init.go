@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
@@ -44,7 +45,7 @@ func Init(dir string) (created []string, err error) {
 		return nil, err
 	}
 	for _, name := range missing {
-		if err := createCA(dir, name); err != nil {
+		if err := createCA(dir, name.files(dir), string(name)); err != nil {
 			return created, fmt.Errorf("make %s: %w", name, err)
 		}
 		created = append(created, name.certPath(dir), name.keyPath(dir))
@@ -53,14 +54,14 @@ func Init(dir string) (created []string, err error) {
 }
 
 // createCA uses RSA, as kops does, so that its tools can read the directory too.
-func createCA(dir string, name caName) error {
+func createCA(dir string, files caFiles, commonName string) error {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: string(name)},
+		Subject:               pkix.Name{CommonName: commonName},
 		NotBefore:             now.Add(-backdate),
 		NotAfter:              now.AddDate(caYears, 0, 0),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
@@ -75,11 +76,11 @@ func createCA(dir string, name caName) error {
 	if err != nil {
 		return err
 	}
-	if err := createFile(name.keyPath(dir), keyPEM); err != nil {
+	if err := createFile(filepath.Join(dir, files.key), keyPEM); err != nil {
 		return err
 	}
-	if err := createFile(name.certPath(dir), encodeCertificates(&x509.Certificate{Raw: der})); err != nil {
-		os.Remove(name.keyPath(dir))
+	if err := createFile(filepath.Join(dir, files.cert), encodeCertificates(&x509.Certificate{Raw: der})); err != nil {
+		os.Remove(filepath.Join(dir, files.key))
 		return err
 	}
 	return disk.Sync(dir)

@@ -38,6 +38,12 @@ type State struct {
 	Trust      string    // changes with the trusted bundles, which a running etcd does not reread
 	// NotForLocalhost is true if a client that has dialled 127.0.0.1 would refuse the server certificate.
 	NotForLocalhost bool
+
+	// The rest is zero for certificates that are borrowed. CAs is up to date even after an error.
+	CAs cluster.CAs
+	// GossipKeys are as the function of that name has them, for the rotation that is being followed.
+	GossipKeys    [][]byte
+	nextClientCAs []*x509.Certificate
 }
 
 // Keeper keeps one member's certificates current. It is safe for concurrent use.
@@ -46,9 +52,10 @@ type Keeper struct {
 	files                Files
 	server, peer, client profile
 
-	mu      sync.Mutex // held for a whole Refresh; guards state and fellows
-	state   State
-	fellows []string
+	mu       sync.Mutex // held for a whole Refresh; guards the next three
+	state    State
+	fellows  []string
+	rotation cluster.Rotation
 
 	agent atomic.Pointer[credentials] // not guarded by mu, so that no handshake waits for the disk
 }
@@ -73,7 +80,7 @@ func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Ke
 			PeerCA: in("peer-ca.crt"), PeerCert: in("peer.crt"), PeerKey: in("peer.key"),
 			ClientCA: in("client-ca.crt"), ServerCert: in("server.crt"), ServerKey: in("server.key"),
 		},
-		server: memberProfile(id, lifetime), fellows: id.Fellows,
+		server: memberProfile(id, lifetime), fellows: id.Fellows, rotation: id.Rotation,
 		client: clientProfile(agentUser, lifetime).naming(id.AgentHosts),
 	}
 	id.Name = cmp.Or(id.PeerName, id.Name)
@@ -88,11 +95,11 @@ func NewKeeper(pkiDir, leafDir string, id Identity, lifetime time.Duration) (*Ke
 // Files returns the paths for etcd's TLS flags.
 func (k *Keeper) Files() Files { return k.files }
 
-// SetFellows replaces [Identity.Fellows] from the next Refresh on.
-func (k *Keeper) SetFellows(hosts []string) {
+// Follow replaces [Identity.Fellows] and [Identity.Rotation] from the next Refresh on.
+func (k *Keeper) Follow(fellows []string, rotation cluster.Rotation) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.fellows = hosts
+	k.fellows, k.rotation = fellows, rotation
 }
 
 // Refresh rereads the CAs, and reissues any certificate that is past half its life, lost, for
@@ -101,26 +108,36 @@ func (k *Keeper) SetFellows(hosts []string) {
 func (k *Keeper) Refresh(now time.Time) (State, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	state, err := k.refresh(now)
+	dir, follows := loadDirectory(k.pkiDir, now), k.state.CAs.Follows
+	state, err := k.refresh(dir, now)
 	if err == nil {
-		k.state = state
+		k.state, follows = state, k.rotation
 	}
+	k.state.CAs = dir.describe()
+	k.state.CAs.Follows = follows
 	return k.state, err
 }
 
-func (k *Keeper) refresh(now time.Time) (State, error) {
-	peers, clients, err := loadAuthorities(k.pkiDir, now)
+func (k *Keeper) refresh(dir directory, now time.Time) (State, error) {
+	cas, err := dir.at(k.rotation)
 	if err != nil {
 		return State{}, err
 	}
+	peers, clients := cas.peers, cas.clients
 	peer, err := peers.renew(readLeaf(k.files.PeerCert, k.files.PeerKey), k.peer, now)
 	if err != nil {
 		return State{}, err
 	}
-	server, err := clients.renew(readLeaf(k.files.ServerCert, k.files.ServerKey), k.server.naming(k.fellows), now)
+	saved := readLeaf(k.files.ServerCert, k.files.ServerKey)
+	server, err := clients.renew(saved, k.server.naming(k.fellows), now)
 	if err != nil {
 		return State{}, err
 	}
+	cross, err := cas.crossChain(saved.chain, now)
+	if err != nil {
+		return State{}, err
+	}
+	server.chain = append(server.chain, cross...)
 	agent, err := clients.renew(k.agent.Load().leaf, k.client, now)
 	if err != nil {
 		return State{}, err
@@ -135,13 +152,19 @@ func (k *Keeper) refresh(now time.Time) (State, error) {
 	if err := save(clients, server, k.files.ClientCA, k.files.ServerCert, k.files.ServerKey); err != nil {
 		return State{}, err
 	}
-	return State{
+	state := State{
+		GossipKeys: cas.gossip,
 		LeafExpiry: earlier(peer.cert.NotAfter, server.cert.NotAfter),
 		CAExpiry:   earlier(peers.cert.NotAfter, clients.cert.NotAfter),
 		// The server's is left out, since a change of its fellows is not worth a restart. It never expires before the other.
 		Leaf:  fingerprint(peer.cert, clients.cert),
 		Trust: fingerprint(slices.Concat(peers.bundle, clients.bundle)...),
-	}, nil
+	}
+	if cas.next != nil {
+		// The suffix has etcd restart to show its clients' certificates, even if it has trusted the new CAs all along.
+		state.nextClientCAs, state.Trust = cas.next.bundle, state.Trust+" and next"
+	}
+	return state, nil
 }
 
 // readLeaf returns as much of a saved leaf as is usable; the rest can be made again.

@@ -15,6 +15,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // backdate is how far a machine's clock may lag behind the issuer's, and still accept a new certificate.
@@ -35,6 +37,8 @@ type Identity struct {
 	// Fellows are the other members' names and addresses. They go in the server certificate, since this member serves
 	// their clients while they restart.
 	Fellows []string
+	// Rotation is the one on record.
+	Rotation cluster.Rotation
 }
 
 // profile is what a leaf certificate should hold.

@@ -59,8 +59,12 @@ func parseBlocks(raw []byte) ([]*pem.Block, error) {
 // rearranging a bundle is no change.
 func parseCertificates(raw []byte) ([]*x509.Certificate, error) {
 	certs, err := parseChain(raw)
+	return sortedSet(certs), err
+}
+
+func sortedSet(certs []*x509.Certificate) []*x509.Certificate {
 	slices.SortFunc(certs, func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) })
-	return slices.CompactFunc(certs, (*x509.Certificate).Equal), err
+	return slices.CompactFunc(certs, (*x509.Certificate).Equal)
 }
 
 // parseChain returns one or more certificates, in the file's order: a leaf comes before its issuers.

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -73,7 +74,7 @@ func TestLeavesFollowTimeAddressAndTrust(t *testing.T) {
 		return state
 	}
 	first := refresh(k, 0)
-	if refresh(k, 20*time.Minute) != first || refresh(k, 31*time.Minute).Leaf == first.Leaf {
+	if !reflect.DeepEqual(refresh(k, 20*time.Minute), first) || refresh(k, 31*time.Minute).Leaf == first.Leaf {
 		t.Error("a certificate must be renewed half way, and not before")
 	}
 	moved, err := NewKeeper(dir, leaves, Identity{Name: "a", Address: netip.MustParseAddr("10.0.0.2")}, time.Hour)

@@ -103,6 +103,8 @@ func TestARequestHasNoFieldThatTheReleaseWouldDrop(t *testing.T) {
 		"request.undelete.namespace string", "request.undelete.prefix string",
 		"request.undelete.toTime string", "request.undelete.overwrite bool")
 	known = append(known, "request.member string", "request.version string") // only with those about a member, and for a rehearsal
+	known = append(known,                                                    // and these only with those that change whom the members trust
+		"request.trust.unusedFor int64", "request.trust.force bool", "request.trust.abort bool")
 	for _, line := range todaysFields() {
 		if strings.HasPrefix(line, "request.") && !slices.Contains(known, line) {
 			t.Errorf("a released leader would ignore %q: send it only with a new kind of request, and then list it here", line)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -75,6 +76,7 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 		return node.ActionEnded{Problem: "invalid value"}
 	}
 	process := node.Process{Version: version, Limits: cluster.DefaultLimits, Flags: e.Assignment.Flags}
+	d.schemes = e.Schemes
 	d.flags, d.started = e.Assignment.Flags, node.Running{
 		ID: e.ID, Process: process, Dir: e.Dir, Setup: e.Assignment.Setup, Since: a.now(), Certificates: e.Certificates,
 	}
@@ -224,7 +226,9 @@ func (a *agent) dial(member node.Member) (*master, *directory) {
 			continue
 		}
 		for _, d := range m.disk {
-			listens := func(ports cluster.Ports) bool { return m.node.DirectURL(cluster.HTTP, ports.Client) == member.URL }
+			listens := func(ports cluster.Ports) bool {
+				return m.node.DirectURL(cmp.Or(d.schemes.Client, cluster.HTTP), ports.Client) == member.URL
+			}
 			if w.serves(m, d.directory) && (listens(m.node.Ports(d.setup.Standby)) || d.forwarding && listens(m.node.Real)) {
 				return m, d.directory
 			}

@@ -37,6 +37,7 @@ func (w *world) startAgent(m *master) {
 	}
 	if !m.supervised {
 		w.crash(m) // an etcd that is still to be adopted ends here
+		m.supervisedSince = w.now
 	}
 	m.supervised = true
 	w.boots++
@@ -64,7 +65,8 @@ func (w *world) startAgent(m *master) {
 		}
 	}
 	if w.has.certificates {
-		config.RenewEvery, known = 10*time.Second, append(known, a.renewCertificates())
+		config.RenewEvery, known = 10*time.Second, append(known, a.renewCertificates(m.local.Record))
+		self.Schemes = cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
 	}
 	if w.has.apiServer {
 		self.APIServer = a.tendAPIServer(cluster.View{Local: m.local})
@@ -188,7 +190,7 @@ func (a *agent) carryOut(effect node.Effect) {
 	case node.InspectMaster:
 		a.answer(50*time.Millisecond, a.inspect())
 	case node.RenewCertificates:
-		a.answer(50*time.Millisecond, a.renewCertificates())
+		a.answer(50*time.Millisecond, a.renewCertificates(e.Record))
 	case node.PreparePlain:
 		a.answer(time.Second, node.PlainPrepared{Plain: cluster.PlainEtcd{Version: e.Assignment.Version, Problem: a.problem()}})
 	case node.Download:

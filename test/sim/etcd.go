@@ -52,12 +52,14 @@ type directory struct {
 	// held is how much of the generation's data its log has.
 	held int
 	up   bool
-	// trust is the master's as the process started.
-	trust      int
-	started    node.Running
-	flags      cluster.FlagSet
-	setup      cluster.Setup
-	forwarding bool
+	// trust, credentials and schemes are as the process started.
+	trust       int
+	credentials credentials
+	schemes     cluster.Schemes
+	started     node.Running
+	flags       cluster.FlagSet
+	setup       cluster.Setup
+	forwarding  bool
 	// suspended is true while a signal has stopped the process.
 	suspended bool
 	// v2Logged is true while its log may have a v2 entry after its last snapshot.
@@ -261,7 +263,7 @@ func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerU
 	case !v.HasV2() && (d.v2Logged || g.v2Leftovers):
 		w.fail("%s started %s on v2 leftovers", m.node.Name, v)
 	}
-	d.up, d.setup, d.trust = true, setup, m.trust
+	d.up, d.setup, d.trust, d.credentials = true, setup, m.trust, m.issued
 	if w.restarting[m] {
 		w.restarting[m], w.restarted = false, w.now
 	}

@@ -39,6 +39,7 @@ func (w *world) play(seed uint64) {
 	w.heartbeat()
 	for _, m := range w.masters {
 		w.reboot(m)
+		m.cas.Own = firstCAs
 		m.backend = cluster.V3.Backend()
 		if from.IsV2() {
 			m.backend = cluster.V2.Backend()

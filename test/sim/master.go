@@ -19,8 +19,9 @@ type master struct {
 	// agent is nil while none runs.
 	agent *agent
 	// supervised is true while the process runs that keeps etcd and the client port, and routing is that port's.
-	supervised bool
-	routing    cluster.Routing
+	supervised      bool
+	supervisedSince time.Time
+	routing         cluster.Routing
 	// outages counts the faults under way that keep it off, storeCuts those that keep it from
 	// the store, and diskFaults those that keep it from saving its state.
 	outages, storeCuts, diskFaults int

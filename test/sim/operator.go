@@ -24,6 +24,8 @@ func (w *world) ask(version cluster.Version) {
 		w.request(cluster.Request{Kind: cluster.AskRestore, ToTime: pick(w, s.replayable()...).through})
 	case choice == 5 && w.has.certificates:
 		w.addCA()
+	case choice >= 6 && choice <= 8 && w.has.certificates:
+		w.rotateCAs()
 	case choice == 9 && w.oneIn(2):
 		w.askAside()
 	case choice == 8 && w.oneIn(2):
@@ -134,6 +136,7 @@ func (w *world) followStatus() {
 	case says("etcd-pilot member rebuild"):
 		w.takeBackRemoved()
 	case s.phase != cluster.Blocked:
+	case w.followRotationAdvice():
 	case s.code == cluster.CodeStoreRewound:
 		w.request(cluster.Request{Kind: cluster.AskAccept})
 	case (s.code == cluster.CodeNoMajorityData || s.code == cluster.CodeCorruptAlarm) && len(s.soundBackups()) > 0:

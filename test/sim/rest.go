@@ -13,7 +13,8 @@ func (w *world) comeToRest() {
 	s := &w.store
 	rested := w.attend(func() bool {
 		r := s.record
-		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !w.awaitsAnswer() && w.isAsDesired(r)
+		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
+			!w.awaitsAnswer() && w.isAsDesired(r)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
@@ -26,7 +27,8 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	flags := cmp.Or(w.store.desired.Settings, &r.Goal.Settings).EtcdFlags
 	w.each(g, func(m *master, d *directory) {
 		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
-			d.setup.Version == version && d.trust == m.trust && d.flags == flags &&
+			d.setup.Version == version && d.trust == m.trust && d.credentials.trusted == m.issued.trusted &&
+			(!w.has.certificates || m.cas.Follows == r.Rotation && m.shows(d) == m.issued.signer) && d.flags == flags &&
 			m.agent.node.OwnInstance().Stale == "" &&
 			m.routing.Token == r.Current.Token && !m.routing.Divert && !m.routing.Pause {
 			right++

@@ -134,6 +134,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if r.Current == nil || elsewhere && r.UID != w.uid && w.originalsCutOff {
 		return // nothing can keep a second cluster from forming then; startSecondCluster checks that the first is unharmed
 	}
+	w.checkRotation(r, was)
 	g := w.generations[r.Current.Token]
 	if r.Adopted != 0 && w.uid == "" {
 		w.uid = r.UID

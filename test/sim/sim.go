@@ -34,6 +34,9 @@ type world struct {
 	has     features
 	zone    names
 	caAdded time.Time
+	// clientCAs are those that the client's certificate is from, after a rotation. clientMoved is when it was last changed.
+	clientCAs   cluster.CASet
+	clientMoved time.Time
 	// adopting is true until every member has an agent.
 	adopting      bool
 	sabotage, aim sabotage

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -20,7 +21,10 @@ type surroundings struct {
 	downloaded cluster.Versions
 	// trust counts the changes of its CAs.
 	trust int
-	hosts names
+	// cas are in its pki directory, and issued is what its agent has last made of them.
+	cas    cluster.CAs
+	issued credentials
+	hosts  names
 	// backend is its apiserver's, and patched is when the manifest was last changed.
 	backend cluster.Backend
 	patched time.Time
@@ -59,15 +63,20 @@ func (a *agent) download(version cluster.Version) node.Downloaded {
 	return node.Downloaded{Version: version, Versions: m.downloaded, Problem: problem}
 }
 
-func (a *agent) renewCertificates() node.CertificatesRenewed {
+func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesRenewed) {
+	m, rotation := a.master, cmp.Or(r, &cluster.Record{}).Rotation
 	if a.node != nil && a.fails() {
-		return node.CertificatesRenewed{Problem: mishap}
+		renewed.Problem = mishap
+	} else {
+		renewed.Problem = m.followRotation(rotation)
 	}
-	year := a.now().AddDate(1, 0, 0)
-	return node.CertificatesRenewed{
-		Certificates: node.Certificates{Leaf: "leaf", Trust: fmt.Sprint(a.master.trust)},
-		LeafExpiry:   year, CAExpiry: epoch.AddDate(10, 0, 0), Borrowed: a.master.adopted != nil,
+	if rotation.UnderWay() {
+		renewed.OldClients = a.oldClients(a.world.clientCAs != rotation.To)
 	}
+	renewed.CAs, renewed.Borrowed = m.cas, m.adopted != nil
+	renewed.Certificates = node.Certificates{Leaf: string(m.issued.signer), Trust: fmt.Sprint(m.trust, m.issued.trusted)}
+	renewed.LeafExpiry, renewed.CAExpiry = a.now().AddDate(1, 0, 0), epoch.AddDate(10, 0, 0)
+	return renewed
 }
 
 // addCA has every master trust one more, which etcd sees only when it is restarted.

@@ -132,6 +132,8 @@ const (
 	CodePlainHTTP            Code = "plain-http"
 	CodeCAExpiring           Code = "ca-expiring"
 	CodeCertificatesExpiring Code = "certificates-expiring"
+	CodeRotationWaiting      Code = "rotation-waiting"
+	CodeCAFilesUnused        Code = "ca-files-unused"
 	CodeCertificatesFailed   Code = "certificates-failed"
 )
 

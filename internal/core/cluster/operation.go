@@ -31,6 +31,11 @@ const (
 	Eject         OperationKind = "eject"
 )
 
+// The operations that change whom the members trust.
+const (
+	RotateCAs OperationKind = "pki-rotate"
+)
+
 // The operations on what was left on the v2 API.
 const (
 	CalicoConvert  OperationKind = "calico-convert"
@@ -78,6 +83,14 @@ const (
 	StageDefragment StageKind = "defragment"
 	StageDisarm     StageKind = "disarm"
 	StagePutBack    StageKind = "put-back"
+)
+
+// The stages that change whom the members trust.
+const (
+	StageTrust    StageKind = "trust-cas"
+	StageSign     StageKind = "sign"
+	StageDropCAs  StageKind = "drop-cas"
+	StageDistrust StageKind = "distrust-cas"
 )
 
 // The stages of the operations on what was left on the v2 API.

@@ -126,6 +126,10 @@ type Report struct {
 	Schemes    Schemes     `json:"schemes"`
 	Recipients []Recipient `json:"recipients,omitempty"`
 	CAExpiry   time.Time   `json:"caExpiry,omitzero"`
+	CAs        CAs         `json:"cas,omitzero"`
+	// RereadFor is the last request that the leader had seen when this agent read its certificates.
+	RereadFor  RequestID  `json:"rereadFor,omitempty"`
+	OldClients OldClients `json:"oldClients,omitzero"`
 	// Problems are this master's own warnings, and Warnings their texts. See [Report.Warn].
 	Problems Problems `json:"problems,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`

@@ -36,6 +36,8 @@ const (
 	AskEject         RequestKind = "eject"
 	// AskRehearsal changes nothing, and is answered in the published view.
 	AskRehearsal RequestKind = "rehearsal"
+	// AskRotateCAs takes the next step of a rotation.
+	AskRotateCAs RequestKind = "pki-rotate"
 	// AskCalicoPlan changes nothing, and is answered in a file of its own.
 	AskCalicoPlan     RequestKind = "calico-plan"
 	AskCalicoConvert  RequestKind = "calico-convert"
@@ -52,6 +54,7 @@ const (
 var requestKinds = []RequestKind{
 	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover, AskAccept,
 	AskMemberRestart, AskMemberRebuild, AskMemberRemove, AskEject, AskRehearsal,
+	AskRotateCAs,
 	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2, AskUndeletePlan, AskUndelete,
 }
 
@@ -74,6 +77,8 @@ type Request struct {
 	// Member is sent only with the requests about one, and Version only with that for a rehearsal.
 	Member  Name    `json:"member,omitempty"`
 	Version Version `json:"version,omitzero"`
+	// Trust is sent only with the requests that change whom the members trust.
+	Trust TrustOptions `json:"trust,omitzero"`
 	// Prefix is the part of the v2 keyspace to move or drop.
 	Prefix string        `json:"prefix,omitempty"`
 	Calico CalicoOptions `json:"calico,omitzero"`

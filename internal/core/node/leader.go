@@ -10,6 +10,8 @@ import (
 
 // leaderState is the agent's part in leading, or in trying to.
 type leaderState struct {
+	// rereadFor is the last request after which every agent was seen to have read its certificates.
+	rereadFor cluster.RequestID
 	// swapping is the record that is on its way to the store, or nil.
 	swapping *cluster.Record
 	// term is the last in which this agent led.
@@ -146,6 +148,9 @@ func (n *Node) publishStatus() {
 	status := plan.Status(&n.view, n.step)
 	if news := plan.NewsOf(&n.view, status); !news.Equal(l.news) {
 		l.news, l.publishing.hurried = news, true
+	}
+	if asked := n.lastAsked(); asked != l.rereadFor && plan.Reread(&n.view, asked) { // "wait" goes by that
+		l.rereadFor, l.publishing.hurried = asked, true
 	}
 	period := cluster.Heartbeat
 	if n.warnings[cluster.CodeStatusUnpublished] != "" {

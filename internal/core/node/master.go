@@ -17,6 +17,8 @@ type masterState struct {
 	certificates   Certificates
 	// certified is the record whose members were last given to RenewCertificates, or one with the same.
 	certified *cluster.Record
+	// renewingFor is the last request that the leader had seen when that began.
+	renewingFor cluster.RequestID
 
 	downloading bool
 	// downloadFailed is when each version's download last failed.
@@ -77,26 +79,44 @@ func (e MasterInspected) apply(n *Node) {
 
 // RenewCertificates issues or rereads them as needed. It ends in [CertificatesRenewed].
 type RenewCertificates struct {
-	// Record is nil, or has the members whose clients this one may have to serve.
+	// Record is nil, or has the rotation to follow, and the members whose clients this one may have to serve.
 	Record *cluster.Record
 }
 
 func (n *Node) renewCertificates() {
-	m, r := &n.master, n.record()
-	if r != m.certified && r != nil && (m.certified == nil || !maps.Equal(r.Nodes, m.certified.Nodes)) {
-		m.renewing.hurried = true
+	m, r, was := &n.master, n.record(), n.master.certified
+	changed := r != was && r != nil && (was == nil || r.Rotation != was.Rotation || !maps.Equal(r.Nodes, was.Nodes))
+	asked, period := n.lastAsked(), n.config.RenewEvery
+	m.certified, m.renewing.hurried = r, m.renewing.hurried || changed || asked != m.renewingFor
+	if r != nil && r.Rotation.UnderWay() {
+		period = min(period, time.Second) // the leader goes by the clients in the report
 	}
-	m.certified = r
-	if n.due(&m.renewing, n.config.RenewEvery) {
+	if n.due(&m.renewing, period) {
+		m.renewingFor = asked
 		n.emit(RenewCertificates{Record: r})
 	}
+}
+
+// lastAsked returns the last request that the leader is known to have seen.
+func (n *Node) lastAsked() cluster.RequestID {
+	if n.leading() {
+		return n.view.Desired.Request.ID
+	}
+	for _, peer := range n.peers.latest {
+		if r := n.record(); r != nil && peer.Report.Boot == r.Leader.Boot {
+			return peer.Asked
+		}
+	}
+	return n.master.renewingFor
 }
 
 // Certificates has values that change with the member's own certificates, and with the CAs that it trusts.
 type Certificates struct{ Leaf, Trust string }
 
-// CertificatesRenewed is how they are now, unless there is a Problem.
+// CertificatesRenewed is how they are now. With a Problem, only CAs and OldClients are set.
 type CertificatesRenewed struct {
+	CAs        cluster.CAs
+	OldClients cluster.OldClients
 	Certificates
 	LeafExpiry, CAExpiry time.Time
 	// Borrowed is true for those that an adopted member came with, which the agent cannot renew.
@@ -111,6 +131,9 @@ func (e CertificatesRenewed) apply(n *Node) {
 	m := &n.master
 	n.ended(&m.renewing)
 	n.warn(cluster.CodeCertificatesFailed, e.Problem)
+	update(n, &n.view.Self.CAs, e.CAs)
+	update(n, &n.view.Self.RereadFor, m.renewingFor)
+	n.view.Self.OldClients = e.OldClients
 	if e.Problem != "" {
 		return
 	}

@@ -155,6 +155,9 @@ func (n *Node) observe() {
 	if warning := plan.RescueWarning(&n.view); warning != "" {
 		self.Warn(cluster.CodeWritesLeftBehind, warning)
 	}
+	if warning := plan.CAFilesWarning(&n.view); warning != "" {
+		self.Warn(cluster.CodeCAFilesUnused, warning)
+	}
 	term := n.term()
 	plan.Observe(&n.view)
 	if n.term() != term {

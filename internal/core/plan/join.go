@@ -37,6 +37,9 @@ func (p *planner) unfitToJoin(name cluster.Name) string {
 	if r.Unready != "" && p.current.Assignment(name) == nil {
 		return fmt.Sprintf("on %s, %s", name, r.Unready)
 	}
+	if p.record.Rotation.UnderWay() && !p.follows(name) {
+		return fmt.Sprintf("%s has not taken up the CAs of the rotation: copy --pki-dir there from another master", name)
+	}
 	return p.roomProblem(name, size)
 }
 

@@ -134,6 +134,7 @@ func init() {
 			name: cluster.Undelete, request: cluster.AskUndelete, propose: (*planner).proposeUndelete,
 			data: putsKeysBack, needsOwnMember: true, neverPending: true,
 		},
+		{name: cluster.RotateCAs, request: cluster.AskRotateCAs, propose: (*planner).proposeRotation, data: keepsWrites, neverPending: true},
 		{
 			name: cluster.CalicoConvert, request: cluster.AskCalicoConvert, data: keepsWrites, needsOwnMember: true,
 			propose: migration("converting Calico's data", cluster.StagePause, cluster.StageAwaitAllocations, cluster.StageConvert),

@@ -73,6 +73,7 @@ var rules = []rule{
 	(*planner).blockOnSplitBackends,
 	(*planner).reportWaitingChange,
 	(*planner).reportUncheckedFloor,
+	(*planner).awaitRotation,
 	(*planner).rest,
 }
 

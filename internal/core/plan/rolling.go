@@ -78,7 +78,10 @@ func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
 	if stage == cluster.StageDefragment {
 		return p.doing("restarting %s, to move its clients to the others", name)
 	}
-	return p.doing("restarting %s to clear the v2 API's leftovers", name)
+	if stage == cluster.StageServeV2 || stage == cluster.StageShedV2 {
+		return p.doing("restarting %s to clear the v2 API's leftovers", name)
+	}
+	return p.doing("%s: restarting %s", describe(*p.op, p.op.Stage()), name)
 }
 
 func (p *planner) awaitRestarted(name cluster.Name) *Step {

@@ -50,6 +50,11 @@ func init() {
 		cluster.StageDisarm:     {(*planner).stageDisarm, always("clearing the NOSPACE alarm if there is room")},
 		cluster.StagePutBack:    {(*planner).stagePutBack, always("putting the keys back")},
 
+		cluster.StageTrust:    {(*planner).stageTrust, always("having every member trust the new CAs too")},
+		cluster.StageSign:     {(*planner).stageSign, always("giving every member certificates from the new CAs")},
+		cluster.StageDropCAs:  {(*planner).stageDropCAs, always("having every member stop trusting the old CAs")},
+		cluster.StageDistrust: {(*planner).stageDistrust, always("having every member stop trusting the new CAs")},
+
 		cluster.StageCheck:            {(*planner).stageMigrate, always("checking that it can be done")},
 		cluster.StageSave:             {(*planner).stageSave, always("taking a backup and checking it")},
 		cluster.StagePause:            {(*planner).stageMigrate, always("pausing Calico 2")},

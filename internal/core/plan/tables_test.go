@@ -152,6 +152,7 @@ func TestEveryRequestIsUnderstood(t *testing.T) {
 		v := steady("3.5.36")
 		listMembers(v)
 		request := cluster.Request{ID: "one", Kind: name, At: v.Now, Member: "b"}
+		withNewCAs(v)
 		result, text := newPlanner(v).accept(v.Local.Record, request)
 		if request.NotUnderstood() != "" || request.Answerable() && result == cluster.Failed {
 			t.Errorf("%s is refused: %s", name, text)

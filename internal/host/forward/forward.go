@@ -51,6 +51,7 @@ type Port struct {
 	workers sync.WaitGroup
 	// resumed is nil except in a pause, whose end closes it.
 	resumed atomic.Pointer[chan struct{}]
+	clients clientLog
 
 	mu        sync.Mutex
 	own       *Member
@@ -64,6 +65,7 @@ type Port struct {
 // New returns a port that does not listen yet.
 func New() *Port {
 	p := &Port{listeners: map[netip.AddrPort]net.Listener{}, links: map[*link]bool{}}
+	p.clients.since, p.clients.uses = time.Now(), map[clientKey]*clientUse{}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }

@@ -49,12 +49,11 @@ func readGreeting(in *bufio.Reader) (g greeting, err error) {
 	}
 	switch first[0] {
 	case tlsHandshake:
-		const headerBytes = 5
-		header, err := in.Peek(headerBytes)
+		header, err := in.Peek(recordHeaderBytes)
 		if err != nil {
 			return g, err
 		}
-		g.hello = make([]byte, headerBytes+int(binary.BigEndian.Uint16(header[3:])))
+		g.hello = make([]byte, recordHeaderBytes+int(binary.BigEndian.Uint16(header[3:])))
 		_, err = io.ReadFull(in, g.hello)
 		return g, err
 	case 0:

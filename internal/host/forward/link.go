@@ -120,10 +120,12 @@ func (p *Port) try(t target, g greeting, client net.Conn, fromClient *bufio.Read
 		_, _ = client.Write([]byte{accepted})
 	}
 	p.workers.Go(func() {
-		p.pass(l, fromClient, newSocket(server), t.own != nil && !g.agent)
+		visit := p.clients.visit(client, g)
+		defer visit.end()
+		p.pass(l, fromClient, newSocket(server), t.own != nil && !g.agent, visit)
 		_ = server.(*net.TCPConn).CloseWrite()
 	})
-	p.pass(l, fromServer, newSocket(client), false)
+	p.pass(l, fromServer, newSocket(client), false, nil)
 	return true
 }
 
@@ -162,8 +164,8 @@ func (p *Port) remove(l *link) {
 	delete(p.links, l)
 }
 
-// pass copies one direction until it ends.
-func (p *Port) pass(l *link, from *bufio.Reader, to net.Conn, pauses bool) {
+// pass copies one direction until it ends. The visit may be nil.
+func (p *Port) pass(l *link, from *bufio.Reader, to net.Conn, pauses bool, visit *visit) {
 	for {
 		if _, err := from.Peek(1); err != nil {
 			return
@@ -173,6 +175,7 @@ func (p *Port) pass(l *link, from *bufio.Reader, to net.Conn, pauses bool) {
 		}
 		l.active.Store(true)
 		data, _ := from.Peek(from.Buffered())
+		visit.saw(data)
 		if _, err := to.Write(data); err != nil {
 			return
 		}

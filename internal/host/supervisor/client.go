@@ -118,3 +118,9 @@ func (c *Client) State() State {
 	state, _ := call[State](c, "State", none{})
 	return state
 }
+
+// Clients asks who has used the client port. A supervisor that is too old to know has watched it for no time.
+func (c *Client) Clients() forward.Clients {
+	clients, _ := call[forward.Clients](c, "Clients", none{})
+	return clients
+}

@@ -221,3 +221,8 @@ func (s *session) State(_ none, reply *State) error {
 	*reply = State{Stopping: s.ctx.Err() != nil, Listening: s.port.Listening()}
 	return nil
 }
+
+func (s *session) Clients(_ none, reply *forward.Clients) error {
+	*reply = s.port.Clients()
+	return nil
+}

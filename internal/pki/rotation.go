@@ -1,0 +1,197 @@
+package pki
+
+import (
+	"cmp"
+	"crypto"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
+)
+
+// NextDir is where a pki directory has the CAs that are to replace its own.
+func NextDir(dir string) string { return filepath.Join(dir, "next") }
+
+// InitNext makes new CAs in dir's [NextDir], under the names that the present ones have. It never overwrites, and the
+// folder appears whole or not at all.
+func InitNext(dir string) (created bool, err error) {
+	if found, err := exists(NextDir(dir)); found || err != nil {
+		return false, err
+	}
+	now := time.Now()
+	if own := loadSet(dir, now); own.err != nil {
+		return false, own.err
+	}
+	draft, err := os.MkdirTemp(dir, ".next")
+	if err != nil {
+		return false, err
+	}
+	defer os.RemoveAll(draft)
+	for _, name := range []caName{clientsCA, peersCA, managerCA} {
+		// Some clients look a CA up by its name alone, so each gets one of its own.
+		if files := name.files(dir); !has(draft, files.key) {
+			if err := createCA(draft, files, string(name)+" "+cluster.Stamp(now)); err != nil {
+				return false, fmt.Errorf("make %s: %w", name, err)
+			}
+		}
+	}
+	if has(dir, gossipFile) {
+		if _, _, err := InitGossipKey(draft); err != nil {
+			return false, err
+		}
+	}
+	err = disk.Rename(draft, NextDir(dir))
+	return err == nil, err
+}
+
+// caSet is the CAs of one directory, unless err says why they cannot be used.
+type caSet struct {
+	id             cluster.CASet
+	peers, clients authority
+	gossip         [][]byte
+	err            error
+}
+
+func loadSet(dir string, now time.Time) (s caSet) {
+	if s.peers, s.clients, s.err = loadAuthorities(dir, now); s.err != nil {
+		return s
+	}
+	// Without a key for gossip the agent does not start, and says why.
+	private, _ := readGossipKeys(dir)
+	if s.gossip, s.err = deriveGossipKeys(private); s.err != nil {
+		return s
+	}
+	sum := sha256.New()
+	for _, key := range append([]crypto.Signer{s.peers.key, s.clients.key}, private[:min(1, len(private))]...) {
+		public, _ := x509.MarshalPKIXPublicKey(key.Public()) // it fails for neither RSA nor ECDSA
+		sum.Write(public)
+	}
+	s.id = cluster.CASet(fmt.Sprintf("%.8x", sum.Sum(nil)))
+	return s
+}
+
+// directory is a pki directory, with its [NextDir].
+type directory struct {
+	path      string
+	own, next caSet
+}
+
+func loadDirectory(dir string, now time.Time) directory {
+	d := directory{path: dir, own: loadSet(dir, now)}
+	if found, _ := exists(NextDir(dir)); !found {
+		return d
+	}
+	if d.next = loadSet(NextDir(dir), now); d.next.err == nil && len(d.next.gossip) == 0 {
+		_, err := GossipKeys(NextDir(dir))
+		d.next = caSet{err: err}
+	}
+	return d
+}
+
+func (d directory) describe() cluster.CAs {
+	cas := cluster.CAs{Own: d.own.id, Next: d.next.id}
+	if d.next.err != nil {
+		cas.NextProblem = d.next.err.Error()
+	}
+	return cas
+}
+
+// inForce is what a step of a rotation makes of a directory.
+type inForce struct {
+	caSet
+	// old and next are the two CAs for clients, while both are trusted.
+	old, next *authority
+}
+
+// at returns the CAs to sign with and to trust. It fails rather than trust other CAs than the rest of the cluster does.
+func (d directory) at(r cluster.Rotation) (inForce, error) {
+	own, next := d.own, d.next
+	switch {
+	case r.UnderWay() && next.id == r.To && own.id == r.From:
+		both := own.alsoTrusting(next)
+		if r.Step == cluster.SignNew {
+			both = next.alsoTrusting(own)
+		}
+		return inForce{both, &own.clients, &next.clients}, nil
+	case r.Step == cluster.TrustBoth && (own.id == r.To || next.id == r.To):
+		return inForce{}, cmp.Or(own.err, fmt.Errorf(
+			"the old CAs are gone from %s, and are still in use: put them back, with the new ones in %s", d.path, NextDir(d.path)))
+	case r.Step != "" && next.id == r.To:
+		return inForce{caSet: next}, nil
+	case r.UnderWay() && own.id != r.To, r.Step == cluster.DropOld && own.id == r.From:
+		return inForce{}, cmp.Or(next.err, fmt.Errorf(
+			"%s lacks the CAs that the cluster has been given by a rotation: copy that directory from another master", d.path))
+	}
+	// A master that has not read the record yet can then hear those that have gone ahead.
+	own.gossip = slices.Concat(own.gossip, next.gossip)
+	return inForce{caSet: own}, own.err
+}
+
+func (s caSet) alsoTrusting(other caSet) caSet {
+	s.peers, s.clients = s.peers.alsoTrusting(other.peers), s.clients.alsoTrusting(other.clients)
+	s.gossip = slices.Concat(s.gossip, other.gossip)
+	return s
+}
+
+func (a authority) alsoTrusting(other authority) authority {
+	a.bundle = sortedSet(slices.Concat(a.bundle, other.bundle))
+	return a
+}
+
+// crossSign has a CA certify the key of its successor. Whoever shows that with a certificate from the successor is
+// accepted by those who trust only the old CA, such as a kube-apiserver that has not been restarted.
+func (a authority) crossSign(successor authority) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		RawSubject: successor.cert.RawSubject, SubjectKeyId: successor.cert.SubjectKeyId,
+		NotBefore: successor.cert.NotBefore, NotAfter: earlier(a.cert.NotAfter, successor.cert.NotAfter),
+		KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true,
+	}, a.cert, successor.cert.PublicKey, a.key)
+	if err != nil {
+		return nil, fmt.Errorf("the CA in %s cannot certify the one in %s: %w", a.path, successor.path, err)
+	}
+	return x509.ParseCertificate(der)
+}
+
+// crossChain returns what to add to the chain of a certificate from f's CA for clients. Saved is the chain that it had.
+// The old CA's part in that outlasts the old CA's files, until it expires.
+func (f inForce) crossChain(saved []*x509.Certificate, now time.Time) ([]*x509.Certificate, error) {
+	signer := f.clients
+	i := slices.IndexFunc(saved, func(c *x509.Certificate) bool {
+		return holdsKey(c, signer.key.Public()) && !slices.ContainsFunc(signer.bundle, c.Equal)
+	})
+	switch {
+	case i >= 0 && slices.ContainsFunc(saved[i:], func(c *x509.Certificate) bool { return now.After(c.NotAfter) }):
+		return nil, nil
+	case i >= 0:
+		return saved[i:], nil
+	case f.old == nil || holdsKey(f.old.cert, signer.key.Public()):
+		return nil, nil
+	}
+	cross, err := f.old.crossSign(signer)
+	return append([]*x509.Certificate{cross}, slices.DeleteFunc(f.old.issuers(), isRoot)...), err
+}
+
+// NameOfOld reads the certificates that a client has shown. It reports false if the client would still be accepted
+// once the rotation under way is done.
+func (s State) NameOfOld(shown [][]byte) (name string, old bool) {
+	var chain []*x509.Certificate
+	for _, der := range shown {
+		if cert, err := x509.ParseCertificate(der); err == nil {
+			chain = append(chain, cert)
+		}
+	}
+	if len(chain) == 0 {
+		return "", true
+	}
+	_, err := chain[0].Verify(x509.VerifyOptions{
+		Roots: poolOf(s.nextClientCAs...), Intermediates: poolOf(chain[1:]...), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	})
+	return chain[0].Subject.CommonName, err != nil
+}
