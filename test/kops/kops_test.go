@@ -36,7 +36,7 @@ func TestARollFromEtcdManagerAndBack(t *testing.T) {
 	main, events := w.addMain(), w.addEvents(true)
 	recorded := os.Getenv("PILOT_TEST_ETCD_MANAGER")
 	main.seedAsManager(etcd35, recorded)
-	events.seedAsManager(alias, "")
+	events.seedAsManager(alias35, "")
 	for _, zone := range zones {
 		w.launch(zone, startManager)
 	}
@@ -50,14 +50,14 @@ func TestARollFromEtcdManagerAndBack(t *testing.T) {
 	w.replace("b", kops134.startImage, writers...)
 	w.replace("c", kops136.startImage, writers...)
 	main.untilReady(etcd35)
-	events.until("ready", func(s cluster.Status) bool { return s.Phase == cluster.Ready })
+	events.untilReady(etcd35)
 	if list := main.operator("backup", "list"); recorded != "" && !strings.Contains(list, "2026-12-25T03:11:52Z-000001") {
 		t.Errorf("etcd-manager's backup is not among:\n%s", list)
 	}
 
 	// An edit of the spec wins over a version key from before.
 	main.operator("set-version", etcd35)
-	main.setSpec(etcd36)
+	main.setSpec(alias36)
 	main.untilReady(etcd36)
 
 	for _, zone := range zones {
@@ -98,7 +98,7 @@ func TestANewCluster(t *testing.T) {
 	events.env = []string{"S3_ENDPOINT=" + w.s3.URL, "S3_ACCESS_KEY_ID=other", "S3_SECRET_ACCESS_KEY=testtest"}
 	w.cloud.CreateVolume("a", "k8s.io/etcd/main=a/a", "k8s.io/role/control-plane=1", "kubernetes.io/cluster/other.example.com=owned")
 	main.setSpec(etcd35)
-	events.setSpec(etcd35)
+	events.setSpec(alias35)
 	for i, zone := range zones {
 		m := w.newMaster(zone)
 		w.cloud.Tag(m.instance.Volumes()[cloud.RootDevice], main.tags("root")...)

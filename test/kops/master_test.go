@@ -175,7 +175,7 @@ func (m *master) startPod(c *etcdCluster, r release, command []string, env ...st
 	if m.unprivileged {
 		args = append(args, "--cap-drop", "CAP_NET_ADMIN")
 	}
-	for folder, version := range map[string]string{alias: etcd35, etcd35: etcd35, etcd36: etcd36} {
+	for folder, version := range map[string]string{alias35: etcd35, etcd35: etcd35, alias36: etcd36, etcd36: etcd36} {
 		args = append(args, "--ro-bind", testenv.Etcd(m.t, version), "/opt/etcd-v"+folder+"/"+r.etcd)
 	}
 	if m.cloud != nil {

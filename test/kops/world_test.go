@@ -23,9 +23,9 @@ import (
 
 const (
 	etcd35, etcd36 = "3.5.36", "3.6.17"
-	// alias is an earlier patch, whose folder kops fills with the newest.
-	alias  = "3.5.9"
-	suffix = ".internal.c.example.com"
+	// These are earlier patches, whose folders kops fills with the newest.
+	alias35, alias36 = "3.5.9", "3.6.5"
+	suffix           = ".internal.c.example.com"
 	// worker is the address of the test itself. It is not a master's.
 	worker = "10.77.0.1"
 	// limit bounds every wait. It is a guard against hanging, and no measure of speed.
