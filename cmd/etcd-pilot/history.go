@@ -2,43 +2,48 @@ package main
 
 import (
 	"cmp"
+	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
-	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 func historyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "history", Short: "List past operations, oldest first", Args: cobra.NoArgs,
+		Use: "history", Short: "List past operations, repairs and outages, oldest first, with who asked", Args: cobra.NoArgs,
 		Example: "  etcd-pilot history",
 	}
 	asJSON := jsonFlag(cmd)
+	onlyOperations := cmd.Flags().Bool("operations", false, "leave out outages, and commands that led to no operation")
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
-		history := []cluster.Outcome{}
-		if record != nil {
-			history = append(history, record.History...)
-		} else if err == nil {
-			_, err = o.Status(cmd.Context())
-		}
+		history, err := o.History(cmd.Context())
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *onlyOperations {
+			history = slices.DeleteFunc(history, func(e operator.Entry) bool { return !e.IsOperation() })
+		}
+		if *asJSON {
 			return printJSON(cmd, history)
 		}
-		rows := [][]string{{"STARTED", "TOOK", "KIND", "RESULT", "WRITE GAP", "WHAT"}}
-		for _, h := range history {
-			took := h.Ended.Sub(h.Started).Round(100 * time.Millisecond).String()
-			rows = append(rows, []string{
-				cluster.Stamp(h.Started), took, string(h.Kind), string(h.Result), cmp.Or(gap(h), "-"), h.Why + prefixed(": ", h.Reason),
-			})
-		}
-		table(cmd.OutOrStdout(), rows)
+		printHistory(cmd.OutOrStdout(), history)
 		return nil
 	})
 	return cmd
+}
+
+func printHistory(w io.Writer, history []operator.Entry) {
+	rows := [][]string{{"STARTED", "TOOK", "KIND", "RESULT", "WRITE GAP", "ASKED BY", "WHAT"}}
+	for _, h := range history {
+		took := max(0, h.Ended.Sub(h.Started)).Round(100 * time.Millisecond).String()
+		rows = append(rows, []string{
+			cluster.Stamp(h.Started), either(h.Kind == operator.KindCommand, "-", took), string(h.Kind), string(h.Result),
+			cmp.Or(gap(h.Outcome), "-"), cmp.Or(cluster.Plain(h.AskedBy), "-"), h.Why + prefixed(": ", h.Reason),
+		})
+	}
+	table(w, rows)
 }

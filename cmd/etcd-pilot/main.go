@@ -91,12 +91,13 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().String("store", "", "the cluster's store: s3://bucket/prefix, gs://bucket/prefix, "+
 		"azureblob://account/container/prefix or file:///dir")
 	root.PersistentFlags().String("age-identity", "", "a file with the private key for reading encrypted backups")
+	root.PersistentFlags().String("asked-by", "", "the name that history shows for this command (default: USER@HOST)")
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
 		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), mountVolumeCommand(), agentCommand()}},
-		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand()}},
+		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand(), supportBundleCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand(), memberCommand()}, simpleRequests()...)},
 		{"Back up and restore", []*cobra.Command{
 			backupCommand(), restoreCommand(), rollbackCommand(), recoverCommand(), acceptCommand(),
@@ -165,6 +166,6 @@ func onCluster(work func(cmd *cobra.Command, o operator.Operator, args []string)
 		if err != nil {
 			return err
 		}
-		return work(cmd, operator.Operator{Store: s}, args)
+		return work(cmd, operator.Operator{Store: s, Asker: cmp.Or(stringFlag(cmd, "asked-by"), operator.LocalUser())}, args)
 	})
 }

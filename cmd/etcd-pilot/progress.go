@@ -8,51 +8,108 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
-// progress shows one live line on a terminal, and in a pipe a plain line for each change.
+// worthSaying is how long a reason must last before a pipe gets it. Most are over in a moment.
+const worthSaying = 2 * time.Second
+
+// progress shows one live line on a terminal. In a pipe it prints each step once, and any reason that lasts.
 type progress struct {
 	w     io.Writer
 	width int // zero in a pipe
+	now   func() time.Time
 	began time.Time
-	last  string
 	// awaited is the version that the command waits for, if any.
 	awaited cluster.Version
+
+	// underWay is the operation in the status that is about to be shown, and looked is true after the first of those.
+	underWay *cluster.Operation
+	looked   bool
+	// op is the operation whose steps are being printed, and printed counts those that are behind.
+	op      *cluster.Operation
+	printed int
+	// reason is the latest, which has lasted since reasonSince. Said has the lines that the present step is not to print again.
+	reason      string
+	reasonSince time.Time
+	said        map[string]bool
 }
 
 func newProgress(w io.Writer, awaited cluster.Version) *progress {
 	width, _ := terminalWidth(w)
-	return &progress{w: w, width: width, began: time.Now(), awaited: awaited}
+	return &progress{w: w, width: width, now: time.Now, began: time.Now(), awaited: awaited, said: map[string]bool{}}
 }
 
+func (p *progress) running(op *cluster.Operation) { p.underWay = op }
+
 func (p *progress) show(s cluster.Status) {
-	// A ready status is not printed in a pipe. Either it is the result, which goes to stdout, or the leader has not yet
-	// noticed the change.
-	line, news := s.Reason, s.Phase != cluster.Ready || s.Stale
+	line, urgent := s.Reason, s.Phase == cluster.Blocked || s.Phase == cluster.Down || s.Code == cluster.CodeOperationStopped
 	if s.Stale && !s.UpdatedAt.IsZero() {
-		line = "waiting for a leader; the last one said: " + line
+		line, urgent = "waiting for a leader: none has published since "+cluster.Stamp(s.UpdatedAt), true
 	} else if operator.NotDesired(s, p.awaited) {
-		line, news = fmt.Sprintf("waiting for the desired version to change from %s to %s", s.DesiredVersion, p.awaited), true
+		line, urgent = fmt.Sprintf("waiting for the desired version to change from %s to %s", s.DesiredVersion, p.awaited), true
 	}
-	if p.width == 0 {
-		if op := s.Operation; op != nil {
-			line = fmt.Sprintf("[%d/%d] %s", op.Done+1, op.Total, line)
-		}
-		if line != p.last && news {
-			fmt.Fprintln(p.w, line)
-		}
-		p.last = line
+	if p.width > 0 {
+		p.showLive(s, line)
 		return
 	}
-	if op := s.Operation; op != nil {
+	p.printSteps(s.LastOperation)
+	if line != p.reason {
+		p.reason, p.reasonSince = line, p.now()
+	}
+	// A ready status is not printed. Either it is the result, which goes to stdout, or the leader has not yet noticed the change.
+	lasts := s.Phase != cluster.Ready && p.now().Sub(p.reasonSince) >= worthSaying
+	if p.said[line] || !urgent && !lasts {
+		return
+	}
+	p.said[line] = true
+	if p.op != nil {
+		line = "      " + strings.TrimPrefix(line, p.op.Why+": ")
+	}
+	fmt.Fprintln(p.w, line)
+}
+
+// printSteps goes by the record, and not by the reason, which may be about the next step already.
+// It also prints the steps that came and went between two statuses.
+func (p *progress) printSteps(last *cluster.Outcome) {
+	op := p.underWay
+	if p.op != nil && (op == nil || op.ID != p.op.ID) {
+		if last != nil && last.Started.Equal(p.op.Started) {
+			p.printUpTo(len(last.Stages))
+		}
+		p.op = nil
+	}
+	if op != nil && p.op == nil {
+		p.printed = 0
+		if !p.looked { // it was under way before this command
+			p.printed = op.At
+		}
+	}
+	if p.op, p.looked = op, true; op != nil {
+		p.printUpTo(op.At + 1)
+	}
+}
+
+func (p *progress) printUpTo(count int) {
+	for steps := plan.Steps(*p.op); p.printed < min(count, len(steps)); p.printed++ {
+		fmt.Fprintf(p.w, "[%d/%d] %s: %s\n", p.printed+1, len(steps), p.op.Why, steps[p.printed].Does)
+		clear(p.said)
+		for _, step := range steps {
+			p.said[p.op.Why+": "+step.Does] = true
+		}
+	}
+}
+
+func (p *progress) showLive(s cluster.Status, line string) {
+	if op := s.Operation; op != nil && op.Total > 0 {
 		const cells = 12
-		filled := cells * op.Done / op.Total
+		filled := min(cells, cells*op.Done/op.Total)
 		_, step, _ := strings.Cut(line, ": ")
 		bar := strings.Repeat("█", filled) + strings.Repeat("░", cells-filled)
 		line = fmt.Sprintf("%s %s: %s", bar, op.Kind, cmp.Or(step, line))
 	}
-	runes := []rune(fmt.Sprintf("%3.0fs %s", time.Since(p.began).Seconds(), line))
+	runes := []rune(fmt.Sprintf("%3.0fs %s", p.now().Sub(p.began).Seconds(), line))
 	if len(runes) >= p.width {
 		runes = append(runes[:max(0, p.width-2)], '…')
 	}

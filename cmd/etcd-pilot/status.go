@@ -2,10 +2,11 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,112 +14,126 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
+	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 )
+
+// statusOutput prints the statuses of one run of the command.
+type statusOutput struct {
+	cmd                  *cobra.Command
+	asJSON, watch, check bool
+	// agent is the one that is asked, or empty for the store.
+	agent operator.Agent
+	// last is the status that was last printed, without its figures.
+	last []byte
+}
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "status", Short: "Show the cluster at a glance", Args: cobra.NoArgs,
-		Example: "  etcd-pilot status --watch\n  etcd-pilot status --json | jq -r .phase",
+		Example: "  etcd-pilot status --watch\n  etcd-pilot status --json | jq -r .phase\n  etcd-pilot status --check --agent 10.0.1.11:3986",
 	}
-	asJSON, watch := jsonFlag(cmd), cmd.Flags().BoolP("watch", "w", false, "keep showing changes until interrupted")
-	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		out := cmd.OutOrStdout()
-		_, live := terminalWidth(out)
-		var last []byte
-		err := o.Follow(cmd.Context(), func(p cluster.Published) (bool, error) {
-			timeless := p.Status // A status in which only the times moved does not count as a change.
-			timeless.UpdatedAt, timeless.JournalThrough, timeless.CopiedThrough = time.Time{}, time.Time{}, time.Time{}
-			now, _ := json.Marshal(timeless)
-			var screen bytes.Buffer
-			printStatus(&screen, p.Status)
-			switch {
-			case !*watch && *asJSON:
-				return true, printJSON(cmd, p.Status)
-			case *watch && live && !*asJSON:
-				fmt.Fprint(out, "\x1b[H"+strings.ReplaceAll(screen.String(), "\n", "\x1b[K\n")+"\x1b[J")
-			case bytes.Equal(now, last):
-			case *asJSON:
-				_ = json.NewEncoder(out).Encode(p.Status)
-			case last != nil:
-				fmt.Fprint(out, "\n", &screen)
-			default:
-				fmt.Fprint(out, &screen)
-			}
-			last = now
-			return !*watch, nil
-		})
-		if cmd.Context().Err() != nil && *watch {
-			return nil
-		}
-		return err
+	out := &statusOutput{cmd: cmd}
+	cmd.Flags().BoolVar(&out.asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVarP(&out.watch, "watch", "w", false, "keep showing changes until interrupted")
+	cmd.Flags().BoolVar(&out.check, "check", false,
+		"exit with 1 unless the status is fresh, the phase is ready or working, and no problem is critical")
+	address := cmd.Flags().String("agent", "", "ask the agent at HOST:PORT instead of the store")
+	fromStore := onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
+		return out.ended(o.Follow(cmd.Context(), func(p cluster.Published) (bool, error) { return !out.watch, out.print(p.Status) }))
 	})
+	fromAgent := runE(func(cmd *cobra.Command, _ []string) (err error) {
+		if out.agent, err = parseAgent(*address); err != nil {
+			return err
+		}
+		return out.ended(out.followAgent(cmd.Context()))
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case out.check && out.watch:
+			return usagef("--check and --watch contradict each other: give only one")
+		case cmd.Flags().Changed("agent"):
+			return fromAgent(cmd, args)
+		}
+		return fromStore(cmd, args)
+	}
 	return cmd
 }
 
-func printStatus(w io.Writer, s cluster.Status) {
-	if s.Stale && !s.UpdatedAt.IsZero() {
-		fmt.Fprintf(w, "stale: no leader has published since %s, so check the agents; it was then ", cluster.Stamp(s.UpdatedAt))
+func parseAgent(address string) (operator.Agent, error) {
+	a, err := operator.ParseAgent(address, agent.DefaultConfig().HTTPPort)
+	if err != nil {
+		return "", usagef("--agent: %w", err)
 	}
-	fmt.Fprintf(w, "%s: %s\n", s.Phase, s.Reason)
-	rows := [][]string{{"MEMBER", "CLIENT URL", "VERSION", "ROLE", "HEALTH", "LEADS"}}
-	for _, m := range s.Members {
-		var leads []string
-		if m.Name == s.Leader {
-			leads = append(leads, "agents")
+	return a, nil
+}
+
+// followAgent keeps asking through a restart of the agent, once that has answered.
+func (out *statusOutput) followAgent(ctx context.Context) error {
+	for answered, silent := false, false; ; {
+		s, err := out.agent.Status(ctx)
+		if err == nil {
+			answered, silent = true, false
+			if err := out.print(s); err != nil || !out.watch {
+				return err
+			}
+		} else if !answered || ctx.Err() != nil {
+			return err
+		} else if !silent {
+			silent, out.last = true, []byte{}
+			remark(out.cmd, "%v", err)
 		}
-		if m.RaftLeader {
-			leads = append(leads, "raft")
-		}
-		health := either(m.Healthy, "healthy", "unhealthy")
-		if slices.Contains(s.Unmanaged, m.Name) {
-			health = "not adopted"
-		}
-		row := []string{string(m.Name), m.ClientURL, m.Version.String(), string(m.Role), health, strings.Join(leads, ", ")}
-		if api := m.APIServer; api != nil {
-			rows[0] = append(rows[0][:len(row)], "APISERVER")
-			row = append(row, either(api.Healthy, "healthy", "unhealthy")+prefixed(", on ", string(api.Backend)))
-		}
-		rows = append(rows, row)
+		pause.For(ctx, time.Second/2)
 	}
-	if len(s.Members) > 0 {
-		fmt.Fprintln(w)
-		table(w, rows)
+}
+
+// ended takes an interrupt for the normal end of --watch.
+func (out *statusOutput) ended(err error) error {
+	if out.watch && out.cmd.Context().Err() != nil {
+		return nil
 	}
-	var facts [][]string
-	fact := func(name, text string) { facts = append(facts, []string{name + ":", text}) }
-	if s.DesiredMembers > 0 {
-		fact("desired", fmt.Sprintf("%s at %s", cluster.Members(s.DesiredMembers), s.DesiredVersion))
+	return err
+}
+
+func (out *statusOutput) print(s cluster.Status) (err error) {
+	w := out.cmd.OutOrStdout()
+	_, live := terminalWidth(w)
+	now, _ := json.Marshal(s.WithoutFigures())
+	var screen bytes.Buffer
+	printStatus(&screen, s, out.agent)
+	switch {
+	case !out.watch && out.asJSON:
+		err = printJSON(out.cmd, s)
+	case out.watch && live && !out.asJSON:
+		fmt.Fprint(w, "\x1b[H"+strings.ReplaceAll(screen.String(), "\n", "\x1b[K\n")+"\x1b[J")
+	case bytes.Equal(now, out.last):
+	case out.asJSON:
+		_ = json.NewEncoder(w).Encode(s)
+	case out.last != nil:
+		fmt.Fprint(w, "\n", &screen)
+	default:
+		fmt.Fprint(w, &screen)
 	}
-	if s.Generation > 0 {
-		fact("data", fmt.Sprintf("generation %d, in the %s keyspace", s.Generation, s.API))
+	out.last = now
+	if out.check {
+		return cmp.Or(err, checkStatus(s))
 	}
-	if s.Generation > 0 && len(s.Spares) > 0 {
-		fact("spares", cluster.List(s.Spares))
+	return err
+}
+
+// checkStatus says why a status does not pass --check, or returns nil.
+func checkStatus(s cluster.Status) error {
+	var causes []string
+	if s.Stale {
+		causes = append(causes, "the status is stale")
+	} else if s.Phase != cluster.Ready && s.Phase != cluster.Working {
+		causes = append(causes, fmt.Sprintf("the phase is %s (%s)", s.Phase, s.Code))
 	}
-	if op := s.Operation; op != nil {
-		fact("operation", fmt.Sprintf("%s, step %d of %d (%s)", op.Kind, op.Done+1, op.Total, op.Step))
+	for _, p := range s.Problems.Critical() {
+		causes = append(causes, fmt.Sprintf("%s%s is critical", p.Code, prefixed(" on ", string(p.Member))))
 	}
-	if o := s.LastOperation; o != nil {
-		details := prefixed(", write gap ", gap(*o)) + prefixed(": ", o.Reason)
-		fact("last operation", fmt.Sprintf("%s, %s %s%s", o.Kind, o.Result, ago(o.Ended), details))
+	if len(causes) == 0 {
+		return nil
 	}
-	if b := s.LastBackup; b != nil {
-		fact("last backup", fmt.Sprintf("%s, %s, %s", b.Name, ago(b.Time), either(b.Verified, "verified", "not verified")))
-	}
-	if !s.JournalThrough.IsZero() {
-		fact("journal", "up to "+cluster.Stamp(s.JournalThrough))
-	}
-	if !s.CopiedThrough.IsZero() {
-		fact("second store", "up to "+cluster.Stamp(s.CopiedThrough))
-	}
-	if d := s.LastDrill; !d.Passed.IsZero() {
-		fact("last drill", fmt.Sprintf("passed %s, in %s", ago(d.Passed), time.Duration(d.TookMs)*time.Millisecond))
-	}
-	for _, warning := range s.Warnings {
-		fact("warning", warning)
-	}
-	if len(facts) > 0 {
-		fmt.Fprintln(w)
-		table(w, facts)
-	}
+	return errors.New("the check failed: " + cluster.List(causes))
 }

@@ -41,11 +41,12 @@ func (w *waiting) withProgress(cmd *cobra.Command, o operator.Operator, wait fun
 	}
 	p := newProgress(cmd.ErrOrStderr(), w.awaited)
 	defer p.clear()
-	o.Progress = p.show
+	o.Running, o.Progress = p.running, p.show
 	return wait(ctx, o)
 }
 
 func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cluster.Version) error {
+	o.NoteWritten(cmd.Context())
 	if w.noWait {
 		return nil
 	}

@@ -105,7 +105,10 @@ func (c *Client) healthV3(ctx context.Context, h *cluster.Health) error {
 		return err
 	} else if err == nil {
 		// The status may be from before it had caught up, with entries that it did not know of yet. Each revision is one of those.
-		h.Behind, h.Revision = max(h.Behind, read.Header.Revision-h.Revision), read.Header.Revision
+		if status != nil {
+			h.Behind = max(h.Behind, read.Header.Revision-h.Revision)
+		}
+		h.Revision = read.Header.Revision
 	}
 	// Asking for alarms adds an entry to the log, so it is done sparingly. From 3.4, the status shows when there is one.
 	// Before 3.4, they are asked for after every ten probes, and on every probe while there is one.

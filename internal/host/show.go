@@ -17,7 +17,14 @@ import (
 type shown struct {
 	status   cluster.Status
 	watchdog time.Time
+	// leaders is the leader's last status, ledAt when that was last at hand or this agent led, and term that record's.
+	leaders *cluster.Status
+	ledAt   time.Time
+	term    int64
 }
+
+// leadersStatusHolds bridges the moments in which the leader and this agent have saved different records.
+const leadersStatusHolds = 2 * time.Second
 
 // show gives the monitor the leader's status, or without a leader this agent's own, marked stale.
 func (a *agent) show() {
@@ -27,12 +34,20 @@ func (a *agent) show() {
 		Own: a.node.OwnInstance(), Quota: v.Self.Limits.QuotaBytes,
 	}
 	a.logChanges(s.Status, s.Leading, v.Stored.Problem != "")
-	s.Status.Stale = !s.Leading
-	if leaders := a.node.LeaderStatus(); leaders != nil && !s.Leading {
-		s.Status = *leaders
+	if leaders := a.node.LeaderStatus(); s.Leading || leaders != nil || a.shown.ledAt.IsZero() {
+		a.shown.leaders, a.shown.ledAt, a.shown.term = leaders, v.Now, v.Self.Saved.Term
+	}
+	switch unled := v.Now.Sub(a.shown.ledAt); {
+	case s.Leading:
+	case a.shown.leaders != nil && a.shown.term == v.Self.Saved.Term && unled < leadersStatusHolds:
+		s.Status = *a.shown.leaders
+	case unled > cluster.SilentAfter:
+		s.Status = s.Status.WithoutLeader()
+	default:
+		s.Status.Stale = true
 	}
 	if r := v.Local.Record; r != nil {
-		s.History = r.History
+		s.History, s.Settings = r.History, r.Goal.Settings
 	}
 	if state := a.certificates.Load(); state != nil {
 		s.Certificates = *state

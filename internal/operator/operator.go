@@ -26,6 +26,10 @@ type Operator struct {
 	Store store.Store
 	// Progress, if set, is called with each status that is read while a call waits.
 	Progress func(cluster.Status)
+	// Running, if set, is called just before Progress with the operation under way in that status, or with nil.
+	Running func(*cluster.Operation)
+	// Asker is who the history names for this operator's commands. If it is empty, they are not noted.
+	Asker string
 	// Written holds the size or version that this operator has just set. Wait fails if someone then sets another.
 	Written cluster.Spec
 }
@@ -42,7 +46,9 @@ func (o Operator) status(ctx context.Context, age func(updated time.Time) time.D
 	}
 	if p != nil {
 		p.Status = p.WithCodes()
-		p.Stale = p.Stale || age(p.UpdatedAt) > cluster.SilentAfter
+		if p.Stale || age(p.UpdatedAt) > cluster.SilentAfter {
+			p.Status = p.Outdated()
+		}
 		return *p, nil
 	}
 	files, err := control.ReadFiles(ctx, o.Store)
@@ -91,14 +97,21 @@ func (o Operator) Follow(ctx context.Context, done func(cluster.Published) (bool
 			last = err.Error()
 		default:
 			answered, last = true, p.Reason
-			if o.Progress != nil {
-				o.Progress(p.Status)
-			}
+			o.report(p)
 			if finished, err := done(p); finished || err != nil {
 				return err
 			}
 		}
 		pause.For(ctx, pollEvery)
+	}
+}
+
+func (o Operator) report(p cluster.Published) {
+	if o.Running != nil && p.View != nil && p.View.Local.Record != nil {
+		o.Running(p.View.Local.Record.Operation)
+	}
+	if o.Progress != nil {
+		o.Progress(p.Status)
 	}
 }
 

@@ -57,6 +57,9 @@ func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text s
 			if err == nil {
 				placed, err = o.offer(ctx, r)
 			}
+			if placed && r.Kind != cluster.AskBackup { // a backup changes nothing, and may be asked for every hour
+				o.note(ctx, control.Command{At: r.At, Name: string(r.Kind), Request: r.ID})
+			}
 			return placed && !wait, err
 		}
 		if p.View == nil {

@@ -32,6 +32,8 @@ type (
 	MemberName = cluster.Name
 	// MemberStatus is one member's row of the status.
 	MemberStatus = cluster.MemberStatus
+	// Figures are a member's measurements.
+	Figures = cluster.Figures
 	// Role is "voter" or "learner".
 	Role = cluster.Role
 	// APIServerStatus is the state of a master's kube-apiserver.
@@ -77,7 +79,7 @@ func OpenClient(ctx context.Context, url string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{operator.Operator{Store: s}}, nil
+	return &Client{operator.Operator{Store: s, Asker: operator.LocalUser()}}, nil
 }
 
 // Init writes the spec of a new cluster, which the agents then form. It fails if the store has another spec.
@@ -177,6 +179,7 @@ func (c *Client) restore(ctx context.Context, request cluster.Request) (string, 
 func (c *Client) waitFor(ctx context.Context, written cluster.Spec) (Status, error) {
 	o := c.operator
 	o.Written = written
+	o.NoteWritten(ctx)
 	status, err := o.Wait(ctx, written.Version)
 	return status, withContextError(ctx, err)
 }

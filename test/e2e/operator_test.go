@@ -57,10 +57,12 @@ func decoded[T any](w world, args ...string) (value T) {
 	return value
 }
 
-func (w world) status() cluster.Status     { return decoded[cluster.Status](w, "status") }
-func (w world) history() []cluster.Outcome { return decoded[[]cluster.Outcome](w, "history") }
-func (w world) backups() []cluster.Backup  { return decoded[[]cluster.Backup](w, "backup", "list") }
-func (w world) leader() *rig.Agent         { return w.Agent(w.status().Leader) }
+func (w world) status() cluster.Status { return decoded[cluster.Status](w, "status") }
+func (w world) history() []cluster.Outcome {
+	return decoded[[]cluster.Outcome](w, "history", "--operations")
+}
+func (w world) backups() []cluster.Backup { return decoded[[]cluster.Backup](w, "backup", "list") }
+func (w world) leader() *rig.Agent        { return w.Agent(w.status().Leader) }
 
 // newest returns the newest backup. It is zero until a new leader has looked in the store.
 func newest(s cluster.Status) cluster.BackupStatus {

@@ -34,6 +34,11 @@ func (ps Problems) Has(code Code) bool {
 	return slices.ContainsFunc(ps, func(p Problem) bool { return p.Code == code })
 }
 
+// Critical returns those that stop writes or backups.
+func (ps Problems) Critical() Problems {
+	return slices.DeleteFunc(slices.Clone(ps), func(p Problem) bool { return p.Severity != Critical })
+}
+
 // Texts returns the problems' sentences. The result is never nil, so that JSON shows it as a list.
 func (ps Problems) Texts() []string {
 	texts := make([]string, len(ps))

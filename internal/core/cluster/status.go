@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -57,7 +58,9 @@ type Status struct {
 	Unmanaged []Name `json:"unmanaged,omitempty"`
 	// LastVerified is when a backup was last read back and opened.
 	LastVerified time.Time `json:"lastProved,omitzero"`
-	// JournalThrough is the latest time that can be restored to.
+	// RestorableTo is the latest time that can be restored to: the journal's end, or without a journal the last backup's time.
+	RestorableTo time.Time `json:"restorableTo,omitzero"`
+	// JournalThrough is the latest time that the journal covers.
 	JournalThrough time.Time `json:"journalThrough,omitzero"`
 	// CopiedThrough is the latest time whose data the second store has.
 	CopiedThrough time.Time `json:"copiedThrough,omitzero"`
@@ -69,6 +72,34 @@ type Status struct {
 func (s Status) WithCodes() Status {
 	s.Code, s.Problems = cmp.Or(s.Code, CodeUnclassified), withCodes(s.Problems, s.Warnings, "")
 	return s
+}
+
+// WithoutFigures leaves out what moves with the clock or with clients' writes. What remains changes only with the state.
+func (s Status) WithoutFigures() Status {
+	s.UpdatedAt, s.RestorableTo, s.JournalThrough, s.CopiedThrough = time.Time{}, time.Time{}, time.Time{}, time.Time{}
+	s.Members = slices.Clone(s.Members)
+	for i := range s.Members {
+		s.Members[i].Figures = Figures{}
+	}
+	return s
+}
+
+// WithoutLeader marks a status as stale, and adds the problem that no agent leads.
+func (s Status) WithoutLeader() Status {
+	s.Stale = true
+	s.Problems = append(Problems{NewProblem(CodeNoLeader, "", "no agent leads, so nothing is backed up or repaired")}, s.Problems...)
+	s.Warnings = s.Problems.Texts()
+	return s
+}
+
+// Outdated is WithoutLeader for the last status that a leader published, which no longer says how the members are.
+func (s Status) Outdated() Status {
+	s.Members = slices.Clone(s.Members)
+	for i := range s.Members {
+		m := &s.Members[i]
+		m.Healthy, m.RaftLeader, m.Problem, m.Figures, m.APIServer = false, false, "not known, since the status is stale", Figures{}, nil
+	}
+	return s.WithoutLeader()
 }
 
 // Published is the stored form of the status. The view lets a command run the planner itself.
@@ -99,6 +130,18 @@ type MemberStatus struct {
 	Problem string `json:"problem,omitempty"`
 	// APIServer is nil unless its agent has --apiserver-manifest.
 	APIServer *APIServerStatus `json:"apiserver,omitempty"`
+	Figures
+}
+
+// Figures are a member's measurements. Each is left out where it is not known.
+type Figures struct {
+	// DBBytes is the size of its v3 database, and QuotaBytes the size at which it refuses writes.
+	DBBytes    int64 `json:"dbBytes,omitempty"`
+	QuotaBytes int64 `json:"quotaBytes,omitempty"`
+	// DiskSyncMs is a time within which 99% of its log's recent syncs ended.
+	DiskSyncMs float64 `json:"diskSyncMs,omitempty"`
+	// Lag is how many entries of raft's log it has yet to apply.
+	Lag *int64 `json:"lag,omitempty"`
 }
 
 // APIServerStatus is how a master's kube-apiserver is.

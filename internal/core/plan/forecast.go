@@ -47,6 +47,7 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 		o.block(p.obstacleToForming())
 	case p.atVersion(f.To):
 		f.Summary = fmt.Sprintf("nothing to do: the cluster is at %s", f.To)
+		f.Notes = append(f.Notes, p.healthNotes()...)
 		return f
 	default:
 		o = p.propose(f.To, false)
@@ -56,17 +57,37 @@ func Foresee(v cluster.View, to cluster.Version) Forecast {
 		o.block(cluster.CodeOperationFailed, failed.Reason+`; fix that and run "etcd-pilot retry"`)
 	}
 	f.Kind, f.Summary = op.Kind, op.Why
-	f.Blockers, f.Notes = append(f.Blockers, o.Blockers.Texts()...), append(f.Notes, o.Waits.Texts()...)
+	f.Blockers, f.Notes = append(f.Blockers, o.Blockers.Texts()...), append(f.Notes, p.healthNotes()...)
+	for _, wait := range o.Waits {
+		if wait.Code != cluster.CodeMemberDown {
+			f.Notes = append(f.Notes, wait.Text)
+		}
+	}
 	if op.Kind == "" {
 		f.Summary = fmt.Sprintf("no way from %s to %s", f.From, f.To)
 		return f
 	}
-	for _, s := range op.Stages {
-		f.Steps = append(f.Steps, ForecastStep{Stage: s.Kind, Version: s.Version, Does: describe(op, s)})
-	}
+	f.Steps = Steps(op)
 	f.WriteGap, f.Notes = p.writeGap(op), append(f.Notes, p.notes(op)...)
 	p.foreseeAPIServers(&f, op)
 	return f
+}
+
+// Steps describes an operation's stages.
+func Steps(op cluster.Operation) []ForecastStep {
+	steps := make([]ForecastStep, len(op.Stages))
+	for i, s := range op.Stages {
+		steps[i] = ForecastStep{Stage: s.Kind, Version: s.Version, Does: describe(op, s)}
+	}
+	return steps
+}
+
+func (p *planner) healthNotes() (w sentences) {
+	troubles := p.troubles(p.current)
+	w.add(troubles != "" && p.hasQuorum(),
+		"the cluster is without %s, and no change of version starts until every member is healthy", troubles)
+	w.add(troubles != "" && !p.hasQuorum(), `there is no quorum without %s, so nothing starts: see "etcd-pilot status"`, troubles)
+	return w
 }
 
 func (p *planner) writeGap(op cluster.Operation) string {

@@ -3,7 +3,6 @@ package plan
 import (
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -39,8 +38,7 @@ type masterFacts struct {
 func NewsOf(v *cluster.View, s cluster.Status) *News {
 	p, work := newPlanner(v), &v.Work
 	survey := p.survey()
-	s.UpdatedAt, s.JournalThrough, s.CopiedThrough = time.Time{}, time.Time{}, time.Time{}
-	news := &News{status: s, masters: make([]masterFacts, len(p.reports)), facts: facts{
+	news := &News{status: s.WithoutFigures(), masters: make([]masterFacts, len(p.reports)), facts: facts{
 		edition: v.Self.Saved, desired: v.Desired.Edition, surveyFor: work.SurveyFor, plannedFor: work.PlannedFor,
 		surveyed: work.Survey != nil, fit: survey.Unfit(v.Self.Limits) == "",
 		journalOf: work.Journal.Origin, timeline: work.Journal.Timeline,

@@ -25,17 +25,21 @@ type stamp time.Time
 func (s stamp) String() string { return cluster.Stamp(time.Time(s)) }
 
 func (p *planner) problems(goal cluster.Goal, step Step) problems {
-	return slices.Concat(
+	w := slices.Concat(
 		p.outageWarnings(step), p.desiredWarnings(goal), p.backupWarnings(), p.jobWarnings(), p.v2Warnings(),
 		p.memberWarnings(), p.flagWarnings(), p.securityWarnings(), p.portWarnings(), p.apiServerWarnings(), p.dnsWarnings(),
 	)
+	// Monitors go by the problems alone, so a critical reason is one of them too.
+	w.add(step.Code.Severity() == cluster.Critical && !cluster.Problems(w).Has(step.Code), step.Code, "", "%s", step.Reason)
+	return w
 }
 
 // outageWarnings lists what keeps etcd from taking writes. The reason cannot be relied on for that, since it names
 // only one thing, which may be a pause or the operation that is dealing with the outage.
 func (p *planner) outageWarnings(step Step) (w problems) {
 	// Quorum is also away for a moment in some operations, and those steps have no critical code.
-	lost := p.current != nil && !p.hasQuorum() && step.Code.Severity() == cluster.Critical
+	lost := p.current != nil && !p.hasQuorum() &&
+		(step.Code.Severity() == cluster.Critical || p.since(p.lastServed()) > operationMayPause)
 	w.add(lost, cluster.CodeNoQuorum, "", "etcd has no quorum, so it takes no writes and no backups are taken")
 	w.add(p.noSpace(), cluster.CodeNoSpace, "", "etcd refuses writes, because it has raised a NOSPACE alarm")
 	w.add(p.corruptAlarm(), cluster.CodeCorruptAlarm, "", "%s", corruptAlarm)
@@ -44,12 +48,10 @@ func (p *planner) outageWarnings(step Step) (w problems) {
 
 func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
 	desired := p.Desired
-	specDiffers := desired.Read && !desired.Spec.Version.IsZero() && desired.Spec.Version != goal.Version && desired.KeyProblem == ""
-	w.add(specDiffers && !desired.Key.IsZero(), cluster.CodeSpecVersionIgnored, "",
-		"the version key (%s) overrides the spec's version (%s): that is harmless, and ends when control/etcd-cluster-spec has the same",
-		goal.Version, desired.Spec.Version)
-	w.add(specDiffers && desired.Key.IsZero(), cluster.CodeSpecVersionIgnored, "",
-		"the last desired version (%s) stays in force until the spec's version (%s) next changes", goal.Version, desired.Spec.Version)
+	// That the two differ is normal after "set-version". Only someone who has just edited the spec is waiting in vain.
+	w.add(p.since(p.record.SpecIgnored).Abs() < time.Hour && goal.SpecVersion != goal.Version, cluster.CodeSpecVersionIgnored, "",
+		`the spec's version was changed to %s, but the version key (%s) overrides it: run "etcd-pilot set-version %[1]s" if you meant that`,
+		goal.SpecVersion, goal.Version)
 	w.add(desired.Read && desired.Spec.Members == 0 && desired.SpecProblem == "" && goal.Members > 0, cluster.CodeSpecMissing, "",
 		`control/etcd-cluster-spec is missing, so the last one stays in force: put it back with "etcd-pilot init"`)
 	w.add(desired.SpecWarning != "", cluster.CodeSpecUnknownKeys, "", "%s", desired.SpecWarning)
@@ -146,6 +148,8 @@ func (p *planner) memberWarnings() (w problems) {
 		}
 		w.add(r.FreeBytes < cluster.DiskMargin, cluster.CodeDiskSpaceLow, name,
 			"%s: its disk is nearly full: make room in its data directory", name)
+		w.add(r.Limits.QuotaBytes > 0 && p.health(name).DBBytes > r.Limits.QuotaBytes/5*4 && !p.noSpace(), cluster.CodeQuotaNearlyFull, name,
+			`%s: its database is over 80%% of the quota, at which etcd refuses writes: see what has grown with "etcd-pilot usage"`, name)
 		assigned, running := p.current.Assignment(name), p.health(name).Version
 		if assigned != nil && (running != assigned.Version || !running.CrashSafe()) {
 			w.add(running != assigned.Version && p.healthy(name), cluster.CodeEtcdSubstituted, name,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -15,10 +16,14 @@ var recordUpdates = []rule{
 	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace, (*planner).noteDrill,
 }
 
+// recordMustWait is true in a freeze, because the members confirm their stop for one exact record.
+func (p *planner) recordMustWait() bool {
+	return p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience
+}
+
 // updateRecord writes down what has changed.
-// In a freeze it waits, because the members confirm their stop for one exact record.
 func (p *planner) updateRecord() *Step {
-	if p.record.Frozen() || p.Local.MayCommit || p.op != nil && p.op.Stage().Kind == cluster.StageOpen && p.stuck() < patience {
+	if p.recordMustWait() {
 		return nil
 	}
 	for _, rule := range recordUpdates {
@@ -61,7 +66,10 @@ func (p *planner) noteDesired() *Step {
 	}
 	return p.swapping(step, func(r *cluster.Record) {
 		if goal.Version != r.Goal.Version {
-			r.Failed, r.Wanted = nil, nil
+			r.Failed, r.Wanted, r.SpecIgnored = nil, nil, time.Time{}
+		}
+		if was := r.Goal.SpecVersion; !was.IsZero() && goal.SpecVersion != was && goal.SpecVersion != goal.Version {
+			r.SpecIgnored = p.Now
 		}
 		p.noteEdits(r, goal)
 		restartRollout(r, goal)

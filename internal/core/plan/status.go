@@ -1,6 +1,10 @@
 package plan
 
-import "github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+import (
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
 
 // Status describes the cluster as one agent sees it, with the step that it has just chosen.
 func Status(v *cluster.View, step Step) cluster.Status {
@@ -31,6 +35,7 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	}
 	if b := v.Work.LastBackup; b != nil {
 		s.LastBackup = &cluster.BackupStatus{Name: b.Name, Time: b.Time.UTC(), Verified: b.Verified, Size: b.Size}
+		s.RestorableTo = p.restorableTo().UTC()
 	}
 	s.CopiedThrough, s.LastDrill = p.copiedThrough(), p.lastDrill()
 	s.Problems = append(s.Problems, p.problems(goal, step)...)
@@ -38,12 +43,40 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	return s
 }
 
+// restorableTo is zero while the newest backup is known to be of no use, since only a listing could tell what is left.
+func (p *planner) restorableTo() time.Time {
+	if p.Work.LastBackup.Flaw != "" {
+		return time.Time{}
+	}
+	return p.drillTime()
+}
+
+func (p *planner) figures(name cluster.Name) cluster.Figures {
+	h := p.health(name)
+	f := cluster.Figures{DBBytes: h.DBBytes, DiskSyncMs: float64(h.SyncMicros) / 1000}
+	if h.DBBytes > 0 {
+		f.QuotaBytes = p.report(name).Limits.QuotaBytes
+	}
+	// The members are probed at different moments, so their indexes are compared only for one that does not keep up at all.
+	switch {
+	case h.RaftIndex == 0:
+	case h.Serving:
+		f.Lag = new(h.Behind)
+	case p.hasQuorum():
+		f.Lag = new(h.Behind)
+		for _, other := range where(p.members(), p.serves) {
+			*f.Lag = max(*f.Lag, p.health(other).RaftIndex-h.RaftIndex)
+		}
+	}
+	return f
+}
+
 func (p *planner) memberStatus(name cluster.Name) cluster.MemberStatus {
 	assigned, node, h := *p.current.Assignment(name), p.record.Nodes[name], p.health(name)
 	m := cluster.MemberStatus{
 		Name: name, Address: node.Address.String(), ClientURL: node.DirectURL(p.record.Schemes.Client, node.Real.Client),
 		Version: h.Version, Role: cluster.RoleVoter, Healthy: p.serves(name),
-		RaftLeader: h.RaftLeader, Problem: p.troubleIn(p.current, name),
+		RaftLeader: h.RaftLeader, Problem: p.troubleIn(p.current, name), Figures: p.figures(name),
 	}
 	if m.Version.IsZero() {
 		m.Version = assigned.Version

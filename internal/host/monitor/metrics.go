@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -28,6 +29,12 @@ func zeroOrOne(b bool) float64 {
 func emitTime(t time.Time, e emit, labels ...string) {
 	if !t.IsZero() {
 		e(float64(t.UnixMilli())/1000, labels...)
+	}
+}
+
+func emitDuration(d time.Duration, e emit) {
+	if d > 0 {
+		e(d.Seconds())
 	}
 }
 
@@ -74,10 +81,37 @@ var metrics = []metric{
 				e(zeroOrOne(m.Healthy), string(m.Name), m.Version.String())
 			}
 		}},
+	{"member_raft_leader", "1 for the member that leads raft, 0 for the others.", []string{"member"},
+		func(_ *Monitor, s *Snapshot, e emit) {
+			for _, m := range s.Status.Members {
+				e(zeroOrOne(m.RaftLeader), string(m.Name))
+			}
+		}},
+	{"member_lag_entries", "How many entries of raft's log each member has yet to apply. It is missing on etcd2.", []string{"member"},
+		func(_ *Monitor, s *Snapshot, e emit) {
+			for _, m := range s.Status.Members {
+				if m.Lag != nil {
+					e(float64(*m.Lag), string(m.Name))
+				}
+			}
+		}},
+	{"problem", "Always 1, for each problem in the status. The member is empty for one of the whole cluster.",
+		[]string{"code", "severity", "member"},
+		func(_ *Monitor, s *Snapshot, e emit) {
+			seen := map[cluster.Problem]bool{} // the same labels twice would fail the whole scrape
+			for _, p := range s.Status.Problems {
+				if p.Text = ""; !seen[p] {
+					e(1, string(p.Code), string(p.Severity), string(p.Member))
+				}
+				seen[p] = true
+			}
+		}},
 	{"warnings", "The number of warnings in the status.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { e(float64(len(s.Status.Warnings))) }},
 	{"backup_age_seconds", "The age of the newest backup.", nil,
 		lastBackup(func(b *cluster.BackupStatus, e emit) { e(time.Since(b.Time).Seconds()) })},
+	{"backup_interval_seconds", "How often a backup is due.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { emitDuration(s.Settings.BackupInterval, e) }},
 	{"backup_size_bytes", "The size of the newest backup in the store.", nil,
 		lastBackup(func(b *cluster.BackupStatus, e emit) { e(float64(b.Size)) })},
 	{"backup_proved_age_seconds", "The time since a backup was last verified, by reading it back and opening it.", nil,
@@ -88,12 +122,18 @@ var metrics = []metric{
 		}},
 	{"backup_failures_total", "Backups that this agent failed to take or verify.", nil,
 		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.backupFailures.Load())) }},
-	{"journal_timestamp_seconds", "The latest time that can be restored to.", nil,
+	{"restorable_timestamp_seconds", "The latest time that can be restored to, from the journal or else from a backup.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.RestorableTo, e) }},
+	{"journal_timestamp_seconds", "The latest time that the journal covers.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.JournalThrough, e) }},
 	{"copy_timestamp_seconds", "The latest time whose data the second store has.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.CopiedThrough, e) }},
 	{"drill_timestamp_seconds", "When a trial restore last gave the same data as the live cluster.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { emitTime(s.Status.LastDrill.Passed, e) }},
+	{"drill_interval_seconds", "How often a trial restore is due. It is missing if they are turned off.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) {
+			emitDuration(cmp.Or(s.Settings.DrillInterval, cluster.DefaultDrillInterval), e)
+		}},
 	{"drill_duration_seconds", "How long that trial restore took, with the comparison.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) {
 			if drill := s.Status.LastDrill; !drill.Passed.IsZero() {
@@ -118,6 +158,12 @@ var metrics = []metric{
 		func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Own.Health.DBBytes)) }},
 	{"db_quota_bytes", "The size at which this member refuses writes.", nil,
 		func(_ *Monitor, s *Snapshot, e emit) { e(float64(s.Quota)) }},
+	{"disk_sync_seconds", "A time within which 99% of the syncs of this member's log ended, in the last minute that had any.", nil,
+		func(_ *Monitor, s *Snapshot, e emit) {
+			emitDuration(time.Duration(s.Own.Health.SyncMicros)*time.Microsecond, e)
+		}},
+	{"agent_start_timestamp_seconds", "When this agent was started, or last started again by its supervisor.", nil,
+		func(m *Monitor, _ *Snapshot, e emit) { emitTime(m.started, e) }},
 	{"store_requests_total", "This agent's calls to the store.", nil,
 		func(m *Monitor, _ *Snapshot, e emit) { e(float64(m.storeRequests.Load())) }},
 	{"store_errors_total", "This agent's calls to the store that got no answer, or were refused.", nil,

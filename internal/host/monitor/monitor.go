@@ -30,6 +30,7 @@ type Snapshot struct {
 	Own          cluster.Instance
 	Quota        int64
 	History      []cluster.Outcome
+	Settings     cluster.Settings
 	Certificates pki.State
 }
 
@@ -37,12 +38,13 @@ type Snapshot struct {
 type Monitor struct {
 	latest                                                atomic.Pointer[Snapshot]
 	storeRequests, storeErrors, dnsErrors, backupFailures atomic.Int64
+	started                                               time.Time
 	server                                                *http.Server
 }
 
 // New returns a Monitor that does not listen yet.
 func New() *Monitor {
-	m := &Monitor{}
+	m := &Monitor{started: time.Now()}
 	m.Show(Snapshot{At: time.Now(), Status: cluster.Status{Format: cluster.Format, Stale: true, Code: cluster.CodeStarting}})
 	registry := prometheus.NewRegistry() // The default registry is full of the embedded etcd's metrics.
 	registry.MustRegister(collector{m}, collectors.NewGoCollector(),
@@ -115,10 +117,18 @@ func (m *Monitor) healthz(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintln(w, "ok")
 }
 
+// readyz says whether clients can use this master. It ignores backups: an outage of the store must not take every
+// master out of a load balancer.
 func (m *Monitor) readyz(w http.ResponseWriter, _ *http.Request) {
-	if own := m.latest.Load().Own; !own.Up || !own.Health.Serving {
+	s := m.latest.Load()
+	switch health := s.Own.Health; {
+	case !s.Own.Up || !health.Serving:
 		http.Error(w, "this master's etcd is not serving", http.StatusServiceUnavailable)
-		return
+	case health.NoSpace || s.Status.Problems.Has(cluster.CodeNoSpace):
+		http.Error(w, "etcd refuses writes, because it has raised a NOSPACE alarm", http.StatusServiceUnavailable)
+	case health.Corrupt || s.Status.Problems.Has(cluster.CodeCorruptAlarm):
+		http.Error(w, "etcd refuses writes, because it has raised a CORRUPT alarm", http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ok")
 	}
-	fmt.Fprintln(w, "ok")
 }
