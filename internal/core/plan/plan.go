@@ -82,7 +82,7 @@ func Next(v *cluster.View) Step {
 	p := newPlanner(v)
 	for _, rule := range rules {
 		if step := rule(p); step != nil {
-			return *step
+			return *p.notingOutages(step)
 		}
 	}
 	panic("the last rule always has something to say")
