@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,7 +38,7 @@ func rotateCommand() *cobra.Command {
 				return err
 			}
 		}
-		return w.ask(cmd, o, cluster.Request{Kind: cluster.AskRotateCAs, Trust: *options})
+		return w.askForStep(cmd, o, cluster.Request{Kind: cluster.AskRotateCAs, Trust: *options})
 	})
 	return cmd
 }
@@ -62,4 +63,26 @@ func checkTrustFlags(options *cluster.TrustOptions) error {
 		return usagef("--unused-for must be more than 0s: to go on whoever is connected, use --force")
 	}
 	return nil
+}
+
+// askForStep is ask without the statuses from before and after the operation, which would only repeat the answer.
+func (w *waiting) askForStep(cmd *cobra.Command, o operator.Operator, request cluster.Request) error {
+	if w.noWait {
+		return w.ask(cmd, o, request)
+	}
+	var answer string
+	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
+		show := o.Progress
+		o.Progress = func(s cluster.Status) {
+			if s.Operation != nil || s.Stale {
+				show(s)
+			}
+		}
+		answer, err = o.Ask(ctx, request, true)
+		return err
+	})
+	if err == nil {
+		say(cmd, "%s", answer)
+	}
+	return err
 }

@@ -39,7 +39,9 @@ type Config struct {
 	ClientURL  string
 	// TLS has the files for whichever of the two ports is https.
 	TLS pki.Files
-	// ShowsClients keeps it to TLS 1.2, where the client port can see which certificate a client has.
+	// DialsTLS gives it the peers' files even if its own peer URL is plain HTTP, since another member's may not be.
+	DialsTLS bool
+	// ShowsClients keeps it to TLS 1.2, if it has a flag for that. The client port can then see each client's certificate.
 	ShowsClients bool
 	V2           cluster.V2Mode
 	Flags        []Flag
@@ -79,8 +81,8 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		{"initial-cluster", c.initialCluster()}, {"initial-cluster-token", string(c.Token)},
 		{"initial-cluster-state", "existing"},
 	}, flags...)
-	secure := func(prefix, urls, ca, cert, key string, unchecked bool) {
-		if strings.Contains(urls, "https:") {
+	secure := func(prefix string, needed bool, ca, cert, key string, unchecked bool) {
+		if needed {
 			flags = append(flags, Flag{prefix + "trusted-ca-file", ca})
 			flags = append(flags, Flag{prefix + "cert-file", cert}, Flag{prefix + "key-file", key})
 			if ca != "" && !unchecked {
@@ -89,8 +91,9 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 		}
 	}
 	clientURLs := strings.Join(slices.Concat(c.ListenClients, c.ListenHTTP, []string{c.ClientURL}), ",")
-	secure("", clientURLs, c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
-	secure("peer-", c.Peers[c.Name], c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
+	secure("", strings.Contains(clientURLs, "https:"), c.TLS.ClientCA, c.TLS.ServerCert, c.TLS.ServerKey, c.TLS.ClientsUnchecked)
+	peersUseTLS := c.DialsTLS || strings.Contains(c.Peers[c.Name], "https:")
+	secure("peer-", peersUseTLS, c.TLS.PeerCA, c.TLS.PeerCert, c.TLS.PeerKey, c.TLS.PeersUnchecked)
 	for _, f := range c.Flags {
 		switch resolved, known, err := b.resolve(ctx, f); {
 		case err != nil:
@@ -103,7 +106,7 @@ func (c Config) args(ctx context.Context, b Binary) (args, dropped []string, err
 	}
 	// These come last, and so win over the operator's.
 	if only12 := (Flag{"tls-max-version", "TLS1.2"}); c.ShowsClients && Value(c.Flags, "tls-min-version") != "TLS1.3" {
-		if known, _ := b.knows(ctx, only12); known { // the releases without it speak nothing later
+		if known, _ := b.knows(ctx, only12); known {
 			flags = append(flags, only12)
 		}
 	}

@@ -121,7 +121,8 @@ func (a *agent) describeSelf(local cluster.Local, inheritance cluster.Inheritanc
 	self.Machine = machine.ID()
 	a.self = cluster.Report{
 		Node: self, Boot: cluster.Boot(strings.ToLower(rand.Text()[:12])), Downloads: a.mirror != nil, Limits: etcd.Limits(a.flags),
-		Forwards: true, Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
+		ServesBoth: a.supervisor.Clients().Watched > 0,
+		Forwards:   true, Recipients: a.repo.Recipients(), Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP},
 	}
 	if m != nil && !m.Settled {
 		a.self.Adopted = &m.Adopted

@@ -36,7 +36,8 @@ func (a *agent) setUpTLS(ctx context.Context) (gossipKeys [][]byte, err error) {
 	if err := a.chooseCertificates(keeperErr); err != nil {
 		return nil, err
 	}
-	if r := a.saved.Record; a.certs == nil && r != nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS) {
+	r := cmp.Or(a.saved.Record, &cluster.Record{})
+	if a.certs == nil && (r.Schemes.Client == cluster.HTTPS || r.Schemes.Peer == cluster.HTTPS || r.TLS != "") {
 		return nil, fmt.Errorf("the cluster in %s uses TLS: give --pki-dir in place of --insecure, and no --plain-http", a.state.dir)
 	} else if a.certs != nil {
 		a.secure, a.self.Schemes = a.certs.ClientTLS(), cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
@@ -68,6 +69,8 @@ func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesR
 			name, old := state.NameOfOld(c.Certificates)
 			return name, old && !c.Plain
 		})
+	} else if r != nil && r.TLS.UnderWay() {
+		renewed.OldClients = oldClients(a.supervisor.Clients(), func(c forward.Client) (string, bool) { return "", c.Plain })
 	}
 	if err != nil {
 		return renewed
@@ -160,7 +163,7 @@ func (a *agent) chooseCertificates(keeperErr error) error {
 		cannotIssue = a.keeper.CanReplace(in.Trust)
 	}
 	// Files that the agent did not adopt itself are second best, unless they were this very master's.
-	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in) || rotationIn(a.saved.Record).Step != "") {
+	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in) || rotationIn(a.found).Step != "") {
 		return nil
 	}
 	borrowed, err := pki.Borrow(*in.TLS, a.keeper)

@@ -24,18 +24,45 @@ type protocol struct {
 	httpOnly bool
 }
 
-func (a *agent) protocolAt(e cluster.Endpoint) protocol {
-	return protocol{e.Scheme, slices.Contains(a.httpOnly, e)}
+// serving says how a cluster serves its clients.
+type serving struct {
+	scheme cluster.Scheme
+	// onlyTLS turns each URL with plain HTTP into one with TLS, and both serves TLS there too.
+	onlyTLS, both bool
+}
+
+func (a *agent) protocolAt(e cluster.Endpoint, s serving) protocol {
+	p := protocol{e.Scheme, slices.Contains(a.httpOnly, e)}
+	if s.onlyTLS {
+		p.scheme = cluster.HTTPS
+	}
+	return p
+}
+
+// protocolsAt has a second one where TLS is served beside plain HTTP.
+func (a *agent) protocolsAt(e cluster.Endpoint, s serving) []protocol {
+	p := a.protocolAt(e, s)
+	if s.both && p.scheme == cluster.HTTP {
+		return []protocol{p, {cluster.HTTPS, p.httpOnly}}
+	}
+	return []protocol{p}
 }
 
 // routes lead from everywhere that clients dial to where etcd serves that protocol.
-func (a *agent) routes(scheme cluster.Scheme, to map[protocol]netip.AddrPort) (routes []forward.Route) {
-	main := protocol{scheme: scheme}
-	for _, e := range slices.Concat(a.clientEndpoints(scheme), a.httpOnly) {
-		routes = append(routes, forward.Route{From: e.At, To: to[a.protocolAt(e)], Shared: a.protocolAt(e) == main})
+func (a *agent) routes(s serving, to map[protocol]netip.AddrPort) (routes []forward.Route) {
+	route := func(e cluster.Endpoint, optional bool) {
+		spoken := a.protocolsAt(e, s)
+		r := forward.Route{From: e.At, To: to[spoken[0]], Shared: spoken[0] == protocol{scheme: s.scheme}, Optional: optional}
+		if len(spoken) > 1 {
+			r.TLSTo = to[spoken[1]]
+		}
+		routes = append(routes, r)
+	}
+	for _, e := range slices.Concat(a.clientEndpoints(s.scheme), a.httpOnly) {
+		route(e, false)
 	}
 	for _, from := range a.likely {
-		routes = append(routes, forward.Route{From: from, To: to[main], Shared: true, Optional: true})
+		route(cluster.Endpoint{Scheme: s.scheme, At: from}, true)
 	}
 	return routes
 }
@@ -49,27 +76,33 @@ type listening struct {
 }
 
 // advertise sets the client URL that a member tells the others, and takes out the flag that the caller sets itself.
-func (a *agent) advertise(c *etcd.Config, scheme cluster.Scheme, standby bool) {
+func (a *agent) advertise(c *etcd.Config, s serving, standby bool) {
 	port := a.self.Ports(standby).Client
-	c.ClientURL = a.self.URL(scheme, port)
+	c.ClientURL = a.self.URL(s.scheme, port)
 	if in := a.inherited; !standby && len(in.Advertised) > 0 && in.Ports.Client == port {
 		c.ClientURL = strings.Join(in.Advertised, ",")
+	}
+	if s.onlyTLS {
+		c.ClientURL = strings.ReplaceAll(c.ClientURL, "http://", "https://")
 	}
 	c.Flags = slices.DeleteFunc(c.Flags, func(f etcd.Flag) bool { return f.Name == etcd.HTTPFlag })
 }
 
 // listen sets the client URLs, and the flags that have to do with them, of an etcd that is about to start.
 // Release the result, also after an error.
-func (a *agent) listen(c *etcd.Config, scheme cluster.Scheme, standby bool) (l listening, err error) {
-	self, main := a.self, protocol{scheme: scheme}
+func (a *agent) listen(c *etcd.Config, s serving, standby bool) (l listening, err error) {
+	self, scheme, main := a.self, s.scheme, protocol{scheme: s.scheme}
 	port := self.Ports(standby).Client
-	a.advertise(c, scheme, standby)
+	a.advertise(c, s, standby)
 	to := map[protocol]netip.AddrPort{}
 	if standby {
 		c.Flags, c.ListenClients, to[main] = etcd.WithoutPorts(c.Flags), etcd.URLs(scheme, self.At(port)), self.At(port)
 	}
+	var all []protocol
 	for _, e := range slices.Concat(a.clientEndpoints(scheme), a.httpOnly) {
-		spoken := a.protocolAt(e)
+		all = append(all, a.protocolsAt(e, s)...)
+	}
+	for _, spoken := range all {
 		served := protocol{spoken.scheme, spoken.httpOnly && !standby} // on the standby ports, gRPC and HTTP are served together
 		if !to[served].IsValid() {
 			if to[served], err = l.reserve(); err != nil {
@@ -79,15 +112,16 @@ func (a *agent) listen(c *etcd.Config, scheme cluster.Scheme, standby bool) (l l
 			if served.httpOnly {
 				urls = &c.ListenHTTP
 			}
-			*urls = append(*urls, etcd.URLs(e.Scheme, to[served])...)
+			*urls = append(*urls, etcd.URLs(served.scheme, to[served])...)
 		}
 		to[spoken] = to[served]
 	}
-	l.routes, l.grpc = a.routes(scheme, to), api{self.DirectURL(scheme, port), to[main]}
+	l.routes, l.grpc = a.routes(s, to), api{self.DirectURL(scheme, port), to[main]}
 	l.http = l.grpc
 	if len(a.httpOnly) > 0 && !standby {
 		apart := a.httpOnly[0]
-		l.http.At = to[a.protocolAt(apart)]
+		spoken := a.protocolAt(apart, s)
+		l.http.At, apart.Scheme = to[spoken], spoken.scheme
 		if apart.At.Addr().IsUnspecified() {
 			apart.At = self.At(apart.At.Port())
 		}
@@ -124,8 +158,8 @@ func (l *listening) release() {
 }
 
 // notForwarded returns the endpoints whose protocol the other masters' client ports do not speak.
-func (a *agent) notForwarded(scheme cluster.Scheme) []cluster.Endpoint {
-	return slices.DeleteFunc(a.clientEndpoints(scheme), func(e cluster.Endpoint) bool { return e.Scheme == scheme })
+func (a *agent) notForwarded(s serving) []cluster.Endpoint {
+	return slices.DeleteFunc(a.clientEndpoints(s.scheme), func(e cluster.Endpoint) bool { return a.protocolAt(e, s).scheme == s.scheme })
 }
 
 // checkLikely warns of an address where clients may or may not be, and which something else has.

@@ -63,7 +63,7 @@ func (a *agent) carryOut(effect node.Effect) node.Event {
 	case node.HandOver:
 		do(func(ctx context.Context) node.Event { return a.handOverOwn(ctx, e) })
 	case node.Route:
-		a.supervisor.SetDetour(forward.Detour{Routing: e.Routing, Routes: a.routes(e.Scheme, nil)})
+		a.supervisor.SetDetour(forward.Detour{Routing: e.Routing, Routes: a.routes(serving{scheme: e.Scheme, onlyTLS: e.OnlyTLS}, nil)})
 	case node.Forward:
 		do(a.action(e.Dir, a.forward(e)))
 	case node.Announce:

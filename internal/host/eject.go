@@ -26,12 +26,13 @@ func (a *agent) plainEtcd(ctx context.Context, e node.PreparePlain) (plain clust
 		return plain, err
 	}
 	config := a.etcdConfig(e.Action, e.Schemes)
-	a.advertise(&config, e.Schemes.Client, false)
+	s := serving{scheme: e.Schemes.Client, onlyTLS: e.OnlyTLS}
+	a.advertise(&config, s, false)
 	for _, endpoint := range a.clientEndpoints(e.Schemes.Client) {
-		config.ListenClients = append(config.ListenClients, endpoint.String())
+		config.ListenClients = append(config.ListenClients, etcd.URLs(a.protocolAt(endpoint, s).scheme, endpoint.At)...)
 	}
 	for _, endpoint := range a.httpOnly {
-		config.ListenHTTP = append(config.ListenHTTP, endpoint.String())
+		config.ListenHTTP = append(config.ListenHTTP, etcd.URLs(a.protocolAt(endpoint, s).scheme, endpoint.At)...)
 	}
 	for _, at := range a.likely {
 		if a.tryListening(at) == nil {

@@ -58,10 +58,11 @@ func (a *agent) setUpEndpoints() (err error) {
 
 func (a *agent) checkEndpoints() error {
 	self, scheme := a.self, a.self.Schemes.Client
-	if r := a.saved.Record; r.Formed() || a.adopted != nil && self.Adopted != nil {
-		scheme = plan.Schemes(&cluster.View{Self: self, Local: a.saved}).Client
+	if a.found.Formed() || a.adopted != nil && self.Adopted != nil {
+		scheme = plan.Schemes(&cluster.View{Self: self, Local: cluster.Local{Record: a.found}}).Client
 	}
-	a.self.NotForwarded = a.notForwarded(scheme)
+	s := serving{scheme: scheme, onlyTLS: a.found != nil && a.found.TLS == cluster.OnlyTLS}
+	a.self.NotForwarded = a.notForwarded(s)
 	others := []uint16{self.Real.Peer, self.Standby.Client, self.Standby.Peer, self.Gossip, a.config.HTTPPort}
 	for _, e := range slices.Concat(a.extra, a.httpOnly) {
 		switch main := self.At(self.Real.Client); {
@@ -69,7 +70,7 @@ func (a *agent) checkEndpoints() error {
 			return fmt.Errorf("%s cannot be served without certificates: give --pki-dir in place of --insecure", e)
 		case slices.ContainsFunc(others, func(port uint16) bool { return e.Covers(self.At(port)) }):
 			return fmt.Errorf("clients cannot be served at %s, since port %d has another use: change the URL, or the --*-port flag", e, e.At.Port())
-		case e.Covers(main) && (e.Scheme != scheme || slices.Contains(a.httpOnly, e)):
+		case e.Covers(main) && (a.protocolAt(e, s).scheme != scheme || slices.Contains(a.httpOnly, e)):
 			return fmt.Errorf("%s would take the place of %s://%s, where the agents dial etcd: give it another port", e, scheme, main)
 		}
 	}

@@ -23,6 +23,8 @@ type inheritance struct {
 	own       bool
 	// inheritedFrom counts the adopted members that were on record at the start.
 	inheritedFrom int
+	// found is the record at the start: the saved one or, on a master that has no cluster yet, the store's. It may be nil.
+	found *cluster.Record
 	// extra are served beside the client port, and httpOnly are those of etcd's listen-client-http-urls.
 	extra, httpOnly []cluster.Endpoint
 	// likely are served too, unless something else has them.
@@ -41,7 +43,7 @@ func (a *agent) findInheritance(ctx context.Context, local cluster.Local) cluste
 	if !record.Formed() {
 		return nil
 	}
-	a.inheritedFrom = len(record.Inherited)
+	a.found, a.inheritedFrom = record, len(record.Inherited)
 	return record.Inherited
 }
 

@@ -28,7 +28,7 @@ func (a *agent) start(e node.Start) task {
 		}
 		config := a.etcdConfig(e.Action, e.Schemes)
 		config.ShowsClients = cmp.Or(a.certificates.Load(), &pki.State{}).CAs.Follows.UnderWay()
-		l, err := a.listen(&config, e.Schemes.Client, assigned.Standby)
+		l, err := a.listen(&config, serving{e.Schemes.Client, e.OnlyTLS, assigned.TLS == cluster.ServesBoth}, assigned.Standby)
 		if err == nil {
 			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor(), Limits: etcd.Limits(config.Flags)}
 			ended.Process.Flags = sharedFlags(config.Flags)
@@ -52,6 +52,7 @@ func (a *agent) etcdConfig(member plan.Action, schemes cluster.Schemes) etcd.Con
 	return etcd.Config{
 		Identity: identity(member), DataDir: a.state.data(member.Dir), V2: assigned.V2, Flags: a.flagsWith(assigned.Flags),
 		ListenPeers: etcd.URLs(schemes.Peer, a.self.At(a.self.Ports(assigned.Standby).Peer)), TLS: a.tlsFiles(),
+		DialsTLS: assigned.TLS != "",
 	}
 }
 

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -20,7 +21,7 @@ func (o Operator) Reread(ctx context.Context) (view *cluster.View, err error) {
 	o.Progress = nil
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		if p.Stale || p.View == nil || p.View.Local.Record == nil || !p.View.Local.Record.Sound() {
-			return false, ErrNoLeader
+			return false, errors.New(`no leader has published a status recently: start the agents, and see "etcd-pilot status"`)
 		}
 		view = p.View
 		return !awaitsReread(p, refresh.ID, began), nil

@@ -88,11 +88,24 @@ func loadDirectory(dir string, now time.Time) directory {
 	if found, _ := exists(NextDir(dir)); !found {
 		return d
 	}
-	if d.next = loadSet(NextDir(dir), now); d.next.err == nil && len(d.next.gossip) == 0 {
-		_, err := GossipKeys(NextDir(dir))
+	d.next = loadSet(NextDir(dir), now)
+	if err := cmp.Or(d.next.err, checkReplaces(dir)); err != nil {
 		d.next = caSet{err: err}
 	}
 	return d
+}
+
+// checkReplaces makes sure that none of dir's own files would still count once those in its [NextDir] are moved there.
+func checkReplaces(dir string) error {
+	next, own := NextDir(dir), clientsCA.files(dir)
+	switch {
+	case has(dir, gossipFile) && !has(next, gossipFile):
+		return fmt.Errorf(`%s has no %s: make one with "etcd-pilot pki gossip-key"`, next, gossipFile)
+	case !hasKopsFiles(next) && clientsCA.files(next) != own:
+		return fmt.Errorf("%s has no %s: give the new files the names of those that they replace", next, own.key)
+	}
+	_, err := GossipKeys(next)
+	return err
 }
 
 func (d directory) describe() cluster.CAs {
@@ -125,7 +138,7 @@ func (d directory) at(r cluster.Rotation) (inForce, error) {
 			"the old CAs are gone from %s, and are still in use: put them back, with the new ones in %s", d.path, NextDir(d.path)))
 	case r.Step != "" && next.id == r.To:
 		return inForce{caSet: next}, nil
-	case r.UnderWay() && own.id != r.To, r.Step == cluster.DropOld && own.id == r.From:
+	case r.UnderWay() && own.id != r.To, r.Step == cluster.DropOld && own.id != r.To && (own.id == r.From || next.err != nil):
 		return inForce{}, cmp.Or(next.err, fmt.Errorf(
 			"%s lacks the CAs that the cluster has been given by a rotation: copy that directory from another master", d.path))
 	}

@@ -70,6 +70,9 @@ func TestARotationOfKubeadmsSoleCA(t *testing.T) {
 	must(t, os.Rename(in("aside"), in("next")))
 	check(cluster.SignNew, newCA, 2)
 	check(cluster.DropOld, newCA, 1)
+	must(t, os.Rename(in("next/ca.key"), in("key"))) // as when moving the files is cut short
+	refuses("but not its key")
+	must(t, os.Rename(in("key"), in("next/ca.key")))
 	must(t, os.Rename(in("next"), in("aside"))) // as on a master that is made from an old image
 	refuses("lacks the CAs")
 	for _, file := range []string{"ca.crt", "ca.key"} {

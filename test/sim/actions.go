@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -82,6 +82,8 @@ func (a *agent) start(e node.Start) node.ActionEnded {
 	}
 	if exit := a.world.boot(m, d, e.Assignment, e.Peers[e.Assignment.Name]); exit.Reason != "" {
 		a.answer(100*time.Millisecond, node.Exited{Process: e.ID, Exit: exit})
+	} else {
+		a.world.checkSchemes(m, d, e.OnlyTLS)
 	}
 	return node.ActionEnded{Process: process}
 }
@@ -227,7 +229,8 @@ func (a *agent) dial(member node.Member) (*master, *directory) {
 		}
 		for _, d := range m.disk {
 			listens := func(ports cluster.Ports) bool {
-				return m.node.DirectURL(cmp.Or(d.schemes.Client, cluster.HTTP), ports.Client) == member.URL
+				scheme, at, _ := strings.Cut(member.URL, "://")
+				return at == m.node.At(ports.Client).String() && d.speaks(cluster.Scheme(scheme), ports == m.node.Standby)
 			}
 			if w.serves(m, d.directory) && (listens(m.node.Ports(d.setup.Standby)) || d.forwarding && listens(m.node.Real)) {
 				return m, d.directory

@@ -19,7 +19,7 @@ func (w *world) adopt(version cluster.Version) {
 		g.lastID = g.firstMemberID(i)
 		g.members = append(g.members, cluster.Member{ID: g.lastID, Name: m.node.Name, PeerURL: m.node.URL(cluster.HTTP, m.node.Real.Peer)})
 		adopted.Nodes = append(adopted.Nodes, cluster.Node{Name: m.node.Name, Address: m.node.Address, Host: m.node.Host, Real: m.node.Real})
-		d := &directory{generation: g, id: g.lastID, up: true, setup: adopted.Setup, v2Logged: version.HasV2()}
+		d := &directory{generation: g, id: g.lastID, up: true, setup: adopted.Setup, schemes: adopted.Schemes, v2Logged: version.HasV2()}
 		m.disk, m.adopted, m.downloaded = []namedDirectory{{cluster.Dir(token), d}}, adopted, cluster.Versions{version}
 	}
 	w.tally["adoptions"]++

@@ -44,7 +44,7 @@ func (w *world) startAgent(m *master) {
 	a := &agent{world: w, master: m}
 	self := cluster.Report{
 		Node: m.node, Boot: cluster.Boot(fmt.Sprint("boot", w.boots)), Limits: cluster.DefaultLimits, Downloads: w.has.downloads,
-		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP}, Forwards: true,
+		Schemes: cluster.Schemes{Client: cluster.HTTP, Peer: cluster.HTTP}, Forwards: true, ServesBoth: true,
 	}
 	if !m.settled {
 		self.Adopted = m.adopted

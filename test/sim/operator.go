@@ -26,6 +26,8 @@ func (w *world) ask(version cluster.Version) {
 		w.addCA()
 	case choice >= 6 && choice <= 8 && w.has.certificates:
 		w.rotateCAs()
+	case choice == 6 && w.oneIn(3):
+		w.enableTLS()
 	case choice == 9 && w.oneIn(2):
 		w.askAside()
 	case choice == 8 && w.oneIn(2):
@@ -136,7 +138,7 @@ func (w *world) followStatus() {
 	case says("etcd-pilot member rebuild"):
 		w.takeBackRemoved()
 	case s.phase != cluster.Blocked:
-	case w.followRotationAdvice():
+	case w.followRotationAdvice(), w.followTLSAdvice():
 	case s.code == cluster.CodeStoreRewound:
 		w.request(cluster.Request{Kind: cluster.AskAccept})
 	case (s.code == cluster.CodeNoMajorityData || s.code == cluster.CodeCorruptAlarm) && len(s.soundBackups()) > 0:

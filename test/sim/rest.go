@@ -13,7 +13,7 @@ func (w *world) comeToRest() {
 	s := &w.store
 	rested := w.attend(func() bool {
 		r := s.record
-		return s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
+		return w.aimed == 0 && s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
 			!w.awaitsAnswer() && w.isAsDesired(r)
 	})
 	if !rested {
@@ -29,6 +29,7 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
 			d.setup.Version == version && d.trust == m.trust && d.credentials.trusted == m.issued.trusted &&
 			(!w.has.certificates || m.cas.Follows == r.Rotation && m.shows(d) == m.issued.signer) && d.flags == flags &&
+			d.hasSchemes(m, r.Schemes) &&
 			m.agent.node.OwnInstance().Stale == "" &&
 			m.routing.Token == r.Current.Token && !m.routing.Divert && !m.routing.Pause {
 			right++

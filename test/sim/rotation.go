@@ -49,7 +49,7 @@ func (m *master) shows(d *directory) cluster.CASet {
 func (a *agent) oldClients(old bool) cluster.OldClients {
 	w := a.world
 	found := cluster.OldClients{Watched: w.now.Sub(a.master.supervisedSince)}
-	if client := (cluster.Client{Name: "client"}); old {
+	if client := (cluster.Client{Address: cluster.Localhost, Name: "client"}); old {
 		found.Latest = append(found.Latest, client)
 	} else if !w.clientMoved.IsZero() {
 		client.Idle = w.now.Sub(w.clientMoved) + 1
@@ -91,15 +91,32 @@ func (w *world) followRotationAdvice() bool {
 		w.tell("operator", "gives the client a new certificate")
 		w.clientCAs, w.clientMoved = r.To, w.now
 	case s.code == cluster.CodeRotationWaiting:
-		w.request(cluster.Request{Kind: cluster.AskRotateCAs, Trust: cluster.TrustOptions{UnusedFor: unusedFor}})
-		if w.oneIn(3) {
-			w.strikes = 1
-			w.after(10*time.Second, func() { w.strikes = 0 })
-		}
+		w.askForLastStep(cluster.AskRotateCAs)
 	default:
 		return false
 	}
 	return true
+}
+
+// askForLastStep sometimes aims a fault at the operation that follows.
+func (w *world) askForLastStep(kind cluster.RequestKind) {
+	w.request(cluster.Request{Kind: kind, Trust: cluster.TrustOptions{UnusedFor: unusedFor}})
+	if w.oneIn(3) {
+		w.strikes = 1
+		w.aimed++
+		w.after(10*time.Second, w.endAiming)
+	}
+}
+
+func (w *world) endAiming() {
+	w.strikes = 0
+	w.after(time.Second, func() {
+		if w.faults > 0 {
+			w.endAiming()
+		} else {
+			w.aimed--
+		}
+	})
 }
 
 // checkRotation holds each step against the members that run, and against the client: rules 4 and 11.

@@ -37,6 +37,8 @@ type world struct {
 	// clientCAs are those that the client's certificate is from, after a rotation. clientMoved is when it was last changed.
 	clientCAs   cluster.CASet
 	clientMoved time.Time
+	// plainClient is true while the client has yet to move to TLS.
+	plainClient bool
 	// adopting is true until every member has an agent.
 	adopting      bool
 	sabotage, aim sabotage
@@ -51,7 +53,9 @@ type world struct {
 	lastFault   time.Time
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
-	storeHarmed     bool
+	// aimed counts the faults that the operator's last steps have drawn, until they have healed.
+	aimed       int
+	storeHarmed bool
 	// restarting has the masters whose etcd is not back yet from a crash, and restarted is when one last came back.
 	restarting map[*master]bool
 	restarted  time.Time

@@ -59,7 +59,7 @@ func TestHistories(t *testing.T) {
 		"paced rollouts", "member-restart done", "member-rebuild done", "member-remove done", "eject done",
 		"drills that passed", "copies to the second store", "copies that the second store refused",
 		"journals that broke", "restores to a time", "backups pruned", "downloads", "CAs added", "apiservers patched", "defragment done",
-		"pki-rotate done", "rotations that got to drop",
+		"pki-rotate done", "rotations that got to drop", "tls-enable done", "members that ended plain HTTP",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
 	} {

@@ -72,6 +72,8 @@ func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesR
 	}
 	if rotation.UnderWay() {
 		renewed.OldClients = a.oldClients(a.world.clientCAs != rotation.To)
+	} else if r != nil && r.TLS.UnderWay() {
+		renewed.OldClients = a.oldClients(a.world.plainClient)
 	}
 	renewed.CAs, renewed.Borrowed = m.cas, m.adopted != nil
 	renewed.Certificates = node.Certificates{Leaf: string(m.issued.signer), Trust: fmt.Sprint(m.trust, m.issued.trusted)}

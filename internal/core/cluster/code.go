@@ -132,6 +132,7 @@ const (
 	CodePlainHTTP            Code = "plain-http"
 	CodeCAExpiring           Code = "ca-expiring"
 	CodeCertificatesExpiring Code = "certificates-expiring"
+	CodeTLSWaiting           Code = "tls-waiting"
 	CodeRotationWaiting      Code = "rotation-waiting"
 	CodeCAFilesUnused        Code = "ca-files-unused"
 	CodeCertificatesFailed   Code = "certificates-failed"

@@ -107,6 +107,8 @@ type Setup struct {
 	// Standby runs it on the standby ports.
 	Standby bool   `json:"standby,omitempty"`
 	V2      V2Mode `json:"v2,omitempty"`
+	// TLS is empty unless the cluster is on its way from plain HTTP.
+	TLS TLSStep `json:"tls,omitempty"`
 	// Restarts is raised to restart it for a reason of its own, such as new certificates.
 	Restarts int `json:"restarts,omitempty"`
 }

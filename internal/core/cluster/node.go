@@ -15,7 +15,7 @@ const (
 	HTTPS Scheme = "https"
 )
 
-// Schemes are a cluster's, for its whole life: its clients and its member list depend on them.
+// Schemes are a cluster's. Its clients and its member list depend on them, so only the steps of [TLSStep] change them.
 type Schemes struct {
 	Client Scheme `json:"client"`
 	Peer   Scheme `json:"peer"`

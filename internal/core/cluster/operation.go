@@ -34,6 +34,7 @@ const (
 // The operations that change whom the members trust.
 const (
 	RotateCAs OperationKind = "pki-rotate"
+	EnableTLS OperationKind = "tls-enable"
 )
 
 // The operations on what was left on the v2 API.
@@ -91,6 +92,11 @@ const (
 	StageSign     StageKind = "sign"
 	StageDropCAs  StageKind = "drop-cas"
 	StageDistrust StageKind = "distrust-cas"
+
+	StageDialTLS   StageKind = "dial-tls"
+	StagePeersTLS  StageKind = "peers-tls"
+	StageServeBoth StageKind = "serve-both"
+	StageOnlyTLS   StageKind = "only-tls"
 )
 
 // The stages of the operations on what was left on the v2 API.

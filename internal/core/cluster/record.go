@@ -63,6 +63,8 @@ type Record struct {
 	Adopted ID            `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`
 	Nodes   map[Name]Node `json:"nodes,omitempty"`
+	// TLS is empty unless the cluster has been told to leave plain HTTP.
+	TLS TLSStep `json:"tls,omitempty"`
 	// Rotation is the latest change of the CAs.
 	Rotation Rotation `json:"rotation,omitzero"`
 	// Inherited has how each adopted member served its clients.
@@ -258,6 +260,8 @@ func (r *Record) NotUnderstood() string {
 	switch op := r.Operation; {
 	case !slices.Contains([]RotationStep{"", TrustBoth, SignNew, DropOld}, r.Rotation.Step):
 		return "the rotation's step " + Quote(string(r.Rotation.Step))
+	case !slices.Contains(tlsSteps, r.TLS):
+		return "the step to TLS " + Quote(string(r.TLS))
 	case op == nil:
 	case !slices.Contains([]Freeze{FreezeNone, FreezeBare, FreezeAll}, op.Freeze):
 		return "the freeze " + Quote(string(op.Freeze))

@@ -92,6 +92,8 @@ type Report struct {
 	// Forwards is true if its client port can lead to another member, and NotForwarded has the URLs that cannot.
 	Forwards     bool       `json:"forwards,omitempty"`
 	NotForwarded []Endpoint `json:"notForwarded,omitempty"`
+	// ServesBoth is true if its client port can take TLS and plain HTTP at one address.
+	ServesBoth bool `json:"servesBoth,omitempty"`
 	// NotForLocalhost is true if its member's certificate would not do for another master's local clients.
 	NotForLocalhost bool `json:"notForLocalhost,omitempty"`
 	// HandingOver is true while its member gives up raft's leadership. PausedFor is the agent for which it holds its

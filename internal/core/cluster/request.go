@@ -36,8 +36,9 @@ const (
 	AskEject         RequestKind = "eject"
 	// AskRehearsal changes nothing, and is answered in the published view.
 	AskRehearsal RequestKind = "rehearsal"
-	// AskRotateCAs takes the next step of a rotation.
+	// AskRotateCAs and AskEnableTLS each take the next step of their change.
 	AskRotateCAs RequestKind = "pki-rotate"
+	AskEnableTLS RequestKind = "tls-enable"
 	// AskCalicoPlan changes nothing, and is answered in a file of its own.
 	AskCalicoPlan     RequestKind = "calico-plan"
 	AskCalicoConvert  RequestKind = "calico-convert"
@@ -54,7 +55,7 @@ const (
 var requestKinds = []RequestKind{
 	AskRefresh, AskSurvey, AskBackup, AskPause, AskResume, AskRetry, AskSwitchover, AskRestore, AskRollback, AskRecover, AskAccept,
 	AskMemberRestart, AskMemberRebuild, AskMemberRemove, AskEject, AskRehearsal,
-	AskRotateCAs,
+	AskRotateCAs, AskEnableTLS,
 	AskCalicoPlan, AskCalicoConvert, AskCalicoComplete, AskCalicoAbort, AskMoveV2, AskDropV2, AskUndeletePlan, AskUndelete,
 }
 

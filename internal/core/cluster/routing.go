@@ -10,6 +10,8 @@ type Routing struct {
 	// Token is that of the generation which it serves, and empty on a master that has no part in one.
 	Token  Token
 	Scheme Scheme
+	// OnlyTLS is true once the cluster has reached that step.
+	OnlyTLS bool
 	// Others are the client ports of that generation's other members which can serve, best first.
 	Others []netip.AddrPort
 	// Divert sends new connections to them first, and Evict also ends those that its own member has.
@@ -21,5 +23,5 @@ type Routing struct {
 // Equal reports whether two are the same.
 func (r Routing) Equal(o Routing) bool {
 	return r.Token == o.Token && r.Scheme == o.Scheme && r.Divert == o.Divert && r.Evict == o.Evict && r.Pause == o.Pause &&
-		slices.Equal(r.Others, o.Others)
+		r.OnlyTLS == o.OnlyTLS && slices.Equal(r.Others, o.Others)
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -73,4 +74,45 @@ type TrustOptions struct {
 	Force bool `json:"force,omitempty"`
 	// Abort goes back to the old CAs.
 	Abort bool `json:"abort,omitempty"`
+}
+
+// TLSStep says how far a cluster, or one member, has come on the way from plain HTTP to TLS.
+type TLSStep string
+
+// The steps, in order. Between the last two, the operator moves the clients.
+const (
+	// DialsTLS gives a member what it needs to dial peers that listen with TLS.
+	DialsTLS TLSStep = "dial"
+	// PeersTLS has it listen for its peers with TLS.
+	PeersTLS TLSStep = "peers"
+	// ServesBoth has it also speak TLS wherever its clients use plain HTTP.
+	ServesBoth TLSStep = "both"
+	// OnlyTLS turns each of those URLs into one with https. It stays on record, and is never part of a member's setup.
+	OnlyTLS TLSStep = "only"
+)
+
+var tlsSteps = []TLSStep{"", DialsTLS, PeersTLS, ServesBoth, OnlyTLS}
+
+// Reached reports whether s is a step, or comes after it.
+func (s TLSStep) Reached(step TLSStep) bool {
+	return slices.Index(tlsSteps, s) >= slices.Index(tlsSteps, step)
+}
+
+// UnderWay reports whether s is neither the start nor the end.
+func (s TLSStep) UnderWay() bool { return s != "" && s != OnlyTLS }
+
+// ForMember returns what a member's setup says at a cluster's step.
+func (s TLSStep) ForMember() TLSStep {
+	if s == OnlyTLS {
+		return "" // the cluster's schemes say it all
+	}
+	return s
+}
+
+// PeerScheme returns the scheme of a member's peer URL.
+func (s Schemes) PeerScheme(member Setup) Scheme {
+	if member.TLS.Reached(PeersTLS) {
+		return HTTPS
+	}
+	return s.Peer
 }

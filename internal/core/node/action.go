@@ -22,7 +22,9 @@ type (
 	Start struct {
 		ID ID
 		plan.Action
+		// Schemes are this member's, and OnlyTLS is true once the cluster has reached that step.
 		Schemes cluster.Schemes
+		OnlyTLS bool
 		// Hosts are to be in the hosts file first, since etcd looks its peers up as it starts.
 		Hosts []cluster.Node
 		// Certificates come back in [Running], should the process outlive this run of the agent.
@@ -152,6 +154,8 @@ func (n *Node) begin(i *instance, a plan.Action) {
 func (n *Node) start(i *instance) {
 	a := i.action
 	start := Start{ID: a.id, Action: a.Action, Schemes: plan.Schemes(&n.view), Certificates: n.master.certificates}
+	start.Schemes.Peer = start.Schemes.PeerScheme(a.Assignment.Setup)
+	start.OnlyTLS = n.record() != nil && n.record().TLS == cluster.OnlyTLS
 	if n.view.Self.ByName && n.config.HostsFile {
 		start.Hosts = plan.Nodes(&n.view)
 	}

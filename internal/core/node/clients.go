@@ -13,6 +13,9 @@ func (n *Node) routeClients() {
 	m := &n.member
 	routing, pausedFor := plan.Route(&n.view)
 	n.view.Self.PausedFor = pausedFor
+	if routing.OnlyTLS {
+		n.view.Self.NotForwarded = nil // every URL has the same scheme now
+	}
 	if m.routing == nil || !m.routing.Equal(routing) {
 		m.routing = new(routing)
 		n.emit(Route{routing})

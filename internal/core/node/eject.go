@@ -9,7 +9,9 @@ import (
 // It ends in [PlainPrepared].
 type PreparePlain struct {
 	plan.Action
+	// Schemes and OnlyTLS are as for [Start].
 	Schemes cluster.Schemes
+	OnlyTLS bool
 }
 
 func (PreparePlain) effect() {}
@@ -24,7 +26,7 @@ func (n *Node) reportPlain() {
 		n.view.Self.Plain = nil
 	case n.view.Self.Plain == nil && !n.member.preparingPlain:
 		n.member.preparingPlain = true
-		n.emit(PreparePlain{Action: member, Schemes: plan.Schemes(&n.view)})
+		n.emit(PreparePlain{Action: member, Schemes: plan.Schemes(&n.view), OnlyTLS: n.record().TLS == cluster.OnlyTLS})
 	}
 }
 

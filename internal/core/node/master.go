@@ -88,7 +88,7 @@ func (n *Node) renewCertificates() {
 	changed := r != was && r != nil && (was == nil || r.Rotation != was.Rotation || !maps.Equal(r.Nodes, was.Nodes))
 	asked, period := n.lastAsked(), n.config.RenewEvery
 	m.certified, m.renewing.hurried = r, m.renewing.hurried || changed || asked != m.renewingFor
-	if r != nil && r.Rotation.UnderWay() {
+	if r != nil && (r.Rotation.UnderWay() || r.TLS.UnderWay()) {
 		period = min(period, time.Second) // the leader goes by the clients in the report
 	}
 	if n.due(&m.renewing, period) {

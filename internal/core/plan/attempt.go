@@ -132,10 +132,10 @@ func (p *planner) assignStandby(r *cluster.Record, base *cluster.Base) {
 		}
 		r.Nodes[name] = p.report(name).Node
 		assigned := cluster.Assignment{Name: name, Setup: cluster.Setup{Version: r.Operation.To, Standby: base != nil}}
-		assigned.Flags = p.flagsForNewMember()
+		assigned.Flags, assigned.TLS = p.flagsForNewMember(), r.TLS.ForMember()
 		assigned.V2 = steadyV2(g, assigned.Setup)
 		assigned.Stopped = base == nil || slices.Contains(r.Operation.Stages[r.Operation.At:], cluster.Stage{Kind: cluster.StageStop})
-		assigned.PeerURL = r.Nodes[name].URL(r.Schemes.Peer, r.Nodes[name].Ports(assigned.Standby).Peer)
+		assigned.PeerURL = r.Nodes[name].URL(r.Schemes.PeerScheme(assigned.Setup), r.Nodes[name].Ports(assigned.Standby).Peer)
 		g.Assignments = append(g.Assignments, assigned)
 	}
 	r.Standby = g

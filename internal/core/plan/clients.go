@@ -21,7 +21,7 @@ func Route(v *cluster.View) (r cluster.Routing, pausedFor cluster.Boot) {
 	if assigned == nil && !p.aboutToJoin(self) || p.report(self) != &v.Self {
 		return r, ""
 	}
-	r.Token, r.Scheme = p.current.Token, p.record.Schemes.Client
+	r.Token, r.Scheme, r.OnlyTLS = p.current.Token, p.record.Schemes.Client, p.record.TLS == cluster.OnlyTLS
 	for _, report := range p.reports {
 		if report.HandingOver {
 			r.Pause, pausedFor = true, report.Boot

@@ -27,6 +27,9 @@ func (p *planner) unfitToEject() string {
 	if p.membersDisagree() {
 		return "the members' data may differ, and plain etcd would never repair that: " + p.summary()
 	}
+	if p.enablingTLS() {
+		return `TLS is being enabled, and plain etcd cannot serve both on one port: finish that with "etcd-pilot tls enable" first`
+	}
 	for _, assigned := range p.current.Assignments {
 		switch name := assigned.Name; {
 		case !p.present(name):

@@ -37,6 +37,9 @@ func (p *planner) unfitToJoin(name cluster.Name) string {
 	if r.Unready != "" && p.current.Assignment(name) == nil {
 		return fmt.Sprintf("on %s, %s", name, r.Unready)
 	}
+	if p.record.TLS != "" && r.Schemes != bothHTTPS {
+		return fmt.Sprintf("%s has no certificates: start its agent with --pki-dir, and without --plain-http", name)
+	}
 	if p.record.Rotation.UnderWay() && !p.follows(name) {
 		return fmt.Sprintf("%s has not taken up the CAs of the rotation: copy --pki-dir there from another master", name)
 	}
@@ -82,6 +85,7 @@ func (p *planner) cancelDowngrade() *Step {
 func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
 	assigned := cluster.Assignment{Name: name, Flags: p.flagsForNewMember(), State: cluster.Preparing, Joined: r.Seq}
 	assigned.Version, _ = r.Current.Versions()
+	assigned.TLS = r.TLS.ForMember()
 	assigned.V2 = steadyV2(r.Current, assigned.Setup)
 	r.Nodes[name] = p.report(name).Node
 	assigned.PeerURL = p.peerURL(r.Nodes[name], assigned)

@@ -135,6 +135,7 @@ func init() {
 			data: putsKeysBack, needsOwnMember: true, neverPending: true,
 		},
 		{name: cluster.RotateCAs, request: cluster.AskRotateCAs, propose: (*planner).proposeRotation, data: keepsWrites, neverPending: true},
+		{name: cluster.EnableTLS, request: cluster.AskEnableTLS, propose: (*planner).proposeTLS, data: keepsWrites, neverPending: true},
 		{
 			name: cluster.CalicoConvert, request: cluster.AskCalicoConvert, data: keepsWrites, needsOwnMember: true,
 			propose: migration("converting Calico's data", cluster.StagePause, cluster.StageAwaitAllocations, cluster.StageConvert),

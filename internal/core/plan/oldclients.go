@@ -28,12 +28,14 @@ func (p *planner) oldClients(within time.Duration) (seen []seenClient) {
 }
 
 // describeClients leaves the times out of a sentence that must not change by the second.
-func describeClients(seen []seenClient, withTimes bool) string {
+func (p *planner) describeClients(seen []seenClient, withTimes bool) string {
 	var all []string
 	for _, c := range seen {
 		who, when := "a client", ""
 		if c.Name != "" {
 			who = cluster.Quote(c.Name)
+		} else if p.record.Rotation.UnderWay() {
+			who = "a client whose certificate could not be seen"
 		}
 		if withTimes && c.Idle == 0 {
 			when = ", connected now"
@@ -53,7 +55,7 @@ func (p *planner) stillUsed(what string, options cluster.TrustOptions, advice st
 	case options.Force:
 	case len(users) > 0:
 		return fmt.Sprintf("%s may still be needed by %s: %s; ask again once it has been unused for %s, or add --force to shut them out",
-			what, describeClients(users, true), advice, unusedFor)
+			what, p.describeClients(users, true), advice, unusedFor)
 	case len(unwatched) > 0:
 		return fmt.Sprintf("the client port of %s has been watched for less than %s, so clients may still need %s: "+
 			"ask again later, or add --force", cluster.List(unwatched), unusedFor, what)

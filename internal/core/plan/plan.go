@@ -74,6 +74,7 @@ var rules = []rule{
 	(*planner).reportWaitingChange,
 	(*planner).reportUncheckedFloor,
 	(*planner).awaitRotation,
+	(*planner).awaitTLS,
 	(*planner).rest,
 }
 

@@ -124,7 +124,7 @@ func (p *planner) holdsData(name cluster.Name) bool            { return p.instan
 
 // peerURL is the URL under which etcd should list a member.
 func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
-	return node.URL(p.record.Schemes.Peer, node.Ports(assigned.Standby).Peer)
+	return node.URL(p.record.Schemes.PeerScheme(assigned.Setup), node.Ports(assigned.Standby).Peer)
 }
 
 // list returns etcd's own member list, from the leader's member if that serves.

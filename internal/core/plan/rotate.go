@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -14,7 +13,7 @@ import (
 const (
 	rotateAgain   = `run "etcd-pilot pki rotate" again`
 	reissueAdvice = `issue each client's certificate again with "etcd-pilot pki client", and restart every kube-apiserver and other client`
-	tidyAdvice    = `run "mv next/* . && rmdir next" in --pki-dir`
+	tidyAdvice    = `run "mv next/* . && rmdir next" in --pki-dir, once every cluster that uses that directory has got this far`
 )
 
 func (p *planner) proposeRotation(request cluster.Request) (o proposal) {
@@ -23,6 +22,8 @@ func (p *planner) proposeRotation(request cluster.Request) (o proposal) {
 	switch {
 	case p.current == nil:
 		o.refuse("the cluster has not formed")
+	case p.enablingTLS():
+		o.refuse(`TLS is being enabled: finish that with "etcd-pilot tls enable" first`)
 	case request.Trust.Abort && rotation.Step != cluster.TrustBoth:
 		o.refuse("no rotation can be aborted: that works only until the members have certificates from the new CAs")
 	case request.Trust.Abort:
@@ -199,15 +200,16 @@ func (p *planner) awaitRotation() *Step {
 	waiting := func(format string, args ...any) *Step {
 		return say(cluster.CodeRotationWaiting, cluster.Blocked, "%s; rotating the CAs: %s", p.summary(), fmt.Sprintf(format, args...))
 	}
+	failing := where(p.members(), func(name cluster.Name) bool { return p.report(name).Problems.Has(cluster.CodeCertificatesFailed) })
 	switch behind, users := where(p.members(), not(p.runsAsRotated)), p.oldClients(cluster.DefaultUnusedFor); {
 	case p.lackOfNewCAs() != "":
 		return waiting("%s", p.lackOfNewCAs())
-	case slices.ContainsFunc(behind, func(name cluster.Name) bool { return p.report(name).Problems.Has(cluster.CodeCertificatesFailed) }):
-		return waiting("%s not taken up the CAs: correct what the warning says", verb(behind, "has", "have"))
+	case len(failing) > 0:
+		return waiting("%s cannot use the CAs: correct what the warning says", cluster.List(failing))
 	case len(behind) > 0:
 		return say(cluster.CodeOperationWaiting, cluster.Working, "rotating the CAs: waiting for %s to take them up", cluster.List(behind))
 	case len(users) > 0:
-		return waiting("%s; then %s. The old CA was lately used by %s", reissueAdvice, rotateAgain, describeClients(users, false))
+		return waiting("%s; then %s. The old CA may still be needed by %s", reissueAdvice, rotateAgain, p.describeClients(users, false))
 	}
 	return waiting("%s, unless that is done; then %s", reissueAdvice, rotateAgain)
 }

@@ -18,7 +18,7 @@ func everyReport(v *cluster.View, change func(*cluster.Report)) {
 // withNewCAs gives every master what a rotation needs.
 func withNewCAs(v *cluster.View) *cluster.View {
 	everyReport(v, func(r *cluster.Report) {
-		r.Forwards, r.Schemes = true, cluster.Schemes{Client: cluster.HTTPS, Peer: cluster.HTTPS}
+		r.Forwards, r.ServesBoth, r.Schemes = true, true, bothHTTPS
 		r.CAs, r.OldClients.Watched = cluster.CAs{Own: "old", Next: "new"}, time.Hour
 	})
 	return v

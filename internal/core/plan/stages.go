@@ -55,6 +55,11 @@ func init() {
 		cluster.StageDropCAs:  {(*planner).stageDropCAs, always("having every member stop trusting the old CAs")},
 		cluster.StageDistrust: {(*planner).stageDistrust, always("having every member stop trusting the new CAs")},
 
+		cluster.StageDialTLS:   {tlsStage(cluster.DialsTLS), always("giving every member its certificate for peers")},
+		cluster.StagePeersTLS:  {tlsStage(cluster.PeersTLS), always("moving every member's peer URL to https")},
+		cluster.StageServeBoth: {tlsStage(cluster.ServesBoth), always("having every member serve clients with TLS too")},
+		cluster.StageOnlyTLS:   {tlsStage(cluster.OnlyTLS), always("having every member stop serving plain HTTP")},
+
 		cluster.StageCheck:            {(*planner).stageMigrate, always("checking that it can be done")},
 		cluster.StageSave:             {(*planner).stageSave, always("taking a backup and checking it")},
 		cluster.StagePause:            {(*planner).stageMigrate, always("pausing Calico 2")},

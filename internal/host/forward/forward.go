@@ -26,6 +26,8 @@ const (
 // Route leads from an address that clients dial to one where this master's etcd listens.
 type Route struct {
 	From, To netip.AddrPort
+	// TLSTo, if it is set, takes the connections that begin with a TLS handshake, and leaves To those in plain HTTP.
+	TLSTo netip.AddrPort
 	// Shared is true if the other members' client ports speak the same protocol, and so can stand in.
 	Shared bool
 	// Optional is true if a failure to listen is no error.

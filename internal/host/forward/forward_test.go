@@ -3,9 +3,14 @@ package forward
 import (
 	"bufio"
 	"bytes"
+	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -195,4 +200,50 @@ func FuzzGreeting(f *testing.F) {
 			t.Fatalf("of a client's %q, %q and %q are passed on", sent, g.hello, rest)
 		}
 	})
+}
+
+// One address takes both protocols, also for a client that another master passes on, and only the first master notes the client.
+func TestTLSIsToldFromPlainHTTPAndClientsAreNoted(t *testing.T) {
+	t.Parallel()
+	a, b := newMaster(t, "a", "g1"), newMaster(t, "b", "g1")
+	secure := httptest.NewUnstartedServer(http.NotFoundHandler())
+	secure.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	secure.StartTLS()
+	defer secure.Close()
+	b.member.Routes[0].TLSTo = secure.Listener.Addr().(*net.TCPAddr).AddrPort()
+	testenv.Must(t, b.Open(b.member))
+	a.detour(cluster.Routing{Divert: true}, b)
+
+	expect(t, a.dial(t), "b")
+	own := secure.TLS.Certificates
+	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
+		conn := tls.Client(a.dial(t), &tls.Config{InsecureSkipVerify: true, MaxVersion: version, Certificates: own})
+		_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: etcd\r\n\r\n")
+		if got := answer(conn); got != "H" {
+			t.Fatalf("with TLS %x, the answer begins with %q", version, got)
+		}
+	}
+	var seen []string
+	for _, c := range slices.Concat(a.Clients().Seen, b.Clients().Seen) {
+		shown := slices.EqualFunc(c.Certificates, own[0].Certificate, bytes.Equal)
+		seen = append(seen, fmt.Sprintf("plain %v, shown %v, idle %s", c.Plain, shown, c.Idle))
+	}
+	slices.Sort(seen)
+	want := []string{"plain false, shown false, idle 0s", "plain false, shown true, idle 0s", "plain true, shown false, idle 0s"}
+	if !slices.Equal(seen, want) {
+		t.Fatalf("the ports have noted %q", seen)
+	}
+}
+
+func TestAHandshakeThatIsCutShortShowsNoCertificate(t *testing.T) {
+	message := []byte{certificateMessage, 0, 0, 8, 0, 0, 5, 0, 0, 2, 'o', 'k'}
+	for length := range len(message) + 1 {
+		h := &handshake{}
+		for _, b := range slices.Concat([]byte{tlsHandshake, 3, 3, 0, byte(length)}, message[:length]) {
+			h.feed([]byte{b})
+		}
+		if shown := splitCertificates(h.certificateList()); (len(shown) == 1 && string(shown[0]) == "ok") != (length == len(message)) {
+			t.Errorf("%d bytes show %q", length, shown)
+		}
+	}
 }

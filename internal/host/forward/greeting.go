@@ -38,6 +38,8 @@ type greeting struct {
 	forwarded cluster.Token
 	// hello is the first record of a TLS client. It changes nothing, so it may be tried on one member after another.
 	hello []byte
+	// answered is true once a caller with a line of its own has been told that it is accepted.
+	answered bool
 }
 
 func (g greeting) fromClient() bool { return !g.agent && g.forwarded == "" }

@@ -16,8 +16,9 @@ const bufferBytes = 32 << 10
 
 // target is somewhere that a connection can be led.
 type target struct {
-	at    netip.AddrPort
-	token cluster.Token
+	// tlsAt is as [Route.TLSTo].
+	at, tlsAt netip.AddrPort
+	token     cluster.Token
 	// own is nil for another master's port.
 	own *Member
 	// shared is true if another member could serve the connection as well.
@@ -76,7 +77,7 @@ func (p *Port) targets(at netip.AddrPort, g greeting) []target {
 	route := routes[i]
 	var own, others []target
 	if p.own != nil {
-		own = []target{{at: route.To, token: p.own.Token, own: p.own, shared: route.Shared && !g.agent}}
+		own = []target{{at: route.To, tlsAt: route.TLSTo, token: p.own.Token, own: p.own, shared: route.Shared && !g.agent}}
 	}
 	for _, other := range p.others() {
 		others = append(others, target{at: other, token: p.token(), shared: true})
@@ -95,6 +96,18 @@ func (p *Port) targets(at netip.AddrPort, g greeting) []target {
 // try passes a connection on to a target until either side ends it. It reports false if the target has not taken it,
 // and then nothing of the client's has been used up.
 func (p *Port) try(t target, g greeting, client net.Conn, fromClient *bufio.Reader) bool {
+	if t.tlsAt.IsValid() && !g.fromClient() {
+		// What the caller speaks shows only after the answer. It dials again, or tries another master, if the member then fails it.
+		_, _ = client.Write([]byte{accepted})
+		inner, err := readGreeting(fromClient)
+		if err != nil || !inner.fromClient() {
+			return false
+		}
+		g.hello, g.answered = inner.hello, true
+	}
+	if t.tlsAt.IsValid() && g.hello != nil {
+		t.at = t.tlsAt
+	}
 	server, err := (&net.Dialer{Timeout: greetWithin}).DialContext(p.ctx, "tcp", t.at.String())
 	if err != nil {
 		return false
@@ -116,7 +129,7 @@ func (p *Port) try(t target, g greeting, client net.Conn, fromClient *bufio.Read
 	p.mu.Lock()
 	l.client = client
 	p.mu.Unlock()
-	if !g.fromClient() {
+	if !g.fromClient() && !g.answered {
 		_, _ = client.Write([]byte{accepted})
 	}
 	p.workers.Go(func() {
