@@ -123,7 +123,8 @@ func (g onEC2) mountsForAPod(t *testing.T) {
 		systemctl start containerd
 		ctr images import /opt/etcd-pilot.tar`)
 	// The container has kops' mounts and privileges. Like kops' /rootfs, this one has no mount propagation.
-	start := fmt.Sprintf(`ctr run --detach --null-io --privileged --net-host --with-ns pid:/proc/1/ns/pid --env %s \
+	start := fmt.Sprintf(`ctr run --detach --null-io --privileged --env %s \
+		--with-ns pid:/proc/1/ns/pid --with-ns network:/proc/1/ns/net \
 		--mount type=bind,src=/,dst=/rootfs,options=rbind:rprivate --mount type=bind,src=/root/hosts,dst=/etc/hosts,options=bind \
 		--mount type=bind,src=/etc/etcd-pilot/pki,dst=/etc/kubernetes/pki/etcd-manager,options=bind \
 		--mount type=bind,src=/var/log/etcd-events.log,dst=/var/log/etcd.log,options=bind \
