@@ -269,6 +269,7 @@ func TestWithoutNftables(t *testing.T) {
 		c.operator("init", "--members", "1", "--version", etcd36)
 		flags := slices.DeleteFunc(c.flags(), func(flag string) bool { return strings.HasPrefix(flag, "--volume-") })
 		flags = append(flags, "--backup-store=file:///rootfs/"+c.key+"/store", "--data-dir=/rootfs/"+c.key+"/data")
+		flags = append(flags, "--address="+m.address.String())
 		return m.startPod(c, kops136, kops136.command(append(flags, more...)), "ETCD_PILOT_NAME="+c.name+"-a")
 	}
 	main, events := w.addMain(), w.addEvents(false)
@@ -280,6 +281,10 @@ func TestWithoutNftables(t *testing.T) {
 	p.awaitEnd()
 	p.awaitLog("on plain HTTP nothing else guards them")
 	w.write(filepath.Join(m.root, "env"), "ETCD_PILOT_GUARD_STANDBY_PORTS=false\r\n")
+	events.env = []string{"ETCD_LISTEN_CLIENT_HTTP_URLS=http://0.0.0.0:8383"} // manager.listenClientHTTPURLs
 	start(events, "--env-file=/rootfs/env")
 	events.untilReady(etcd36)
+	if page := w.get(m, 8383, "/version"); !strings.Contains(page, etcd36) {
+		t.Errorf("the HTTP port answers %q", page)
+	}
 }
