@@ -96,7 +96,9 @@ func rootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Set up", []*cobra.Command{initCommand(), lifecycleCommand(), pkiCommand(), manifestCommand(), mountVolumeCommand(), agentCommand()}},
+		{"Set up", []*cobra.Command{
+			initCommand(), lifecycleCommand(), pkiCommand(), tlsCommand(), manifestCommand(), mountVolumeCommand(), agentCommand(),
+		}},
 		{"Inspect", []*cobra.Command{statusCommand(), waitCommand(), planCommand(), historyCommand(), supportBundleCommand()}},
 		{"Change", append([]*cobra.Command{setVersionCommand(), setMembersCommand(), memberCommand()}, simpleRequests()...)},
 		{"Back up and restore", []*cobra.Command{

@@ -129,7 +129,8 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		return status, err
 	}
 	// This needs write access to the store. Without it, the leader's next heartbeat brings a status, only later.
-	_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh}))
+	began, refresh := time.Now(), newRequest(cluster.Request{Kind: cluster.AskRefresh})
+	placed, _ := o.offer(ctx, refresh)
 	var blockedSince time.Time
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		status = p.Status
@@ -139,6 +140,9 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 		ready := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
 		if p.UpdatedAt.Equal(first.UpdatedAt) || !ready && p.Phase != cluster.Blocked || !o.current(ctx, p) {
 			blockedSince = time.Time{}
+			return false, nil
+		}
+		if ready && placed && awaitsReread(p, refresh.ID, began) {
 			return false, nil
 		}
 		// The blocker may have been fixed just before the call, so give the agents time to notice.

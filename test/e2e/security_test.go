@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -207,9 +206,8 @@ func TestAChangedCAIsARollingRestart(t *testing.T) {
 	_, err = bundle.Write(added)
 	must(t, errors.Join(err, bundle.Close()))
 	next.TLS.RootCAs = w.TLS.RootCAs
-	w.until(func(s cluster.Status) bool {
-		return s.Phase == cluster.Ready && !slices.ContainsFunc(w.Agents, func(a *rig.Agent) bool { return !answers(next.TLS, a.URL()) })
-	})
+	w.run("wait")
+	w.admits("a client of the added CA", next.TLS, true)
 	contains(t, w.run("history"), "the trusted CAs have changed")
 	w.holds(cluster.V3, w.acknowledged(writer))
 }
