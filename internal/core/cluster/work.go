@@ -53,6 +53,8 @@ type Run struct {
 	Ended time.Time `json:"ended,omitzero"`
 	// Failures counts the failed runs in a row, up to and including this one.
 	Failures int `json:"failures,omitempty"`
+	// LastingFailures counts those of them that trying again would not cure.
+	LastingFailures int `json:"lastingFailures,omitempty"`
 	JobResult
 }
 

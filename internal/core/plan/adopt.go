@@ -122,6 +122,9 @@ func (p *planner) awaitAdoption() *Step {
 	if step := p.resign(); step != nil {
 		return step
 	}
+	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), p.holdsData) && slices.ContainsFunc(todo, p.lostBeforeAdoption) {
+		return p.down()
+	}
 	done := p.managed()
 	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.adoptionProblem())
 	if sick := where(done, not(p.serves)); len(sick) > 0 {
@@ -129,6 +132,12 @@ func (p *planner) awaitAdoption() *Step {
 			"%s, once %s serves (%s)", text, sick[0], p.troubleIn(p.current, sick[0]))
 	}
 	return say(cluster.CodeAdoptionIncomplete, cluster.Forming, "%s", text)
+}
+
+// lostBeforeAdoption reports whether an unmanaged member's master has an agent with nothing to adopt, and no etcd on its ports.
+func (p *planner) lostBeforeAdoption(name cluster.Name) bool {
+	r := p.report(name)
+	return p.atRecordedAddress(name) && r.Adopted == nil && r.Unready == "" && p.instance(name).Content == cluster.Absent
 }
 
 func (p *planner) managed() []cluster.Name {

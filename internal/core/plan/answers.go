@@ -102,8 +102,11 @@ func (p *planner) acceptRetry(r *cluster.Record, request cluster.Request) (clust
 // acceptOperation makes a request the pending one, unless the cluster cannot take one now.
 func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (cluster.Result, string) {
 	k, _ := kindAskedBy(request.Kind)
+	mayRun := func(name cluster.Name) bool {
+		return !slices.Contains(request.Gone, name) && (k.data != goesBack || p.hasQuorum() || !p.lostBeforeAdoption(name))
+	}
 	switch {
-	case slices.ContainsFunc(p.current.Unmanaged(), func(name cluster.Name) bool { return !slices.Contains(request.Gone, name) }):
+	case slices.ContainsFunc(p.current.Unmanaged(), mayRun):
 		return cluster.Failed, p.adoptionProblem()
 	case p.current == nil && slices.ContainsFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil }):
 		return cluster.Failed, "the cluster is being adopted, which needs its quorum: bring its members back, " +

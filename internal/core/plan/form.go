@@ -41,8 +41,9 @@ func (p *planner) form() *Step {
 const (
 	// specIsNewFor is how long after a spec was written a cluster forms from it at once.
 	specIsNewFor = time.Minute
-	// recordReturnsWithin is about twice as long as a leader takes to see that its record has gone, and to rebuild it.
-	recordReturnsWithin = 15 * time.Second
+	// recordReturnsWithin allows for masters that have all been rebooted, and wait for silence before one leads.
+	// The rest is about twice as long as a leader takes to see that its record has gone, and to rebuild it.
+	recordReturnsWithin = cluster.SilentAfter + 15*time.Second
 )
 
 // specMayBeInUse gives a cluster that has lost every other trace in the store, and is unreachable, time to show itself.

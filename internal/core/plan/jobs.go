@@ -19,7 +19,7 @@ func Began(v *cluster.View, j Job) {
 	all := runs(v, j)
 	last := (*all)[j.Kind]
 	*all = with(*all, j.Kind, cluster.Run{
-		Started: v.Now, Failures: last.Failures, JobResult: cluster.JobResult{Problem: last.Problem},
+		Started: v.Now, Failures: last.Failures, LastingFailures: last.LastingFailures, JobResult: cluster.JobResult{Problem: last.Problem},
 	})
 }
 
@@ -36,7 +36,9 @@ func Ended(v *cluster.View, j Job, then cluster.View, result cluster.JobResult) 
 	run.Ended, run.JobResult = v.Now, result
 	run.Failures++
 	if result.Problem == "" {
-		run.Failures = 0
+		run.Failures, run.LastingFailures = 0, 0
+	} else if result.Lasting {
+		run.LastingFailures++
 	}
 	*all = with(*all, j.Kind, run)
 	noteBackups(v, j, result)

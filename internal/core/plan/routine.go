@@ -37,8 +37,8 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	soon(cluster.JobFloor, serving && p.floorUnchecked())
 	// After a lasting failure, and no operation since, each try would store a whole backup and fail again.
 	if run := v.Work.Routine[cluster.JobRoutineBackup]; run.Lasting && len(v.Work.Asked) == 0 && !v.Timers.Moved.After(run.Ended) {
-		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(),
-			min(time.Minute, settings.BackupInterval), settings.BackupInterval)
+		pause := Backoff(max(1, run.LastingFailures), min(time.Minute, settings.BackupInterval), settings.BackupInterval)
+		consider(Job{Kind: cluster.JobRoutineBackup}, serving && p.backupDue(), pause, pause)
 	} else {
 		soon(cluster.JobRoutineBackup, serving && p.backupDue())
 	}
