@@ -51,7 +51,9 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 		return nil
 	}
 	var status cluster.Status
-	w.awaited = version
+	if o.Written.Version.IsZero() { // otherwise the leader is only yet to read what this command has written
+		w.awaited = version
+	}
 	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
 		status, err = o.Wait(ctx, version)
 		return err
