@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
@@ -75,7 +76,7 @@ func TestEtcdRunsOnWithoutTheStore(t *testing.T) {
 	w.put("control/settings.yaml", "backupInterval: 2s\n")
 	w.run("wait")
 	data := w.load(cluster.V3, 20)
-	for _, fault := range []testenv.Interceptor{
+	for i, fault := range []testenv.Interceptor{
 		unavailable,
 		func(rw http.ResponseWriter, _ *http.Request, _ http.Handler) {
 			testenv.Refuse(rw, http.StatusForbidden, "AccessDenied")
@@ -88,6 +89,11 @@ func TestEtcdRunsOnWithoutTheStore(t *testing.T) {
 		w.holds(cluster.V3, data, w.acknowledged(w.write(cluster.V3)))
 		status, _ := w.httpGet(fmt.Sprintf("http://%s:3986/healthz", w.Agents[0].Address))
 		equal(t, "liveness", status, http.StatusOK)
+		if i == 0 {
+			w.says(w.Agents[0], cluster.CodeStoreUnreachable)
+			w.refused("store-unreachable is critical", "status", "--check", "--agent", httpAddress(w.Agents[0]))
+			w.readiness(http.StatusOK, "ok")
+		}
 	}
 	healed := time.Now()
 	w.S3.Intercept(nil)
@@ -151,8 +157,14 @@ func TestLostQuorum(t *testing.T) {
 		}
 		w.start(w.Agents...)
 		w.becomes(cluster.Blocked, cluster.CodeDisksBlank, "etcd-pilot restore 2")
-		w.run("recover", "--yes")
+		w.readiness(http.StatusServiceUnavailable, "not serving")
+		w.refused("disks-blank is critical", "status", "--check")
+		w.prometheus().shows(firing("CriticalProblem", `code="disks-blank"`))
+		w.run("recover", "--yes", "--asked-by", "carol")
 		w.holdsExactly(cluster.V2, data)
+		equal(t, "that the history says who recovered", slices.ContainsFunc(decoded[[]operator.Entry](w, "history"), func(e operator.Entry) bool {
+			return e.Kind == cluster.Recover && e.AskedBy == "carol"
+		}), true)
 	})
 	t.Run("two masters away, and back", func(t *testing.T) {
 		slow(t)

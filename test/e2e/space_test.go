@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
@@ -28,6 +30,9 @@ func TestNoSpace(t *testing.T) {
 				return s.Phase == cluster.Blocked && s.Code == cluster.CodeNoSpace && strings.Contains(s.Reason, "16 MiB")
 			})
 			equal(t, "the severity", w.warns(cluster.CodeNoSpace).Severity, cluster.Critical)
+			w.readiness(http.StatusServiceUnavailable, "NOSPACE")
+			w.refused("no-space is critical", "status", "--check")
+			w.prometheus().shows(firing("CriticalProblem", `code="no-space"`), firing("Blocked"), firing("QuotaNearlyFull"))
 			w.restart(w.follower())
 			w.run("backup", "now")
 			w.put("control/settings.yaml", "keepRevisions: 5\n")
@@ -36,6 +41,8 @@ func TestNoSpace(t *testing.T) {
 				return err
 			})
 			w.becomesReady()
+			w.readiness(http.StatusOK, "ok")
+			w.outage(cluster.CodeNoSpace, "", operator.Ended)
 		})
 	}
 }
