@@ -71,15 +71,15 @@ func parseAgent(address string) (operator.Agent, error) {
 // followAgent keeps asking through a restart of the agent, once that has answered.
 func (out *statusOutput) followAgent(ctx context.Context) error {
 	for answered, silent := false, false; ; {
-		s, err := out.agent.Status(ctx)
-		if err == nil {
+		switch s, err := out.agent.Status(ctx); {
+		case err == nil:
 			answered, silent = true, false
 			if err := out.print(s); err != nil || !out.watch {
 				return err
 			}
-		} else if !answered || ctx.Err() != nil {
+		case !answered || ctx.Err() != nil:
 			return err
-		} else if !silent {
+		case !silent:
 			silent, out.last = true, []byte{}
 			remark(out.cmd, "%v", err)
 		}
@@ -89,7 +89,7 @@ func (out *statusOutput) followAgent(ctx context.Context) error {
 
 // ended takes an interrupt for the normal end of --watch.
 func (out *statusOutput) ended(err error) error {
-	if out.watch && out.cmd.Context().Err() != nil {
+	if out.watch && errors.Is(out.cmd.Context().Err(), context.Canceled) {
 		return nil
 	}
 	return err

@@ -96,8 +96,8 @@ func (c *Client) rangeAt(
 ) ([]*mvccpb.KeyValue, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	options := append(more, clientv3.WithRange(to), clientv3.WithRev(revision), clientv3.WithLimit(limit), clientv3.WithSerializable())
-	reply, err := c.V3.Get(ctx, from, options...)
+	options := []clientv3.OpOption{clientv3.WithRange(to), clientv3.WithRev(revision), clientv3.WithLimit(limit), clientv3.WithSerializable()}
+	reply, err := c.V3.Get(ctx, from, append(options, more...)...)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,8 @@ func TestEjectUnderKubernetes(t *testing.T) {
 		"kube-apiserver", "--etcd-servers=" + first.URL(), "--etcd-cafile=" + w.ClientFile("ca.crt"),
 		"--etcd-certfile=" + w.ClientFile("client.crt"), "--etcd-keyfile=" + w.ClientFile("client.key"),
 	}, w.apiserverFlags(first)...))
-	w.writeFile(filepath.Join(folder, "kube-apiserver.yaml"), fmt.Sprintf("spec: {containers: [{image: kube-apiserver, command: %s}]}", command))
+	w.writeFile(filepath.Join(folder, "kube-apiserver.yaml"),
+		fmt.Sprintf("spec: {containers: [{image: kube-apiserver, command: %s}]}", command))
 	w.put("control/settings.yaml", "etcdFlags: {max-txn-ops: 256}")
 	w.finishes(cluster.Restart, time.Time{})
 	w.kubectl(first, "get", "--raw", "/readyz")

@@ -15,7 +15,8 @@ var (
 		`initial-(cluster.*|advertise-peer-urls)|(listen-(client|peer)|advertise-client)-urls|` +
 		`(peer-)?(cert-file|key-file|(trusted-)?ca-file|client-cert-auth|auto-tls|client-(cert|key)-file))$`)
 	// mastersFlag matches those that an agent must know as it starts, and those that have etcd write a file.
-	mastersFlag = regexp.MustCompile(`^(experimental-)?(listen-client-http-urls|cipher-suites|.*-cert-allowed-.*|log-outputs?|log-rotation.*)$`)
+	mastersFlag = regexp.MustCompile(`^(experimental-)?(listen-client-http-urls|cipher-suites|` +
+		`.*-cert-allowed-.*|log-outputs?|log-rotation.*)$`)
 )
 
 // ParseFlag reads NAME=VALUE, with or without leading dashes.

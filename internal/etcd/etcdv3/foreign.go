@@ -42,7 +42,7 @@ func Receive(path string, from io.Reader, admit func(size int64) error) (found F
 func receive(path string, from io.Reader, admit func(size int64) error) error {
 	const piece = 16 << 20
 	head := make([]byte, headerBytes)
-	if _, err := io.ReadFull(from, head); err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // these come unwrapped
+	if _, err := io.ReadFull(from, head); err == io.EOF || err == io.ErrUnexpectedEOF {
 		return fmt.Errorf("%w: it is too short to be an etcd snapshot", ErrDamaged)
 	} else if err != nil {
 		return err

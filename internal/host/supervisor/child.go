@@ -121,11 +121,12 @@ func (p *parent) supervise(installed string) (status int, err error) {
 		}
 		// Exit status 2 is a panic, unless the agent has yet to get past its arguments.
 		gaveUp := err != nil || status == 1 || status == 2 && !ready
+		how := cmp.Or(problem(err), state.String())
 		switch {
-		case p.ctx.Err() != nil:
+		case p.ending():
 			return max(status, 0), nil
 		case proven != p.program && !ready && !reloading:
-			p.Log.Error(fmt.Sprintf("%s does not start (%s), so the program from before the reload runs on", installed, cmp.Or(problem(err), state.String())))
+			p.Log.Error(fmt.Sprintf("%s does not start (%s), so the program from before the reload runs on", installed, how))
 			p.replaceProgram(proven, proven)
 			continue
 		case gaveUp && len(p.running()) == 0 && !reloading:
@@ -137,15 +138,18 @@ func (p *parent) supervise(installed string) (status int, err error) {
 		if failures++; status <= 0 && ready || time.Since(began) > steadyAfter {
 			failures = 0
 		}
-		p.Log.Warn(fmt.Sprintf("the agent has ended (%s), and is started again; etcd runs on", cmp.Or(problem(err), state.String())))
+		p.Log.Warn(fmt.Sprintf("the agent has ended (%s), and is started again; etcd runs on", how))
 		if failures >= mostFailures && p.standIn() {
 			p.reopen(installed, proven)
 		}
-		if p.ctx.Err() != nil {
+		if p.ending() {
 			return 0, nil
 		}
 	}
 }
+
+// ending is true once the supervisor has been told to stop.
+func (p *parent) ending() bool { return p.ctx.Err() != nil }
 
 func problem(err error) string {
 	if err == nil {

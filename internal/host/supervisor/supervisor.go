@@ -172,7 +172,7 @@ func (s *session) Open(id ID, _ *none) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m.Running.Open = true
+	m.Open = true
 	return nil
 }
 

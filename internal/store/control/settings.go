@@ -45,7 +45,10 @@ var settings = []setting{
 		func(s *cluster.Settings, n *yaml.Node) error { return readBool(n, &s.FollowSpec) },
 	},
 	{"ageRecipients", "[]", "age public keys to encrypt backups, journal and bases to", readRecipients},
-	{"etcdFlags", "{}", "NAME: VALUE for every member's etcd, rolled out one member at a time; a master's own --etcd-flag wins", readEtcdFlags},
+	{
+		"etcdFlags", "{}",
+		"NAME: VALUE for every member's etcd, rolled out one member at a time; a master's own --etcd-flag wins", readEtcdFlags,
+	},
 	{
 		"rollout", `{soak: 0s, holdAfterFirst: false, window: ""}`,
 		"for a change of version or flags: how long a member must stay healthy before the next is changed; " +
