@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -141,6 +142,12 @@ func ownVersion() string {
 	return cmp.Or(release, "dev")
 }
 
+type versionInfo struct {
+	Etcd    cluster.Version `json:"etcd"`
+	Go      string          `json:"go"`
+	Version string          `json:"version"`
+}
+
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "version", Short: "Print the version of this program, and of the etcd built into it", Args: cobra.NoArgs,
@@ -149,7 +156,7 @@ func versionCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = runE(func(cmd *cobra.Command, _ []string) error {
 		if *asJSON {
-			return printJSON(cmd, map[string]string{"version": ownVersion(), "etcd": etcd.LinkedVersion.String(), "go": runtime.Version()})
+			return printJSON(cmd, versionInfo{Etcd: etcd.LinkedVersion, Go: runtime.Version(), Version: ownVersion()})
 		}
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "etcd-pilot %s, with etcd %s, built with %s\n",
 			ownVersion(), etcd.LinkedVersion, runtime.Version())

@@ -180,6 +180,7 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	reference.WriteString("\n## Settings\n\n`control/settings.yaml` is optional, and changes apply without a restart. " +
 		"A mistake in it gives a warning with the line number, and the last good settings stay in force.\n")
 	markdownTable(&reference, "| name | default | meaning |", control.SettingsReference())
+	describeJSON(t, &reference)
 	reference.WriteString("\n## Metrics\n")
 	markdownTable(&reference, "| name | labels | meaning |", monitor.Reference())
 
