@@ -88,7 +88,8 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 	if err != nil {
 		return Keyspaces{}, errors.New("an endpoint is not a URL")
 	}
-	name, secure := u.Scheme+"://"+u.Host, &tls.Config{}
+	// Under TLS 1.3 that cluster's client port could not see this certificate, and would hold up a rotation of its CAs.
+	name, secure := u.Scheme+"://"+u.Host, &tls.Config{MaxVersion: tls.VersionTLS12}
 	if pair, err := tls.LoadX509KeyPair(s.Cert, s.Key); err == nil {
 		secure.Certificates = []tls.Certificate{pair}
 	}
@@ -99,6 +100,10 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 	k := Keyspaces{Override: cluster.Override{Endpoint: name}}
 	var versions struct{ Etcdserver string }
 	_, body, err := get(ctx, secure, name+"/version")
+	if err != nil && strings.Contains(err.Error(), "protocol version") {
+		secure.MaxVersion = 0
+		_, body, err = get(ctx, secure, name+"/version")
+	}
 	if err != nil || json.Unmarshal(body, &versions) != nil {
 		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, context.DeadlineExceeded) && servesGRPC(ctx, secure, name) {
 			k.Needs = cluster.Etcd3

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -45,10 +46,12 @@ func (p *planner) proposeRotation(request cluster.Request) (o proposal) {
 	return o
 }
 
-// unfitToRestart says why the members cannot all be restarted in turn, or returns "".
+// unfitToRestart says why the members cannot all be restarted in turn, or returns "". The stages wait for a member that
+// has only just failed a probe, as one may in an election.
 func (p *planner) unfitToRestart() string {
-	if troubles := p.troubles(p.current); troubles != "" {
-		return "it needs every member, and lacks " + troubles
+	away := func(name cluster.Name) bool { return !p.present(name) || p.since(p.Timers.Served[name]) > patience/2 }
+	if slices.ContainsFunc(p.members(), away) {
+		return "it needs every member, and lacks " + p.troubles(p.current)
 	}
 	if p.onStandbyPorts() {
 		return `some members are still on the standby ports: run "etcd-pilot wait", and ask again`

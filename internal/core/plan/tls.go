@@ -101,6 +101,9 @@ func (p *planner) takeTLSStep(step cluster.TLSStep) *Step {
 	if len(p.behindTLS()) > 0 || p.record.TLS == "" && step != cluster.DialsTLS && p.record.Schemes.Peer == cluster.HTTP {
 		return p.giveUp(cluster.Failed, "the record does not show the step before as done: %s", enableAgain)
 	}
+	if p.troubles(p.current) != "" {
+		return p.awaitHealth()
+	}
 	return p.swapping(p.working(), func(r *cluster.Record) {
 		r.TLS = step
 		if step.Reached(cluster.ServesBoth) {
