@@ -46,6 +46,10 @@ type (
 	Progress = cluster.Progress
 	// Outcome describes an operation that has ended.
 	Outcome = cluster.Outcome
+	// RequestID names the request that asked for an operation.
+	RequestID = cluster.RequestID
+	// Drill describes a trial restore that passed.
+	Drill = cluster.Drill
 	// OperationKind names an operation, such as "upgrade".
 	OperationKind = cluster.OperationKind
 	// StageKind names a stage of an operation.

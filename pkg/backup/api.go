@@ -94,6 +94,14 @@ type (
 	Spec = cluster.Spec
 	// Settings are the content of control/settings.yaml.
 	Settings = cluster.Settings
+	// FlagSet is the settings' etcdFlags.
+	FlagSet = cluster.FlagSet
+	// Rollout paces a change of version or of flags.
+	Rollout = cluster.Rollout
+	// Window is when such changes may start.
+	Window = cluster.Window
+	// Lineage names the clusters that one was restored in place of.
+	Lineage = cluster.Lineage
 	// Retention says how long backups are kept.
 	Retention = cluster.Retention
 	// Member is a client of one etcd member, from [Dial]. Its Snapshot method fits [Order.V3], its ProbeV2 method

@@ -136,18 +136,21 @@ func TestAnOperatorSeesMembersGoDown(t *testing.T) {
 	w.refused("no-quorum is critical", "status", "--check", "--agent", httpAddress(leader))
 	p.shows(firing("Down"))
 	w.outage(cluster.CodeNoQuorum, "", operator.Ongoing)
+	settled := w.LeaderMayChange() // it resigns if another member serves again before its own does
 	w.start(first)
 	w.outage(cluster.CodeNoQuorum, "", operator.Ended)
 	w.outage(cluster.CodeMemberDown, first.Name, operator.Ended)
 	w.run("resume")
 	w.finishes(cluster.Replace, s.UpdatedAt)
+	settled()
 	for _, line := range []string{`switchover +done +\d+ ms +alice `, `command +done +- +bob +pause`, `replace +done +- +- +rebuilding`} {
 		if history := w.run("history"); !regexp.MustCompile(line).MatchString(history) {
 			t.Fatalf("no %s in:\n%s", line, history)
 		}
 	}
 
-	for _, a := range []*rig.Agent{first, second, leader} {
+	leader = w.leader() // which goes last, and says so in its status
+	for _, a := range append(slices.DeleteFunc(slices.Clone(w.Agents), func(a *rig.Agent) bool { return a == leader }), leader) {
 		await(w, a.Signal(syscall.SIGTERM))
 	}
 	w.refused("no-leader is critical", "status", "--check")
