@@ -19,14 +19,16 @@ func historyCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	onlyOperations := cmd.Flags().Bool("operations", false, "leave out outages, and commands that led to no operation")
+	// Scripts take the last entry for what their command has just done, so the JSON has commands only on request.
+	withCommands := cmd.Flags().Bool("commands", false, "with --json, also list commands that led to no operation")
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
 		history, err := o.History(cmd.Context())
 		if err != nil {
 			return err
 		}
-		if *onlyOperations {
-			history = slices.DeleteFunc(history, func(e operator.Entry) bool { return !e.IsOperation() })
-		}
+		history = slices.DeleteFunc(history, func(e operator.Entry) bool {
+			return *onlyOperations && !e.IsOperation() || *asJSON && !*withCommands && e.Kind == operator.KindCommand
+		})
 		if *asJSON {
 			return printJSON(cmd, history)
 		}
