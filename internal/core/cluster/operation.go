@@ -154,6 +154,8 @@ type Operation struct {
 	Before  Setup `json:"before,omitzero"`
 	// FlagsBefore are its flags until then.
 	FlagsBefore FlagSet `json:"flagsBefore,omitempty"`
+	// Soaking is true once that member has come up, and for as long as it is watched.
+	Soaking bool `json:"soaking,omitempty"`
 	// Says is the answer for whoever requested it.
 	Says string `json:"says,omitempty"`
 	// Undoing says why a join or a conversion is being undone.

@@ -13,9 +13,17 @@ type Rollout struct {
 
 // RolloutState is how far the changes under way have come. It outlasts an operation, which gives way to repairs.
 type RolloutState struct {
-	Soak    Soak   `json:"soak,omitzero"`
-	Version Canary `json:"version,omitzero"`
-	Flags   Canary `json:"flags,omitzero"`
+	Version PacedChange `json:"version,omitzero"`
+	Flags   PacedChange `json:"flags,omitzero"`
+}
+
+// PacedChange is how far one of them has come.
+type PacedChange struct {
+	// First is the first member to have got it. Held is true from the stop after that one until the operator has Released it.
+	First    Name `json:"first,omitempty"`
+	Held     bool `json:"held,omitempty"`
+	Released bool `json:"released,omitempty"`
+	Soak     Soak `json:"soak,omitzero"`
 }
 
 // Soak is a member that has been changed, and has yet to stay healthy for long enough.
@@ -24,12 +32,4 @@ type Soak struct {
 	// Before and FlagsBefore are what it goes back to if it does not.
 	Before      Setup   `json:"before"`
 	FlagsBefore FlagSet `json:"flagsBefore,omitempty"`
-	// Begun is true once it has come up.
-	Begun bool `json:"begun,omitempty"`
-}
-
-// Canary is the first member to have had a change. The others wait until the operator has released it.
-type Canary struct {
-	Member   Name `json:"member"`
-	Released bool `json:"released,omitempty"`
 }

@@ -71,8 +71,7 @@ func (p *planner) accept(r *cluster.Record, request cluster.Request) (cluster.Re
 		r.Paused = true
 		return cluster.Done, "paused: no operation starts, a roll stops before its next member, and backups go on"
 	case cluster.AskResume:
-		acceptResume(r)
-		return cluster.Done, "resumed"
+		return cluster.Done, acceptResume(r)
 	case cluster.AskAccept:
 		return cluster.Done, p.acceptOlderCopy(r)
 	case cluster.AskRetry:
@@ -133,7 +132,7 @@ func (p *planner) acceptOperation(r *cluster.Record, request cluster.Request) (c
 func (p *planner) beginAtOnce(r *cluster.Record, k *kindEntry, request cluster.Request) (cluster.Result, string) {
 	const again = `follow it with "etcd-pilot status --watch", and ask again after it`
 	switch {
-	case p.op != nil:
+	case p.op != nil && !p.op.Soaking:
 		return cluster.Failed, fmt.Sprintf("the leader is %s: %s", p.op.Why, again)
 	case r.Pending != nil:
 		return cluster.Failed, fmt.Sprintf("a %s is under way: %s", r.Pending.Kind, again)
@@ -143,6 +142,9 @@ func (p *planner) beginAtOnce(r *cluster.Record, k *kindEntry, request cluster.R
 	o := k.propose(p, request)
 	if obstacles := slices.Concat(o.Blockers, o.Waits); len(obstacles) > 0 {
 		return cluster.Failed, obstacles[0].Text
+	}
+	if p.op != nil { // a soak may last for hours, and begins again afterwards
+		p.end(r, cluster.Aborted, fmt.Sprintf("a request to %s goes first", request.Kind))
 	}
 	op := o.Operation
 	op.ID, op.Started = cluster.OperationID(r.Seq), p.Now

@@ -24,7 +24,7 @@ func (p *planner) flagsWanted(assigned cluster.Assignment) bool {
 // flagsDue reports whether it is to restart with them now. A paced change is not slipped into a new generation's restarts.
 func (p *planner) flagsDue(assigned cluster.Assignment) bool {
 	return p.flagsWanted(assigned) && p.awaitTurnForFlags() == nil &&
-		(p.op == nil || p.op.Generation == 0 || p.rollout() == cluster.Rollout{})
+		(p.op == nil || p.op.Generation == 0 || p.flagsRollout() == cluster.Rollout{})
 }
 
 // flagsForNewMember are some that a member has started with, if there is one, so that no repair fails over a mistake.
@@ -32,8 +32,13 @@ func (p *planner) flagsForNewMember() cluster.FlagSet {
 	if p.current == nil {
 		return p.record.Goal.Settings.EtcdFlags
 	}
-	serving := slices.IndexFunc(p.current.Assignments, func(a cluster.Assignment) bool { return p.healthy(a.Name) })
-	return p.current.Assignments[max(serving, 0)].Flags
+	healthy := where(p.members(), p.healthy)
+	// Flags that are still being tried must not reach more members this way.
+	untried := func(name cluster.Name) bool {
+		return p.flagsRollout() != cluster.Rollout{} && p.current.Assignment(name).Flags == p.record.Goal.Settings.EtcdFlags
+	}
+	sources := slices.Concat(where(healthy, not(untried)), where(p.members(), not(untried)), healthy, p.members())
+	return p.current.Assignment(sources[0]).Flags
 }
 
 // revertFlags ends the roll at the first member that fails with new flags, and gives that its old ones back.

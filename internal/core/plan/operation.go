@@ -110,7 +110,7 @@ func (p *planner) advance(change func(*cluster.Record)) *Step {
 		if change != nil {
 			change(r)
 		}
-		r.Operation.Rolling, r.Operation.Before, r.Operation.FlagsBefore = "", cluster.Setup{}, ""
+		r.Operation.Rolling, r.Operation.Before, r.Operation.FlagsBefore, r.Operation.Soaking = "", cluster.Setup{}, "", false
 		if r.Operation.At+1 < len(r.Operation.Stages) {
 			r.Operation.At++
 		} else {
@@ -191,12 +191,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		}
 	}
 	p.callOffDowngrade(r)
-	if result != cluster.Aborted && kindOf(op.Kind).paced {
-		r.Rollout.Soak = cluster.Soak{}
-	}
-	if result == cluster.Done && op.Generation > 0 { // its members are all alike
-		r.Rollout = cluster.RolloutState{}
-	}
+	endRollout(r, op, result)
 	if r.Current != nil {
 		r.Current.Assignments = slices.DeleteFunc(r.Current.Assignments, func(s cluster.Assignment) bool {
 			return s.State == cluster.Preparing

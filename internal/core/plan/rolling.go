@@ -28,7 +28,7 @@ func (p *planner) skipOrAbort(reason string) *Step {
 
 // roll restarts, one at a time, each member whose setup is not what want makes of it. It returns nil when none is left.
 func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
-	if last := p.op.Rolling; last != "" && !p.healthy(last) && !p.soaking() {
+	if last := p.op.Rolling; last != "" && !p.healthy(last) && !p.op.Soaking {
 		return p.awaitRestarted(last)
 	}
 	todo := p.followersFirst(p.current.Names(func(s cluster.Assignment) bool { return want(s) != s.Setup }))
@@ -57,9 +57,7 @@ func (p *planner) restartMember(name cluster.Name, setup cluster.Setup) *Step {
 		if p.op.Stage().Kind == cluster.StageSettle && p.flagsDue(*assigned) {
 			assigned.Flags = r.Goal.Settings.EtcdFlags
 		}
-		if p.rollout().Soak > 0 && p.canaryIn(r, name) != nil {
-			r.Rollout.Soak = cluster.Soak{Member: name, Before: r.Operation.Before, FlagsBefore: r.Operation.FlagsBefore}
-		}
+		p.noteChanged(r, name)
 		assigned.Setup = setup
 	})
 }

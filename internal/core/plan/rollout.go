@@ -11,12 +11,14 @@ import (
 // This file paces a change of version or of etcdFlags as the settings' rollout asks. A held roll is no operation,
 // so repairs and routine jobs go on meanwhile. It continues as any roll does that was cut short.
 
-// rollout is zero while etcd refuses writes for lack of space, since a higher quota is then a repair.
-func (p *planner) rollout() cluster.Rollout {
+func (p *planner) rollout() cluster.Rollout { return p.record.Goal.Settings.Rollout }
+
+// flagsRollout is zero while etcd refuses writes for lack of space, since a higher quota is then a repair.
+func (p *planner) flagsRollout() cluster.Rollout {
 	if p.noSpace() {
 		return cluster.Rollout{}
 	}
-	return p.record.Goal.Settings.Rollout
+	return p.rollout()
 }
 
 // awaitWindow returns nil if a change may start now. Why is the start of its sentence.
@@ -33,14 +35,14 @@ func (p *planner) awaitWindow(why string) *Step {
 }
 
 // awaitTurn returns nil if a change may go ahead now. One that some member has already does not wait for the window.
-func (p *planner) awaitTurn(why string, canary cluster.Canary, begun bool) *Step {
-	if canary.Member != "" && !canary.Released && p.rollout().HoldAfterFirst {
+func (p *planner) awaitTurn(why string, change cluster.PacedChange, begun bool) *Step {
+	if change.Held && p.rollout().HoldAfterFirst {
 		health := "every member is healthy"
 		if troubles := p.troubles(p.current); troubles != "" {
 			health = "the cluster is without " + troubles
 		}
 		return say(cluster.CodeRolloutHeld, cluster.Blocked,
-			`%s: held after %s, and %s: run "etcd-pilot resume" to go on, or set the old value again to go back`, why, canary.Member, health)
+			`%s: held after %s, and %s: run "etcd-pilot resume" to go on, or set the old value again to go back`, why, change.First, health)
 	}
 	if begun {
 		return nil
@@ -54,6 +56,9 @@ func (p *planner) awaitTurnForVersion(why string) *Step {
 }
 
 func (p *planner) awaitTurnForFlags() *Step {
+	if p.flagsRollout() == (cluster.Rollout{}) {
+		return nil
+	}
 	begun := slices.ContainsFunc(p.current.Assignments, func(a cluster.Assignment) bool {
 		return a.Flags == p.record.Goal.Settings.EtcdFlags
 	})
@@ -82,93 +87,139 @@ func (p *planner) reportWaitingChange() *Step {
 	return nil
 }
 
-// canaryIn returns r's note on the change that the stage under way rolls out to some members, or nil if it is no such change.
-func (p *planner) canaryIn(r *cluster.Record, members ...cluster.Name) *cluster.Canary {
+// pacedIn returns r's note on the change that the stage under way gives some members, or nil if that is not paced.
+func (p *planner) pacedIn(r *cluster.Record, members ...cluster.Name) *cluster.PacedChange {
 	getsFlags := func(name cluster.Name) bool { return p.flagsDue(*p.current.Assignment(name)) }
-	if stage := p.op.Stage().Kind; stage == cluster.StageRoll {
+	if stage := p.op.Stage().Kind; stage == cluster.StageRoll && p.rollout() != (cluster.Rollout{}) {
 		return &r.Rollout.Version
-	} else if stage == cluster.StageSettle && slices.ContainsFunc(members, getsFlags) {
+	} else if stage == cluster.StageSettle && p.flagsRollout() != (cluster.Rollout{}) && slices.ContainsFunc(members, getsFlags) {
 		return &r.Rollout.Flags
 	}
 	return nil
 }
 
-// soaking reports whether the member that the operation restarted last has come up, and is being watched.
-func (p *planner) soaking() bool {
-	soak := p.record.Rollout.Soak
-	return soak.Begun && soak.Member == p.op.Rolling
+// noteChanged is part of the write that restarts a member.
+func (p *planner) noteChanged(r *cluster.Record, name cluster.Name) {
+	r.Operation.Soaking = false
+	if change := p.pacedIn(r, name); change != nil {
+		change.First = cmp.Or(change.First, name)
+		if p.rollout().Soak > 0 {
+			change.Soak = cluster.Soak{Member: name, Before: r.Operation.Before, FlagsBefore: r.Operation.FlagsBefore}
+		}
+	}
 }
 
-// pace returns nil once a roll may restart the next of the members that are left.
+// pace returns nil once a roll may restart the next of the members that are left. Where it aborts, the roll goes on later.
 func (p *planner) pace(left []cluster.Name) *Step {
-	if p.record.Paused {
-		return p.skipOrAbort(wasPaused)
+	changing := func(step *Step, edit func(*cluster.PacedChange)) *Step {
+		return step.and(func(r *cluster.Record) { edit(p.pacedIn(r, left...)) })
 	}
-	canary, soak, last := p.canaryIn(p.record, left...), p.record.Rollout.Soak, p.op.Rolling
+	change := p.pacedIn(p.record, left...)
+	ofVersion := change == &p.record.Rollout.Version
 	switch {
-	case canary == nil:
+	case p.record.Paused:
+		return p.skipOrAbort(wasPaused)
+	case change == nil && p.op.Soaking: // the settings have changed
+		return p.endSoak()
+	case change == nil:
 		return nil
-	case soak.Member != "":
-		return p.watchSoak(soak)
-	case p.rollout().HoldAfterFirst && canary.Member == "" && last != "":
-		return p.giveUp(cluster.Aborted, "it is held after the first member, as the settings ask").and(func(r *cluster.Record) {
-			p.canaryIn(r, left...).Member = last
-		})
+	case ofVersion && p.record.Goal.Version != p.op.To:
+		return p.giveUp(cluster.Aborted, "the desired version has changed")
+	case ofVersion && p.noSpace():
+		return p.giveUp(cluster.Aborted, "etcd has run out of space, which is repaired first")
+	case p.record.Pending != nil:
+		return p.giveUp(cluster.Aborted, "a %s was asked for, and goes first", p.record.Pending.Kind)
+	case change.Soak.Member != "":
+		if step := p.watchSoak(change.Soak); step != nil {
+			return step
+		}
+		return changing(p.endSoak(), func(c *cluster.PacedChange) { c.Soak = cluster.Soak{} })
+	case p.op.Soaking:
+		return p.endSoak()
+	case change.First == "" || change.Released || !p.rollout().HoldAfterFirst:
+		return nil
+	case slices.Contains(left, change.First) || p.current.Assignment(change.First) == nil: // it has been put back, or rebuilt
+		return changing(p.swapping(p.working(), func(*cluster.Record) {}), func(c *cluster.PacedChange) { c.First = "" })
 	}
-	return nil
+	return changing(p.giveUp(cluster.Aborted, "it is held after the first member, as the settings ask"),
+		func(c *cluster.PacedChange) { c.Held = true })
 }
 
 const wasPaused = "the cluster was paused"
 
-// watchSoak waits while a member stays healthy, and puts it back if it does not. The time starts again with each leader.
+// watchSoak returns nil once a member has stayed healthy for long enough, and puts it back if it does not.
+// The time starts again with each operation and each leader.
 func (p *planner) watchSoak(soak cluster.Soak) *Step {
-	name, length := soak.Member, p.rollout().Soak
-	assigned, u := p.current.Assignment(name), p.instance(name)
-	step := p.doing("watching %s for %s before the next", name, length)
+	name, length, begun := soak.Member, p.rollout().Soak, p.op.Soaking
+	u, step := p.instance(name), p.doing("watching %s for %s before the next", name, length)
 	away := func(name cluster.Name) bool { return p.since(p.Timers.Served[name]) > patience || p.broken(name) }
-	others := without(p.members(), name)
+	othersServe := !slices.ContainsFunc(without(p.members(), name), not(p.serves))
 	switch {
-	case assigned == nil || length == 0:
-		return p.endSoak(name)
+	case p.current.Assignment(name) == nil || length == 0:
+		return nil
 	case p.op.Rolling != name: // an earlier operation or stage has restarted it
 		return p.swapping(step, func(r *cluster.Record) {
 			r.Operation.Rolling, r.Operation.Before, r.Operation.FlagsBefore = name, soak.Before, soak.FlagsBefore
-			r.Rollout.Soak.Begun = false
 		})
-	case soak.Begun && u.Failures > 0, soak.Begun && p.present(name) && away(name) && !slices.ContainsFunc(others, not(p.serves)):
+	case begun && u.Failures > 0, begun && p.present(name) && away(name) && othersServe:
 		return p.revertMember(name, "did not stay healthy", cmp.Or(p.troubleIn(p.current, name), "it exited, and was started again"))
 	case slices.ContainsFunc(p.members(), away):
 		return p.giveUp(cluster.Aborted, "it waited too long for %s", p.troubles(p.current))
-	case !soak.Begun && u.Failures >= mostFailures:
+	case !begun && u.Failures >= mostFailures:
 		return p.revertMember(name, "did not stay healthy", "it keeps exiting")
-	case !soak.Begun && u.Failures == 0:
-		return p.swapping(step, func(r *cluster.Record) { r.Rollout.Soak.Begun = true })
-	case !soak.Begun || p.stuck() < length || !p.healthy(name):
+	case !begun && u.Failures == 0:
+		return p.swapping(step, func(r *cluster.Record) { r.Operation.Soaking = true })
+	case !begun || p.stuck() < length || !p.healthy(name):
 		return step
 	}
-	return p.endSoak(name)
+	return nil
 }
 
-func (p *planner) endSoak(name cluster.Name) *Step {
-	return p.swapping(p.doing("%s has stayed healthy", name), func(r *cluster.Record) { r.Rollout.Soak = cluster.Soak{} })
+func (p *planner) endSoak() *Step {
+	return p.swapping(p.doing("the soak has ended"), func(r *cluster.Record) { r.Operation.Soaking = false })
+}
+
+// endRollout forgets what an operation has finished, and the soak of a member that it has put back.
+func endRollout(r *cluster.Record, op *cluster.Operation, result cluster.Result) {
+	k := kindOf(op.Kind)
+	lacksFlags := func(a cluster.Assignment) bool { return a.Flags != r.Goal.Settings.EtcdFlags }
+	switch {
+	case result == cluster.Done && op.Generation > 0: // its members are all alike
+		r.Rollout = cluster.RolloutState{}
+	case result == cluster.Aborted || !k.paced:
+	case k.route != nil && result == cluster.Done:
+		r.Rollout.Version = cluster.PacedChange{}
+	case k.route != nil:
+		r.Rollout.Version.Soak = cluster.Soak{}
+	case !slices.ContainsFunc(r.Current.Assignments, lacksFlags):
+		r.Rollout.Flags = cluster.PacedChange{}
+	case result == cluster.Failed:
+		r.Rollout.Flags.Soak = cluster.Soak{}
+	}
 }
 
 // restartRollout forgets how far the change to a value has come when the operator asks for another.
 func restartRollout(r *cluster.Record, goal cluster.Goal) {
 	if goal.Version != r.Goal.Version {
-		r.Rollout.Version, r.Rollout.Soak = cluster.Canary{}, cluster.Soak{}
+		r.Rollout.Version = cluster.PacedChange{}
 	}
 	if goal.Settings.EtcdFlags != r.Goal.Settings.EtcdFlags {
-		r.Rollout.Flags, r.Rollout.Soak = cluster.Canary{}, cluster.Soak{}
+		r.Rollout.Flags = cluster.PacedChange{}
 	}
 }
 
-// acceptResume ends a pause, an ejection and a hold.
-func acceptResume(r *cluster.Record) {
+// acceptResume ends a pause or an ejection, and only without one a hold.
+func acceptResume(r *cluster.Record) string {
+	paused := r.Paused
 	r.Paused, r.Ejected = false, false
-	for _, canary := range []*cluster.Canary{&r.Rollout.Version, &r.Rollout.Flags} {
-		canary.Released = canary.Member != ""
+	for _, change := range []*cluster.PacedChange{&r.Rollout.Version, &r.Rollout.Flags} {
+		if change.Held && paused && r.Goal.Settings.Rollout.HoldAfterFirst {
+			return `resumed, but the change is still held after its first member: run "etcd-pilot resume" again to go on with that`
+		} else if change.Held {
+			change.Held, change.Released = false, true
+		}
 	}
+	return "resumed"
 }
 
 func (p *planner) rolloutNotes(op cluster.Operation) (w sentences) {

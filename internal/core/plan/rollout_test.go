@@ -110,3 +110,62 @@ func TestAFullQuotaIsRaisedAtOnce(t *testing.T) {
 		t.Fatalf("after the restarts at %v: %s", restarts, step.Reason)
 	}
 }
+
+// upgrading is in the roll of an upgrade, which has yet to restart a member.
+func upgrading(rollout cluster.Rollout) *cluster.View {
+	v, to := withNewFlags(rollout), version("3.6.18")
+	r := v.Local.Record
+	v.Desired.Key, v.Desired.Settings.EtcdFlags = to, ""
+	r.Goal = r.Goal.With(v.Desired)
+	r.Operation = &cluster.Operation{ID: 1, Kind: cluster.Upgrade, To: to, Stages: at(to, cluster.StageRoll)}
+	for _, report := range reportsOf(v) {
+		u := report.Instances[ownDir]
+		u.Health.Version = to // which also does for the patch before
+		report.Versions, report.Instances[ownDir] = append(report.Versions, to), u
+	}
+	return v
+}
+
+func TestASoakGivesWay(t *testing.T) {
+	ask := func(r cluster.Request) func(*cluster.View) {
+		return func(v *cluster.View) {
+			r.ID, r.At = "one", v.Now
+			v.Desired.Request = r
+		}
+	}
+	for what, happen := range map[string]func(*cluster.View){
+		"the old version": func(v *cluster.View) { v.Desired.Key = version("3.6.17") },
+		"a restore":       ask(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}),
+		"an undelete":     ask(cluster.Request{Kind: cluster.AskUndelete}),
+		"a full quota": func(v *cluster.View) {
+			u := v.Self.Instances[ownDir]
+			u.Health.NoSpace = true
+			v.Self.Instances[ownDir] = u
+		},
+	} {
+		v := upgrading(cluster.Rollout{Soak: time.Hour})
+		before, _ := play(v, 10)
+		happen(v)
+		after, step := play(v, 3)
+		if history := v.Local.Record.History; len(before) != 1 || len(after) > 0 || len(history) == 0 || history[0].Result != cluster.Aborted {
+			t.Errorf("with %s, after the restarts at %v and %v: %s", what, before, after, step.Reason)
+		}
+	}
+}
+
+func TestAHoldOutlastsPausesAndIsNotSpreadByARebuild(t *testing.T) {
+	v := withNewFlags(cluster.Rollout{HoldAfterFirst: true})
+	restarts, step := play(v, 3) // up to the first restart
+	for i, kind := range []cluster.RequestKind{cluster.AskPause, cluster.AskResume, cluster.AskPause, cluster.AskResume} {
+		v.Desired.Request = cluster.Request{ID: cluster.RequestID(rune('a' + i)), Kind: kind, At: v.Now}
+		var more []time.Duration
+		more, step = play(v, 10)
+		restarts = append(restarts, more...)
+	}
+	if len(restarts) != 1 || step.Code != cluster.CodeRolloutHeld {
+		t.Fatalf("after the restarts at %v: %s", restarts, step.Reason)
+	}
+	if flags := newPlanner(v).flagsForNewMember(); flags != "" {
+		t.Fatalf("a new member would get %q", flags)
+	}
+}
