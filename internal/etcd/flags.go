@@ -2,7 +2,9 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -123,6 +125,9 @@ func (b Binary) knows(ctx context.Context, f Flag) (bool, error) {
 		return known.(bool), nil
 	}
 	out, err := b.ask(ctx, f.String())
+	if exit, ran := errors.AsType[*exec.ExitError](err); err != nil && (!ran || !exit.Exited()) {
+		return false, fmt.Errorf("etcd %s could not be asked whether it has --%s: %w", b.Version, f.Name, err)
+	}
 	if err != nil && !strings.Contains(out, "flag provided but not defined") {
 		return false, fmt.Errorf("etcd %s refuses the value of --%s (%w): correct --etcd-flag", b.Version, f.Name, err)
 	}

@@ -94,6 +94,7 @@ func TestEjectUnderKubernetes(t *testing.T) {
 }
 
 func TestTheLinkedInEtcdIsEjectedToo(t *testing.T) {
+	slow(t)
 	w := formed(t, 1, linked)
 	data, a := w.load(cluster.V3, 20), w.Agents[0]
 	w.run("eject", "--out", w.Dir)

@@ -106,7 +106,8 @@ func TestSwitchoverAndRollback(t *testing.T) {
 	w.hostsAreRight(w.Agents...)
 	data := w.switchOver(linked)
 	w.hostsAreRight(w.Agents...)
-	contains(t, w.run("status"), "ready: 3 of 3 members healthy at "+linked, "write gap", "the version key")
+	contains(t, w.run("status"), "ready: 3 of 3 members healthy at "+linked, "write gap")
+	equal(t, "a warning that the spec has the old version", w.status().Problems.Has(cluster.CodeSpecVersionIgnored), false)
 	contains(t, w.run("backup", "list"), "before switching over", "the last state of generation 1")
 	w.refused("rollback", "set-version", etcd2)
 

@@ -10,8 +10,8 @@ import (
 var (
 	// knownTo215 are the settings of ours that systemd 215 reads.
 	knownTo215 = strings.Fields(`Description Wants After Before RequiresMountsFor Type Environment EnvironmentFile
-		ExecStartPre ExecStart Restart RestartSec StartLimitInterval TimeoutStartSec WatchdogSec KillMode TimeoutStopSec
-		LimitNOFILE OOMScoreAdjust UMask ReadWriteDirectories ReadOnlyDirectories ProtectHome PrivateDevices
+		ExecStartPre ExecStart ExecReload Restart RestartSec StartLimitInterval TimeoutStartSec WatchdogSec KillMode
+		TimeoutStopSec LimitNOFILE OOMScoreAdjust UMask ReadWriteDirectories ReadOnlyDirectories ProtectHome PrivateDevices
 		NoNewPrivileges CapabilityBoundingSet RestrictAddressFamilies SystemCallArchitectures SystemCallFilter
 		SystemCallErrorNumber WantedBy`)
 	// dispensable are the later ones that the agent runs without.

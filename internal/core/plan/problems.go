@@ -180,7 +180,7 @@ func (p *planner) securityWarnings() (w problems) {
 		"a CA expires at %s, and every certificate with it: renew it on every master", stamp(caExpiry))
 	plain := p.record.Schemes.Client == cluster.HTTP || p.record.Schemes.Peer == cluster.HTTP
 	w.add(plain && (p.Self.Schemes.Client == cluster.HTTPS || p.record.Adopted != 0), cluster.CodePlainHTTP, "",
-		"etcd serves plain HTTP, as it did before these agents ran it: whoever reaches its ports can read and change everything")
+		`etcd serves plain HTTP, so whoever reaches its ports can read and change everything: see "etcd-pilot tls enable --help"`)
 	w.add(p.denied(), cluster.CodeAuthDenied, "", "%s", deniedProblem)
 	return w
 }
