@@ -129,6 +129,9 @@ func (k *Keeper) refresh(dir directory, now time.Time) (State, error) {
 		return State{}, err
 	}
 	saved := readLeaf(k.files.ServerCert, k.files.ServerKey)
+	if saved.cert != nil && saved.cert.NotBefore.Before(peer.cert.NotBefore) {
+		saved.cert = nil // an etcd that restarts for the peer's certificate must get a server's that lasts as long
+	}
 	server, err := clients.renew(saved, k.server.naming(k.fellows), now)
 	if err != nil {
 		return State{}, err

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
@@ -131,4 +132,21 @@ func FuzzPEM(f *testing.F) {
 			t.Fatal("a file must hold something, or be refused")
 		}
 	})
+}
+
+// Before 3.2, etcd keeps the certificates that it was restarted with until Leaf next changes.
+func TestBothCertificatesAreRenewedTogether(t *testing.T) {
+	k, err := NewKeeper(foreignDir(t), t.TempDir(), Identity{Name: "a", Address: netip.MustParseAddr("10.0.0.1")}, 100*time.Minute)
+	must(t, err)
+	now := time.Now()
+	_, err = k.Refresh(now)
+	must(t, err)
+	k.Follow([]string{"10.0.0.2"}, cluster.Rotation{})
+	first, err := k.Refresh(now.Add(10 * time.Minute))
+	must(t, err)
+	renewed, err := k.Refresh(now.Add(51 * time.Minute))
+	must(t, err)
+	if renewed.Leaf == first.Leaf || renewed.LeafExpiry.Sub(now) < 150*time.Minute {
+		t.Fatalf("after the renewal, a certificate ends in %s", renewed.LeafExpiry.Sub(now))
+	}
 }

@@ -206,7 +206,8 @@ func TestEtcdFlagsRollOutAndStopAtAMemberThatDoesNotStart(t *testing.T) {
 	w.put("control/settings.yaml", "")
 	w.finishes(cluster.Restart, since)
 	equal(t, "the members with the flag that was removed", runsWith("--snapshot-count"), 0)
-	equal(t, "the problems", fmt.Sprint(w.status().Problems), "[]")
+	w.warns(cluster.CodeEtcdFlagsDiffer, "--max-txn-ops is 200 on "+string(own.Name))
+	equal(t, "the number of problems", len(w.status().Problems), 1)
 	client.servedBy(true)
 }
 

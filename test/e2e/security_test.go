@@ -135,7 +135,10 @@ func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
 	for _, version := range []string{etcd2, "3.1.12", "3.2.21", linked} {
 		t.Run(version, func(t *testing.T) {
 			slow(t)
-			const lifetime = 30 * time.Second
+			lifetime, restarts := 30*time.Second, !cluster.MustVersion(version).AtLeast(3, 2)
+			if restarts { // half of it must cover three restarts, and a read that meets an election waits 6 s
+				lifetime = time.Minute
+			}
 			w, api := formed(t, 3, version, "--cert-lifetime", lifetime.String()), apiOf(version)
 			// Each write is on a new connection, from a client that tries the next master if it cannot connect.
 			written, serials := rig.Data{}, map[string]bool{}
@@ -146,7 +149,7 @@ func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
 			}
 			for i, end := 0, time.Now().Add(3*lifetime/2); time.Now().Before(end); i++ {
 				key, tries := fmt.Sprint("/registry/", i), 1
-				if version == etcd2 || version == "3.1.12" { // these restart for it
+				if restarts {
 					tries = 2 * len(w.Agents)
 				}
 				err := errors.New("not tried")
@@ -165,7 +168,7 @@ func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
 			equal(t, "the number of keys lost", len(held.Missing(written)), 0)
 			w.run("wait")
 			restarted := strings.Contains(w.run("history"), "cannot load renewed certificates")
-			if len(serials) < 3*len(w.Agents) || restarted == cluster.MustVersion(version).AtLeast(3, 2) {
+			if len(serials) < 3*len(w.Agents) || restarted != restarts {
 				t.Fatalf("saw %d certificates; restarted: %v", len(serials), restarted)
 			}
 		})
