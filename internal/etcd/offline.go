@@ -39,23 +39,11 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 	if err := etcdv2.CommitAll(copied); err != nil {
 		return err
 	}
-	// etcd makes sockets with these names in its working directory.
-	const clients, peers = "unix://localhost:1", "unix://localhost:2"
-	p, err := Command{Version: b.Version, Path: b.path, Dir: work, Args: []string{
-		"--name=offline", "--data-dir=" + copied, "--force-new-cluster", "--quota-backend-bytes=-1",
-		"--heartbeat-interval=10", "--election-timeout=100",
-		"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
-		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=offline=" + peers,
-	}}.Start(nil, nil)
+	p, client, err := startAlone(b, "offline", work, copied, "--force-new-cluster")
 	if err != nil {
 		return err
 	}
 	defer p.Stop(0)
-	// The path through /proc is short enough for a socket's name, however deep scratch lies.
-	client, err := Dial(fmt.Sprintf("unix:///proc/%d/cwd/localhost:1", p.PID()), b.Version, nil)
-	if err != nil {
-		return err
-	}
 	defer client.Close()
 	revision, err := client.appliedRevision(ctx)
 	for ; err != nil; revision, err = client.appliedRevision(ctx) {

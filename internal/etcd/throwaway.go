@@ -23,26 +23,16 @@ func Throwaway(ctx context.Context, b Binary, db, scratch string, use func(*Clie
 	if err := etcdv3.DisableAuth(db); err != nil {
 		return err
 	}
-	// etcd makes sockets with these names in its working directory.
-	const clients, peers = "unix://localhost:1", "unix://localhost:2"
-	id := Identity{Name: "throwaway", Token: "throwaway", Peers: map[cluster.Name]string{"throwaway": peers}}
+	id := Identity{Name: "throwaway", Token: "throwaway", Peers: map[cluster.Name]string{"throwaway": alonePeers}}
 	dataDir := filepath.Join(work, "data")
 	if err := (Seed{DB: db, Disposable: true}).Bootstrap(dataDir, work, b.Version, id); err != nil {
 		return err
 	}
-	p, err := Command{Version: b.Version, Path: b.path, Dir: work, Args: []string{
-		"--name=throwaway", "--data-dir=" + dataDir, "--quota-backend-bytes=-1", "--heartbeat-interval=10", "--election-timeout=100",
-		"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
-		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=" + id.initialCluster(),
-	}}.Start(nil, nil)
+	p, client, err := startAlone(b, "throwaway", work, dataDir)
 	if err != nil {
 		return err
 	}
 	defer p.Stop(0)
-	client, err := Dial(fmt.Sprintf("unix:///proc/%d/cwd/localhost:1", p.PID()), b.Version, nil)
-	if err != nil {
-		return err
-	}
 	defer client.Close()
 	for tooLate := time.After(maintenanceTimeout); ; {
 		if _, err := client.appliedRevision(ctx); err == nil {

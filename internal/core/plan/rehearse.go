@@ -6,11 +6,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-func (p *planner) rehearsalDue() bool {
-	request := p.Desired.Request
-	return request.Kind == cluster.AskRehearsal && request.NotUnderstood() == "" && request.ID != p.Work.PlannedFor && !p.expired(request)
-}
-
 // RehearsalProblem says why the leader cannot run the rehearsal that is asked for, or returns "".
 func RehearsalProblem(v cluster.View) string {
 	p, version := newPlanner(&v), v.Desired.Request.Version

@@ -144,8 +144,8 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 	for _, name := range gone {
 		if p.accountedFor(name) {
 			o.refuse(fmt.Sprintf("%s is not gone: its agent is reachable, so leave it out of --gone", name))
-		} else if p.current != nil && p.current.Assignment(name) == nil {
-			o.refuse(fmt.Sprintf("%s is not a member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members())))
+		} else if p.current != nil {
+			o.refuse(p.notAMember(name))
 		}
 	}
 	absent := where(p.members(), not(p.accountedFor))

@@ -44,9 +44,8 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	}
 	soon(cluster.JobVerify, p.op == nil && !p.backupDue() && p.verifyDue())
 	soon(cluster.JobSurvey, serving && p.record.Attempt() == nil && p.surveyDue())
-	planAsked := request.Kind == cluster.AskCalicoPlan && request.NotUnderstood() == "" && request.ID != v.Work.PlannedFor
-	soon(cluster.JobCalicoPlan, serving && planAsked && !p.expired(request))
-	soon(cluster.JobRehearse, p.rehearsalDue())
+	soon(cluster.JobCalicoPlan, serving && p.dryRunAsked(cluster.AskCalicoPlan))
+	soon(cluster.JobRehearse, p.dryRunAsked(cluster.AskRehearsal))
 	soon(cluster.JobUndeletePlan, serving && p.undeletePlanDue())
 	// Listing costs money, and a bucket that denies deletes is asked ever more rarely.
 	pruneEvery := p.pruneEvery()
@@ -63,6 +62,12 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 		}
 	}
 	return jobs
+}
+
+// dryRunAsked reports whether a command waits for the answer to a request that changes nothing.
+func (p *planner) dryRunAsked(kind cluster.RequestKind) bool {
+	request := p.Desired.Request
+	return request.Kind == kind && request.NotUnderstood() == "" && request.ID != p.Work.PlannedFor && !p.expired(request)
 }
 
 // ran reports whether a job has been begun since t, and came to an end that trying again would not change.

@@ -10,8 +10,7 @@ import (
 // undeletePlanDue reports whether a command waits to be shown what an undelete would do, and the journal has got that far.
 func (p *planner) undeletePlanDue() bool {
 	request := p.Desired.Request
-	asked := request.Kind == cluster.AskUndeletePlan && request.NotUnderstood() == "" && request.ID != p.Work.PlannedFor
-	return asked && !p.expired(request) && !p.journalWillReach(cluster.Request{At: request.At, ToTime: request.Undelete.ToTime})
+	return p.dryRunAsked(cluster.AskUndeletePlan) && !p.journalWillReach(cluster.Request{At: request.At, ToTime: request.Undelete.ToTime})
 }
 
 func (p *planner) proposeUndelete(request cluster.Request) (o proposal) {
