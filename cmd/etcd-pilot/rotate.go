@@ -45,8 +45,8 @@ func rotateCommand() *cobra.Command {
 
 // needsNewCAs reports whether a rotation could begin, and no master has CAs for one. Otherwise the leader says what to do.
 func needsNewCAs(v *cluster.View) bool {
-	return !v.Local.Record.Rotation.UnderWay() && !slices.ContainsFunc(append([]cluster.Report{v.Self}, v.Peers...),
-		func(r cluster.Report) bool { return r.CAs.Own == "" || r.CAs.Next != "" })
+	return !v.Local.Record.Rotation.UnderWay() && !slices.ContainsFunc(append([]*cluster.Report{&v.Self}, v.Peers...),
+		func(r *cluster.Report) bool { return r.CAs.Own == "" || r.CAs.Next != "" })
 }
 
 // trustFlags are for a command whose last step takes something from the clients.

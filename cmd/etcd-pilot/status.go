@@ -24,8 +24,8 @@ type statusOutput struct {
 	asJSON, watch, check bool
 	// agent is the one that is asked, or empty for the store.
 	agent operator.Agent
-	// last is the status that was last printed, without its figures.
-	last []byte
+	// last is the status that was last printed.
+	last *cluster.Status
 }
 
 func statusCommand() *cobra.Command {
@@ -80,7 +80,7 @@ func (out *statusOutput) followAgent(ctx context.Context) error {
 		case !answered || ctx.Err() != nil:
 			return err
 		case !silent:
-			silent, out.last = true, []byte{}
+			silent, out.last = true, &cluster.Status{}
 			remark(out.cmd, "%v", err)
 		}
 		pause.For(ctx, time.Second/2)
@@ -98,7 +98,6 @@ func (out *statusOutput) ended(err error) error {
 func (out *statusOutput) print(s cluster.Status) (err error) {
 	w := out.cmd.OutOrStdout()
 	_, live := terminalWidth(w)
-	now, _ := json.Marshal(s.WithoutFigures())
 	var screen bytes.Buffer
 	printStatus(&screen, s, out.agent)
 	switch {
@@ -106,7 +105,7 @@ func (out *statusOutput) print(s cluster.Status) (err error) {
 		err = printJSON(out.cmd, s)
 	case out.watch && live && !out.asJSON:
 		fmt.Fprint(w, "\x1b[H"+strings.ReplaceAll(screen.String(), "\n", "\x1b[K\n")+"\x1b[J")
-	case bytes.Equal(now, out.last):
+	case out.last != nil && cluster.SameState(&s, out.last):
 	case out.asJSON:
 		_ = json.NewEncoder(w).Encode(s)
 	case out.last != nil:
@@ -114,7 +113,7 @@ func (out *statusOutput) print(s cluster.Status) (err error) {
 	default:
 		fmt.Fprint(w, &screen)
 	}
-	out.last = now
+	out.last = &s
 	if out.check {
 		return cmp.Or(err, checkStatus(s))
 	}

@@ -122,7 +122,7 @@ func (a *agent) ownSource(j *node.RunJob) (*etcd.Client, etcdv2.Source, error) {
 		return nil, etcdv2.Source{}, errOwnDown
 	}
 	source := etcdv2.Source{DataDir: a.state.data(p.dir), Version: p.Version, Scratch: a.state.scratch()}
-	if h := j.View.Self.Instances[p.dir].Health; h.V2Index > 0 && (!h.Denied || !p.Version.IsV2()) {
+	if h := j.View.Self.Instances.Get(p.dir).Health; h.V2Index > 0 && (!h.Denied || !p.Version.IsV2()) {
 		source.Probe = p.client.ProbeV2
 	}
 	return p.client, source, nil

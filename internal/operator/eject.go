@@ -26,7 +26,7 @@ func (o Operator) Eject(ctx context.Context) (members map[cluster.Name]cluster.P
 		return nil, errors.New("the cluster has been resumed meanwhile: run the command again")
 	}
 	members = map[cluster.Name]cluster.PlainEtcd{}
-	for _, r := range append(p.View.Peers, p.View.Self) {
+	for _, r := range append(p.View.Peers, &p.View.Self) {
 		if _, err := cluster.ParseName(string(r.Name)); err == nil && r.Plain != nil && r.Plain.Problem == "" {
 			members[r.Name] = *r.Plain
 		}

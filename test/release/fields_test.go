@@ -29,6 +29,8 @@ func fieldsOf(roots map[string]reflect.Type) (lines []string) {
 			lines = append(lines, path+" string")
 		case t == reflect.TypeFor[json.RawMessage]():
 			lines = append(lines, path+" json")
+		case strings.HasPrefix(t.Name(), "Table["): // a slice of keys and values, which is written as a map
+			walk(path+"{}", t.Elem().Field(1).Type)
 		case kind == reflect.Slice || kind == reflect.Array:
 			walk(path+"[]", t.Elem())
 		case kind == reflect.Map:

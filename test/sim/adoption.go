@@ -32,7 +32,11 @@ func (w *world) adopt(version cluster.Version) {
 		if w.oneIn(4) {
 			w.trouble()
 		}
-		if !w.runUntil(time.Minute, func() bool { return w.serves(m, m.dir(cluster.Dir(token))) }) && m.dir(cluster.Dir(token)) != nil {
+		servesOrIsReplaced := func() bool {
+			d := m.dir(cluster.Dir(token))
+			return d == nil || w.serves(m, d) || g.member(d.id) == nil
+		}
+		if !w.runUntil(time.Minute, servesOrIsReplaced) {
 			w.fail("%s does not serve after it was adopted", m.node.Name)
 		}
 	}

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -54,10 +53,17 @@ func sameRecord(a, b *node.Gossip) bool {
 }
 
 func sameMember(a, b *node.Gossip) bool {
-	return a.Report.Snapshotted == b.Report.Snapshotted &&
-		maps.EqualFunc(a.Report.Instances, b.Report.Instances, func(a, b cluster.Instance) bool {
-			return a.Content == b.Content && a.Up == b.Up && a.Forwarding == b.Forwarding && a.LogEnd == b.LogEnd && a.Health.SameState(b.Health)
-		})
+	if a.Report.Snapshotted != b.Report.Snapshotted || len(a.Report.Instances) != len(b.Report.Instances) {
+		return false
+	}
+	for dir, u := range a.Report.Instances.All() {
+		o := b.Report.Instances.Find(dir)
+		if o == nil || u.Content != o.Content || u.Up != o.Up || u.Forwarding != o.Forwarding || u.LogEnd != o.LogEnd ||
+			!u.Health.SameState(o.Health) {
+			return false
+		}
+	}
+	return true
 }
 
 // heartbeat lets every agent find out who has come or gone.

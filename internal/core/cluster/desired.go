@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -41,6 +43,15 @@ func DefaultSettings() Settings {
 	}
 }
 
+// SameSettings reports whether two say the same.
+func SameSettings(a, b Settings) bool {
+	return a.BackupInterval == b.BackupInterval && a.JournalInterval == b.JournalInterval && a.Retention == b.Retention &&
+		a.DeleteVersions == b.DeleteVersions && slices.Equal(a.AgeRecipients, b.AgeRecipients) && a.ReplaceAfter == b.ReplaceAfter &&
+		a.CompareInterval == b.CompareInterval && a.KeepRevisions == b.KeepRevisions && slices.Equal(a.KeepV2, b.KeepV2) &&
+		a.FollowSpec == b.FollowSpec && maps.EqualFunc(a.EtcdChecksums, b.EtcdChecksums, slices.Equal) && a.EtcdFlags == b.EtcdFlags &&
+		a.Rollout == b.Rollout && a.CopyTo == b.CopyTo && a.DrillInterval == b.DrillInterval
+}
+
 // MaxMembers is the most that memberCount may be.
 const MaxMembers = 9
 
@@ -74,6 +85,12 @@ type Goal struct {
 	// Doubted is when an older copy of the record was found in the store.
 	// The control files may have come back with it, and are not followed.
 	Doubted time.Time `json:"doubted,omitzero"`
+}
+
+// Equal reports whether two goals are the same.
+func (g Goal) Equal(o Goal) bool {
+	return g.Members == o.Members && g.Version == o.Version && g.SpecVersion == o.SpecVersion && g.Overruled == o.Overruled &&
+		SameSettings(g.Settings, o.Settings) && g.Doubted.Equal(o.Doubted)
 }
 
 // With returns the goal that follows from g and what the control files say now.

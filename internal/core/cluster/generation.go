@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -50,7 +49,7 @@ type Token string
 
 // NewToken names a generation. Two can get the same number if a record is lost, and the term keeps those apart.
 func NewToken(uid UID, id GenerationID, term int64) Token {
-	return Token(fmt.Sprintf("%s-g%d-t%d", uid, id, term))
+	return Token(string(uid) + "-g" + strconv.Itoa(int(id)) + "-t" + strconv.FormatInt(term, 10))
 }
 
 // Dir is the name of a data directory: a token, and for a member that joined later, a dot and a number.
@@ -146,7 +145,11 @@ func (g *Generation) Dir(s Assignment) Dir {
 	if s.Joined == 0 {
 		return Dir(g.Token)
 	}
-	return Dir(string(g.Token) + "." + strconv.FormatInt(s.Joined, 10))
+	return g.Token.joined(s.Joined)
+}
+
+func (t Token) joined(seq int64) Dir {
+	return Dir(strconv.AppendInt(append(append(make([]byte, 0, 64), t...), '.'), seq, 10))
 }
 
 // Assignment returns a member's assignment, or nil. A nil generation has none.
@@ -161,14 +164,14 @@ func (g *Generation) Assignment(name Name) *Assignment {
 
 // Names returns the members whose assignments pass a test, or all of them if the test is nil.
 func (g *Generation) Names(test func(Assignment) bool) (names []Name) {
-	if g == nil {
-		return nil
-	}
-	names = make([]Name, 0, len(g.Assignments))
-	for i := range g.Assignments {
-		if test == nil || test(g.Assignments[i]) {
-			names = append(names, g.Assignments[i].Name)
+	for i := 0; g != nil && i < len(g.Assignments); i++ {
+		if test != nil && !test(g.Assignments[i]) {
+			continue
 		}
+		if names == nil {
+			names = make([]Name, 0, len(g.Assignments)-i)
+		}
+		names = append(names, g.Assignments[i].Name)
 	}
 	return names
 }

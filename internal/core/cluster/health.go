@@ -3,12 +3,13 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strconv"
 )
 
 // MemberID is etcd's own number for a member of one generation.
 type MemberID uint64
 
-func (id MemberID) String() string { return fmt.Sprintf("%x", uint64(id)) }
+func (id MemberID) String() string { return strconv.FormatUint(uint64(id), 16) }
 
 // MarshalText writes it as etcd does. As a JSON number it would lose digits in most readers.
 func (id MemberID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }

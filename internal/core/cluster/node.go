@@ -70,5 +70,5 @@ func (n Node) URL(scheme Scheme, port uint16) string {
 
 // DirectURL is how agents dial a port: by address, so that a stale name cannot mislead them.
 func (n Node) DirectURL(scheme Scheme, port uint16) string {
-	return string(scheme) + "://" + n.At(port).String()
+	return string(n.At(port).AppendTo(append(append(make([]byte, 0, 64), scheme...), "://"...)))
 }

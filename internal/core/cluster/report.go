@@ -77,6 +77,9 @@ type Instance struct {
 	LogEnd *LogEnd `json:"tip,omitempty"`
 }
 
+// Instances are those of one master.
+type Instances = Table[Dir, Instance]
+
 // Report is what an agent really has.
 type Report struct {
 	Node
@@ -101,10 +104,10 @@ type Report struct {
 	HandingOver bool `json:"handingOver,omitempty"`
 	PausedFor   Boot `json:"pausedFor,omitempty"`
 
-	Instances map[Dir]Instance `json:"units,omitempty"`
-	Adopted   *Adopted         `json:"adopted,omitempty"`
-	APIServer *APIServer       `json:"apiserver,omitempty"`
-	Plain     *PlainEtcd       `json:"plain,omitempty"`
+	Instances Instances  `json:"units,omitempty"`
+	Adopted   *Adopted   `json:"adopted,omitempty"`
+	APIServer *APIServer `json:"apiserver,omitempty"`
+	Plain     *PlainEtcd `json:"plain,omitempty"`
 	// Flags are those that its etcd last started with, and that ought to be the same on every master.
 	Flags FlagSet `json:"flags,omitempty"`
 	// Snapshotted is the last offline snapshot that it tried, and SnapshotProblem says why that failed.

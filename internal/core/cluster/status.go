@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -74,15 +75,25 @@ func (s Status) WithCodes() Status {
 	return s
 }
 
-// WithoutFigures leaves out what moves with the clock or with clients' writes. What remains changes only with the state.
-func (s Status) WithoutFigures() Status {
-	s.UpdatedAt, s.RestorableTo, s.JournalThrough, s.CopiedThrough = time.Time{}, time.Time{}, time.Time{}, time.Time{}
-	s.Members = slices.Clone(s.Members)
-	for i := range s.Members {
-		s.Members[i].Figures = Figures{}
-	}
-	return s
+// SameState reports whether two statuses differ at most in what moves with the clock or with clients' writes.
+func SameState(a, b *Status) bool {
+	return a.Format == b.Format && a.Stale == b.Stale && a.Phase == b.Phase && a.Code == b.Code && a.Reason == b.Reason &&
+		a.Leader == b.Leader && a.Generation == b.Generation && a.DesiredVersion == b.DesiredVersion && a.Version == b.Version &&
+		a.API == b.API && a.DesiredMembers == b.DesiredMembers && a.Paused == b.Paused &&
+		a.LastVerified.Equal(b.LastVerified) && a.LastDrill == b.LastDrill &&
+		slices.EqualFunc(a.Members, b.Members, sameMember) && slices.Equal(a.Spares, b.Spares) && slices.Equal(a.Unmanaged, b.Unmanaged) &&
+		slices.Equal(a.Warnings, b.Warnings) && slices.Equal(a.Problems, b.Problems) &&
+		sameValue(a.Operation, b.Operation) && sameValue(a.LastBackup, b.LastBackup) &&
+		(a.LastOperation == b.LastOperation || reflect.DeepEqual(a.LastOperation, b.LastOperation))
 }
+
+func sameMember(a, b MemberStatus) bool {
+	sameAPIServer := sameValue(a.APIServer, b.APIServer)
+	a.APIServer, a.Figures = b.APIServer, b.Figures
+	return sameAPIServer && a == b
+}
+
+func sameValue[T comparable](a, b *T) bool { return a == b || a != nil && b != nil && *a == *b }
 
 // WithoutLeader marks a status as stale, and adds the problem that no agent leads.
 func (s Status) WithoutLeader() Status {

@@ -49,16 +49,24 @@ func (v Version) String() string {
 	if v.IsZero() {
 		return ""
 	}
-	return fmt.Sprintf("%d.%d.%d", v.Major, v.Minor, v.Patch)
+	return strconv.Itoa(v.Major) + "." + strconv.Itoa(v.Minor) + "." + strconv.Itoa(v.Patch)
 }
 
 // Compare orders versions, oldest first.
 func (v Version) Compare(o Version) int {
-	return cmp.Or(cmp.Compare(v.Major, o.Major), cmp.Compare(v.Minor, o.Minor), cmp.Compare(v.Patch, o.Patch))
+	switch {
+	case v.Major != o.Major:
+		return cmp.Compare(v.Major, o.Major)
+	case v.Minor != o.Minor:
+		return cmp.Compare(v.Minor, o.Minor)
+	}
+	return cmp.Compare(v.Patch, o.Patch)
 }
 
 // AtLeast reports whether v is major.minor.0 or later.
-func (v Version) AtLeast(major, minor int) bool { return v.Compare(Version{major, minor, 0}) >= 0 }
+func (v Version) AtLeast(major, minor int) bool {
+	return v.Major > major || v.Major == major && v.Minor >= minor
+}
 
 // SameMinor reports whether v and o differ at most in their patch.
 func (v Version) SameMinor(o Version) bool { return v.Major == o.Major && v.Minor == o.Minor }

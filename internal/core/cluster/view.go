@@ -6,7 +6,7 @@ import "time"
 type View struct {
 	Now   time.Time `json:"now"`
 	Self  Report    `json:"self"`
-	Peers []Report  `json:"peers,omitempty"`
+	Peers []*Report `json:"peers,omitempty"`
 	Local Local     `json:"local"`
 	// Looked is true once a starting agent has had time to learn of a newer record.
 	Looked bool `json:"looked"`
@@ -52,8 +52,8 @@ type Inventory struct {
 // Timers note, by this agent's own clock, when things last happened.
 type Timers struct {
 	// LastSeen is when each member's agent last had a report, and Served when its etcd last served.
-	LastSeen map[Name]time.Time `json:"heard,omitempty"`
-	Served   map[Name]time.Time `json:"served,omitempty"`
+	LastSeen Times `json:"heard,omitempty"`
+	Served   Times `json:"served,omitempty"`
 	// TermBegan is when it first had a record of the present term.
 	TermBegan time.Time `json:"termBegan,omitzero"`
 	// Led is when the leader was last seen.
@@ -62,6 +62,9 @@ type Timers struct {
 	Moved time.Time `json:"moved"`
 	Place Place     `json:"place"`
 }
+
+// Times has one for each of some members.
+type Times = Table[Name, time.Time]
 
 // Place is a point in an operation.
 type Place struct {

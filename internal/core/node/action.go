@@ -165,7 +165,7 @@ func (n *Node) start(i *instance) {
 }
 
 func (e ActionEnded) apply(n *Node) {
-	i := n.member.instances[e.Dir]
+	i := n.instance(e.Dir)
 	a := i.action
 	i.action, i.Content, n.news = nil, e.Content, true
 	n.member.actionsEnded++

@@ -47,9 +47,9 @@ type peers struct {
 
 func (e PeersChanged) apply(n *Node) {
 	known := n.peers.latest
-	n.peers.latest, n.view.Peers, n.news = e.Peers, make([]cluster.Report, len(e.Peers)), true
+	n.peers.latest, n.view.Peers, n.news = e.Peers, make([]*cluster.Report, len(e.Peers)), true
 	for i, peer := range e.Peers {
-		n.view.Peers[i] = peer.Report
+		n.view.Peers[i] = &peer.Report
 		same := func(old *Gossip) bool { return old.Report.Boot == peer.Report.Boot && old.Asked == peer.Asked }
 		if !slices.ContainsFunc(known, same) {
 			n.lookAround()

@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -10,7 +12,8 @@ import (
 
 // memberState is this master's part in the cluster.
 type memberState struct {
-	instances map[cluster.Dir]*instance
+	// instances are in order of directory, so that the same events always give the same effects.
+	instances []*instance
 	// actionsEnded counts them, so that a look at the disk from before one ended can be told apart.
 	actionsEnded int
 	// routing is what the host was last told, or nil.
@@ -23,6 +26,7 @@ type memberState struct {
 
 // instance is one data directory, and the etcd that runs on it.
 type instance struct {
+	dir cluster.Dir
 	cluster.Instance
 	// process is nil unless etcd runs, or is being started.
 	process *process
@@ -88,18 +92,24 @@ func (e Running) apply(n *Node) {
 // absent stands for a member that has no instance. It is never changed.
 var absent instance
 
+// instance returns the one on a directory, which it adds if there is none.
 func (n *Node) instance(dir cluster.Dir) *instance {
-	if n.member.instances[dir] == nil {
-		n.member.instances[dir] = &instance{}
+	m := &n.member
+	at, found := slices.BinarySearchFunc(m.instances, dir, func(i *instance, dir cluster.Dir) int { return cmp.Compare(i.dir, dir) })
+	if !found {
+		m.instances = slices.Insert(m.instances, at, &instance{dir: dir})
 	}
-	return n.member.instances[dir]
+	return m.instances[at]
 }
 
 // instanceIn returns this member's instance in a generation, for reading.
 func (n *Node) instanceIn(g *cluster.Generation) *instance {
 	if assigned := g.Assignment(n.view.Self.Name); assigned != nil {
-		if i := n.member.instances[g.Dir(*assigned)]; i != nil {
-			return i
+		dir := g.Dir(*assigned)
+		for _, i := range n.member.instances {
+			if i.dir == dir {
+				return i
+			}
 		}
 	}
 	return &absent
@@ -133,10 +143,10 @@ func (n *Node) instanceOf(id ID) *instance {
 	return nil
 }
 
-func (n *Node) reportInstances() map[cluster.Dir]cluster.Instance {
-	report := make(map[cluster.Dir]cluster.Instance, len(n.member.instances))
+func (n *Node) reportInstances() cluster.Instances {
+	report := make(cluster.Instances, len(n.member.instances))
 	certificates, hostsChanged := n.master.certificates, n.names.hostsChanged
-	for dir, i := range n.member.instances {
+	for at, i := range n.member.instances {
 		i.Stale, i.OldNames, i.Hang = "", false, n.hang(i)
 		switch p := i.process; {
 		case i.running() == 0:
@@ -147,7 +157,7 @@ func (n *Node) reportInstances() map[cluster.Dir]cluster.Instance {
 		case p.certificates.Leaf != certificates.Leaf && !p.Version.AtLeast(3, 2):
 			i.Stale = "this version cannot load renewed certificates"
 		}
-		report[dir] = i.Instance
+		report[at].Key, report[at].Value = i.dir, i.Instance
 	}
 	return report
 }
@@ -191,16 +201,19 @@ func (n *Node) sawDirs(contents map[cluster.Dir]cluster.Content, listed bool) {
 			n.instance(r.Current.Dir(*assigned))
 		}
 	}
-	for dir, i := range n.member.instances {
+	var kept []*instance
+	for _, i := range n.member.instances {
 		assigned := r != nil && (i == n.instanceIn(r.Current) || i == n.instanceIn(r.Standby))
 		switch {
 		case i.action != nil:
 		case !listed:
 			update(n, &i.Content, cluster.Unreadable)
-		case contents[dir] == cluster.Absent && !i.Up && !assigned:
-			delete(n.member.instances, dir)
+		case contents[i.dir] == cluster.Absent && !i.Up && !assigned:
+			continue
 		default:
-			update(n, &i.Content, contents[dir])
+			update(n, &i.Content, contents[i.dir])
 		}
+		kept = append(kept, i)
 	}
+	n.member.instances = kept
 }

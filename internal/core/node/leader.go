@@ -65,7 +65,7 @@ func (n *Node) takeSavedStep(saved bool) {
 func (n *Node) take(step plan.Step) {
 	v := &n.view
 	plan.Took(v, step)
-	if step.Hold || step.Verdict.Result != "" {
+	if step.Hold || step.Verdict != nil {
 		n.wakeBy(v.Now)
 	}
 	if step.Job != nil {
@@ -145,7 +145,7 @@ func (n *Node) publishStatus() {
 	if l.publishing.busy && l.publishing.hurried {
 		return // the next is due as soon as this one has been written, whatever else happens
 	}
-	status := plan.Status(&n.view, n.step)
+	status := new(plan.Status(&n.view, n.step))
 	if news := plan.NewsOf(&n.view, status); !news.Equal(l.news) {
 		l.news, l.publishing.hurried = news, true
 	}
@@ -161,9 +161,9 @@ func (n *Node) publishStatus() {
 	}
 }
 
-func (n *Node) writeStatus(status cluster.Status) {
-	n.leader.published = &status
-	n.emit(WriteStatus{Published: cluster.Published{Status: status, View: new(n.view)}})
+func (n *Node) writeStatus(status *cluster.Status) {
+	n.leader.published = status
+	n.emit(WriteStatus{Published: cluster.Published{Status: *status, View: new(n.view)}})
 }
 
 func (e StatusWritten) apply(n *Node) {

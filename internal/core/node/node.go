@@ -69,7 +69,7 @@ type Node struct {
 func New(now time.Time, config Config, saved cluster.Local, self cluster.Report, known ...Event) *Node {
 	n := &Node{config: config, started: now, news: true, warnings: map[cluster.Code]string{}}
 	n.view = cluster.View{Now: now, Self: self, Local: plan.Wake(saved), Stored: cluster.Stored{Label: config.Store}}
-	n.member.instances, n.leader.jobs = map[cluster.Dir]*instance{}, map[cluster.JobKind]*job{}
+	n.leader.jobs = map[cluster.JobKind]*job{}
 	n.master.downloadFailed, n.kube.holdsTurn = map[cluster.Version]time.Time{}, config.HoldsTurn
 	for _, event := range known {
 		event.apply(n)

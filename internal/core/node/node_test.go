@@ -206,7 +206,7 @@ func TestAnEtcdThatStaysSilentIsRestartedOnlyIfTheOthersHaveAQuorum(t *testing.T
 	b, c := leaderWith(record()), leaderWith(record())
 	c.Report.Name, c.Report.Boot = "c", "c1"
 	for _, peer := range []*Gossip{b, c} {
-		peer.Report.Instances = map[cluster.Dir]cluster.Instance{dataDir: {Up: true, Health: cluster.Health{Serving: true}}}
+		peer.Report.Instances.Set(dataDir, cluster.Instance{Up: true, Health: cluster.Health{Serving: true}})
 	}
 	s.give(PeersChanged{Peers: []*Gossip{b, c}})
 	mustEmit[Stop](s)
@@ -228,7 +228,7 @@ func TestWhatShuttingDownCancelsIsNotHeldAgainstTheMember(t *testing.T) {
 	s, _ := starting(t)
 	s.give(Terminate{})
 	s.give(ActionEnded{Dir: dataDir, Content: cluster.Data, Problem: "context canceled"})
-	if own := mustEmit[*Gossip](s).Report.Instances[dataDir]; own.Failures != 0 {
+	if own := mustEmit[*Gossip](s).Report.Instances.Get(dataDir); own.Failures != 0 {
 		t.Fatalf("it tells of %d failures", own.Failures)
 	}
 }

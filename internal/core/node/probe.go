@@ -1,7 +1,6 @@
 package node
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -31,16 +30,8 @@ type Probed struct {
 // recoveredAfter tells a member that has recovered from one that serves for a moment and dies again.
 const recoveredAfter = 10 * time.Second
 
-// dirs returns those of the instances in order, so that the same events always give the same effects.
-func (n *Node) dirs() []cluster.Dir {
-	dirs := slices.AppendSeq(make([]cluster.Dir, 0, len(n.member.instances)), maps.Keys(n.member.instances))
-	slices.Sort(dirs)
-	return dirs
-}
-
 func (n *Node) probe() {
-	for _, dir := range n.dirs() {
-		i := n.member.instances[dir]
+	for _, i := range n.member.instances {
 		if p := i.process; i.running() != 0 && !p.stopping && n.due(&p.probing, n.probePeriod(i)) {
 			n.emit(Probe{Process: p.id, Auth: p.askAuth && plan.RouteDependsOnAuth(p.Version), Content: i.Content != cluster.Data})
 		}

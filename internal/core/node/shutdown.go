@@ -100,7 +100,7 @@ func (n *Node) markStatusStale() {
 	status := n.shutdown.status
 	status.Stale = true
 	n.shutdown.vacate, n.leader.publishing.busy = true, true
-	n.writeStatus(status)
+	n.writeStatus(&status)
 }
 
 func (n *Node) vacate() {
@@ -113,12 +113,11 @@ func (n *Node) vacate() {
 
 // stopAll asks the other members only to find one that can take over raft's leadership.
 func (n *Node) stopAll() {
-	for _, dir := range n.dirs() {
-		i := n.member.instances[dir]
+	for _, i := range n.member.instances {
 		if i.process == nil || n.leavesEtcd() {
 			continue
 		}
-		i.action = &action{Action: plan.Action{Kind: plan.StopForRestart, Dir: dir}, id: n.newID(), others: len(n.fellowVoters(i))}
+		i.action = &action{Action: plan.Action{Kind: plan.StopForRestart, Dir: i.dir}, id: n.newID(), others: len(n.fellowVoters(i))}
 		if i.Health.RaftLeader {
 			n.askBeforeRestart(i, handOverWithin/3) // one that is silent must leave time for the rest
 		} else {

@@ -30,7 +30,7 @@ func Schemes(v *cluster.View) cluster.Schemes {
 }
 
 // adoptedAnother reports whether a record is of another cluster than the member that this agent has adopted.
-func adoptedAnother(self cluster.Report, e cluster.Edition) bool {
+func adoptedAnother(self *cluster.Report, e cluster.Edition) bool {
 	return self.Adopted != nil && e.Committed > 0 && e.Adopted != self.Adopted.Cluster
 }
 
@@ -42,7 +42,7 @@ func (p *planner) adopt() *Step {
 	}
 	by := p.reports[i]
 	a := by.Adopted
-	u := by.Instances[cluster.Dir(a.Token)]
+	u := by.Instances.Get(cluster.Dir(a.Token))
 	switch {
 	case !p.Desired.Read:
 		return say(cluster.CodeReadingStore, cluster.Forming, "reading the control files")
@@ -141,6 +141,9 @@ func (p *planner) lostBeforeAdoption(name cluster.Name) bool {
 }
 
 func (p *planner) managed() []cluster.Name {
+	if len(p.current.Unmanaged()) == 0 {
+		return p.members()
+	}
 	return p.current.Names(func(s cluster.Assignment) bool { return !s.Unmanaged })
 }
 

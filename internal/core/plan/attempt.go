@@ -16,7 +16,7 @@ func (p *planner) guardAttempt() *Step {
 	}
 	frozen := p.record.Frozen()
 	gone := where(p.op.Members, func(name cluster.Name) bool {
-		return !p.present(name) && p.since(cmp.Or(p.Timers.LastSeen[name], p.Timers.Moved)) > patience/2
+		return !p.present(name) && p.since(cmp.Or(p.Timers.LastSeen.Get(name), p.Timers.Moved)) > patience/2
 	})
 	switch {
 	case p.Local.MayCommit:

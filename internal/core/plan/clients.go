@@ -29,7 +29,7 @@ func Route(v *cluster.View) (r cluster.Routing, pausedFor cluster.Boot) {
 	}
 	r.Divert = assigned == nil || !p.takesClients(assigned)
 	r.Evict = r.Divert && assigned != nil &&
-		(assigned.Diverged || p.instance(self).Hang != "" || p.since(v.Timers.Served[self]) > evictAfter)
+		(assigned.Diverged || p.instance(self).Hang != "" || p.since(v.Timers.Served.Get(self)) > evictAfter)
 	if !p.record.Frozen() && p.forwarding() {
 		r.Others = p.standIns()
 	}
@@ -91,7 +91,7 @@ func Promoted(v *cluster.View) bool {
 	}
 	listed, _ := p.listed(v.Self.Name)
 	voters := p.current.Voters()
-	return listed.Name != "" && !listed.Learner && len(voters) >= 2 && len(where(voters, p.serves)) == len(voters)
+	return listed.Name != "" && !listed.Learner && len(voters) >= 2 && count(voters, p.serves) == len(voters)
 }
 
 // clientNotes say whose clients will wait for a restart, and why.

@@ -17,7 +17,9 @@ var (
 	}
 )
 
-func (s scene) set(name cluster.Name, u cluster.Instance) { s.reportOf(name).Instances[firstDir] = u }
+func (s scene) set(name cluster.Name, u cluster.Instance) {
+	s.reportOf(name).Instances.Set(firstDir, u)
+}
 
 // newTerm makes the leader forget all that is not on record.
 func (s scene) newTerm() {
@@ -80,7 +82,7 @@ func TestARebuiltMemberIsNoLongerDiverged(t *testing.T) {
 	}
 	c := r.Current.Assignment("c")
 	r.Operation, *c = nil, cluster.Assignment{Name: "c", Setup: c.Setup, Joined: 9}
-	s.reportOf("c").Instances[r.Current.Dir(*c)] = s.reportOf("c").Instances[firstDir]
+	s.reportOf("c").Instances.Set(r.Current.Dir(*c), s.reportOf("c").Instances.Get(firstDir))
 	s.says(cluster.CodeHealthy, cluster.Ready)
 }
 
@@ -103,7 +105,7 @@ func TestBetweenTwoMinorsNoMemberIsRebuiltOnItsOwnWord(t *testing.T) {
 	s := newScene(t, "3.5.36")
 	s.desire("3.6.17")
 	s.upgradeTo36("c")
-	serving := s.reportOf("b").Instances[firstDir]
+	serving := s.reportOf("b").Instances.Get(firstDir)
 	s.set("b", refusesToRun)
 	s.says(cluster.CodeComparingData, cluster.Degraded)
 	s.says(cluster.CodeMemberDown, cluster.Degraded)
@@ -250,9 +252,9 @@ func restoring(t *testing.T) scene {
 		ID: 1, Kind: cluster.Restore, Requested: true, Generation: 2, Members: []cluster.Name{"a"}, Source: cluster.Source{Backup: "b"},
 		Stages: stages(cluster.StageSwitch, cluster.StageFinish),
 	}
-	standby := s.Self.Instances[firstDir]
+	standby := s.Self.Instances.Get(firstDir)
 	standby.Setup.Standby, standby.Health.Members = true, nil
-	s.Self.Instances["u-g2-t1"] = standby
+	s.Self.Instances.Set("u-g2-t1", standby)
 	r.Standby = &cluster.Generation{
 		ID: 2, Token: "u-g2-t1", Base: &cluster.Base{}, Assignments: []cluster.Assignment{{Name: "a", Setup: standby.Setup}},
 	}
@@ -299,7 +301,7 @@ func TestAnOpenOrderOutlastsTheNextGeneration(t *testing.T) {
 	const old = cluster.Dir("u-g0-t1")
 	s := restoring(t)
 	s.Local.Record.OfflineSnapshot = &cluster.OfflineSnapshot{Donor: "a", Dir: old, Backup: "old"}
-	s.Self.Instances[old] = cluster.Instance{Content: cluster.Data}
+	s.Self.Instances.Set(old, cluster.Instance{Content: cluster.Data})
 	s.set("a", stoppedAt(100))
 	s.set("b", stoppedAt(900))
 	s.set("c", stoppedAt(900))
@@ -321,7 +323,7 @@ func TestNoOfflineSnapshotIsStoredUnderSettingsThatCannotBeRead(t *testing.T) {
 	s := newScene(t, "3.5.36")
 	s.Local.Record.LastVerified = 1
 	s.Local.Rescue = &cluster.OfflineSnapshot{Donor: "a", Dir: old, Backup: "old"}
-	s.Self.Instances[old] = cluster.Instance{Content: cluster.Data}
+	s.Self.Instances.Set(old, cluster.Instance{Content: cluster.Data})
 	s.Desired.SettingsProblem = "it is mistyped"
 	s.step()
 	if actions := Converge(s.View); len(actions) > 0 || !strings.Contains(RescueWarning(s.View), "settings.yaml") {

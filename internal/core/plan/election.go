@@ -32,7 +32,7 @@ func (p *planner) elect() *Step {
 		return p.contested()
 	case StoreIsForeign(p.View) && p.record.Store == stored.Label && p.serves(p.Self.Name):
 		return p.besideAnotherCluster()
-	case StoreIsForeign(p.View), adoptedAnother(p.Self, stored.Edition):
+	case StoreIsForeign(p.View), adoptedAnother(&p.Self, stored.Edition):
 		return say(cluster.CodeStoreForeign, cluster.Blocked,
 			"the store holds another cluster than the data on %s: correct --store or --data-dir; "+
 				"or, if that cluster is no more, delete pilot/record.json from the store", p.Self.Name)
@@ -50,7 +50,7 @@ func (p *planner) elect() *Step {
 	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0,
 		stored.Edition.UID == mine.UID && stored.Edition.After(mine):
 		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")
-	case p.record == nil && slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Saved.Committed > 0 }):
+	case p.record == nil && slices.ContainsFunc(p.Peers, func(r *cluster.Report) bool { return r.Saved.Committed > 0 }):
 		return say(cluster.CodeSyncingRecord, p.phase(), "waiting for the members' record")
 	case p.record == nil:
 		step := say(cluster.CodeElecting, cluster.Forming, "%s leads, and begins the record", p.Self.Name)
@@ -124,7 +124,8 @@ func SilentLeader(v *cluster.View) (gossip netip.AddrPort, ok bool) {
 
 func (p *planner) seesMajority() bool {
 	if p.current != nil {
-		return len(where(p.managed(), p.accountedFor)) >= cluster.Quorum(len(p.managed()))
+		managed := p.managed()
+		return count(managed, p.accountedFor) >= cluster.Quorum(len(managed))
 	}
 	return p.record != nil && len(p.reports) >= cluster.Quorum(p.record.Goal.Members)
 }
@@ -204,7 +205,7 @@ func (p *planner) rebuild() *Step {
 
 // resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.
 func (p *planner) resign() *Step {
-	if !p.anotherCanLead() || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served[p.Self.Name]) < patience {
+	if !p.anotherCanLead() || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served.Get(p.Self.Name)) < patience {
 		return nil
 	}
 	return p.vacate(fmt.Sprintf("%s gives up the lead, because its own etcd is not serving", p.Self.Name))

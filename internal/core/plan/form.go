@@ -84,9 +84,9 @@ func (p *planner) founders(size int) []cluster.Name {
 // obstacleToForming is safety rule 3: it returns "" only if nothing suggests that there has been a cluster here.
 func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 	var used []cluster.Name
-	for _, r := range append([]cluster.Report{p.Self}, p.Peers...) {
+	for _, r := range append([]*cluster.Report{&p.Self}, p.Peers...) {
 		blank := r.Saved.Committed == 0
-		for dir, u := range r.Instances {
+		for dir, u := range r.Instances.All() {
 			_, ours := dir.Generation(p.record.UID)
 			blank = blank && (ours || u.Content == cluster.Absent)
 		}

@@ -76,7 +76,7 @@ func (p *planner) freeze() *Step {
 // stopped reports whether a member has saved the order to stop, and carried it out.
 func (p *planner) stopped(name cluster.Name) bool {
 	r := p.report(name)
-	for dir, u := range r.Instances {
+	for dir, u := range r.Instances.All() {
 		if u.Up && dir.Token() == p.current.Token {
 			return false
 		}
@@ -151,8 +151,8 @@ func (p *planner) sendCommit() *Step {
 		p.noteAbsentees(r)
 		if r.Current != nil {
 			p.retire(r)
-		} else if newest := p.Inventory.Newest; p.op.Requested && newest != nil && newest.UID != r.UID {
-			r.Replaces, r.Lineage = newest.UID, newest.Lineage.With(newest.UID)
+		} else if p.op.Requested {
+			inheritLineage(r, p.Inventory.Newest)
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
 		for _, name := range r.Current.Names(nil) {
@@ -172,6 +172,18 @@ func (p *planner) sendCommit() *Step {
 		noted.MayCommit, step.Save = true, &noted
 	}
 	return step
+}
+
+// inheritLineage has a record's first generation take the place of the newest backup's cluster, and of those before it.
+// That backup is of this very cluster if the record is an older copy, from before it had formed.
+func inheritLineage(r *cluster.Record, newest *cluster.Backup) {
+	switch {
+	case newest == nil:
+	case newest.UID == r.UID:
+		r.Lineage = newest.Lineage
+	default:
+		r.Replaces, r.Lineage = newest.UID, newest.Lineage.With(newest.UID)
+	}
 }
 
 // retire makes the current generation the previous one, and has its last state saved if that is still to do.

@@ -9,12 +9,8 @@ import (
 )
 
 func (p *planner) serves(name cluster.Name) bool {
-	assigned := p.current.Assignment(name)
-	if assigned == nil {
-		return false
-	}
-	instances, dir := p.report(name).Instances, p.current.Dir(*assigned)
-	return instances[dir].Health.Serving && instances[dir].Up // an Instance is large, and this copies none
+	u := p.instance(name)
+	return u.Up && u.Health.Serving
 }
 
 // hasQuorum is true if any one member serves, because serving means that a linearizable
@@ -59,9 +55,10 @@ func (p *planner) healthy(name cluster.Name) bool { return p.troubleIn(p.current
 // troubles describes the members of g that are not healthy, or returns "".
 func (p *planner) troubles(g *cluster.Generation) string {
 	var lines []string
-	for _, name := range g.Names(nil) {
+	for i := 0; g != nil && i < len(g.Assignments); i++ {
+		name := g.Assignments[i].Name
 		if trouble := p.troubleIn(g, name); trouble != "" {
-			lines = append(lines, fmt.Sprintf("%s (%s)", name, trouble))
+			lines = append(lines, string(name)+" ("+trouble+")")
 		}
 	}
 	return cluster.List(lines)
@@ -77,7 +74,7 @@ func (p *planner) canStop(name cluster.Name) bool {
 // canRemove is safety rule 4 for a removal: those who stay must be a quorum of the smaller cluster.
 func (p *planner) canRemove(name cluster.Name) bool {
 	staying := without(p.current.Electorate(), name)
-	return len(where(staying, p.serves)) >= cluster.Quorum(len(staying))
+	return count(staying, p.serves) >= cluster.Quorum(len(staying))
 }
 
 // broken reports whether a member's data is gone or of no use, so that it must join afresh.

@@ -133,14 +133,18 @@ func (p *planner) fromNamesakes(offered *cluster.Record, member cluster.Name) bo
 // vouchedFor reports whether a record is the store's, or that of a cluster with a member that can be reached.
 // A copy that only a spare has kept may be of a cluster that the operator has since put an end to.
 func (p *planner) vouchedFor(offered *cluster.Record) bool {
-	return offered.UID == p.Stored.Edition.UID || slices.ContainsFunc(p.Peers, func(r cluster.Report) bool {
+	return offered.UID == p.Stored.Edition.UID || p.hasMemberInReach(offered)
+}
+
+func (p *planner) hasMemberInReach(offered *cluster.Record) bool {
+	return slices.ContainsFunc(p.Peers, func(r *cluster.Report) bool {
 		assigned := offered.Current.Assignment(r.Name)
-		return assigned != nil && r.Instances[offered.Current.Dir(*assigned)].Content == cluster.Data
+		return assigned != nil && r.Instances.Get(offered.Current.Dir(*assigned)).Content == cluster.Data
 	})
 }
 
 func (p *planner) reaches(leader cluster.Leader) bool {
-	return leader.Boot == p.Self.Boot || slices.ContainsFunc(p.Peers, func(r cluster.Report) bool { return r.Boot == leader.Boot })
+	return leader.Boot == p.Self.Boot || slices.ContainsFunc(p.Peers, func(r *cluster.Report) bool { return r.Boot == leader.Boot })
 }
 
 // mayBeCopy reports whether the record's orders for this agent's name may be meant for another master.
@@ -189,7 +193,7 @@ func (p *planner) besideAnotherCluster() *Step {
 
 func (p *planner) ownInstance() cluster.Instance {
 	if assigned := p.current.Assignment(p.Self.Name); assigned != nil {
-		return p.Self.Instances[p.current.Dir(*assigned)]
+		return p.Self.Instances.Get(p.current.Dir(*assigned))
 	}
 	return cluster.Instance{}
 }

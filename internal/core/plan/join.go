@@ -55,7 +55,7 @@ func (p *planner) stagePrepare() *Step {
 	switch {
 	case !p.present(name):
 		problem = fmt.Sprintf("%s is unreachable", name)
-	case len(where(others, p.healthy)) < len(others) || len(p.unknownMembers()) > 0:
+	case count(others, p.healthy) < len(others) || len(p.unknownMembers()) > 0:
 		problem = "the other members are not all healthy"
 	case problem != "":
 	case p.current.Assignment(name) == nil:
@@ -96,7 +96,7 @@ func (p *planner) assignNewcomer(r *cluster.Record, name cluster.Name) {
 // joinProblem says why a join cannot succeed, or returns "".
 func (p *planner) joinProblem(name cluster.Name) string {
 	switch u := p.instance(name); {
-	case !p.present(name) && p.since(p.Timers.LastSeen[name]) > patience:
+	case !p.present(name) && p.since(p.Timers.LastSeen.Get(name)) > patience:
 		return fmt.Sprintf("%s is unreachable", name)
 	case !p.present(name):
 		return ""

@@ -30,7 +30,7 @@ func Learn(v *cluster.View, offered *cluster.Record) *cluster.Local {
 		if next.Record.Leader.Boot == v.Self.Boot {
 			next.Attempt = attempt.ID
 		}
-		if slices.ContainsFunc(v.Peers, func(r cluster.Report) bool { return r.Saved.UID == next.Record.UID && r.Abandoned == attempt.ID }) {
+		if slices.ContainsFunc(v.Peers, func(r *cluster.Report) bool { return r.Saved.UID == next.Record.UID && r.Abandoned == attempt.ID }) {
 			next.Abandoned = attempt.ID
 		}
 	}
@@ -50,8 +50,8 @@ func forked(offered, mine *cluster.Record, stored cluster.Stored) bool {
 func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
-	case forked(offered, p.record, p.Stored):
-	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(p.Self, offered.Edition())):
+	case forked(offered, p.record, p.Stored), p.strayedFrom(offered):
+	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(&p.Self, offered.Edition())):
 		return next
 	case p.givesPlaceAway(offered):
 		next.Contested = true
@@ -72,6 +72,14 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 		next.Attempt = 0 // or a restart would report as abandoned what may have been committed
 	}
 	return next
+}
+
+// strayedFrom reports whether a record is the store's, while this agent has another cluster's and nothing to go with it:
+// no data, and no member in reach. It took that one while the store held it for a time, and is still as good as blank.
+func (p *planner) strayedFrom(offered *cluster.Record) bool {
+	hasData := func(u cluster.Entry[cluster.Dir, cluster.Instance]) bool { return u.Value.Content != cluster.Absent }
+	return offered == p.Stored.Record && StoreIsForeign(p.View) && p.Self.Adopted == nil &&
+		!slices.ContainsFunc(p.Self.Instances, hasData) && !slices.ContainsFunc(p.members(), p.holdsData) && p.hasMemberInReach(offered)
 }
 
 func supersedes(offered, mine cluster.Edition, stored cluster.Stored) bool {

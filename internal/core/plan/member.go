@@ -48,7 +48,7 @@ func Converge(v *cluster.View) (actions []Action) {
 	if g := p.adopting(); g != nil && v.Looked {
 		c := Action{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Assignment: g.Assignments[0]}
 		c.Peers = map[cluster.Name]string{v.Self.Name: v.Self.URL(Schemes(v).Peer, v.Self.Real.Peer)}
-		if u := v.Self.Instances[c.Dir]; !u.Up && u.Content == cluster.Data {
+		if u := v.Self.Instances.Get(c.Dir); !u.Up && u.Content == cluster.Data {
 			return []Action{c}
 		}
 		return nil
@@ -61,22 +61,16 @@ func Converge(v *cluster.View) (actions []Action) {
 		if assigned := g.Assignment(v.Self.Name); assigned != nil && !assigned.Unmanaged && p.report(v.Self.Name).Boot == v.Self.Boot {
 			c := Action{Dir: g.Dir(*assigned), Generation: g, Assignment: *assigned}
 			c.OfflineSnapshot = p.snapshotDue(c.Dir)
-			c.Kind = p.memberAction(&c, instances[c.Dir])
+			c.Kind = p.memberAction(&c, instances.Get(c.Dir))
 			if c.Kind != "" {
 				actions = append(actions, p.withPeers(c))
 			}
 			assignedDirs = append(assignedDirs, c.Dir)
 		}
 	}
-	var others []cluster.Dir
-	for dir := range instances {
-		if !slices.Contains(assignedDirs, dir) {
-			others = append(others, dir)
-		}
-	}
-	slices.Sort(others)
-	for _, dir := range others {
-		switch u := instances[dir]; {
+	for dir, u := range instances.All() {
+		switch {
+		case slices.Contains(assignedDirs, dir):
 		case u.Up && len(u.Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case u.Up:
@@ -129,7 +123,7 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 	case u.Hang == cluster.Suspended, u.Hang != "" && p.canStop(assigned.Name): // one that is only silent may still vote
 		return StopForRestart
 	case g == p.current && u.OldNames &&
-		(len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served[assigned.Name]) > patience/2):
+		(len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served.Get(assigned.Name)) > patience/2):
 		return StopForRestart // no rolling restart can begin while it cannot find the others
 	case g == p.current && assigned.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
 		return Forward
@@ -184,7 +178,7 @@ func (p *planner) startIfPortsFree(c *Action) ActionKind {
 }
 
 func (p *planner) anotherIsUp(than cluster.Dir, onStandby bool) bool {
-	for dir, u := range p.Self.Instances {
+	for dir, u := range p.Self.Instances.All() {
 		if dir != than && u.Up && u.Setup.Standby == onStandby {
 			return true
 		}
@@ -229,7 +223,7 @@ func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	due := func(s *cluster.OfflineSnapshot) bool {
 		again := p.Self.SnapshotProblem != "" && !p.Self.SnapshotDamaged && !p.Self.SnapshotRewound
 		return s != nil && s.Donor == p.Self.Name && s.Dir == dir &&
-			p.Self.Instances[dir].Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
+			p.Self.Instances.Get(dir).Content == cluster.Data && (p.Self.Snapshotted != s.Backup || again)
 	}
 	switch ordered := p.record.OfflineSnapshot; {
 	case p.record.SettingsUnknown:
@@ -288,11 +282,11 @@ func (p *planner) obsoleteInGeneration(dir cluster.Dir) bool {
 	if assigned != nil && p.current.Dir(*assigned) == dir {
 		return false
 	}
-	if p.Self.Instances[dir].Content == cluster.Empty && dir.Joined() > 0 {
+	if p.Self.Instances.Get(dir).Content == cluster.Empty && dir.Joined() > 0 {
 		return true
 	}
 	earlier, later := 0, 0
-	for other, u := range p.Self.Instances {
+	for other, u := range p.Self.Instances.All() {
 		switch {
 		case other.Token() != dir.Token() || u.Content != cluster.Data:
 		case other.Joined() < dir.Joined():
@@ -301,7 +295,7 @@ func (p *planner) obsoleteInGeneration(dir cluster.Dir) bool {
 			later++
 		}
 	}
-	if assigned != nil && assigned.State == cluster.Voter && p.Self.Instances[p.current.Dir(*assigned)].Content == cluster.Data {
+	if assigned != nil && assigned.State == cluster.Voter && p.Self.Instances.Get(p.current.Dir(*assigned)).Content == cluster.Data {
 		return later > 1 // the latest of those left behind stays
 	}
 	// Until the member votes again, later directories may hold only part of the data. The one that it last voted

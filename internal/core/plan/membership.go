@@ -41,7 +41,7 @@ func (p *planner) finishMemberChange() *Step {
 		case assigned.State == cluster.Leaving && p.canRemove(assigned.Name):
 			return start([]cluster.Stage{p.removal(assigned.Name)}, "removing %s", assigned.Name)
 		case assigned.State == cluster.Joining &&
-			(added || len(where(others, p.serves)) == len(others) || p.joinProblem(assigned.Name) != ""):
+			(added || count(others, p.serves) == len(others) || p.joinProblem(assigned.Name) != ""):
 			return start(joining(assigned.Name)[1:], "adding %s", assigned.Name)
 		}
 	}
@@ -62,7 +62,7 @@ func (p *planner) replaceBroken() *Step {
 	voters := p.current.Voters()
 	// A diverged member goes first, or another could be rebuilt from it.
 	for _, name := range append(where(voters, p.diverged), voters...) {
-		away := p.since(p.Timers.LastSeen[name])
+		away := p.since(p.Timers.LastSeen.Get(name))
 		switch {
 		case !p.canRemove(name):
 		case p.broken(name):
@@ -103,7 +103,7 @@ func (p *planner) resize() *Step {
 		slices.Reverse(others)
 		leavers := append(where(others, not(p.healthy)), p.followersFirst(others)...)
 		if len(leavers) == 0 || !p.canRemove(leavers[0]) ||
-			!p.healthy(leavers[0]) && p.since(p.Timers.Served[leavers[0]]) < patience/2 {
+			!p.healthy(leavers[0]) && p.since(p.Timers.Served.Get(leavers[0])) < patience/2 {
 			return nil
 		}
 		op.Why, op.Stages = fmt.Sprintf("shrinking to %d", want), []cluster.Stage{p.removal(leavers[0])}

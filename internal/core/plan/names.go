@@ -10,8 +10,22 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-func where(names []cluster.Name, test func(cluster.Name) bool) []cluster.Name {
-	return slices.DeleteFunc(slices.Clone(names), func(name cluster.Name) bool { return !test(name) })
+func where(names []cluster.Name, test func(cluster.Name) bool) (passing []cluster.Name) {
+	for i, name := range names {
+		if test(name) {
+			passing = append(slices.Grow(passing, len(names)-i), name)
+		}
+	}
+	return passing
+}
+
+func count(names []cluster.Name, test func(cluster.Name) bool) (n int) {
+	for _, name := range names {
+		if test(name) {
+			n++
+		}
+	}
+	return n
 }
 
 func without(names []cluster.Name, name cluster.Name) []cluster.Name {

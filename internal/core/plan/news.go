@@ -10,7 +10,7 @@ import (
 // News is all that a command goes by in the published status and view, without what moves with the clock or with
 // clients' writes. The leader publishes again as soon as it changes.
 type News struct {
-	status  cluster.Status
+	status  *cluster.Status
 	facts   facts
 	masters []masterFacts
 	// v2Paths are those that the survey has found keys under.
@@ -35,10 +35,10 @@ type masterFacts struct {
 }
 
 // NewsOf returns the news in a view and its status.
-func NewsOf(v *cluster.View, s cluster.Status) *News {
+func NewsOf(v *cluster.View, s *cluster.Status) *News {
 	p, work := newPlanner(v), &v.Work
 	survey := p.survey()
-	news := &News{status: s.WithoutFigures(), masters: make([]masterFacts, len(p.reports)), facts: facts{
+	news := &News{status: s, masters: make([]masterFacts, len(p.reports)), facts: facts{
 		edition: v.Self.Saved, desired: v.Desired.Edition, surveyFor: work.SurveyFor, plannedFor: work.PlannedFor,
 		surveyed: work.Survey != nil, fit: survey.Unfit(v.Self.Limits) == "",
 		journalOf: work.Journal.Origin, timeline: work.Journal.Timeline,
@@ -55,7 +55,7 @@ func NewsOf(v *cluster.View, s cluster.Status) *News {
 // Equal reports whether there is nothing new since other, which may be nil.
 func (n *News) Equal(other *News) bool {
 	return other != nil && n.facts == other.facts && slices.Equal(n.v2Paths, other.v2Paths) &&
-		slices.EqualFunc(n.masters, other.masters, sameMaster) && reflect.DeepEqual(&n.status, &other.status)
+		slices.EqualFunc(n.masters, other.masters, sameMaster) && cluster.SameState(n.status, other.status)
 }
 
 func sameMaster(a, b masterFacts) bool {

@@ -12,30 +12,42 @@ import (
 func Observe(v *cluster.View) {
 	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
 	p := newPlanner(v)
-	v.Self.Reachable = make([]cluster.Boot, len(p.reports))
-	for i, r := range p.reports {
-		v.Self.Reachable[i] = r.Boot
+	if !slices.EqualFunc(v.Self.Reachable, p.reports, func(boot cluster.Boot, r *cluster.Report) bool { return boot == r.Boot }) {
+		v.Self.Reachable = make([]cluster.Boot, len(p.reports))
+		for i, r := range p.reports {
+			v.Self.Reachable[i] = r.Boot
+		}
 	}
 	v.Self.Candidate = v.Stored.Read && v.Stored.Problem == "" && !StoreIsForeign(v) && p.seesMajority()
 
-	lastSeen, served := map[cluster.Name]time.Time{}, map[cluster.Name]time.Time{}
-	for _, name := range slices.Concat(p.members(), p.standby.Names(nil), []cluster.Name{v.Self.Name}) {
-		lastSeen[name] = v.Timers.LastSeen[name]
-		if p.present(name) || lastSeen[name].IsZero() {
-			lastSeen[name] = v.Now
-		}
-		served[name] = v.Timers.Served[name]
-		if p.serves(name) || served[name].IsZero() {
-			served[name] = v.Now
-		}
-	}
-	v.Timers.LastSeen, v.Timers.Served = lastSeen, served
+	v.Timers.LastSeen, v.Timers.Served = p.lastTimes(v.Timers.LastSeen, p.present), p.lastTimes(v.Timers.Served, p.serves)
 	// An agent that has just started has had no time to reach the leader.
 	if v.Timers.Led.IsZero() || p.record != nil && p.leaderReachable() {
 		v.Timers.Led = v.Now
 	}
 	move(v, p)
 	noteRequests(v, p)
+}
+
+// lastTimes notes when something last held of each member and of this agent, or else when it was first looked for.
+func (p *planner) lastTimes(was cluster.Times, holds func(cluster.Name) bool) cluster.Times {
+	times := make(cluster.Times, len(p.members()), len(p.members())+1)
+	last := func(name cluster.Name) time.Time {
+		if then := was.Get(name); !then.IsZero() && !holds(name) {
+			return then
+		}
+		return p.Now
+	}
+	for i, name := range p.members() {
+		times[i].Key, times[i].Value = name, last(name)
+	}
+	for _, name := range p.standby.Names(nil) {
+		times.Set(name, last(name))
+	}
+	if times.Find(p.Self.Name) == nil {
+		times.Set(p.Self.Name, last(p.Self.Name))
+	}
+	return times
 }
 
 func move(v *cluster.View, p *planner) {
@@ -101,7 +113,7 @@ func Took(v *cluster.View, s Step) {
 	if s.Hold {
 		v.Work.Held = v.Now
 	}
-	if s.Verdict.Result != "" {
-		v.Work.Verdict = s.Verdict
+	if s.Verdict != nil {
+		v.Work.Verdict = *s.Verdict
 	}
 }

@@ -24,7 +24,7 @@ func (p *planner) notAMember(name cluster.Name) string {
 // neededForQuorum says why the cluster would take no writes while a member is stopped, or returns "".
 func (p *planner) neededForQuorum(name cluster.Name) string {
 	voters := p.current.Electorate()
-	if len(where(without(voters, name), p.serves)) >= cluster.Quorum(len(voters)) {
+	if count(without(voters, name), p.serves) >= cluster.Quorum(len(voters)) {
 		return ""
 	}
 	if len(voters) < 3 {
@@ -48,7 +48,7 @@ func CanStopMaster(v cluster.View, name cluster.Name) StopVerdict {
 	switch {
 	case p.op != nil:
 		obstacle = fmt.Sprintf("the leader is %s: ask again when that has ended", p.op.Why)
-	case p.record.Ejected && len(where(p.members(), p.present)) < len(p.members()):
+	case p.record.Ejected && count(p.members(), p.present) < len(p.members()):
 		obstacle = `the cluster is ejected, and the agents know nothing of members that run without one: ask "etcdctl endpoint health --cluster"`
 	case p.record.Pending != nil:
 		obstacle = fmt.Sprintf("a %s is about to begin: ask again when that has ended", p.record.Pending.Kind)

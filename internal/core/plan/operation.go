@@ -169,7 +169,7 @@ func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Ste
 	if p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.Local.MayCommit {
 		abandoned := p.Local
 		abandoned.Abandoned = p.op.ID
-		step.Save, step.Verdict = &abandoned, cluster.Outcome{Result: result, Reason: reason}
+		step.Save, step.Verdict = &abandoned, &cluster.Outcome{Result: result, Reason: reason}
 		return step
 	}
 	return p.swapping(step, func(r *cluster.Record) { p.end(r, result, reason) })

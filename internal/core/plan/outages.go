@@ -20,7 +20,7 @@ const (
 // lastServed returns when any member was last seen to serve, or when this agent began to look.
 func (p *planner) lastServed() (last time.Time) {
 	for _, name := range p.members() {
-		if served := p.Timers.Served[name]; served.After(last) {
+		if served := p.Timers.Served.Get(name); served.After(last) {
 			last = served
 		}
 	}
@@ -80,7 +80,7 @@ func (p *planner) outages() (found cluster.Outages) {
 	}
 	for _, name := range p.members() {
 		if p.isOut(name) {
-			add(cluster.CodeMemberDown, name, p.Timers.Served[name], string(name)+" was down: "+p.troubleIn(p.current, name))
+			add(cluster.CodeMemberDown, name, p.Timers.Served.Get(name), string(name)+" was down: "+p.troubleIn(p.current, name))
 		}
 	}
 	if p.noSpace() {
@@ -97,7 +97,7 @@ func (p *planner) outages() (found cluster.Outages) {
 
 // isOut reports whether a member has crashed, or has been away for longer than anything explains.
 func (p *planner) isOut(name cluster.Name) bool {
-	switch away := p.since(p.Timers.Served[name]); {
+	switch away := p.since(p.Timers.Served.Get(name)); {
 	case p.serves(name) || p.current.Assignment(name).State != cluster.Voter:
 		return false
 	case p.op != nil:

@@ -69,15 +69,15 @@ func TestAnOperationThatStaysWithoutQuorumIsCritical(t *testing.T) {
 func TestFiguresAreNoNews(t *testing.T) {
 	v := steady("3.5.36")
 	everyMember(func(h *cluster.Health) { h.DBBytes, h.RaftIndex = 1<<20, 10 })(v)
-	before, health := NewsOf(v, Status(v, Next(v))), newPlanner(v).health("a")
+	before, health := NewsOf(v, new(Status(v, Next(v)))), *newPlanner(v).health("a")
 	everyMember(func(h *cluster.Health) { h.DBBytes, h.RaftIndex, h.Behind, h.SyncMicros = 2<<20, 500, 3, 8000 })(v)
 	s := Status(v, Next(v))
-	if m := s.Members[0]; !NewsOf(v, s).Equal(before) || !health.SameState(newPlanner(v).health("a")) || *m.Lag != 3 || m.DiskSyncMs != 8 {
+	if m := s.Members[0]; !NewsOf(v, &s).Equal(before) || !health.SameState(*newPlanner(v).health("a")) || *m.Lag != 3 || m.DiskSyncMs != 8 {
 		t.Fatalf("figures count as a change, or are missing: %+v", m)
 	}
-	stuck := v.Peers[1].Instances["u-g1-t1"]
+	stuck := v.Peers[1].Instances.Get("u-g1-t1")
 	stuck.Health.Serving, stuck.Health.RaftIndex = false, 100
-	v.Peers[1].Instances["u-g1-t1"] = stuck
+	v.Peers[1].Instances.Set("u-g1-t1", stuck)
 	if lag := *Status(v, Next(v)).Members[2].Lag; lag != 400 {
 		t.Fatalf("a member that does not keep up has the lag %d", lag)
 	}

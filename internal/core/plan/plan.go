@@ -26,7 +26,7 @@ type Step struct {
 	// Hold stops the leader's own member, with no order in the record.
 	Hold bool
 	// Verdict is the outcome to record later, if Save abandons an attempt.
-	Verdict cluster.Outcome
+	Verdict *cluster.Outcome
 	// Swap replaces the record that the store last showed.
 	Swap *cluster.Record
 	Job  *Job

@@ -21,19 +21,19 @@ func steady(at string) *cluster.View {
 		Current: &cluster.Generation{ID: 1, Token: "u-g1-t1", Open: true}, LastGeneration: 1,
 		Goal: cluster.Goal{Members: 3, Version: setup.Version, SpecVersion: setup.Version, Settings: cluster.DefaultSettings()},
 	}
-	var reports []cluster.Report
+	var reports []*cluster.Report
 	for _, name := range []cluster.Name{"a", "b", "c"} {
 		r.Current.Assignments = append(r.Current.Assignments, cluster.Assignment{Name: name, Setup: setup})
 		r.Nodes[name] = cluster.Node{Name: name}
 		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
-		reports = append(reports, cluster.Report{
+		reports = append(reports, &cluster.Report{
 			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(),
 			FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
-			Instances: map[cluster.Dir]cluster.Instance{"u-g1-t1": {Content: cluster.Data, Setup: setup, Up: true, Health: health}},
+			Instances: cluster.Instances{{Key: "u-g1-t1", Value: cluster.Instance{Content: cluster.Data, Setup: setup, Up: true, Health: health}}},
 		})
 	}
 	v := &cluster.View{
-		Now: now, Self: reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
+		Now: now, Self: *reports[0], Peers: reports[1:], Local: cluster.Local{Record: r}, Looked: true,
 		Stored: cluster.Stored{Read: true, Edition: r.Edition()}, Desired: cluster.Desired{
 			Read: true, Spec: cluster.Spec{Members: 3, Version: setup.Version},
 		},
@@ -138,10 +138,10 @@ func TestDeniedPruningBacksOff(t *testing.T) {
 
 func TestMuchUnusedSpaceIsFreedWithRaftsLeaderLast(t *testing.T) {
 	v := steady("3.6.17")
-	for _, r := range append(v.Peers, v.Self) {
-		u := r.Instances["u-g1-t1"]
+	for _, r := range append(v.Peers, &v.Self) {
+		u := r.Instances.Get("u-g1-t1")
 		u.Health.DBBytes, u.Health.DBInUse, u.Health.RaftLeader = 1<<30, 100<<20, r.Name == "b"
-		r.Instances["u-g1-t1"] = u
+		r.Instances.Set("u-g1-t1", u)
 	}
 	var order string
 	for _, stage := range Next(v).Swap.Operation.Stages {
@@ -216,9 +216,9 @@ func TestV2KeysUnderAnyPathMayBeAnAPIServers(t *testing.T) {
 func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
 	v := steady("2.3.8")
 	v.Local.Record.Current, v.Self.Adopted = nil, &cluster.Adopted{Token: "old"}
-	v.Self.Instances["old"] = cluster.Instance{
+	v.Self.Instances.Set("old", cluster.Instance{
 		Up: true, Health: cluster.Health{Serving: true, Members: []cluster.Member{{ID: 1}, {ID: 2, Name: "b"}}},
-	}
+	})
 	if step := newPlanner(v).adopt(); step.Swap != nil {
 		t.Errorf("the record becomes %+v", step.Swap.Current)
 	}
@@ -265,7 +265,8 @@ func TestAStandbyIsBootstrappedOnceAndStartsTogether(t *testing.T) {
 		r.Standby = &cluster.Generation{
 			ID: 2, Token: "u-g2-t1", Assignments: []cluster.Assignment{{Name: "a", Setup: setup}, {Name: "b", Setup: setup}},
 		}
-		v.Self.Instances["u-g2-t1"], v.Peers[0].Instances["u-g2-t1"] = cluster.Instance{Content: c.own}, cluster.Instance{Content: c.another}
+		v.Self.Instances.Set("u-g2-t1", cluster.Instance{Content: c.own})
+		v.Peers[0].Instances.Set("u-g2-t1", cluster.Instance{Content: c.another})
 		got := ""
 		for _, action := range Converge(v) {
 			got += string(action.Kind)

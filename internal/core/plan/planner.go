@@ -29,20 +29,29 @@ func newPlanner(v *cluster.View) *planner {
 	if p.record != nil {
 		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
 	}
-	for i := range v.Peers {
-		peer := &v.Peers[i]
-		at, taken := slices.BinarySearchFunc(p.reports, peer.Name, func(r *cluster.Report, name cluster.Name) int {
-			return cmp.Compare(r.Name, name)
-		})
-		switch {
-		case foreign(peer.Saved, mine):
-		case !taken:
-			p.reports = slices.Insert(p.reports, at, peer)
-		case p.outranks(peer, p.reports[at]):
-			p.reports[at] = peer
+	for _, peer := range v.Peers {
+		if !foreign(peer.Saved, mine) {
+			p.addReport(peer)
 		}
 	}
 	return p
+}
+
+func (p *planner) addReport(peer *cluster.Report) {
+	at := len(p.reports)
+	for at > 0 && p.reports[at-1].Name > peer.Name {
+		at--
+	}
+	switch {
+	case at == 0 || p.reports[at-1].Name != peer.Name:
+		p.reports = append(p.reports, nil)
+		for i := len(p.reports) - 1; i > at; i-- {
+			p.reports[i] = p.reports[i-1]
+		}
+		p.reports[at] = peer
+	case p.outranks(peer, p.reports[at-1]):
+		p.reports[at-1] = peer
+	}
 }
 
 // unreachable stands for the report of an agent from which there is none.
@@ -65,7 +74,7 @@ func foreign(a, b cluster.Edition) bool { return a.Committed > 0 && b.Committed 
 func (p *planner) outranks(a, b *cluster.Report) bool {
 	claim := func(r *cluster.Report) (points int) {
 		assigned := p.current.Assignment(r.Name)
-		if assigned != nil && r.Instances[p.current.Dir(*assigned)].Content != cluster.Absent {
+		if assigned != nil && r.Instances.Get(p.current.Dir(*assigned)).Content != cluster.Absent {
 			points += 2
 		}
 		if p.record != nil && p.record.Nodes[r.Name].At(p.record.Nodes[r.Name].Gossip) == r.At(r.Gossip) {
@@ -110,17 +119,22 @@ func (p *planner) spares() []cluster.Name {
 	return where(p.names(), func(name cluster.Name) bool { return p.current.Assignment(name) == nil })
 }
 
-// instanceIn returns what a member reports of its part in a generation.
-func (p *planner) instanceIn(g *cluster.Generation, name cluster.Name) cluster.Instance {
+// noInstance stands for that of a member which reports none.
+var noInstance cluster.Instance
+
+// instanceIn returns what a member reports of its part in a generation. The caller must not change it.
+func (p *planner) instanceIn(g *cluster.Generation, name cluster.Name) *cluster.Instance {
 	if assigned := g.Assignment(name); assigned != nil {
-		return p.report(name).Instances[g.Dir(*assigned)]
+		if u := p.report(name).Instances.Find(g.Dir(*assigned)); u != nil {
+			return u
+		}
 	}
-	return cluster.Instance{}
+	return &noInstance
 }
 
-func (p *planner) instance(name cluster.Name) cluster.Instance { return p.instanceIn(p.current, name) }
-func (p *planner) health(name cluster.Name) cluster.Health     { return p.instance(name).Health }
-func (p *planner) holdsData(name cluster.Name) bool            { return p.instance(name).Content == cluster.Data }
+func (p *planner) instance(name cluster.Name) *cluster.Instance { return p.instanceIn(p.current, name) }
+func (p *planner) health(name cluster.Name) *cluster.Health     { return &p.instance(name).Health }
+func (p *planner) holdsData(name cluster.Name) bool             { return p.instance(name).Content == cluster.Data }
 
 // peerURL is the URL under which etcd should list a member.
 func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
@@ -129,9 +143,10 @@ func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string
 
 // list returns etcd's own member list, from the leader's member if that serves.
 func (p *planner) list() []cluster.Member {
-	for _, name := range append([]cluster.Name{p.Self.Name}, p.members()...) {
-		if p.serves(name) && len(p.health(name).Members) > 0 {
-			return p.health(name).Members
+	lists := func(name cluster.Name) bool { return p.serves(name) && len(p.health(name).Members) > 0 }
+	if !lists(p.Self.Name) {
+		if i := slices.IndexFunc(p.members(), lists); i >= 0 {
+			return p.health(p.members()[i]).Members
 		}
 	}
 	return p.health(p.Self.Name).Members
@@ -143,19 +158,24 @@ func assignedAs(m cluster.Member, assigned cluster.Assignment) bool {
 
 // listed returns a member's line in etcd's list.
 func (p *planner) listed(name cluster.Name) (cluster.Member, bool) {
-	for _, m := range p.list() {
-		if assigned := p.current.Assignment(name); assigned != nil && assignedAs(m, *assigned) {
-			return m, true
+	if assigned := p.current.Assignment(name); assigned != nil {
+		for _, m := range p.list() {
+			if assignedAs(m, *assigned) {
+				return m, true
+			}
 		}
 	}
 	return cluster.Member{}, false
 }
 
 // unknownMembers are in etcd's list and have no assignment.
-func (p *planner) unknownMembers() []cluster.Member {
-	return slices.DeleteFunc(slices.Clone(p.list()), func(m cluster.Member) bool {
-		return slices.ContainsFunc(p.current.Assignments, func(assigned cluster.Assignment) bool { return assignedAs(m, assigned) })
-	})
+func (p *planner) unknownMembers() (unknown []cluster.Member) {
+	for _, m := range p.list() {
+		if !slices.ContainsFunc(p.current.Assignments, func(assigned cluster.Assignment) bool { return assignedAs(m, assigned) }) {
+			unknown = append(unknown, m)
+		}
+	}
+	return unknown
 }
 
 // followersFirst orders names for restarts. Raft's leader comes last, so that it hands over only once.

@@ -38,9 +38,9 @@ func PortsToTry(v *cluster.View, registered []cluster.Node) []cluster.Port {
 	return ports
 }
 
-func etcdPorts(node cluster.Node, instances map[cluster.Dir]cluster.Instance) []cluster.Port {
+func etcdPorts(node cluster.Node, instances cluster.Instances) []cluster.Port {
 	var onReal, onStandby bool
-	for _, u := range instances {
+	for _, u := range instances.All() {
 		answers := u.Up && !u.Health.Version.IsZero()
 		onReal, onStandby = onReal || answers && !u.Setup.Standby, onStandby || answers && u.Setup.Standby
 	}

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -61,7 +60,7 @@ func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
 	w.add(desired.SettingsProblem != "" && p.backupsStopped() == "", cluster.CodeSettingsInvalid, "",
 		"%s; the last good settings stay in force", desired.SettingsProblem)
 	noSettingsFile := desired.Read && desired.Settings == nil && desired.SettingsProblem == ""
-	w.add(noSettingsFile && !reflect.DeepEqual(goal.Settings, cluster.DefaultSettings()), cluster.CodeSettingsMissing, "",
+	w.add(noSettingsFile && !cluster.SameSettings(goal.Settings, defaultSettings), cluster.CodeSettingsMissing, "",
 		"control/settings.yaml is missing, so the last settings stay in force: write an empty one for the defaults")
 	w.add(noSettingsFile && p.Inventory.MisnamedSettings != "", cluster.CodeSettingsMissing, "",
 		"%q is not read, so its retention and encryption do not apply: rename it to control/settings.yaml", p.Inventory.MisnamedSettings)
@@ -116,11 +115,14 @@ var jobFailures = []struct {
 
 func (p *planner) jobWarnings() (w problems) {
 	for _, job := range jobFailures {
+		if p.Work.Routine[job.kind].Problem == "" {
+			continue
+		}
 		run := p.Work.Routine[job.kind]
 		aboutBackups := job.kind == cluster.JobVerify || job.kind == cluster.JobRoutineBackup
 		superseded := aboutBackups && !run.Ended.IsZero() && p.Work.Verified.After(run.Ended)
 		turnedOff := job.kind == cluster.JobCopy && p.record.Goal.Settings.CopyTo == "" || job.kind == cluster.JobDrill && p.drillInterval() < 0
-		w.add(run.Problem != "" && !superseded && !turnedOff, job.code, "", "%s: %s", job.text, run.Problem)
+		w.add(!superseded && !turnedOff, job.code, "", "%s: %s", job.text, run.Problem)
 	}
 	return w
 }
@@ -146,10 +148,13 @@ func (p *planner) memberWarnings() (w problems) {
 			own.Member, own.Text = name, fmt.Sprintf("%s: %s", name, own.Text)
 			w = append(w, own)
 		}
-		w.add(r.FreeBytes < cluster.DiskMargin, cluster.CodeDiskSpaceLow, name,
-			"%s: its disk is nearly full: make room in its data directory", name)
-		w.add(r.Limits.QuotaBytes > 0 && p.health(name).DBBytes > r.Limits.QuotaBytes/5*4 && !p.noSpace(), cluster.CodeQuotaNearlyFull, name,
-			`%s: its database is over 80%% of the quota, at which etcd refuses writes: see what has grown with "etcd-pilot usage"`, name)
+		if r.FreeBytes < cluster.DiskMargin {
+			w.add(true, cluster.CodeDiskSpaceLow, name, "%s: its disk is nearly full: make room in its data directory", name)
+		}
+		if r.Limits.QuotaBytes > 0 && p.health(name).DBBytes > r.Limits.QuotaBytes/5*4 && !p.noSpace() {
+			w.add(true, cluster.CodeQuotaNearlyFull, name,
+				`%s: its database is over 80%% of the quota, at which etcd refuses writes: see what has grown with "etcd-pilot usage"`, name)
+		}
 		assigned, running := p.current.Assignment(name), p.health(name).Version
 		if assigned != nil && (running != assigned.Version || !running.CrashSafe()) {
 			w.add(running != assigned.Version && p.healthy(name), cluster.CodeEtcdSubstituted, name,
@@ -159,9 +164,9 @@ func (p *planner) memberWarnings() (w problems) {
 		}
 	}
 	for _, r := range p.Peers {
-		holder := p.report(r.Name)
-		w.add(holder.Boot != r.Boot && p.present(r.Name), cluster.CodeNameTaken, r.Name,
-			"the agent at %s is refused: %s is the one at %s", r.Address, r.Name, holder.Address)
+		if holder := p.report(r.Name); holder.Boot != r.Boot && p.present(r.Name) {
+			w.add(true, cluster.CodeNameTaken, r.Name, "the agent at %s is refused: %s is the one at %s", r.Address, r.Name, holder.Address)
+		}
 	}
 	return w
 }

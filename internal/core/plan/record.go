@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"net/netip"
-	"reflect"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -57,7 +56,7 @@ func (p *planner) leaveUsedUID() *Step {
 
 func (p *planner) noteDesired() *Step {
 	goal := p.record.Goal.With(p.Desired)
-	if !p.Desired.Read || reflect.DeepEqual(goal, p.record.Goal) {
+	if !p.Desired.Read || goal.Equal(p.record.Goal) {
 		return nil
 	}
 	step := p.noting("the desired state is %s at %s", cluster.Members(goal.Members), goal.Version)

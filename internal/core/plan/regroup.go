@@ -8,7 +8,7 @@ import "github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 func (p *planner) regroup() *Step {
 	version, _ := p.current.Versions()
 	scattered := func(s cluster.Assignment) bool {
-		return s.Moved && s.State == cluster.Voter && p.holdsData(s.Name) && p.since(p.Timers.Served[s.Name]) > patience/2
+		return s.Moved && s.State == cluster.Voter && p.holdsData(s.Name) && p.since(p.Timers.Served.Get(s.Name)) > patience/2
 	}
 	_, failed := p.justFailed(cluster.Regroup)
 	if len(p.members()) < 2 || len(p.current.Names(scattered)) < len(p.members()) || p.record.Paused || failed || p.rewound() != "" {

@@ -164,7 +164,7 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, "+
 			"or make sure that they are off and name them with --gone", here, size))
 	}
-	if len(o.Operation.Members)+len(where(gone, not(p.present))) < size && p.stuck() <= patience {
+	if len(o.Operation.Members)+count(gone, not(p.present)) < size && p.stuck() <= patience {
 		o.wait(cluster.CodeOperationWaiting, "waiting a moment for the other agents")
 	}
 }

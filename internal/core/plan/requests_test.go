@@ -134,7 +134,7 @@ func TestARecordThatIsNotUnderstoodIsNotActedOn(t *testing.T) {
 
 func TestALeaderThatIsOnlySlowKeepsTheLead(t *testing.T) {
 	v := steady("3.5.36")
-	v.Self, v.Peers = v.Peers[0], v.Peers[1:]
+	v.Self, v.Peers = *v.Peers[0], v.Peers[1:]
 	Observe(v)
 	if step := Next(v); step.Swap != nil {
 		t.Errorf("with the leader's process there: %s", step.Reason)
@@ -147,7 +147,7 @@ func TestALeaderThatIsOnlySlowKeepsTheLead(t *testing.T) {
 
 func TestAnAgentThatHasJustStartedWaitsToHearTheLeader(t *testing.T) {
 	v := steady("3.5.36")
-	v.Self, v.Peers, v.Timers = v.Peers[0], v.Peers[1:], cluster.Timers{}
+	v.Self, v.Peers, v.Timers = *v.Peers[0], v.Peers[1:], cluster.Timers{}
 	Observe(v)
 	if step := Next(v); step.Swap != nil {
 		t.Errorf("in a formed cluster: %s", step.Reason)

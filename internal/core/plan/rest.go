@@ -147,7 +147,7 @@ func (p *planner) holdIfPaused() *Step {
 // summary says how many members are healthy, and what is wrong with the others.
 func (p *planner) summary() string {
 	version := p.running()
-	text := fmt.Sprintf("%d of %d members healthy at %s", len(where(p.members(), p.healthy)),
+	text := fmt.Sprintf("%d of %d members healthy at %s", count(p.members(), p.healthy),
 		max(len(p.members()), p.record.Goal.Members), version)
 	if troubles := p.troubles(p.current); troubles != "" {
 		text += ", without " + troubles

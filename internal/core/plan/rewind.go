@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -170,7 +169,7 @@ func (p *planner) noteEdits(r *cluster.Record, next cluster.Goal) {
 	if next.Version != r.Goal.Version {
 		r.Edits.Version = cluster.GoalEdit[cluster.Version]{At: p.Now, Seq: r.Seq, Was: r.Goal.Version}
 	}
-	if !reflect.DeepEqual(next.Settings, r.Goal.Settings) {
+	if !cluster.SameSettings(next.Settings, r.Goal.Settings) {
 		r.Edits.Settings = cluster.GoalEdit[cluster.Settings]{At: p.Now, Seq: r.Seq, Was: r.Goal.Settings}
 	}
 }
@@ -192,7 +191,7 @@ func (p *planner) doubtControlFiles(r *cluster.Record) {
 	if e := edits.Version; suspect(e.At, e.Seq) && !e.Was.IsZero() && old.Goal.Version == r.Goal.Version && !p.stayedSince(e.At) {
 		r.Goal.Version = e.Was
 	}
-	if e := edits.Settings; suspect(e.At, e.Seq) && reflect.DeepEqual(old.Goal.Settings, r.Goal.Settings) {
+	if e := edits.Settings; suspect(e.At, e.Seq) && cluster.SameSettings(old.Goal.Settings, r.Goal.Settings) {
 		r.Goal.Settings = e.Was
 	}
 }
@@ -225,7 +224,7 @@ func (p *planner) doubtedChanges() (changes sentences) {
 		`%s in place of %d ("etcd-pilot set-members %[2]d" keeps that)`, cluster.Members(then.Members), now.Members)
 	changes.add(then.Version != now.Version,
 		`etcd %s in place of %s ("etcd-pilot set-version %[2]s" keeps that)`, then.Version, now.Version)
-	changes.add(!reflect.DeepEqual(then.Settings, now.Settings), "other settings (correct control/settings.yaml)")
+	changes.add(!cluster.SameSettings(then.Settings, now.Settings), "other settings (correct control/settings.yaml)")
 	return changes
 }
 

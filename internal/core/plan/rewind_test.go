@@ -101,12 +101,12 @@ func TestNothingThatKeepsWritesGoesOnFromRewoundDisks(t *testing.T) {
 func TestAfterALossOfQuorumNoMemberIsRebuiltBeforeANewCheck(t *testing.T) {
 	v := steady("3.2.21")
 	v.Work.LastBackup = &cluster.Backup{Time: v.Now, Origin: cluster.Origin{UID: "u", Generation: 1}}
-	serving, peers := v.Self.Instances["u-g1-t1"], v.Peers
-	v.Self.Instances["u-g1-t1"], v.Peers = cluster.Instance{Content: cluster.Data}, nil
+	serving, peers := v.Self.Instances.Get("u-g1-t1"), v.Peers
+	*v.Self.Instances.Find("u-g1-t1"), v.Peers = cluster.Instance{Content: cluster.Data}, nil
 	Observe(v)
 	serving.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
-	v.Self.Instances["u-g1-t1"], v.Peers, v.Now = serving, peers, v.Now.Add(time.Minute)
-	peers[1].Instances["u-g1-t1"] = cluster.Instance{
+	*v.Self.Instances.Find("u-g1-t1"), v.Peers, v.Now = serving, peers, v.Now.Add(time.Minute)
+	*peers[1].Instances.Find("u-g1-t1") = cluster.Instance{
 		Content: cluster.Data, Failures: 3, Exit: cluster.Exit{Damaged: true, Reason: "panic"},
 	}
 	Observe(v)
@@ -120,7 +120,7 @@ func TestAfterALossOfQuorumNoMemberIsRebuiltBeforeANewCheck(t *testing.T) {
 
 func TestARecoveryDoesNotPassOverALaterGeneration(t *testing.T) {
 	v := takeOver("3.5.36")
-	v.Peers, v.Self.Instances["u-g1-t1"], v.Work.LastBackup.Generation = nil, cluster.Instance{Content: cluster.Data}, 3
+	v.Peers, *v.Self.Instances.Find("u-g1-t1"), v.Work.LastBackup.Generation = nil, cluster.Instance{Content: cluster.Data}, 3
 	v.Local.Record.Pending = &cluster.Request{ID: "r", Kind: cluster.AskRecover, At: v.Now, Gone: []cluster.Name{"b", "c"}}
 	v.Self.Versions, v.Now = cluster.Versions{version("3.5.36")}, v.Now.Add(time.Minute)
 	land(v, Next(v))
@@ -194,9 +194,9 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
-	own := v.Self.Instances["u-g1-t1"]
+	own := v.Self.Instances.Get("u-g1-t1")
 	own.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
-	v.Self.Instances["u-g1-t1"] = own
+	v.Self.Instances.Set("u-g1-t1", own)
 	mustSay(t, Next(v), cluster.CodeStoreRewound, "3 members in place of 1")
 }
 
@@ -213,7 +213,8 @@ func TestAMemberWhoseReportLagsAtTheCommitIsNoAbsentee(t *testing.T) {
 	r := v.Local.Record
 	r.Operation = &cluster.Operation{ID: 1, Generation: 2, Freeze: cluster.FreezeAll, Stages: stages(cluster.StageCommit)}
 	r.Standby, r.Seq = &cluster.Generation{ID: 2, Token: "u-g2-t1", Assignments: r.Current.Assignments}, 2
-	both := map[cluster.Dir]cluster.Instance{"u-g1-t1": {Content: cluster.Data}, "u-g2-t1": {Content: cluster.Data}}
+	data := cluster.Instance{Content: cluster.Data}
+	both := cluster.Instances{{Key: "u-g1-t1", Value: data}, {Key: "u-g2-t1", Value: data}}
 	v.Self.Instances, v.Peers[0].Instances = both, both
 	newPlanner(v).noteAbsentees(r)
 	if len(r.Absentees) != 1 || r.Absentees[0].Name != "c" {
@@ -254,7 +255,7 @@ func TestASpareDoesNotBringInTheRecordOfAnotherSetOfMasters(t *testing.T) {
 	if next := Learn(&spare, other); next == nil || next.Record == other {
 		t.Error("a spare took it from the store")
 	}
-	v.Self.Instances["u-g1-t1"], v.Peers = cluster.Instance{Content: cluster.Data}, nil
+	*v.Self.Instances.Find("u-g1-t1"), v.Peers = cluster.Instance{Content: cluster.Data}, nil
 	if Learn(v, other) != nil {
 		t.Error("a member that is down took it from a spare")
 	}

@@ -41,7 +41,7 @@ func (p *planner) roll(want func(cluster.Assignment) cluster.Setup) *Step {
 	// A member that is down already costs nothing to restart, and that may be what it needs.
 	next := slices.Concat(where(todo, func(name cluster.Name) bool { return p.present(name) && !p.serves(name) }), todo)[0]
 	others := without(p.members(), next)
-	if !p.present(next) || len(where(others, p.healthy)) < len(others) || !p.canStop(next) {
+	if !p.present(next) || count(others, p.healthy) < len(others) || !p.canStop(next) {
 		return p.awaitHealth()
 	}
 	if starting := p.startingAPIServers(); len(starting) > 0 && p.serves(next) && p.stuck() < apiServerPatience {
@@ -93,7 +93,7 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 	case started && (u.Failures >= mostFailures || p.stuck() > longPatience):
 		return p.revertMember(name, "does not come up", cmp.Or(u.Exit.Reason, u.Health.Problem))
 	case !p.present(name) || !started && p.stuck() > patience || u.Content != cluster.Data:
-		if p.since(p.Timers.LastSeen[name]) > patience || p.present(name) {
+		if p.since(p.Timers.LastSeen.Get(name)) > patience || p.present(name) {
 			return p.skipOrAbort("it waited too long for " + p.troubles(p.current))
 		}
 	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Assignments) > 2 || slices.ContainsFunc(p.members(), lacksData)):

@@ -152,7 +152,7 @@ const wasPaused = "the cluster was paused"
 func (p *planner) watchSoak(soak cluster.Soak) *Step {
 	name, length, begun := soak.Member, p.rollout().Soak, p.op.Soaking
 	u, step := p.instance(name), p.doing("watching %s for %s before the next", name, length)
-	away := func(name cluster.Name) bool { return p.since(p.Timers.Served[name]) > patience || p.broken(name) }
+	away := func(name cluster.Name) bool { return p.since(p.Timers.Served.Get(name)) > patience || p.broken(name) }
 	othersServe := !slices.ContainsFunc(without(p.members(), name), not(p.serves))
 	switch {
 	case p.current.Assignment(name) == nil || length == 0:

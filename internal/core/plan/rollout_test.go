@@ -10,15 +10,15 @@ import (
 const ownDir = "u-g1-t1"
 
 func reportsOf(v *cluster.View) []*cluster.Report {
-	return []*cluster.Report{&v.Self, &v.Peers[0], &v.Peers[1]}
+	return []*cluster.Report{&v.Self, v.Peers[0], v.Peers[1]}
 }
 
 // listMembers makes a steady view one of today's agents, whose members know each other.
 func listMembers(v *cluster.View) {
 	for _, r := range reportsOf(v) {
-		u := r.Instances[ownDir]
+		u := r.Instances.Get(ownDir)
 		u.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
-		r.Forwards, r.Versions, r.Instances[ownDir] = true, cluster.Versions{u.Setup.Version}, u
+		r.Forwards, r.Versions, *r.Instances.Find(ownDir) = true, cluster.Versions{u.Setup.Version}, u
 	}
 }
 
@@ -32,9 +32,9 @@ func play(v *cluster.View, seconds int) (restarts []time.Duration, step Step) {
 		}
 		v.Local.Record, v.Stored.Edition = step.Swap, step.Swap.Edition()
 		for _, r := range reportsOf(v) {
-			if u, want := r.Instances[ownDir], step.Swap.Current.Assignment(r.Name).Setup; u.Setup != want {
+			if u, want := r.Instances.Get(ownDir), step.Swap.Current.Assignment(r.Name).Setup; u.Setup != want {
 				u.Setup = want
-				r.Instances[ownDir], restarts = u, append(restarts, v.Now.Sub(began))
+				*r.Instances.Find(ownDir), restarts = u, append(restarts, v.Now.Sub(began))
 			}
 		}
 	}
@@ -69,9 +69,9 @@ func TestASoakBeginsAgainWithANewLeader(t *testing.T) {
 func TestAMemberThatCrashesInItsSoakGetsItsOldFlags(t *testing.T) {
 	v := withNewFlags(cluster.Rollout{Soak: time.Minute})
 	play(v, 30)
-	u := v.Self.Instances[ownDir]
+	u := v.Self.Instances.Get(ownDir)
 	u.Failures = 1
-	v.Self.Instances[ownDir] = u
+	v.Self.Instances.Set(ownDir, u)
 	restarts, step := play(v, 120)
 	if flags := v.Local.Record.Current.Assignment("a").Flags; len(restarts) != 1 || flags != "" || step.Code != cluster.CodeEtcdFlagsFailed {
 		t.Fatalf("after the restarts at %v, it has the flags %q: %s", restarts, flags, step.Reason)
@@ -102,9 +102,9 @@ func TestAChangeStartsInItsWindowAndOutlastsIt(t *testing.T) {
 func TestAFullQuotaIsRaisedAtOnce(t *testing.T) {
 	v := withNewFlags(cluster.Rollout{Window: "12:00-13:00 UTC", Soak: time.Hour, HoldAfterFirst: true})
 	for _, r := range reportsOf(v) {
-		u := r.Instances[ownDir]
+		u := r.Instances.Get(ownDir)
 		u.Health.NoSpace, u.Health.DBBytes, u.Health.DBInUse = true, r.Limits.QuotaBytes, r.Limits.QuotaBytes
-		r.Instances[ownDir] = u
+		r.Instances.Set(ownDir, u)
 	}
 	if restarts, step := play(v, 8); len(restarts) != 3 {
 		t.Fatalf("after the restarts at %v: %s", restarts, step.Reason)
@@ -119,9 +119,9 @@ func upgrading(rollout cluster.Rollout) *cluster.View {
 	r.Goal = r.Goal.With(v.Desired)
 	r.Operation = &cluster.Operation{ID: 1, Kind: cluster.Upgrade, To: to, Stages: at(to, cluster.StageRoll)}
 	for _, report := range reportsOf(v) {
-		u := report.Instances[ownDir]
+		u := report.Instances.Get(ownDir)
 		u.Health.Version = to // which also does for the patch before
-		report.Versions, report.Instances[ownDir] = append(report.Versions, to), u
+		report.Versions, *report.Instances.Find(ownDir) = append(report.Versions, to), u
 	}
 	return v
 }
@@ -138,9 +138,9 @@ func TestASoakGivesWay(t *testing.T) {
 		"a restore":       ask(cluster.Request{Kind: cluster.AskRestore, Backup: "b"}),
 		"an undelete":     ask(cluster.Request{Kind: cluster.AskUndelete}),
 		"a full quota": func(v *cluster.View) {
-			u := v.Self.Instances[ownDir]
+			u := v.Self.Instances.Get(ownDir)
 			u.Health.NoSpace = true
-			v.Self.Instances[ownDir] = u
+			v.Self.Instances.Set(ownDir, u)
 		},
 	} {
 		v := upgrading(cluster.Rollout{Soak: time.Hour})

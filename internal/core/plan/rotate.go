@@ -49,7 +49,9 @@ func (p *planner) proposeRotation(request cluster.Request) (o proposal) {
 // unfitToRestart says why the members cannot all be restarted in turn, or returns "". The stages wait for a member that
 // has only just failed a probe, as one may in an election.
 func (p *planner) unfitToRestart() string {
-	away := func(name cluster.Name) bool { return !p.present(name) || p.since(p.Timers.Served[name]) > patience/2 }
+	away := func(name cluster.Name) bool {
+		return !p.present(name) || p.since(p.Timers.Served.Get(name)) > patience/2
+	}
 	if slices.ContainsFunc(p.members(), away) {
 		return "it needs every member, and lacks " + p.troubles(p.current)
 	}

@@ -11,7 +11,7 @@ import (
 func everyReport(v *cluster.View, change func(*cluster.Report)) {
 	change(&v.Self)
 	for i := range v.Peers {
-		change(&v.Peers[i])
+		change(v.Peers[i])
 	}
 }
 

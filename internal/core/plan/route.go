@@ -47,7 +47,7 @@ func (p *planner) waypoint(minor int, least cluster.Version) cluster.Version {
 	}
 	for _, name := range p.members() {
 		for _, v := range p.report(name).Versions {
-			holders := len(where(p.members(), func(other cluster.Name) bool { return p.report(other).Versions.Has(v) }))
+			holders := count(p.members(), func(other cluster.Name) bool { return p.report(other).Versions.Has(v) })
 			if v.Major == 3 && v.Minor == minor && v.Compare(least) >= 0 && cmp.Or(cmp.Compare(holders, most), v.Compare(best)) > 0 {
 				best, most = v, holders
 			}

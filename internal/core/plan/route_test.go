@@ -25,9 +25,9 @@ func TestRoutesKeepToEtcdsUpgradeGuides(t *testing.T) {
 		{"3.3.15", "3.7.4", true, "a new generation"},
 	} {
 		v := steady(c.from)
-		u := v.Peers[0].Instances["u-g1-t1"]
+		u := v.Peers[0].Instances.Get("u-g1-t1")
 		u.Auth = c.auth
-		v.Peers[0].Instances["u-g1-t1"] = u
+		v.Peers[0].Instances.Set("u-g1-t1", u)
 		var got []string
 		for _, step := range Foresee(*v, version(c.to)).Steps {
 			if step.Stage == cluster.StageRoll {

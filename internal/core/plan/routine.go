@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -17,8 +16,11 @@ func RoutineJobs(v *cluster.View) (jobs []Job) {
 	}
 	p := newPlanner(v)
 	consider := func(j Job, due bool, firstPause, longestPause time.Duration) {
+		if !due {
+			return
+		}
 		run, ran := v.Work.Routine[j.Kind]
-		if due && (!ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause)) {
+		if !ran || !run.Ended.IsZero() && p.since(run.Ended) >= Backoff(run.Failures, firstPause, longestPause) {
 			jobs = append(jobs, j)
 		}
 	}
@@ -107,7 +109,7 @@ var defaultSettings = cluster.DefaultSettings()
 // encryption or a longer retention, so they must not be used before the file has been read.
 func (p *planner) settingsUnknown() string {
 	switch {
-	case !reflect.DeepEqual(&p.record.Goal.Settings, &defaultSettings):
+	case !cluster.SameSettings(p.record.Goal.Settings, defaultSettings):
 		return ""
 	case p.Desired.SettingsProblem != "":
 		return p.Desired.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
@@ -119,7 +121,7 @@ func (p *planner) settingsUnknown() string {
 
 // settingsInForce reports whether the record has what the file says.
 func (p *planner) settingsInForce() bool {
-	return p.Desired.Read && reflect.DeepEqual(p.record.Goal.Settings, p.record.Goal.With(p.Desired).Settings)
+	return p.Desired.Read && cluster.SameSettings(p.record.Goal.Settings, p.record.Goal.With(p.Desired).Settings)
 }
 
 // backupsStopped says why the leader takes no backups until somebody acts, or returns "".

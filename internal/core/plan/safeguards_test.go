@@ -33,9 +33,9 @@ func newScene(t *testing.T, at string) scene {
 func (s scene) reportOf(name cluster.Name) *cluster.Report { return newPlanner(s.View).report(name) }
 
 func (s scene) edit(name cluster.Name, change func(*cluster.Instance)) {
-	u := s.reportOf(name).Instances[firstDir]
+	u := s.reportOf(name).Instances.Get(firstDir)
 	change(&u)
-	s.reportOf(name).Instances[firstDir] = u
+	s.reportOf(name).Instances.Set(firstDir, u)
 }
 
 func (s scene) wait(d time.Duration) {
@@ -165,10 +165,10 @@ func TestWhichDirectoriesOfARebuiltMemberGo(t *testing.T) {
 		s := newScene(t, "3.5.36")
 		current := s.Local.Record.Current
 		own := current.Assignment("a")
-		own.State, s.Self.Instances = c.state, map[cluster.Dir]cluster.Instance{}
+		own.State, s.Self.Instances = c.state, nil
 		for _, content := range c.contents {
 			own.Joined++
-			s.Self.Instances[current.Dir(*own)] = cluster.Instance{Content: content}
+			s.Self.Instances.Set(current.Dir(*own), cluster.Instance{Content: content})
 		}
 		if got := s.actions(Discard); !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v are deleted, want %v", name, got, c.want)

@@ -191,7 +191,7 @@ func (p *planner) noteSnapshot() *Step {
 			step = p.noting("the last state of generation %d is in backup %s", s.Generation, s.Backup)
 		case donor.Snapshotted == s.Backup && donor.SnapshotDamaged:
 			step = p.noting("the last state of generation %d is damaged, and stays in data/%s on %s", s.Generation, s.Dir, s.Donor)
-		case donor.Instances[s.Dir].Content == cluster.Absent:
+		case donor.Instances.Get(s.Dir).Content == cluster.Absent:
 			step = p.noting("the last state of generation %d has gone from %s", s.Generation, s.Donor)
 		default:
 			continue

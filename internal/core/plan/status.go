@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -24,6 +25,7 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	s.Leader, s.Generation, s.Paused, s.Spares = r.Leader.Name, r.Edition().Committed, r.Paused, p.spares()
 	s.DesiredVersion, s.DesiredMembers, s.API = goal.Version, goal.Members, p.api()
 	s.Version, s.Unmanaged = p.running(), p.current.Unmanaged()
+	s.Members = slices.Grow(s.Members, len(p.members()))
 	for _, name := range p.members() {
 		s.Members = append(s.Members, p.memberStatus(name))
 	}

@@ -13,16 +13,16 @@ import (
 // everyMember returns a change to what each member's etcd reports.
 func everyMember(change func(*cluster.Health)) func(*cluster.View) {
 	return func(v *cluster.View) {
-		for _, r := range append([]cluster.Report{v.Self}, v.Peers...) {
-			u := r.Instances["u-g1-t1"]
+		for _, r := range append(v.Peers, &v.Self) {
+			u := r.Instances.Get("u-g1-t1")
 			change(&u.Health)
-			r.Instances["u-g1-t1"] = u
+			r.Instances.Set("u-g1-t1", u)
 		}
 	}
 }
 
 func loseQuorum(v *cluster.View) {
-	v.Peers, v.Self.Instances["u-g1-t1"] = nil, cluster.Instance{Content: cluster.Data}
+	v.Peers, *v.Self.Instances.Find("u-g1-t1") = nil, cluster.Instance{Content: cluster.Data}
 }
 
 func wanting(to string) func(*cluster.View) {

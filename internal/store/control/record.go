@@ -99,7 +99,7 @@ func WriteStatus(ctx context.Context, s store.Store, status cluster.Published) e
 // understand, it returns enough for the leader to refuse it.
 func ReadRequest(ctx context.Context, s store.Store) (request cluster.Request, tag store.Tag, err error) {
 	f, err := ReadFile(ctx, s, requestKey)
-	if json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {
+	if f.Tag != store.Absent && json.Unmarshal(f.Body, &request) != nil && request.Format <= cluster.Format {
 		request = cluster.Request{}
 	}
 	return request, f.Tag, err
