@@ -79,7 +79,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 func (p *planner) strayedFrom(offered *cluster.Record) bool {
 	hasData := func(u cluster.Entry[cluster.Dir, cluster.Instance]) bool { return u.Value.Content != cluster.Absent }
 	return offered == p.Stored.Record && StoreIsForeign(p.View) && p.Self.Adopted == nil &&
-		!slices.ContainsFunc(p.Self.Instances, hasData) && !slices.ContainsFunc(p.members(), p.holdsData) && p.hasMemberInReach(offered)
+		!slices.ContainsFunc(p.Self.Instances, hasData) && !p.hasMemberInReach(p.record) && p.hasMemberInReach(offered)
 }
 
 func supersedes(offered, mine cluster.Edition, stored cluster.Stored) bool {

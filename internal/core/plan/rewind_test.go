@@ -314,3 +314,40 @@ func TestOnlyAnAgentOnTheSameMachineLeadsAtOnceAfterARestart(t *testing.T) {
 		mustSay(t, Next(v), cluster.CodeElecting, "takes the lead")
 	}
 }
+
+func TestABlankMasterLeavesAnotherClustersRecordForTheStores(t *testing.T) {
+	for name, c := range map[string]struct {
+		change  func(*cluster.View)
+		follows bool
+	}{
+		"blank": {func(*cluster.View) {}, true},
+		"with data": {func(v *cluster.View) {
+			*v.Self.Instances.Find("other-g1-t1") = cluster.Instance{Content: cluster.Data}
+		}, false},
+		"no member of the store's in reach": {func(v *cluster.View) { v.Peers = nil }, false},
+		"a member of its own in reach": {func(v *cluster.View) {
+			v.Peers[0].Instances = cluster.Instances{{Key: "other-g1-t1", Value: cluster.Instance{Content: cluster.Data}}}
+		}, false},
+	} {
+		v := steady("3.5.36")
+		stored, other := v.Local.Record, v.Local.Record.Clone()
+		other.UID, other.Current.Token = "other", "other-g1-t1"
+		v.Local.Record, v.Stored.Record = other, stored
+		v.Self.Name, v.Self.Instances = "d", cluster.Instances{{Key: "other-g1-t1", Value: cluster.Instance{Content: cluster.Absent}}}
+		c.change(v)
+		if next := Learn(v, stored); (next != nil && next.Record == stored) != c.follows {
+			t.Errorf("%s: the next state is %+v", name, next)
+		}
+	}
+}
+
+func TestAFirstGenerationKeepsTheLineageOfTheNewestBackup(t *testing.T) {
+	for backupOf, replaced := range map[cluster.UID][]cluster.UID{"own": {"first"}, "second": {"first", "second"}} {
+		r := &cluster.Record{UID: "own"}
+		inheritLineage(r, &cluster.Backup{Origin: cluster.Origin{UID: backupOf}, Lineage: cluster.Lineage("").With("first")})
+		got := slices.DeleteFunc([]cluster.UID{"first", "second", "own"}, func(uid cluster.UID) bool { return !r.Replaced(uid) })
+		if !slices.Equal(got, replaced) {
+			t.Errorf("with a backup of %s, it has replaced %v", backupOf, got)
+		}
+	}
+}

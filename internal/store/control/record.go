@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -83,7 +84,15 @@ func encode[T any](value T) []byte {
 
 // ReadStatus returns the last status that a leader published, or nil.
 func ReadStatus(ctx context.Context, s store.Store) (*cluster.Published, store.Tag, error) {
-	return read(ctx, s, StatusKey, store.Absent, Decode[cluster.Published])
+	return read(ctx, s, StatusKey, store.Absent, decodeStatus)
+}
+
+func decodeStatus(raw []byte) (*cluster.Published, error) {
+	p, err := Decode[cluster.Published](raw)
+	if err == nil && p.View != nil && slices.Contains(p.View.Peers, nil) {
+		return nil, ErrGarbled
+	}
+	return p, err
 }
 
 // WriteStatus publishes a status.

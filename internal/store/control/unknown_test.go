@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -69,6 +70,14 @@ func TestCostlyControlFilesAreRefused(t *testing.T) {
 		w := Files{Spec: f, Settings: f}.Desired()
 		if got := fmt.Sprint(w.SpecProblem, w.SettingsProblem); !strings.Contains(got, want) || len(got) > 1000 {
 			t.Errorf("%.40s: got %.300s (%d bytes), want %q", file, got, len(got), want)
+		}
+	}
+}
+
+func TestAStatusWithANullPeerIsDamaged(t *testing.T) {
+	for peers, want := range map[string]error{`[{}]`: nil, `null`: nil, `[{}, null]`: ErrGarbled} {
+		if _, err := decodeStatus([]byte(`{"format": 1, "view": {"peers": ` + peers + `}}`)); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", peers, err, want)
 		}
 	}
 }
