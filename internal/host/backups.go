@@ -33,20 +33,25 @@ func (a *agent) backUp(ctx context.Context, j *node.RunJob) cluster.JobResult {
 	if own.V3 != nil {
 		order.V3, order.Revision = own.Snapshot, health.Revision
 	}
-	var rehearsal *backup.Target
-	if j.Rehearse {
-		rehearsal = new(target(j.View))
-	}
-	return a.takeBackup(ctx, order, goal.Settings, rehearsal)
+	return a.takeBackup(ctx, order, func(taken cluster.Backup) cluster.JobResult {
+		if j.Check == plan.VerifyLater {
+			return cluster.JobResult{Backup: &taken}
+		}
+		var rehearsal *backup.Target
+		if j.Check == plan.Rehearse {
+			rehearsal = new(target(j.View))
+		}
+		return a.verify(ctx, taken, goal.Settings, rehearsal)
+	})
 }
 
-// takeBackup takes one, and verifies it if this agent has a key to read it with.
-func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings cluster.Settings, rehearsal *backup.Target) cluster.JobResult {
+// takeBackup takes one, and returns what check makes of it.
+func (a *agent) takeBackup(ctx context.Context, order backup.Order, check func(cluster.Backup) cluster.JobResult) cluster.JobResult {
 	began := time.Now()
 	b, err := a.repo.Take(ctx, order)
 	took, result := time.Since(began).Round(time.Millisecond), resultOf(err)
 	if err == nil {
-		result = a.verify(ctx, b, settings, rehearsal)
+		result = check(b)
 	}
 	if result.Problem == "" {
 		a.log.Info("took backup "+string(b.Name), "size", cluster.Size(b.Size), "took", took,
@@ -57,7 +62,7 @@ func (a *agent) takeBackup(ctx context.Context, order backup.Order, settings clu
 	return result
 }
 
-// verify reads a backup back from the store and opens it.
+// verify reads a backup back from the store and opens it, if this agent has a key to read it with.
 func (a *agent) verify(ctx context.Context, b cluster.Backup, settings cluster.Settings, rehearsal *backup.Target) cluster.JobResult {
 	isRecipient := func(r cluster.Recipient) bool { return slices.Contains(settings.AgeRecipients, r) }
 	state, err := a.repo.Fetch(ctx, b.Name)

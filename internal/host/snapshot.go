@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
@@ -49,7 +50,8 @@ func (a *agent) storeSnapshot(ctx context.Context, e node.OfflineSnapshot, order
 			return err
 		}
 	}
-	taken := a.takeBackup(ctx, order, e.Goal.Settings, nil)
+	verify := func(b cluster.Backup) cluster.JobResult { return a.verify(ctx, b, e.Goal.Settings, nil) }
+	taken := a.takeBackup(ctx, order, verify)
 	switch {
 	case taken.Problem == "":
 		return nil

@@ -176,7 +176,7 @@ func (a *agent) offlineSnapshot(e node.OfflineSnapshot) node.ActionEnded {
 	if rewound := w.belowFloor(d.generation, w.logged(d, d.held)); e.CheckFloor && rewound != "" {
 		return node.ActionEnded{Problem: rewound, Cause: node.Rewound}
 	}
-	taken := w.takeBackup(e.Backup, e.Backup.Time, d)
+	taken := w.verify(w.takeBackup(e.Backup, e.Backup.Time, d))
 	if taken.Problem != "" && !taken.Lasting {
 		return node.ActionEnded{Problem: taken.Problem, Cause: node.Transient}
 	}

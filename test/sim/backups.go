@@ -49,7 +49,7 @@ func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 }
 
 // takeBackup stores what a member's files hold, and tries to verify it.
-func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) cluster.JobResult {
+func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) cluster.Backup {
 	s, g, name := &w.store, d.generation, order.Name
 	if g.isCopy && !w.originalsCutOff {
 		w.fail("rule 12: a copy of a master stored its data as backup %s", name)
@@ -61,7 +61,7 @@ func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) clu
 	b.Revision, b.stored = g.revisionAt(len(b.data)), w.now
 	s.backups = append(slices.DeleteFunc(s.backups, func(other *savedBackup) bool { return other.Name == name }), b)
 	slices.SortStableFunc(s.backups, func(a, b *savedBackup) int { return a.Time.Compare(b.Time) })
-	return w.verify(b.Backup)
+	return b.Backup
 }
 
 // belowFloor says so if data lacks what the newest backup of a serving member holds.

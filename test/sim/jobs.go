@@ -137,7 +137,11 @@ func (a *agent) backUp(j *node.RunJob, own *directory) cluster.JobResult {
 		return noEtcd
 	}
 	own.held = len(own.generation.data)
-	result := a.world.takeBackup(j.Backup, a.now(), own)
+	taken := a.world.takeBackup(j.Backup, a.now(), own)
+	if j.Check == plan.VerifyLater {
+		return cluster.JobResult{Backup: &taken}
+	}
+	result := a.world.verify(taken)
 	if result.Problem == "" {
 		result.Survey = own.survey()
 	}

@@ -18,9 +18,9 @@ type RunJob struct {
 	// Own and Standby are this agent's processes in the current generation and in the one being prepared, or zero.
 	Own, Standby ID
 
-	// Backup describes the one to take, and Rehearse also tries it as the base of the operation under way.
-	Backup   cluster.Backup
-	Rehearse bool
+	// Backup describes the one to take, and Check what is then done with it.
+	Backup cluster.Backup
+	Check  plan.BackupCheck
 	// Through is the member that a call to etcd goes to, and Target the one that the call is about.
 	Through Member
 	Target  cluster.MemberID
@@ -83,7 +83,7 @@ func (n *Node) describeJob(run *RunJob) (problem string) {
 	switch run.Kind {
 	case cluster.JobBackup, cluster.JobRoutineBackup:
 		n.leader.backups++
-		run.Backup, run.Rehearse = plan.DescribeBackup(v, run.Job)
+		run.Backup, run.Check = plan.DescribeBackup(v, run.Job)
 		run.Backup.Name = cluster.NewBackupName(v.Now, n.leader.backups)
 		return plan.SettingsUnknown(v)
 	case cluster.JobBase:

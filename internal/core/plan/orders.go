@@ -10,16 +10,27 @@ import (
 
 // This file says what exactly a job or an action is to do, so that no host has to decide it.
 
-// DescribeBackup returns the backup that a job is to take, without its name and version. Rehearse is true if it
-// must also be tried as the operation's base, so that what cannot be converted is found before anything stops.
-func DescribeBackup(v cluster.View, j Job) (b cluster.Backup, rehearse bool) {
+// BackupCheck says what a job does with the backup that it has taken.
+type BackupCheck int
+
+const (
+	// Verify reads it back from the store and opens it.
+	Verify BackupCheck = iota
+	// Rehearse also tries it as the base of the operation under way.
+	Rehearse
+	// VerifyLater leaves it to the leader's routine work, so that the operation need not wait.
+	VerifyLater
+)
+
+// DescribeBackup returns the backup that a job is to take, without its name and version.
+func DescribeBackup(v cluster.View, j Job) (b cluster.Backup, check BackupCheck) {
 	p := newPlanner(&v)
 	b.Origin, b.Lineage, b.Why = p.origin(), p.record.Lineage, "routine"
 	switch last := v.Work.LastBackup; {
 	case j.Stage.Kind == cluster.StageFinish:
 		b.Why = "after " + p.op.Why
 	case j.Stage.Kind != "":
-		b.Why, rehearse = "before "+p.op.Why, p.op.Source.Final
+		b.Why, check = "before "+p.op.Why, checkBefore(*p.op)
 	case len(v.Work.Asked) > 0:
 		b.Why = "asked for"
 	case p.op != nil && p.op.Stage().Kind == cluster.StageSettle:
@@ -27,7 +38,18 @@ func DescribeBackup(v cluster.View, j Job) (b cluster.Backup, rehearse bool) {
 	case last != nil && last.Time.Before(v.Work.JournalBroke):
 		b.Why = AfterBreak
 	}
-	return b, rehearse
+	return b, check
+}
+
+// checkBefore follows safety rule 6. An undelete that overwrites nothing destroys nothing.
+func checkBefore(op cluster.Operation) BackupCheck {
+	switch {
+	case op.Source.Final:
+		return Rehearse
+	case kindOf(op.Kind).data == putsKeysBack && !op.Undelete.Overwrite:
+		return VerifyLater
+	}
+	return Verify
 }
 
 // SnapshotOrder says how a stopped member's data becomes a backup.

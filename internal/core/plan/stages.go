@@ -20,7 +20,7 @@ var stageTable map[cluster.StageKind]stageEntry
 // As with kinds, the table's functions look things up in it.
 func init() {
 	stageTable = map[cluster.StageKind]stageEntry{
-		cluster.StageBackup:          {(*planner).stageBackup, always("taking a backup and checking it")},
+		cluster.StageBackup:          {(*planner).stageBackup, describeBackup},
 		cluster.StageBase:            {(*planner).stageBase, always("building the new generation's data")},
 		cluster.StageStandby:         {(*planner).stageStandby, describeStandby},
 		cluster.StageCatchUp:         {(*planner).stageCatchUp, always("copying the latest writes and comparing every key")},
@@ -61,7 +61,7 @@ func init() {
 		cluster.StageOnlyTLS:   {tlsStage(cluster.OnlyTLS), always("having every member stop serving plain HTTP")},
 
 		cluster.StageCheck:            {(*planner).stageMigrate, always("checking that it can be done")},
-		cluster.StageSave:             {(*planner).stageSave, always("taking a backup and checking it")},
+		cluster.StageSave:             {(*planner).stageSave, describeBackup},
 		cluster.StagePause:            {(*planner).stageMigrate, always("pausing Calico 2")},
 		cluster.StageAwaitAllocations: {(*planner).stageAwaitAllocations, always("waiting for address allocations in flight")},
 		cluster.StageConvert:          {(*planner).stageMigrate, always("writing the v3 data and reading it back")},
@@ -98,6 +98,13 @@ func withMember(format string) func(cluster.Operation, cluster.Stage) string {
 	return func(_ cluster.Operation, s cluster.Stage) string {
 		return fmt.Sprintf(format, cmp.Or(string(s.Member), s.ID.String()))
 	}
+}
+
+func describeBackup(op cluster.Operation, _ cluster.Stage) string {
+	if checkBefore(op) == VerifyLater {
+		return "taking a backup"
+	}
+	return "taking a backup and checking it"
 }
 
 func describeStandby(op cluster.Operation, _ cluster.Stage) string {

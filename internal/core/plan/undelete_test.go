@@ -70,3 +70,14 @@ func TestAnUndeleteIsAnsweredHoweverItEnds(t *testing.T) {
 		t.Errorf("after one failure, the step is %+v", step)
 	}
 }
+
+func TestAnUndeleteWaitsForItsBackupToBeVerifiedOnlyIfItOverwrites(t *testing.T) {
+	for overwrite, want := range map[bool]BackupCheck{false: VerifyLater, true: Verify} {
+		v := puttingBack()
+		op := v.Local.Record.Operation
+		op.At, op.Undelete.Overwrite = 0, overwrite
+		if _, got := DescribeBackup(*v, Job{Kind: cluster.JobBackup, Stage: op.Stage()}); got != want {
+			t.Errorf("with overwrite %t, the check is %d", overwrite, got)
+		}
+	}
+}
