@@ -4,9 +4,6 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"hash/maphash"
-
-	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/server/v3/storage/schema"
 )
 
 // Hash is a checksum of a database's keys as they were at Compacted, and of every change from there up to Revision.
@@ -18,15 +15,16 @@ type Hash struct {
 
 // HashAt hashes the database at path up to a revision, or up to its last compaction if that is later.
 func HashAt(path string, revision int64) (h Hash, err error) {
-	if h.Compacted, err = compacted(path); err != nil {
+	contents, err := Read(path, nil)
+	if err != nil {
 		return h, err
 	}
-	h.Revision = max(revision, h.Compacted)
+	h.Compacted, h.Revision = contents.Compacted, max(revision, contents.Compacted)
 	table := crc32.MakeTable(crc32.Castagnoli)
 	// The sums of the changes are added, so that one can be taken out again when a later one is found to replace it.
 	latest, seed := map[uint64]uint32{}, maphash.MakeSeed()
 	var numbers []byte
-	contents, err := Read(path, func(kv KeyValue, deleted bool) {
+	_, err = Read(path, func(kv KeyValue, deleted bool) {
 		numbers = numbers[:0]
 		for _, n := range []int64{int64(len(kv.Key)), kv.Create, kv.Mod, kv.Version, kv.Lease} {
 			numbers = binary.AppendVarint(numbers, n)
@@ -47,18 +45,4 @@ func HashAt(path string, revision int64) (h Hash, err error) {
 	})
 	h.Revision = min(h.Revision, contents.Revision)
 	return h, err
-}
-
-func compacted(path string) (revision int64, err error) {
-	defer surviveDamage(&err)()
-	bolt, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
-	if err != nil {
-		return 0, openError(path, err)
-	}
-	defer bolt.Close()
-	err = bolt.View(func(tx *bbolt.Tx) error {
-		revision = revisionOf(tx.Bucket(metaBucket).Get(schema.ScheduledCompactKeyName)).Main
-		return nil
-	})
-	return revision, err
 }

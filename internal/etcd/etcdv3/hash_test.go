@@ -44,6 +44,8 @@ func TestAHashDependsOnTheDataAndNotOnHowFarCompactionHasGot(t *testing.T) {
 	}{
 		"compaction not begun":      {hash(put("a", "1", 2), kept, put("gone", "1", 4), deletion, past, last), true},
 		"a later write":             {hash(kept, past, last, put("a", "5", 8)), true},
+		"a later deletion":          {hash(kept, past, last, KeyValue{Key: []byte("a"), Mod: 8}), true},
+		"one more deletion":         {hash(kept, past, KeyValue{Key: []byte("b"), Mod: 6}, last), false},
 		"another compacted value":   {hash(put("a", "?", 3), past, last), false},
 		"another value in the past": {hash(kept, put("a", "?", 6), last), false},
 		"a deletion missed":         {hash(kept, put("gone", "1", 4), past, last), false},

@@ -1,6 +1,7 @@
 package etcdv3
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,12 +22,14 @@ var ErrDamaged = errors.New("the v3 data is damaged")
 // Contents describe a database.
 type Contents struct {
 	Revision int64
+	// Compacted is the last revision that may have lost changes to compaction.
+	Compacted int64
 	// Used is true if it has any key, past or present, or any user.
 	Used bool
 }
 
 // Read opens the database at path and calls visit with every change in its history, oldest first.
-// The slices are valid only during the call. With a nil visit it reads no keys.
+// The slices are valid only during the call. Of a delete, it gives the key and the revision. With a nil visit it reads no keys.
 func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err error) {
 	defer surviveDamage(&err)()
 	bolt, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
@@ -39,7 +42,7 @@ func Read(path string, visit func(kv KeyValue, deleted bool)) (c Contents, err e
 		if keys == nil || tx.Bucket(metaBucket) == nil {
 			return fmt.Errorf("%w: it is not a database of etcd's", ErrDamaged)
 		}
-		c.Revision = max(lastRevision(tx).Main, 1)
+		c.Revision, c.Compacted = max(lastRevision(tx).Main, 1), compactionMark(tx).Main
 		first, _ := keys.Cursor().First()
 		c.Used = first != nil
 		if users := tx.Bucket(usersBucket); users != nil {
@@ -79,7 +82,7 @@ func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
 		if proto.Unmarshal(raw, &kv) != nil {
 			return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, rev.Main)
 		}
-		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease}, mvcc.IsTombstone(key))
+		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, cmp.Or(kv.ModRevision, rev.Main), kv.Version, kv.Lease}, mvcc.IsTombstone(key))
 		return nil
 	})
 }
@@ -88,6 +91,14 @@ func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
 func lastRevision(tx *bbolt.Tx) mvcc.Revision {
 	key, _ := tx.Bucket(keyBucket).Cursor().Last()
 	last := revisionOf(key)
+	if mark := compactionMark(tx); mark.Main > last.Main {
+		return mark
+	}
+	return last
+}
+
+// compactionMark counts a compaction that has only begun, too.
+func compactionMark(tx *bbolt.Tx) (last mvcc.Revision) {
 	for _, mark := range [][]byte{schema.FinishedCompactKeyName, schema.ScheduledCompactKeyName} {
 		if r := revisionOf(tx.Bucket(metaBucket).Get(mark)); r.Main > last.Main {
 			last = r
