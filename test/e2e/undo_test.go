@@ -63,6 +63,9 @@ func TestUndeleteWithAuthentication(t *testing.T) {
 	backups := w.backups()
 	equal(t, "the answer", answer, fmt.Sprintf("put back %s. The data from before is in backup %s", summary, backups[len(backups)-1].Name))
 	w.holdsExactly(cluster.V3, shop)
+	w.until(func(s cluster.Status) bool {
+		return s.LastBackup != nil && s.LastBackup.Name == backups[len(backups)-1].Name && s.LastBackup.Verified
+	})
 	contains(t, w.run("history"), "undeleting namespace shop as of "+before+": put back 201")
 	contains(t, w.run(undelete...), "unchanged: 201\nthere is nothing to put back")
 	w.refused("the journal does not cover", "undelete", "--prefix", "/", "--to-time", "24h")
