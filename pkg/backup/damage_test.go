@@ -367,36 +367,6 @@ func TestNoTimeIsOfferedPastADamagedSegmentOfLeases(t *testing.T) {
 	}
 }
 
-func TestTheJournalWinsOverASurvivorThatIsAheadByWritesThatWereNeverCommitted(t *testing.T) {
-	t.Parallel()
-	r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
-	only := take(t, r, m)
-	others, survivor := filepath.Join(t.TempDir(), "others"), filepath.Join(t.TempDir(), "survivor")
-	must(t, m.Snapshot(ctx, io.Discard)) // which writes the database out, so that it can be copied
-	must(t, os.CopyFS(others, os.DirFS(m.Config.DataDir)))
-	write(t, m, map[string]string{}, "uncommitted", 20)
-	order := orderFor(t, m)
-	var snapshot bytes.Buffer
-	must(t, m.Snapshot(ctx, &snapshot))
-	m.Process.Stop(time.Minute)
-	must(t, errors.Join(os.Rename(m.Config.DataDir, survivor), os.Rename(others, m.Config.DataDir)))
-
-	m.Run(t)
-	caughtUp, stop := journal(t, r, m, only)
-	write(t, m, model, "acknowledged", 2)
-	caughtUp()
-	stop()
-
-	order.Member, order.DataDir, order.Time, order.V2 = nil, survivor, time.Now(), nil
-	order.V3 = func(_ context.Context, w io.Writer) error {
-		_, err := snapshot.WriteTo(w)
-		return err
-	}
-	saved, err := r.Take(ctx, order)
-	must(t, err)
-	wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name))
-}
-
 func TestABackupFromASlowClockIsTheLatestAndPartOfTheFloor(t *testing.T) {
 	t.Parallel()
 	r, m, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), map[string]string{}

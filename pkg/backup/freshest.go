@@ -33,10 +33,33 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		return r.Fetch(ctx, cluster.Latest)
 	}
 	all := newSources(of, last, backups, segments)
+	s, from, err := r.fetchBest(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	switch doubted, err := r.mayBeForked(ctx, s, from); {
+	case err != nil:
+		s.Close()
+		return nil, err
+	case !doubted:
+		return s, nil
+	}
+	served := slices.DeleteFunc(backups, func(b cluster.Backup) bool {
+		return isOffline(b.Name) || all.timelines[b.Name] < all.timelines[from.backup.Name]
+	})
+	if s, err = r.contradictedBy(ctx, s, newSources(of, "", served, segments)); s != nil || err != nil {
+		return s, err
+	}
+	s, _, err = r.fetchBest(ctx, all)
+	return s, err
+}
+
+// fetchBest replays one source after another, until none that is left can reach further.
+func (r *Repo) fetchBest(ctx context.Context, all *sources) (*State, reach, error) {
 	for {
 		best, ok := all.best()
 		if !ok {
-			return nil, r.Offer(ctx, "", all.exhausted())
+			return nil, best, r.Offer(ctx, "", all.exhausted())
 		}
 		err := r.audit(ctx, best, endOfTime, all.listed)
 		if found, ok := errors.AsType[contradiction](err); ok {
@@ -51,7 +74,7 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 			all.dropBackup(best.backup, err)
 			continue
 		} else if err != nil {
-			return nil, err
+			return nil, best, err
 		}
 		err = r.replay(ctx, s, best.links, endOfTime)
 		if errors.Is(err, errForked) {
@@ -72,11 +95,11 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 			}
 		} else if err != nil {
 			s.Close()
-			return nil, err
+			return nil, best, err
 		}
 		best.at = s.Backup.Position
 		s.Holds += all.leftOut(best)
-		return s, nil
+		return s, best, nil
 	}
 }
 

@@ -48,6 +48,9 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 	if p.checking {
 		p.at.Raft = s.Backup.Ancestor.Raft
 	}
+	if p.checking && p.at.Raft > 0 { // a segment's anchor can lie beyond its last v2 change, and the member has all up to there
+		p.at.Raft = max(p.at.Raft, s.Backup.Ancestor.Anchor.Index)
+	}
 	defer func() { s.Backup.Position = s.Backup.Max(p.at) }()
 	s.Holds = fmt.Sprintf("the data as of %s (backup %s)", cluster.FineStamp(s.Backup.Time), s.Backup.Name)
 	if s.seed.DB != "" {

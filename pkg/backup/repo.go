@@ -95,6 +95,8 @@ type meta struct {
 type manifest struct {
 	Format int `json:"format"`
 	cluster.Backup
+	// Behind is true for a survivor whose log was not seen to hold the last entry that the store names.
+	Behind bool `json:"behind,omitempty"`
 	// SHA256 has the checksum of each stored file.
 	SHA256 map[string]string `json:"sha256"`
 }

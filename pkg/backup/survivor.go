@@ -16,6 +16,40 @@ import (
 
 var errForked = errors.New("the member's last changes are not the journal's")
 
+// placeSurvivor notes in a stopped member's manifest how its log stands to the journal and to the newest backup.
+func (r *Repo) placeSurvivor(ctx context.Context, o Order, m *manifest) error {
+	m.Ancestor, m.Lacks = r.ancestor(ctx, o)
+	b, err := r.newestServing(ctx, o.Origin)
+	if err != nil {
+		return err
+	}
+	if own := anchorAt(o.DataDir, b.Anchor.Index); m.Lacks.Timeline == 0 && own.Index != 0 && own != b.Anchor {
+		m.Lacks = cluster.Ancestor{Timeline: b.Timeline, Anchor: b.Anchor, Position: b.Position}
+	}
+	f, err := r.floorOf(ctx, o.Origin)
+	m.Behind = anchorAt(o.DataDir, f.anchor.Index) != f.anchor
+	return err
+}
+
+// anchorAt returns the zero Anchor if the log has no entry at an index, or cannot be read.
+func anchorAt(dataDir string, index uint64) (found cluster.Anchor) {
+	if index == 0 {
+		return found
+	}
+	log, err := etcdv2.OpenLog(dataDir, index-1)
+	if err != nil {
+		return found
+	}
+	defer log.Close()
+	_, _ = log.ReadThrough(index, func(e etcdv2.Entry) error {
+		if e.Index == index {
+			found = anchorOf(e)
+		}
+		return nil
+	})
+	return found
+}
+
 // ancestor finds the last segment of the newest timeline that a stopped member's log holds.
 // On any error it returns none, which means only that the journal is not replayed onto that data.
 // If the log has another entry in the place of that segment's, it returns the segment as lacking instead.
@@ -66,6 +100,41 @@ func reachFromAncestor(b cluster.Backup, segments []segment) (reach, bool) {
 	beyond := r.at.Revision > b.Revision || r.at.Revision == b.Revision && r.at.Raft > from.Raft
 	r.backup, r.at = b, r.at.Max(b.Position)
 	return r, beyond
+}
+
+// mayBeForked reports whether a source is a survivor that has been chosen for its revision alone. A member that was cut
+// off while it led raft can be ahead by writes that nobody was told of, with a log that ends too early to show it.
+func (r *Repo) mayBeForked(ctx context.Context, s *State, from reach) (bool, error) {
+	if len(from.links) > 0 || s.seed.DB == "" || !isOffline(from.backup.Name) {
+		return false, nil
+	}
+	m, err := r.find(ctx, from.backup.Name)
+	return m.Behind, err
+}
+
+// contradictedBy returns the best of other sources if its changes differ from a survivor's, and otherwise nil.
+// It closes the survivor, since there may be no room for two.
+func (r *Repo) contradictedBy(ctx context.Context, survivor *State, others *sources) (*State, error) {
+	own, err := etcdv3.ReadHistory(survivor.seed.DB)
+	survivor.Close()
+	if err != nil {
+		return nil, err
+	}
+	s, _, err := r.fetchBest(ctx, others)
+	if errors.Is(err, ErrUnusable) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var theirs etcdv3.History
+	if s.seed.DB != "" {
+		theirs, err = etcdv3.ReadHistory(s.seed.DB)
+	}
+	if err != nil || !theirs.Contradicts(own) {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 // check compares a transaction that the data has already with the journal's.

@@ -55,15 +55,17 @@ func (r *Repo) Take(ctx context.Context, o Order) (cluster.Backup, error) {
 
 func (r *Repo) publish(ctx context.Context, o Order) (b cluster.Backup, err error) {
 	place := &placement{lost: true}
+	m := manifest{Format: format, Backup: o.Backup, SHA256: map[string]string{}}
 	if o.DataDir != "" && o.Member == nil {
-		o.Ancestor, o.Lacks = r.ancestor(ctx, o)
+		if err := r.placeSurvivor(ctx, o, &m); err != nil {
+			return b, err
+		}
 	} else if o.DataDir != "" {
 		if place, err = r.place(ctx, o); err != nil {
 			return b, err
 		}
 		defer place.close()
 	}
-	m := manifest{Format: format, Backup: o.Backup, SHA256: map[string]string{}}
 	m.Encrypted = len(o.Recipients) > 0
 	var mu sync.Mutex // guards m while the two keyspaces are read side by side
 	// reached notes that a keyspace holds no write made later than now.
