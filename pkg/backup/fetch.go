@@ -30,6 +30,8 @@ type State struct {
 	seed     etcd.Seed
 	contents etcdv3.Contents
 	dir      string
+	// behind is the manifest's Behind.
+	behind bool
 }
 
 // Close removes the unpacked files.
@@ -60,7 +62,7 @@ func (r *Repo) Fetch(ctx context.Context, name cluster.BackupName) (*State, erro
 	if m.Flaw == cluster.DivergedMember {
 		return nil, unusable{divergedError{m.Name}}
 	}
-	s := &State{Backup: m.Backup, Holds: "backup " + string(m.Name)}
+	s := &State{Backup: m.Backup, Holds: "backup " + string(m.Name), behind: m.Behind}
 	if s.dir, err = os.MkdirTemp(r.scratch, "state"); err != nil {
 		return nil, err
 	}

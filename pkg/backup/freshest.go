@@ -33,25 +33,30 @@ func (r *Repo) FetchFreshest(ctx context.Context, of cluster.Origin, last cluste
 		return r.Fetch(ctx, cluster.Latest)
 	}
 	all := newSources(of, last, backups, segments)
-	s, from, err := r.fetchBest(ctx, all)
-	if err != nil {
-		return nil, err
+	// compared has the survivors that the store's data does not contradict, each with what is to be said of that.
+	compared := map[cluster.BackupName]string{}
+	for {
+		s, from, err := r.fetchBest(ctx, all)
+		if errors.Is(err, ErrUnusable) {
+			return nil, r.Offer(ctx, "", err)
+		} else if err != nil {
+			return nil, err
+		}
+		if remark, done := compared[from.backup.Name]; done || !mayBeForked(s, from) {
+			s.Holds += remark
+			return s, nil
+		}
+		switch err := r.compareWithStore(ctx, s, all); {
+		case err == nil:
+			compared[from.backup.Name] = ""
+		case errors.Is(err, errForked):
+			all.dropBackup(from.backup, fmt.Errorf("a survivor's changes, in backup %s, differ from those in the store", from.backup.Name))
+		case Lasting(err):
+			compared[from.backup.Name] = "; it could not be compared with the store's data: " + err.Error()
+		default:
+			return nil, err
+		}
 	}
-	switch doubted, err := r.mayBeForked(ctx, s, from); {
-	case err != nil:
-		s.Close()
-		return nil, err
-	case !doubted:
-		return s, nil
-	}
-	served := slices.DeleteFunc(backups, func(b cluster.Backup) bool {
-		return isOffline(b.Name) || all.timelines[b.Name] < all.timelines[from.backup.Name]
-	})
-	if s, err = r.contradictedBy(ctx, s, newSources(of, "", served, segments)); s != nil || err != nil {
-		return s, err
-	}
-	s, _, err = r.fetchBest(ctx, all)
-	return s, err
 }
 
 // fetchBest replays one source after another, until none that is left can reach further.
@@ -59,7 +64,7 @@ func (r *Repo) fetchBest(ctx context.Context, all *sources) (*State, reach, erro
 	for {
 		best, ok := all.best()
 		if !ok {
-			return nil, best, r.Offer(ctx, "", all.exhausted())
+			return nil, best, all.exhausted()
 		}
 		err := r.audit(ctx, best, endOfTime, all.listed)
 		if found, ok := errors.AsType[contradiction](err); ok {

@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -21,6 +22,10 @@ func (r *Repo) placeSurvivor(ctx context.Context, o Order, m *manifest) error {
 	m.Ancestor, m.Lacks = r.ancestor(ctx, o)
 	b, err := r.newestServing(ctx, o.Origin)
 	if err != nil {
+		return err
+	}
+	// A backup of an earlier timeline may hold a history that was abandoned, and so proves nothing against a survivor.
+	if newest, err := r.logEnd(ctx, o.Origin, time.Time{}); err != nil || newest.timeline > b.Timeline {
 		return err
 	}
 	if own := anchorAt(o.DataDir, b.Anchor.Index); m.Lacks.Timeline == 0 && own.Index != 0 && own != b.Anchor {
@@ -104,37 +109,36 @@ func reachFromAncestor(b cluster.Backup, segments []segment) (reach, bool) {
 
 // mayBeForked reports whether a source is a survivor that has been chosen for its revision alone. A member that was cut
 // off while it led raft can be ahead by writes that nobody was told of, with a log that ends too early to show it.
-func (r *Repo) mayBeForked(ctx context.Context, s *State, from reach) (bool, error) {
-	if len(from.links) > 0 || s.seed.DB == "" || !isOffline(from.backup.Name) {
-		return false, nil
-	}
-	m, err := r.find(ctx, from.backup.Name)
-	return m.Behind, err
+func mayBeForked(s *State, from reach) bool {
+	return s.behind && len(from.links) == 0 && s.seed.DB != ""
 }
 
-// contradictedBy returns the best of other sources if its changes differ from a survivor's, and otherwise nil.
-// It closes the survivor, since there may be no room for two.
-func (r *Repo) contradictedBy(ctx context.Context, survivor *State, others *sources) (*State, error) {
+// compareWithStore fails with errForked if a survivor's changes differ from those that the backups of serving members
+// and the journal replay to. It closes the survivor, since there may be no room for two.
+func (r *Repo) compareWithStore(ctx context.Context, survivor *State, all *sources) error {
 	own, err := etcdv3.ReadHistory(survivor.seed.DB)
 	survivor.Close()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s, _, err := r.fetchBest(ctx, others)
-	if errors.Is(err, ErrUnusable) {
-		return nil, nil
+	served := slices.DeleteFunc(slices.Clone(all.usable.backups), func(b cluster.Backup) bool {
+		return isOffline(b.Name) || all.timelines[b.Name] < all.timelines[survivor.Backup.Name]
+	})
+	s, _, err := r.fetchBest(ctx, newSources(all.of, "", served, all.usable.segments))
+	if errors.Is(err, ErrUnusable) { // the survivor is all that there is
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
-	var theirs etcdv3.History
-	if s.seed.DB != "" {
-		theirs, err = etcdv3.ReadHistory(s.seed.DB)
+	defer s.Close()
+	if s.seed.DB == "" {
+		return nil
 	}
-	if err != nil || !theirs.Contradicts(own) {
-		s.Close()
-		return nil, err
+	stored, err := etcdv3.ReadHistory(s.seed.DB)
+	if err == nil && stored.Contradicts(own) {
+		return errForked
 	}
-	return s, nil
+	return err
 }
 
 // check compares a transaction that the data has already with the journal's.

@@ -8,8 +8,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
+
+	"filippo.io/age"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -60,14 +63,11 @@ func TestTheStoreWinsOverASurvivorThatIsAheadByWritesThatWereNeverCommitted(t *t
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			t.Parallel()
 			r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
-			first, others := take(t, r, m), filepath.Join(t.TempDir(), "others")
-			must(t, m.Snapshot(ctx, io.Discard)) // which writes the database out, so that it can be copied
-			must(t, os.CopyFS(others, os.DirFS(m.Config.DataDir)))
+			first, becomeAnother := take(t, r, m), copyDisk(t, m)
 			write(t, m, map[string]string{}, "uncommitted", c.uncommitted)
 			survivor := leaveSurvivor(t, m)
-			must(t, errors.Join(os.RemoveAll(m.Config.DataDir), os.Rename(others, m.Config.DataDir)))
 
-			m.Run(t)
+			becomeAnother()
 			if c.shortLog {
 				lengthenLog(t, m, 30)
 			}
@@ -102,6 +102,57 @@ func TestASurvivorWithAShortLogIsTakenIfItAgreesWithTheStore(t *testing.T) {
 		t.Fatalf("the survivor is %+v, %v", described, err)
 	}
 	wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name))
+}
+
+func TestASurvivorIsTakenIfTheStoresDataCannotBeOpened(t *testing.T) {
+	t.Parallel()
+	r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
+	lostKey, err := age.GenerateX25519Identity()
+	must(t, err)
+	sealed := orderFor(t, m)
+	sealed.Recipients = []cluster.Recipient{cluster.Recipient(lostKey.Recipient().String())}
+	first, err := r.Take(ctx, sealed)
+	must(t, err)
+	write(t, m, model, "journaled", 2)
+	caughtUp, stop := journal(t, r, m, first)
+	caughtUp()
+	stop()
+	write(t, m, model, "acknowledged", 2)
+	survivor := leaveSurvivor(t, m)
+	renameLastSegment(t, r, func(s *segment) { s.anchor.Index += 100 })
+	says := wantHolds(t, model)(r.FetchFreshest(ctx, origin, saveSurvivor(t, r, survivor).Name))
+	if !strings.Contains(says, "could not be compared") {
+		t.Errorf("it says %s", says)
+	}
+}
+
+func TestABackupOfAnAbandonedTimelineDoesNotOverruleASurvivor(t *testing.T) {
+	t.Parallel()
+	r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
+	rewind := copyDisk(t, m)
+	write(t, m, map[string]string{}, "abandoned", 3)
+	take(t, r, m)
+	m.Process.Stop(time.Minute)
+	rewind()
+	write(t, m, model, "accepted", 1)
+	only := take(t, r, m)
+	caughtUp, stop := journal(t, r, m, only)
+	write(t, m, model, "acknowledged", 10)
+	caughtUp()
+	stop()
+	must(t, r.store.Delete(ctx, key(only.Name, metaFile), key(only.Name, pilotFile), key(only.Name, dataFile)))
+	wantHolds(t, model)(r.FetchFreshest(ctx, origin, saveSurvivor(t, r, leaveSurvivor(t, m)).Name))
+}
+
+// copyDisk returns a function that puts the copy back once the member has stopped, and starts it.
+func copyDisk(t *testing.T, m *etcdtest.Member) (rewind func()) {
+	copied := filepath.Join(t.TempDir(), "copy")
+	must(t, m.Snapshot(t.Context(), io.Discard)) // which writes the database out, so that it can be copied
+	must(t, os.CopyFS(copied, os.DirFS(m.Config.DataDir)))
+	return func() {
+		must(t, errors.Join(os.RemoveAll(m.Config.DataDir), os.Rename(copied, m.Config.DataDir)))
+		m.Run(t)
+	}
 }
 
 func renameLastSegment(t *testing.T, r *Repo, change func(*segment)) {
