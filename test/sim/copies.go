@@ -93,12 +93,14 @@ func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, sayi
 		m.storeCuts++
 	}
 	w.runUntil(2*time.Minute, func() bool { return takenOver() || disturbed() })
+	// Blank masters may have got nowhere: they refuse to recover for as long as the newest backup is dated after the request.
+	tookOver := w.store.record.Formed()
 	for _, m := range originals {
 		m.storeCuts--
 	}
 	if w.runUntil(20*time.Second, disturbed) {
 		w.fail("rule 12: the members stopped serving when others took the store over")
-	} else if !slices.ContainsFunc(originals, says) {
+	} else if tookOver && !slices.ContainsFunc(originals, says) {
 		w.fail("rule 12: others have taken the store over, and no agent says so")
 	}
 }
