@@ -76,7 +76,9 @@ func (p *planner) stagePrepare() *Step {
 func (p *planner) cancelDowngrade() *Step {
 	_, highest := p.current.Versions()
 	lowered := func(name cluster.Name) bool { return p.health(name).ClusterVersion.Minor < highest.Minor }
-	if !highest.AtLeast(3, 6) || !slices.ContainsFunc(p.members(), lowered) {
+	// The cluster's version drops only some seconds after the mode is turned on, and not while a member is away.
+	mayBeOn := p.record.Goal.Version.Minor < highest.Minor || slices.ContainsFunc(p.members(), lowered)
+	if !highest.AtLeast(3, 6) || !mayBeOn {
 		return nil
 	}
 	return p.keepTrying(cluster.JobRaise, patience)

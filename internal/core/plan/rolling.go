@@ -229,10 +229,15 @@ func (p *planner) stageAgree() *Step {
 func (p *planner) stageLower() *Step {
 	to := p.op.Stage().Version
 	behind := p.disagreeing(to)
+	lowest, _ := p.current.Versions()
 	if len(behind) == 0 {
+		// A version that an earlier, cancelled downgrade has left low rises again when etcd next looks, within 4 s.
+		_, enabled := p.Work.Stage[cluster.JobLower]
+		if !enabled && lowest.AtLeast(3, 6) && lowest.Minor > to.Minor && p.stuck() < patience {
+			return p.working()
+		}
 		return p.advance(nil)
 	}
-	lowest, _ := p.current.Versions()
 	own := p.health(p.Self.Name)
 	if p.troubles(p.current) == "" && lowest.AtLeast(3, 6) && own.ClusterVersion.Compare(to.MinorOnly()) > 0 {
 		if step := p.keepTrying(cluster.JobLower, time.Minute); step != nil {
