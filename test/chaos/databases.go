@@ -71,8 +71,20 @@ func (tr *trial) damageDatabase(what string, damage func(db, value []byte)) erro
 	if err != nil {
 		return err
 	}
+	saved := tr.model.now()
+	if tr.rng.IntN(2) == 0 {
+		tr.tell("writes meanwhile")
+		if err := tr.write(); err != nil {
+			return err
+		}
+	}
+	// etcd's hash leaves out a value from before the last compaction once it has been replaced.
 	present := tr.model.now()
-	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(present)), func(key string) bool { return key == guardKey })
+	replaced := func(key string) bool { return key == guardKey || present[key] != saved[key] }
+	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(present)), replaced)
+	if len(keys) == 0 {
+		return errors.New("the writes have left no value to damage")
+	}
 	value := []byte(present[pick(tr.rng, keys)])
 	if !bytes.Contains(db, value) {
 		return fmt.Errorf("%s lacks the acknowledged value %q", file, value)
@@ -80,12 +92,6 @@ func (tr *trial) damageDatabase(what string, damage func(db, value []byte)) erro
 	damage(db, value)
 	if err := os.WriteFile(file, db, 0o600); err != nil {
 		return err
-	}
-	if tr.rng.IntN(2) == 0 {
-		tr.tell("writes meanwhile")
-		if err := tr.write(); err != nil {
-			return err
-		}
 	}
 	rebuilt := func() error { return tr.checkRebuilt(victim.Name, began) }
 	return steps(victim.Start, func() error { return eventually(rebuilt) }, tr.write, tr.holdsPresent, rebuilt)
