@@ -107,10 +107,12 @@ func (p *planner) givesPlaceAway(offered *cluster.Record) bool {
 		return false
 	}
 	endsGeneration := offered.UID != p.record.UID || offered.Edition().Committed != p.current.ID || offered.Frozen()
+	// A cluster whose leader is here is alive also while no member serves, as in a freeze.
+	alive := offered.UID != p.record.UID && p.leaderReachable() && count(p.members(), p.holdsData) >= cluster.Quorum(len(p.members()))
 	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
 		member := p.report(name)
 		stillRefuses := p.Local.Contested && member.Saved.UID == p.record.UID && !member.Saved.After(p.record.Edition())
-		if !p.holdsData(name) || !p.serves(name) && !stillRefuses || gone(name) {
+		if !p.holdsData(name) || !p.serves(name) && !stillRefuses && !alive || gone(name) {
 			return false
 		}
 		there := offered.Nodes[name]

@@ -351,3 +351,20 @@ func TestAFirstGenerationKeepsTheLineageOfTheNewestBackup(t *testing.T) {
 		}
 	}
 }
+
+func TestMembersWithALeaderRefuseAnotherClustersRecordWhileNoneServes(t *testing.T) {
+	for leader, refuses := range map[cluster.Boot]bool{"a": true, "lost": false} {
+		v := steady("3.5.36")
+		v.Local.Record.Store, v.Local.Record.Leader.Boot = "bucket", leader
+		other := v.Local.Record.Clone()
+		other.UID, other.Replaces, other.Current.Token, other.Leader = "other", "u", "other-g1-t1", cluster.Leader{Name: "b", Boot: "far"}
+		other.Nodes["b"] = cluster.Node{Name: "b", Address: netip.MustParseAddr("192.0.2.1")}
+		v.Stored.Edition = other.Edition()
+		for _, r := range append(v.Peers, &v.Self) {
+			*r.Instances.Find("u-g1-t1") = cluster.Instance{Content: cluster.Data}
+		}
+		if next := Learn(v, other); next == nil || next.Contested != refuses || (next.Record == other) == refuses {
+			t.Errorf("with leader %s, the next state is %+v", leader, next)
+		}
+	}
+}
