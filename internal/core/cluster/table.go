@@ -38,7 +38,10 @@ func (t Table[K, V]) Get(key K) (value V) {
 // All visits the entries in order.
 func (t Table[K, V]) All() iter.Seq2[K, *V] {
 	return func(yield func(K, *V) bool) {
-		for i := 0; i < len(t) && yield(t[i].Key, &t[i].Value); i++ {
+		for i := range t {
+			if !yield(t[i].Key, &t[i].Value) {
+				return
+			}
 		}
 	}
 }
