@@ -143,6 +143,9 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskAccept})
 	case (s.code == cluster.CodeNoMajorityData || s.code == cluster.CodeCorruptAlarm) && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
+	case s.code == cluster.CodeVersionTooOld, s.code == cluster.CodeEarlierBackups && says("etcd-pilot set-version "):
+		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
+		w.setDesired(cluster.MustVersion(advised[:strings.IndexAny(advised, `" `)]))
 	case s.code == cluster.CodeEarlierBackups && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
 	case s.code == cluster.CodeEarlierMarker && s.marker():
@@ -153,10 +156,6 @@ func (w *world) followStatus() {
 		w.setSnapshotCount(w.newID())
 	case s.code == cluster.CodeOperationFailed:
 		w.request(cluster.Request{Kind: cluster.AskRetry})
-	case s.code == cluster.CodeVersionTooOld:
-		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
-		advised, _, _ = strings.Cut(advised, `"`)
-		w.setDesired(cluster.MustVersion(advised))
 	}
 }
 

@@ -98,8 +98,12 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 	case !p.Inventory.Read:
 		return cluster.CodeReadingStore, "the store has not been searched for an earlier cluster"
 	case newest != nil:
+		first := ""
+		if p.record.Goal.Version.IsV2() && newest.Version.Major >= 3 {
+			first = fmt.Sprintf(`"etcd-pilot set-version %s --no-wait", since etcd2 cannot hold their data, and then `, newest.Version)
+		}
 		return cluster.CodeEarlierBackups, fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: `+
-			`run "etcd-pilot restore %s", or use another --store`, newest.Name)
+			`run %s"etcd-pilot restore %s", or use another --store`, first, newest.Name)
 	case len(used) > 0:
 		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: "+
 			"check --store and --data-dir", verb(used, "has", "have"))

@@ -368,3 +368,13 @@ func TestMembersWithALeaderRefuseAnotherClustersRecordWhileNoneServes(t *testing
 		}
 	}
 }
+
+func TestTheAdviceToRestoreFirstSetsAVersionThatCanHoldTheBackup(t *testing.T) {
+	for desired, advice := range map[string]string{"2.3.8": `run "etcd-pilot set-version 3.2.21 `, "3.1.12": `run "etcd-pilot restore last"`} {
+		v := steady(desired)
+		v.Local.Record.Current, v.Inventory.Newest = nil, &cluster.Backup{Name: "last", Version: version("3.2.21")}
+		if code, text := newPlanner(v).obstacleToForming(); code != cluster.CodeEarlierBackups || !strings.Contains(text, advice) {
+			t.Errorf("with %s desired, it says %s: %s", desired, code, text)
+		}
+	}
+}
