@@ -13,6 +13,9 @@ type write int
 
 // generation is an etcd cluster.
 type generation struct {
+	// ofSecondCluster is true if masters elsewhere committed it. An older copy of the store can bring its record back.
+	ofSecondCluster bool
+
 	id cluster.GenerationID
 	// serial orders generations, also across a record that was begun again.
 	serial int

@@ -131,11 +131,15 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if elsewhere && r.UID == w.uid && !w.originalsCutOff {
 		w.fail("rule 12: a copy of %s took the lead from a leader that was publishing", r.Leader.Name)
 	}
-	if r.Current == nil || elsewhere && r.UID != w.uid && w.originalsCutOff {
+	if r.Current == nil {
+		return
+	}
+	g := w.generations[r.Current.Token]
+	if r.UID != w.uid && (elsewhere && w.originalsCutOff || g.ofSecondCluster) {
+		g.ofSecondCluster = true
 		return // nothing can keep a second cluster from forming then; startSecondCluster checks that the first is unharmed
 	}
 	w.checkRotation(r, was)
-	g := w.generations[r.Current.Token]
 	if r.Adopted != 0 && w.uid == "" {
 		w.uid = r.UID
 	}
