@@ -78,7 +78,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 // no data, and no member in reach. It took that one while the store held it for a time, and is still as good as blank.
 func (p *planner) strayedFrom(offered *cluster.Record) bool {
 	hasData := func(u cluster.Entry[cluster.Dir, cluster.Instance]) bool { return u.Value.Content != cluster.Absent }
-	return offered == p.Stored.Record && StoreIsForeign(p.View) && p.Self.Adopted == nil &&
+	return offered == p.Stored.Record && foreign(p.Stored.Edition, p.record.Edition()) && p.Self.Adopted == nil &&
 		!slices.ContainsFunc(p.Self.Instances, hasData) && !p.hasMemberInReach(p.record) && p.hasMemberInReach(offered)
 }
 

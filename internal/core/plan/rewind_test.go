@@ -320,7 +320,8 @@ func TestABlankMasterLeavesAnotherClustersRecordForTheStores(t *testing.T) {
 		change  func(*cluster.View)
 		follows bool
 	}{
-		"blank": {func(*cluster.View) {}, true},
+		"blank":                                 {func(*cluster.View) {}, true},
+		"blank, with the record of a successor": {func(v *cluster.View) { v.Local.Record.Replaces = "u" }, true},
 		"with data": {func(v *cluster.View) {
 			*v.Self.Instances.Find("other-g1-t1") = cluster.Instance{Content: cluster.Data}
 		}, false},
