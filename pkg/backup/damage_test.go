@@ -1,21 +1,16 @@
 package backup
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/etcdtest"
 )
@@ -190,37 +185,21 @@ func TestTheJournalGoesOnFromASurvivorOnlyIfItIsTheSameHistory(t *testing.T) {
 				stop()
 
 				// The survivor's last writes fall inside a segment, or are ones that the others never had.
-				lagging, others := maps.Clone(model), filepath.Join(t.TempDir(), "others")
-				must(t, m.Snapshot(ctx, io.Discard)) // which writes the database out, so that it can be copied
-				must(t, os.CopyFS(others, os.DirFS(m.Config.DataDir)))
+				lagging, becomeAnother := maps.Clone(model), copyDisk(t, m)
 				write(t, m, lagging, "last", 2)
-				if !forked {
-					model = maps.Clone(lagging)
-				}
-				survivor, order := filepath.Join(t.TempDir(), "survivor"), orderFor(t, m)
-				var snapshot bytes.Buffer
-				must(t, m.Snapshot(ctx, &snapshot))
-				m.Process.Stop(time.Minute)
-				must(t, os.CopyFS(survivor, os.DirFS(m.Config.DataDir)))
+				order := leaveSurvivor(t, m)
 				if forked {
-					must(t, errors.Join(os.RemoveAll(m.Config.DataDir), os.Rename(others, m.Config.DataDir)))
+					becomeAnother()
+				} else {
+					model = maps.Clone(lagging)
+					m.Run(t)
 				}
-				m.Run(t)
 				write(t, m, model, "beyond", 4)
 				caughtUp, stop = journal(t, r, m, only, func(j *Journal) { j.Interval = time.Second })
 				caughtUp()
 				stop()
 
-				order.Member, order.DataDir, order.Time = nil, survivor, time.Now()
-				order.V3 = func(_ context.Context, w io.Writer) error {
-					_, err := snapshot.WriteTo(w)
-					return err
-				}
-				if order.V2 != nil {
-					order.V2 = &etcdv2.Source{DataDir: survivor, Version: order.Version}
-				}
-				saved, err := r.Take(ctx, order)
-				must(t, err)
+				saved := saveSurvivor(t, r, order)
 				if saved.Ancestor.Timeline != only.Timeline {
 					t.Fatalf("the survivor's ancestor is %+v", saved.Ancestor)
 				}

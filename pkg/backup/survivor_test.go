@@ -23,10 +23,11 @@ import (
 // leaveSurvivor stops a member, copies its directory, and returns the order to save that copy.
 func leaveSurvivor(t *testing.T, m *etcdtest.Member) Order {
 	order := orderFor(t, m)
-	order.Member, order.DataDir, order.V2 = nil, filepath.Join(t.TempDir(), "survivor"), nil
-	if m.V3 == nil {
+	order.Member, order.DataDir = nil, filepath.Join(t.TempDir(), "survivor")
+	if order.V2 != nil {
 		order.V2 = &etcdv2.Source{DataDir: order.DataDir, Version: order.Version}
-	} else {
+	}
+	if m.V3 != nil {
 		var snapshot bytes.Buffer
 		must(t, m.Snapshot(t.Context(), &snapshot))
 		order.V3 = func(_ context.Context, w io.Writer) error {
@@ -84,10 +85,8 @@ func TestTheStoreWinsOverASurvivorThatIsAheadByWritesThatWereNeverCommitted(t *t
 	}
 }
 
-func TestASurvivorWithAShortLogIsTakenIfItAgreesWithTheStore(t *testing.T) {
-	t.Parallel()
-	r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
-	first := take(t, r, m)
+// saveSurvivorWithShortLog saves a member that has more writes than the journal, and a log that ends before its anchor.
+func saveSurvivorWithShortLog(t *testing.T, r *Repo, m *etcdtest.Member, first cluster.Backup, model map[string]string) cluster.Backup {
 	write(t, m, model, "journaled", 2)
 	caughtUp, stop := journal(t, r, m, first)
 	caughtUp()
@@ -96,8 +95,13 @@ func TestASurvivorWithAShortLogIsTakenIfItAgreesWithTheStore(t *testing.T) {
 	survivor := leaveSurvivor(t, m)
 	// The last segment was sealed before those writes, and the log was read only later.
 	renameLastSegment(t, r, func(s *segment) { s.anchor.Index += 100 })
+	return saveSurvivor(t, r, survivor)
+}
 
-	saved := saveSurvivor(t, r, survivor)
+func TestASurvivorWithAShortLogIsTakenIfItAgreesWithTheStore(t *testing.T) {
+	t.Parallel()
+	r, m, ctx, model := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), t.Context(), map[string]string{}
+	saved := saveSurvivorWithShortLog(t, r, m, take(t, r, m), model)
 	if described, err := r.find(ctx, saved.Name); err != nil || !described.Behind {
 		t.Fatalf("the survivor is %+v, %v", described, err)
 	}
@@ -113,14 +117,8 @@ func TestASurvivorIsTakenIfTheStoresDataCannotBeOpened(t *testing.T) {
 	sealed.Recipients = []cluster.Recipient{cluster.Recipient(lostKey.Recipient().String())}
 	first, err := r.Take(ctx, sealed)
 	must(t, err)
-	write(t, m, model, "journaled", 2)
-	caughtUp, stop := journal(t, r, m, first)
-	caughtUp()
-	stop()
-	write(t, m, model, "acknowledged", 2)
-	survivor := leaveSurvivor(t, m)
-	renameLastSegment(t, r, func(s *segment) { s.anchor.Index += 100 })
-	says := wantHolds(t, model)(r.FetchFreshest(ctx, origin, saveSurvivor(t, r, survivor).Name))
+	saved := saveSurvivorWithShortLog(t, r, m, first, model)
+	says := wantHolds(t, model)(r.FetchFreshest(ctx, origin, saved.Name))
 	if !strings.Contains(says, "could not be compared") {
 		t.Errorf("it says %s", says)
 	}

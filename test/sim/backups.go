@@ -48,7 +48,7 @@ func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 	return best
 }
 
-// takeBackup stores what a member's files hold, and tries to verify it.
+// takeBackup stores what a member's files hold.
 func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) cluster.Backup {
 	s, g, name := &w.store, d.generation, order.Name
 	if g.isCopy && !w.originalsCutOff {

@@ -16,7 +16,7 @@ type BackupCheck int
 const (
 	// Verify reads it back from the store and opens it.
 	Verify BackupCheck = iota
-	// Rehearse also tries it as the base of the operation under way.
+	// Rehearse also tries it as the operation's base, so that what cannot be converted is found before anything stops.
 	Rehearse
 	// VerifyLater leaves it to the leader's routine work, so that the operation need not wait.
 	VerifyLater
