@@ -104,6 +104,9 @@ func (r *Repo) fetchBest(ctx context.Context, all *sources) (*State, reach, erro
 		}
 		best.at = s.Backup.Position
 		s.Holds += all.leftOut(best)
+		if best.lacksLeases {
+			s.Holds += "; leases without keys may be missing or have ended, because a segment that held only leases is missing or damaged"
+		}
 		return s, best, nil
 	}
 }

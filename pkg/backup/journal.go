@@ -131,6 +131,9 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	var furthest logEnd
 	for _, s := range stored {
 		w.sealed, furthest = w.sealed.Max(s.to), furthest.max(s.logEnd)
+		if s.logEnd == furthest {
+			w.afterLeases = s.leasesIndex()
+		}
 	}
 	if w.V2Dir == "" {
 		w.sealed.Raft = 0
@@ -170,10 +173,11 @@ type journalWriter struct {
 	timeline cluster.Timeline
 	// awaited is the revision that the next segment waits for.
 	awaited atomic.Int64
-	// Only the sender touches these three. Once sealErr is set, no further segment can be sealed.
-	sealErr error
-	unsent  []unsent
-	v2Index int64
+	// Only the sender touches these four. Once sealErr is set, no further segment can be sealed.
+	sealErr     error
+	unsent      []unsent
+	v2Index     int64
+	afterLeases uint64
 
 	mu         sync.Mutex // guards the rest
 	sealed, at cluster.Position
@@ -337,6 +341,7 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (tailErr er
 		var leases []change
 		s.timeline = w.timeline
 		s.anchor, leases = w.tail.collect()
+		s.afterLeases, w.afterLeases = w.afterLeases, s.leasesIndex()
 		for _, c := range leases {
 			c.Seen = min(c.Seen, s.end.UnixMilli())
 			d.add(c)

@@ -195,6 +195,7 @@ func TestABusyClustersJournalMissesNothing(t *testing.T) {
 func FuzzSegment(f *testing.F) {
 	f.Add([]byte(`{"format":1}` + "\n" + `{"seen":1,"revision":2,"ops":[{"key":"YQ=="}]}` + "\n"))
 	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff.zst"))
+	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff_11.zst"))
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		for _, packed := range [][]byte{lines, zstdWriter(nil).EncodeAll(lines, nil)} {
 			if err := readSegment(packed, func(change) error { return nil }); err != nil && !errors.Is(err, ErrUnusable) {

@@ -79,6 +79,8 @@ type reach struct {
 	to time.Time
 	// capped is true if the links go on after to, but the state at a given later time is not known.
 	capped bool
+	// lacksLeases is true if that is because a segment with changes of leases is missing or damaged.
+	lacksLeases bool
 }
 
 func (r reach) covers(t time.Time) bool {
@@ -94,22 +96,30 @@ func (r *reach) extend(t time.Time) {
 func reachOf(b cluster.Backup, segments []segment) reach {
 	r, now := reach{backup: b, to: b.Time}, time.Now()
 	r.links, r.at = chain(b, segments)
-	lost := firstLostLeases(b, segments)
+	lost := firstLostLeases(b, r.links, segments)
 	for _, s := range r.links {
 		if inFuture(s.end, s.stored, now) || lost != 0 && (s.timeline == 0 || s.anchor.Index > lost) {
 			r.capped = true
 		}
 		r.extend(s.end)
 	}
-	r.capped = r.capped || lost != 0
+	r.capped, r.lacksLeases = r.capped || lost != 0, lost != 0
 	return r
 }
 
-// firstLostLeases returns the raft index of the first damaged segment after b that held only changes of leases, or 0.
-// The chain has no gap there, because such a segment ends at the position where it begins.
-func firstLostLeases(b cluster.Backup, segments []segment) (index uint64) {
+// firstLostLeases returns the raft index of the first segment after b that held only changes of leases, and is missing
+// or damaged; or 0. The links have no gap there, because such a segment ends at the position where it begins.
+func firstLostLeases(b cluster.Backup, links, segments []segment) (index uint64) {
+	reached := b.Anchor.Index
+	for _, s := range links {
+		if s.afterLeases > reached {
+			index = s.afterLeases
+			break
+		}
+		reached = max(reached, s.anchor.Index)
+	}
 	for _, s := range segments {
-		lost := s.damaged && s.from == s.to && s.Origin == b.Origin && s.timeline == b.Timeline && s.anchor.Index > b.Anchor.Index
+		lost := s.damaged && s.Origin == b.Origin && s.timeline == b.Timeline && s.leasesIndex() > b.Anchor.Index
 		if lost && (index == 0 || s.anchor.Index < index) {
 			index = s.anchor.Index
 		}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,6 +37,9 @@ type segment struct {
 	// logEnd and bytes are zero in the first release's segments.
 	logEnd
 	bytes int64
+	// afterLeases is the anchor's index of the segment before, if that holds only leases. Such a segment ends at the
+	// position where it begins, so nothing else would show that it is missing.
+	afterLeases uint64
 
 	// damaged is true if it has the wrong size, or has been read and found damaged.
 	damaged bool
@@ -55,6 +59,9 @@ func (s segment) key() store.Key {
 	if s.timeline != 0 {
 		name += fmt.Sprintf(timelineSuffix, s.timeline, s.bytes, s.anchor.Index, s.anchor.Hash)
 	}
+	if s.afterLeases != 0 {
+		name += fmt.Sprint("_", s.afterLeases)
+	}
 	return store.Key(journalPrefix + name + ".zst")
 }
 
@@ -66,8 +73,20 @@ func parseSegment(key store.Key) (s segment, ok bool) {
 		s.UID = cluster.UID(uid)
 		_, err = fmt.Sscanf("_"+suffix, timelineSuffix, &s.timeline, &s.bytes, &s.anchor.Index, &s.anchor.Hash)
 	}
+	if hash, index, found := strings.Cut(s.anchor.Hash, "_"); found {
+		s.anchor.Hash = hash
+		s.afterLeases, err = strconv.ParseUint(index, 10, 64)
+	}
 	s.end = time.UnixMilli(ms).UTC()
 	return s, err == nil && s.key() == key
+}
+
+// leasesIndex returns what the next segment has as its afterLeases.
+func (s segment) leasesIndex() uint64 {
+	if s.from != s.to {
+		return 0
+	}
+	return s.anchor.Index
 }
 
 // listedSegment is parseSegment, with what else a listing shows.

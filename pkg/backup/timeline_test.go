@@ -255,10 +255,45 @@ func TestLeasesAreThoseOfTheTime(t *testing.T) {
 	}
 }
 
+func TestNoTimeIsOfferedPastADeletedSegmentOfLeases(t *testing.T) {
+	for name, leaderChanges := range map[string]bool{"one leader": false, "the next leader": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, m, model, ctx := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{}), map[string]string{}, t.Context()
+			b := take(t, r, m)
+			caughtUp, stop := journal(t, r, m, b)
+			_, err := m.V3.Grant(ctx, 600)
+			must(t, err)
+			caughtUp()
+			if leaderChanges {
+				stop()
+				caughtUp, stop = journal(t, r, m, b)
+			}
+			write(t, m, model, "later", 2)
+			live := caughtUp()
+			stop()
+			must(t, r.CheckTime(ctx, live.Through, live))
+
+			segments, err := r.segments(ctx, time.Time{})
+			must(t, err)
+			must(t, r.store.Delete(ctx, segments[0].key()))
+			if err := r.CheckTime(ctx, live.Through, live); !errors.Is(err, ErrMissing) {
+				t.Errorf("a time after the lost lease gave %v", err)
+			}
+			s, err := r.FetchFreshest(ctx, origin, "")
+			must(t, err)
+			if !strings.Contains(s.Holds, "leases without keys may be missing") {
+				t.Errorf("a recovery says only %q", s.Holds)
+			}
+			wantHolds(t, model)(s, nil)
+		})
+	}
+}
+
 // The first release reads a name with segmentName alone, and replays a segment only if it has its cluster's UID.
 func TestTheFirstReleaseTakesOurSegmentsForAnotherClusters(t *testing.T) {
 	ours := segment{Origin: origin, to: cluster.Position{Revision: 9}, end: noon,
-		logEnd: logEnd{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99}
+		logEnd: logEnd{7, cluster.Anchor{Index: 12, Hash: "00ff"}}, bytes: 99, afterLeases: 11}
 	var skipped int64
 	var uid cluster.UID
 	name := strings.TrimSuffix(strings.TrimPrefix(string(ours.key()), journalPrefix), ".zst")

@@ -83,7 +83,8 @@ func (tr *trial) damageDatabase(what string, damage func(db, value []byte)) erro
 	replaced := func(key string) bool { return key == guardKey || present[key] != saved[key] }
 	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(present)), replaced)
 	if len(keys) == 0 {
-		return errors.New("the writes have left no value to damage")
+		tr.tell("the writes have left no value to damage, so once more")
+		return steps(victim.Start, func() error { return tr.damageDatabase(what, damage) })
 	}
 	value := []byte(present[pick(tr.rng, keys)])
 	if !bytes.Contains(db, value) {

@@ -9,11 +9,10 @@ import (
 	"slices"
 
 	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // ErrDamaged means that a file or a stream is not a whole v3 database.
@@ -70,7 +69,6 @@ func openError(path string, err error) error {
 }
 
 func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
-	var kv mvccpb.KeyValue
 	touched := 0
 	return tx.Bucket(keyBucket).ForEach(func(key, raw []byte) error {
 		touched += len(raw)
@@ -79,12 +77,37 @@ func visitKeys(tx *bbolt.Tx, visit func(kv KeyValue, deleted bool)) error {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED)
 		}
 		rev := revisionOf(key)
-		if proto.Unmarshal(raw, &kv) != nil {
+		kv, ok := decodeKeyValue(raw)
+		if !ok {
 			return fmt.Errorf("%w: revision %d cannot be read", ErrDamaged, rev.Main)
 		}
-		visit(KeyValue{kv.Key, kv.Value, kv.CreateRevision, cmp.Or(kv.ModRevision, rev.Main), kv.Version, kv.Lease}, mvcc.IsTombstone(key))
+		kv.Mod = cmp.Or(kv.Mod, rev.Main)
+		visit(kv, mvcc.IsTombstone(key))
 		return nil
 	})
+}
+
+// decodeKeyValue reads an mvccpb.KeyValue in place. proto.Unmarshal would copy every value in the database.
+func decodeKeyValue(raw []byte) (kv KeyValue, ok bool) {
+	texts := [...]*[]byte{1: &kv.Key, 5: &kv.Value, 6: nil}
+	numbers := [...]*int64{2: &kv.Create, 3: &kv.Mod, 4: &kv.Version, 6: &kv.Lease}
+	for len(raw) > 0 {
+		field, kind, length := protowire.ConsumeField(raw)
+		if length < 0 || field > protowire.MaxValidNumber {
+			return kv, false
+		}
+		_, _, tagLength := protowire.ConsumeTag(raw)
+		switch value := raw[tagLength:length]; {
+		case int(field) >= len(texts):
+		case kind == protowire.BytesType && texts[field] != nil:
+			*texts[field], _ = protowire.ConsumeBytes(value)
+		case kind == protowire.VarintType && numbers[field] != nil:
+			number, _ := protowire.ConsumeVarint(value)
+			*numbers[field] = int64(number)
+		}
+		raw = raw[length:]
+	}
+	return kv, true
 }
 
 // lastRevision is the revision that a server would start at. Compaction may have removed the last change itself.

@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
@@ -49,4 +51,25 @@ func TestAMalformedRevisionIsDamage(t *testing.T) {
 	if _, err := Read(path, func(KeyValue, bool) {}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func FuzzDecodeKeyValue(f *testing.F) {
+	for _, kv := range []*mvccpb.KeyValue{
+		{Key: []byte("deleted")},
+		{Key: []byte("k"), Value: []byte("v"), CreateRevision: 2, ModRevision: 1 << 40, Version: 3, Lease: -4},
+	} {
+		raw, _ := proto.Marshal(kv)
+		f.Add(raw)
+		f.Add(raw[:len(raw)-1])
+	}
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		var want mvccpb.KeyValue
+		err := proto.Unmarshal(raw, &want)
+		kv, ok := decodeKeyValue(raw)
+		got := &mvccpb.KeyValue{Key: kv.Key, Value: kv.Value, CreateRevision: kv.Create, ModRevision: kv.Mod, Version: kv.Version, Lease: kv.Lease}
+		want.ProtoReflect().SetUnknown(nil)
+		if ok != (err == nil) || ok && !proto.Equal(got, &want) {
+			t.Fatalf("got %v, %t; protobuf reads %v, %v", got, ok, &want, err)
+		}
+	})
 }
