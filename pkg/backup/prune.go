@@ -150,12 +150,15 @@ func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folde
 	}
 }
 
+// apart reports whether a backup is no part of the cluster's history.
+func (f folder) apart() bool { return cluster.IsImported(f.name) || cluster.IsRescued(f.name) }
+
 // expired picks the backups to remove, and the time before which the journal is of no use. Of each
 // hour and each day the earliest good backup stays, so that the choice does not change as backups age.
 //
 // Backups that are dated in the future, or are from a diverged member, are thinned out apart from
-// the others: they may be all there is of their time, and yet must not take a sound one's place. Nor does an
-// imported one, which stays as long as any does.
+// the others: they may be all there is of their time, and yet must not take a sound one's place. Nor does
+// imported or rescued data, which no other backup holds, and which stays as long as any does.
 func expired(
 	folders []folder, r cluster.Retention, now time.Time, keep []cluster.BackupName,
 ) (unwanted []folder, journalFrom time.Time) {
@@ -163,7 +166,7 @@ func expired(
 	var start folder
 	newest := map[cluster.Flaw]cluster.BackupName{}
 	for _, f := range folders {
-		if !f.good() || !f.has(pilotFile) || cluster.IsImported(f.name) {
+		if !f.good() || !f.has(pilotFile) || f.apart() {
 			continue
 		}
 		newest[f.flaw(now)] = f.name
@@ -186,11 +189,14 @@ func expired(
 			taken = f.stored
 		}
 		age, hour, day := now.Sub(taken), slot{flaw, taken.Unix() / 3600}, slot{flaw, taken.Unix() / 86400}
+		if isOffline(f.name) { // it is dated when its generation ended, and its master may have been away for long
+			age = min(age, now.Sub(f.stored))
+		}
 		// The newest backup with a flaw stays only while there is none without.
 		isNewest := f.name == newest[flaw] && (flaw == "" || newest[""] == "")
 		wanted := age < r.All || isNewest || f.name == start.name || slices.Contains(keep, f.name) ||
 			!f.published() && age < 24*time.Hour // it may still be being uploaded
-		if cluster.IsImported(f.name) {
+		if f.apart() {
 			wanted = wanted || age < max(r.Hourly, r.Daily, 24*time.Hour)
 		} else if f.good() {
 			wanted = wanted || age < r.Hourly && !hours[hour] || age < r.Daily && !days[day]

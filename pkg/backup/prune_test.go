@@ -271,10 +271,34 @@ func TestFormat1StillOpens(t *testing.T) {
 func TestAStoppedMembersDataDoesNotReplaceTheJournalsBackup(t *testing.T) {
 	for _, counter := range []int{0, 900_001} {
 		serving, stopped := aged(40*time.Hour, dataFile, pilotFile, metaFile), aged(30*time.Hour, dataFile, pilotFile, metaFile)
-		stopped.name = cluster.NewBackupName(stopped.time, counter)
+		stopped.name, stopped.stored = cluster.NewBackupName(stopped.time, counter), noon
 		gone, journalFrom := expired([]folder{serving, stopped}, cluster.Retention{All: 24 * time.Hour}, noon, nil)
 		if len(gone) > 0 || !journalFrom.Equal(serving.time) {
 			t.Errorf("after %s, these go: %v; the journal is kept from %s", stopped.name, gone, journalFrom)
+		}
+	}
+}
+
+func TestDataThatAMasterSavesOnItsLateReturnIsKept(t *testing.T) {
+	const day = 24 * time.Hour
+	retention, files := cluster.DefaultSettings().Retention, []string{dataFile, pilotFile, metaFile}
+	for _, c := range []struct {
+		what          string
+		counter       int
+		taken, stored time.Duration
+		goes          bool
+	}{
+		{"a last state that has just been stored", 0, 30 * day, time.Minute, false},
+		{"a last state that was stored at once", 0, 30 * day, 30 * day, true},
+		{"rescued data that has just been stored", 900_001, 400 * day, time.Minute, false},
+		{"rescued data from last month", 900_001, 30 * day, 30 * day, false},
+		{"rescued data from over a year ago", 900_001, 400 * day, 400 * day, true},
+	} {
+		stopped := aged(c.taken, files...)
+		stopped.name, stopped.stored = cluster.NewBackupName(stopped.time, c.counter), noon.Add(-c.stored)
+		gone, _ := expired([]folder{aged(c.taken+time.Minute, files...), stopped, aged(0, files...)}, retention, noon, nil)
+		if removed := len(gone) == 1 && gone[0].name == stopped.name; removed != c.goes {
+			t.Errorf("with %s, these go: %v", c.what, gone)
 		}
 	}
 }

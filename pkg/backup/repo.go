@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -75,13 +74,10 @@ func New(s store.Store, scratch, identityFile string) (*Repo, error) {
 
 func key(name cluster.BackupName, file string) store.Key { return store.Key(string(name) + "/" + file) }
 
-// isOffline reports whether a name is that of a stopped member's data. The counter in it is 0 for the last state
-// of a generation, and 900000 plus the member's place for a member that missed the end of its generation.
-// Imported data counts too, since it says no more about the present than those do.
+// isOffline reports whether a name is that of a stopped member's data.
+// Imported data counts too, since it says no more about the present than that does.
 func isOffline(name cluster.BackupName) bool {
-	const firstRescue = 900_000
-	counter, err := strconv.Atoi(string(name[strings.LastIndexByte(string(name), '-')+1:]))
-	return cluster.IsImported(name) || err == nil && (counter == 0 || counter >= firstRescue && counter < firstRescue+cluster.MaxMembers)
+	return cluster.IsLastState(name) || cluster.IsRescued(name) || cluster.IsImported(name)
 }
 
 // meta is the content of metaFile. It is etcd-manager's format, to which no field may be added.

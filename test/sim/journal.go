@@ -100,7 +100,7 @@ func (s *store) stateAt(t time.Time) *savedBackup {
 }
 
 // prune keeps what retention keeps in full, the newest backup before that which is not known to be bad,
-// and whatever the planner protects.
+// rescued data, and whatever the planner protects. A stopped member's data ages from when it was stored.
 func (a *agent) prune(j *node.RunJob) {
 	w, s, r := a.world, &a.world.store, j.View.Local.Record
 	protected, from := plan.Protected(j.View), j.View.Now.Add(-r.Goal.Settings.Retention.All)
@@ -112,7 +112,8 @@ func (a *agent) prune(j *node.RunJob) {
 	}
 	before := len(s.backups)
 	s.backups = slices.DeleteFunc(s.backups, func(b *savedBackup) bool {
-		return b.Time.Before(from) && b != start && !slices.Contains(protected, b.Name)
+		kept := cluster.IsRescued(b.Name) || cluster.IsLastState(b.Name) && !b.stored.Before(from)
+		return b.Time.Before(from) && b != start && !kept && !slices.Contains(protected, b.Name)
 	})
 	w.tally["backups pruned"] += before - len(s.backups)
 	for token := range s.bases {

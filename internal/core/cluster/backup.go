@@ -21,8 +21,29 @@ func NewBackupName(t time.Time, counter int) BackupName {
 	return BackupName(fmt.Sprintf("%s-%06d", Stamp(t), counter))
 }
 
-// The counters of imported backups are above those that agents use.
-const firstImport, importCounters = 950_000, 50_000
+// The counters of rescued and of imported data are above those that a leader uses.
+const firstRescue, firstImport, importCounters = 900_000, 950_000, 50_000
+
+// counter returns the number at the end of a name, or -1.
+func (n BackupName) counter() int {
+	counter, err := strconv.Atoi(string(n[strings.LastIndexByte(string(n), '-')+1:]))
+	if err != nil {
+		return -1
+	}
+	return counter
+}
+
+// IsLastState reports whether a name is that of a generation's last state, which is read from a stopped member.
+func IsLastState(n BackupName) bool { return n.counter() == 0 }
+
+// NewRescueName names the data of a member that missed the end of its generation at t. Its place among the members
+// keeps it apart from the others'.
+func NewRescueName(t time.Time, place int) BackupName { return NewBackupName(t, firstRescue+place) }
+
+// IsRescued reports whether a name is from [NewRescueName].
+func IsRescued(n BackupName) bool {
+	return n.counter() >= firstRescue && n.counter() < firstRescue+MaxMembers
+}
 
 // NewImportName names a backup that is imported at t. A random number, not negative, keeps apart those of one second.
 func NewImportName(t time.Time, random int) BackupName {
@@ -31,8 +52,7 @@ func NewImportName(t time.Time, random int) BackupName {
 
 // IsImported reports whether a name is that of data from elsewhere, which is no part of the cluster's history.
 func IsImported(n BackupName) bool {
-	counter, err := strconv.Atoi(string(n[strings.LastIndexByte(string(n), '-')+1:]))
-	return err == nil && counter >= firstImport && counter < firstImport+importCounters
+	return n.counter() >= firstImport && n.counter() < firstImport+importCounters
 }
 
 // Time returns the time in the name, and false if the name has another shape.

@@ -247,16 +247,14 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 	if absentee.Name == "" && offered.UID == p.record.UID {
 		return nil
 	}
-	// It is dated before the new generation, so that it is never the latest; the number keeps it
-	// apart from the other members'.
+	// It is dated before the new generation, so that it is never the latest.
 	at := absentee.At
 	if at.IsZero() && len(offered.History) > 0 {
 		at = offered.History[0].Started
 	}
-	const firstRescue = 900_000
 	rescue := p.snapshotBy(p.Self.Name)
 	rescue.At, rescue.Apart = cmp.Or(at, p.Now), true
-	rescue.Backup = cluster.NewBackupName(rescue.At, firstRescue+slices.Index(p.members(), p.Self.Name))
+	rescue.Backup = cluster.NewRescueName(rescue.At, slices.Index(p.members(), p.Self.Name))
 	return rescue
 }
 
