@@ -252,6 +252,11 @@ func (e RequestRead) apply(n *Node) {
 	if e.Files == nil || read.hurried { // it has been forgotten since this read began
 		return
 	}
+	// A slow answer must not bring back control files that a later read has seen replaced.
+	if read.began.Before(n.store.allRead) && e.Files.Desired.Edition != n.view.Desired.Edition {
+		read.hurried, n.news = true, true
+		return
+	}
 	n.sawControlFiles(*e.Files, e.Request, n.view.Now)
 	n.store.asked, n.leader.publishing.hurried, n.ports.trying.hurried = n.view.Now, true, true
 	n.lookAround()
