@@ -143,7 +143,8 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskAccept})
 	case (s.code == cluster.CodeNoMajorityData || s.code == cluster.CodeCorruptAlarm) && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
-	case s.code == cluster.CodeVersionTooOld, s.code == cluster.CodeEarlierBackups && says("etcd-pilot set-version "):
+	case s.code == cluster.CodeVersionTooOld,
+		(s.code == cluster.CodeEarlierBackups || s.code == cluster.CodeMemberDiverged) && says("etcd-pilot set-version "):
 		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
 		w.setDesired(cluster.MustVersion(advised[:strings.IndexAny(advised, `" `)]))
 	case s.code == cluster.CodeEarlierBackups && len(s.soundBackups()) > 0:

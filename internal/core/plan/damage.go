@@ -189,10 +189,15 @@ func (p *planner) resizeMustWait() bool {
 
 // checkAgreement keeps one member's data from becoming a new generation's while it may be the wrong one.
 func (p *planner) checkAgreement(o *proposal) {
-	if o.Operation.Source.Lossless() && p.membersDisagree() {
-		o.block(cluster.CodeMemberDiverged, `the members' data may differ, and this would copy one member's to all: `+
-			`bring every member up on one version, so that they are compared and repaired, or run "etcd-pilot restore"`)
+	if !o.Operation.Source.Lossless() || !p.membersDisagree() {
+		return
 	}
+	first := "bring every member up on one version"
+	if lowest, highest := p.current.Versions(); lowest != highest {
+		first += ` with "etcd-pilot set-version ` + highest.String() + `"`
+	}
+	o.block(cluster.CodeMemberDiverged, `the members' data may differ, and this would copy one member's to all: `+
+		first+`, so that they are compared and repaired, or run "etcd-pilot restore"`)
 }
 
 // compareBeforeCopy returns nil once an operation may begin as far as comparing goes. After a copy of one member's

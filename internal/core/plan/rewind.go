@@ -202,7 +202,8 @@ func (p *planner) stayedSince(t time.Time) bool {
 	moved := func(o cluster.Outcome) bool {
 		return o.Result == cluster.Done && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t)
 	}
-	return p.atVersion(p.record.Goal.Version) && !slices.ContainsFunc(p.record.History, moved)
+	moving := p.op != nil && p.op.From != p.op.To && p.op.To == p.record.Goal.Version
+	return p.atVersion(p.record.Goal.Version) && !moving && !slices.ContainsFunc(p.record.History, moved)
 }
 
 // retentionIsNew keeps backups from being deleted under settings that may yet turn out to be from an older copy.

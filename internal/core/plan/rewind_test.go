@@ -191,6 +191,19 @@ func TestOnlyTheEditsOfAnOlderCopyAreUndone(t *testing.T) {
 	}
 }
 
+func TestAnEditIsUndoneAlsoInTheLastStageOfTheChangeThatItBegan(t *testing.T) {
+	v := steady("3.5.36")
+	r := v.Local.Record
+	r.Edits.Version = cluster.GoalEdit[cluster.Version]{At: v.Now, Seq: r.Seq + 1, Was: version("3.6.17")}
+	v.Stored.Record = r.Clone()
+	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, From: version("3.6.17"), To: version("3.5.36"), Stages: stages(cluster.StageSave)}
+	rebuilt := r.Clone()
+	newPlanner(v).doubtControlFiles(rebuilt)
+	if rebuilt.Goal.Version != version("3.6.17") {
+		t.Errorf("the goal is %s", rebuilt.Goal.Version)
+	}
+}
+
 func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
