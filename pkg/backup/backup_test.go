@@ -78,6 +78,24 @@ func boot(t *testing.T, r *Repo, s *State, version string) (m *etcdtest.Member) 
 	return m
 }
 
+func TestABaseStartsAboveOneThatMayHaveServedUnrecorded(t *testing.T) {
+	t.Parallel()
+	r := newRepo(t)
+	b := take(t, r, etcdtest.Start(t, linked, etcd.Seed{}))
+	var revisions []int64
+	for _, token := range []cluster.Token{"lost", "next"} {
+		s, err := r.Fetch(t.Context(), b.Name)
+		must(t, err)
+		base, err := r.PutBase(t.Context(), token, s, Target{Version: b.Version, Limits: cluster.DefaultLimits}, nil)
+		s.Close()
+		must(t, err)
+		revisions = append(revisions, base.Revision)
+	}
+	if revisions[1] < revisions[0]+revisionLeap {
+		t.Errorf("the two start at %d", revisions)
+	}
+}
+
 func TestEveryBackupRestoresOntoEveryVersion(t *testing.T) {
 	for _, from := range append([]string{"2.3.8"}, etcdtest.V3Versions...) {
 		t.Run(from, func(t *testing.T) {

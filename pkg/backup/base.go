@@ -27,6 +27,12 @@ func baseKey(token cluster.Token) store.Key { return store.Key(basesPrefix + str
 
 // PutBase converts s for a target, and stores the result under the new generation's token.
 func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Target, to []cluster.Recipient) (cluster.Base, error) {
+	others, err := r.store.List(ctx, basesPrefix, "", "")
+	if err != nil {
+		return cluster.Base{}, err
+	}
+	// Any of those may have served, and been lost with its record before it had a backup to show its revision.
+	t.Floor = max(t.Floor, s.revision()) + revisionLeap*int64(len(others))
 	seed, base, err := s.Seed(t)
 	if err != nil {
 		return cluster.Base{}, err
