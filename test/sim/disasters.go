@@ -175,8 +175,9 @@ func (w *world) recoverWithout() {
 	}
 }
 
-// bringBack switches on masters that were declared gone. Some cannot learn of that at first, and serve the old
-// generation: the operator's word was untrue, and what they acknowledge must end up in a backup.
+// bringBack switches on masters that were declared gone. Some cannot learn of that at first, since they are cut off or the
+// store's record is an old one, and serve the old generation:
+// the operator's word was untrue, and what they acknowledge must end up in a backup.
 func (w *world) bringBack(gone []*master) {
 	w.gone = nil
 	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
@@ -184,29 +185,46 @@ func (w *world) bringBack(gone []*master) {
 	if isolated {
 		w.partitions = append(w.partitions, &partition{apart: gone, etcd: true})
 	}
+	unaware := isolated || w.storeShowsEndedGeneration()
 	for _, m := range gone {
 		switch {
 		case isolated:
 			m.storeCuts++
-			for _, d := range m.disk {
-				d.generation.outlived, before[d.generation] = d.generation != w.open, len(d.generation.data)
-			}
 		case w.oneIn(3):
 			w.wipe(m)
+		}
+		for _, d := range m.disk {
+			d.generation.outlived, before[d.generation] = unaware && d.generation != w.open, len(d.generation.data)
 		}
 		w.tell(m.node.Name, "returns")
 		w.switchOn(m)
 	}
-	if !isolated {
+	if !unaware {
 		w.runUntil(2*time.Second, never)
 		return
 	}
 	w.runUntil(15*time.Second, never)
-	w.partitions = nil
-	for _, m := range gone {
-		m.storeCuts--
+	if isolated {
+		w.partitions = nil
+		for _, m := range gone {
+			m.storeCuts--
+		}
 	}
 	w.runUntil(20*time.Second, never)
+	w.checkRescued(gone, before)
+}
+
+// storeShowsEndedGeneration reports whether an older copy of the record has come back, from before the open generation.
+func (w *world) storeShowsEndedGeneration() bool {
+	if !w.store.record.Formed() {
+		return false
+	}
+	g := w.generations[w.store.record.Current.Token]
+	return g != w.open && g.opened
+}
+
+// checkRescued sees to what masters have acknowledged since they returned, when their generations had the lengths given.
+func (w *world) checkRescued(gone []*master, before map[*generation]int) {
 	for _, m := range gone {
 		for _, d := range m.disk {
 			g := d.generation

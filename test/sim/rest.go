@@ -14,11 +14,20 @@ func (w *world) comeToRest() {
 	rested := w.attend(func() bool {
 		r := s.record
 		return w.aimed == 0 && s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
-			!w.awaitsAnswer() && w.isAsDesired(r)
+			!w.awaitsAnswer() && w.isAsDesired(r) && !w.storeIsBehind()
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
 	}
+}
+
+// storeIsBehind reports whether an older copy of the record has come back, which the leader has yet to notice.
+func (w *world) storeIsBehind() bool {
+	stored := w.store.record.Edition()
+	return slices.ContainsFunc(w.masters, func(m *master) bool {
+		saved := m.local.Record.Edition()
+		return m.agent != nil && saved.UID == stored.UID && saved.After(stored)
+	})
 }
 
 func (w *world) isAsDesired(r *cluster.Record) bool {
@@ -37,6 +46,9 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	})
 	if right >= 3 && version.AtLeast(3, 3) && w.divergenceShows(g) {
 		return false // comparing can find it
+	}
+	if flags != r.Goal.Settings.EtcdFlags {
+		return false // the record has yet to follow the settings
 	}
 	return !w.anyBloated(g) && !g.noSpace && !g.corrupt && w.wanted.Has(version) && g.version == version.MinorOnly() &&
 		right == w.size && len(g.members) == right && slices.Equal(g.data, w.promised) && w.surroundingsMatch(r)
