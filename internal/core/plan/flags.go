@@ -57,6 +57,38 @@ func (p *planner) revertFlags(name cluster.Name, how, exitMessage string) *Step 
 	})
 }
 
+// revertLoneFlags is for a member that fails with flags that no other has, after the roll that gave them was aborted.
+// No new roll can begin while it is down.
+func (p *planner) revertLoneFlags() *Step {
+	if p.current == nil || p.record.Paused {
+		return nil
+	}
+	wanted := p.record.Goal.Settings.EtcdFlags
+	for _, name := range p.members() {
+		assigned, u, others := *p.current.Assignment(name), p.instance(name), without(p.members(), name)
+		if u.Up || u.Failures < mostFailures || u.Exit.Damaged || u.Exit.Differs || u.Setup != assigned.Setup {
+			continue
+		}
+		better := wanted
+		if len(others) > 0 {
+			better = p.current.Assignment(others[0]).Flags
+		}
+		shares := func(other cluster.Name) bool { return p.current.Assignment(other).Flags == assigned.Flags }
+		if better == assigned.Flags || better == wanted && p.flagsFailed() || slices.ContainsFunc(others, shares) {
+			continue
+		}
+		reason := fmt.Sprintf("etcd does not come up on %s with its etcdFlags: %s", name, u.Exit.Reason)
+		return p.swapping(p.noting("%s; it gets other ones", reason), func(r *cluster.Record) {
+			if assigned.Flags == wanted {
+				r.FailedFlags = &cluster.FlagFailure{Flags: wanted, Reason: reason}
+			}
+			r.Current.Assignment(name).Flags = better
+			r.Current.Assignment(name).Restarts++
+		})
+	}
+	return nil
+}
+
 func (p *planner) blockOnFailedFlags() *Step {
 	if !p.flagsFailed() || p.troubles(p.current) != "" {
 		return nil

@@ -97,6 +97,7 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 	g, assigned := c.Generation, c.Assignment
 	abandoned := p.record.Attempt() != nil && p.Local.Abandoned == p.op.ID
 	listed, _ := u.Health.Self()
+	mayForward := g == p.current && u.Setup.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false)
 	switch {
 	case g == p.standby && u.Content == cluster.Absent && !abandoned && p.op != nil &&
 		p.op.Stage().Kind == cluster.StageStandby && p.attemptIsLive():
@@ -118,6 +119,8 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 		return p.startIfPortsFree(c)
 	case !u.Up:
 		return ""
+	case mayForward && !assigned.Standby && !p.canStop(assigned.Name):
+		return Forward // it cannot restart yet, and is looked for at its real port meanwhile
 	case u.Setup != assigned.Setup && !p.mayBeCopy():
 		return StopForRestart
 	case u.Hang == cluster.Suspended, u.Hang != "" && p.canStop(assigned.Name): // one that is only silent may still vote
@@ -125,7 +128,7 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 	case g == p.current && u.OldNames &&
 		(len(g.Voters()) == 1 && len(g.Assignments) > 1 || p.since(p.Timers.Served.Get(assigned.Name)) > patience/2):
 		return StopForRestart // no rolling restart can begin while it cannot find the others
-	case g == p.current && assigned.Standby && !u.Forwarding && p.opened() && !p.anotherIsUp(c.Dir, false):
+	case mayForward && assigned.Standby:
 		return Forward
 	case g == p.current && u.Health.Serving && listed.PeerURL != "" &&
 		listed.PeerURL != p.peerURL(p.Self.Node, assigned) && len(g.Unmanaged()) == 0:

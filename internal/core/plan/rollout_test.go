@@ -78,6 +78,22 @@ func TestAMemberThatCrashesInItsSoakGetsItsOldFlags(t *testing.T) {
 	}
 }
 
+func TestAMemberThatFailsWithFlagsOfAnAbortedRollGetsTheOthers(t *testing.T) {
+	for _, damaged := range []bool{false, true} {
+		v := withNewFlags(cluster.Rollout{})
+		land(v, Next(v))
+		flags := v.Local.Record.Goal.Settings.EtcdFlags
+		v.Local.Record.Operation, v.Local.Record.Current.Assignment("b").Flags = nil, flags
+		u := v.Peers[0].Instances.Get(ownDir)
+		u.Up, u.Health, u.Failures, u.Exit = false, cluster.Health{}, mostFailures, cluster.Exit{Damaged: damaged}
+		v.Peers[0].Instances.Set(ownDir, u)
+		r := Next(v).Swap
+		if reverted := r != nil && r.FailedFlags != nil && r.Current.Assignment("b").Flags == ""; flags == "" || reverted == damaged {
+			t.Errorf("with the flags %q and damaged data %t, the next record is %+v", flags, damaged, r)
+		}
+	}
+}
+
 func TestFlagsAreHeldAfterTheFirstMember(t *testing.T) {
 	v := withNewFlags(cluster.Rollout{HoldAfterFirst: true})
 	if restarts, step := play(v, 60); len(restarts) != 1 || step.Code != cluster.CodeRolloutHeld || step.Phase != cluster.Blocked {
