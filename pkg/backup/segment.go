@@ -11,9 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -256,10 +258,14 @@ func parseLine(line []byte, first bool) (c change, err error) {
 	return c, nil
 }
 
+// unpackers are reused, since a decoder's buffers are larger than most segments.
+var unpackers = sync.Pool{New: func() any { return zstdReader(nil) }}
+
 // readSegment checks the whole of a segment before it hands out any change.
 func readSegment(packed []byte, use func(change) error) error {
-	unpacked := zstdReader(bytes.NewReader(packed))
-	defer unpacked.Close()
+	unpacked, _ := unpackers.Get().(*zstd.Decoder)
+	defer unpackers.Put(unpacked)
+	_ = unpacked.Reset(bytes.NewReader(packed))
 	if err := checkWhole(unpacked); err != nil {
 		return err
 	}

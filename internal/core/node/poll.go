@@ -104,6 +104,12 @@ func (n *Node) pollAsLeader() {
 	v, s := &n.view, &n.store
 	// One command is often followed by another. Each leaves a request, which has all control files read at once.
 	hurry := !n.idle() || !v.Desired.Read || v.Now.Sub(s.asked) < 10*time.Second
+	// "undelete --yes" asks as soon as it has seen its plan.
+	justPlanned := v.Now.Sub(v.Work.Routine[cluster.JobUndeletePlan].Ended) < n.config.PollUnit
+	if justPlanned && v.Desired.Request.Kind == cluster.AskUndeletePlan && !s.readingRequest.busy {
+		s.readingRequest.hurried = s.readingRequest.hurried || v.Now.Sub(s.readingRequest.began) >= workingPeriod
+		n.wakeBy(v.Now.Add(workingPeriod))
+	}
 	if n.termPollDue(&s.readingRequest, hurry, 1, 2) {
 		n.emit(ReadRequest{Known: v.Desired.Request.ID})
 	}
