@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 
@@ -21,18 +22,19 @@ type baseHeader struct {
 	Format  int   `json:"format"`
 	DBBytes int64 `json:"dbBytes"`
 	V2      bool  `json:"v2"`
+	// Revision is the one that the generation starts at. The first release does not write it.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 func baseKey(token cluster.Token) store.Key { return store.Key(basesPrefix + string(token) + ".zst") }
 
 // PutBase converts s for a target, and stores the result under the new generation's token.
 func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Target, to []cluster.Recipient) (cluster.Base, error) {
-	others, err := r.store.List(ctx, basesPrefix, "", "")
+	highest, err := r.highestBase(ctx)
 	if err != nil {
 		return cluster.Base{}, err
 	}
-	// Any of those may have served, and been lost with its record before it had a backup to show its revision.
-	t.Floor = max(t.Floor, s.revision()) + revisionLeap*int64(len(others))
+	t.Floor = max(t.Floor, highest)
 	seed, base, err := s.Seed(t)
 	if err != nil {
 		return cluster.Base{}, err
@@ -40,7 +42,7 @@ func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Tar
 	object, err := r.upload(ctx, baseKey(token), to, func(w io.Writer) error {
 		packed := zstdWriter(w)
 		counted := &countingWriter{Writer: packed}
-		err := writeSeed(counted, seed)
+		err := writeSeed(counted, seed, base.Revision)
 		base.Bytes = counted.bytes
 		return cmp.Or(err, packed.Close())
 	})
@@ -51,8 +53,37 @@ func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Tar
 	return base, object.wait()
 }
 
-func writeSeed(w io.Writer, seed etcd.Seed) error {
-	header, db := baseHeader{Format: format, V2: seed.V2 != nil}, io.MultiReader()
+// highestBase returns the highest revision among the bases that the store still has, and that can be read. Their
+// generations may have served, and been lost with the record before they had a backup.
+func (r *Repo) highestBase(ctx context.Context) (revision int64, err error) {
+	errEnough := unusable{errors.New("the rest is not needed")}
+	bases, err := r.store.List(ctx, basesPrefix, "", "")
+	for _, o := range bases {
+		err := r.download(ctx, o.Key, "", func(plain io.Reader) error {
+			unpacked := zstdReader(plain)
+			defer unpacked.Close()
+			header, _ := readBaseHeader(bufio.NewReader(unpacked))
+			revision = max(revision, header.Revision)
+			return errEnough
+		})
+		if !Lasting(err) {
+			return 0, err
+		}
+	}
+	return revision, err
+}
+
+func readBaseHeader(in *bufio.Reader) (header baseHeader, err error) {
+	line, err := in.ReadSlice('\n')
+	err = cmp.Or(err, json.Unmarshal(line, &header))
+	if header.Format > format {
+		return baseHeader{}, newer("the base", header.Format)
+	}
+	return header, err
+}
+
+func writeSeed(w io.Writer, seed etcd.Seed, revision int64) error {
+	header, db := baseHeader{Format: format, V2: seed.V2 != nil, Revision: revision}, io.MultiReader()
 	if seed.DB != "" {
 		f, err := os.Open(seed.DB)
 		if err != nil {
@@ -91,12 +122,7 @@ func (r *Repo) UseBase(ctx context.Context, token cluster.Token, base cluster.Ba
 		unpacked := zstdReader(plain)
 		defer unpacked.Close()
 		in := bufio.NewReaderSize(io.LimitReader(unpacked, base.Bytes), 256<<10)
-		var header baseHeader
-		line, err := in.ReadSlice('\n')
-		err = cmp.Or(err, json.Unmarshal(line, &header))
-		if header.Format > format {
-			return newer("the base", header.Format)
-		}
+		header, err := readBaseHeader(in)
 		if err == nil && header.DBBytes > 0 {
 			seed.DB = f.Name()
 			_, err = io.CopyN(f, in, header.DBBytes)

@@ -98,7 +98,7 @@ func reachOf(b cluster.Backup, segments []segment) reach {
 	r.links, r.at = chain(b, segments)
 	lost := firstLostLeases(b, r.links, segments)
 	for _, s := range r.links {
-		if inFuture(s.end, s.stored, now) || lost != 0 && (s.timeline == 0 || s.anchor.Index > lost) {
+		if inFuture(s.end, s.stored, now) || lost != 0 && (s.timeline == 0 || s.anchor.Index >= lost) {
 			r.capped = true
 		}
 		r.extend(s.end)

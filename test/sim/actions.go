@@ -27,7 +27,7 @@ func (a *agent) act(dir cluster.Dir, name string, most time.Duration, do func() 
 
 func (a *agent) bootstrap(action plan.Action) node.ActionEnded {
 	w, wanted, assigned := a.world, action.Generation, action.Assignment
-	data, stored := w.store.bases[wanted.Token]
+	from, stored := w.store.bases[wanted.Token]
 	switch {
 	case wanted.Base != nil && !w.storeAnswers(a.master):
 		return node.ActionEnded{Problem: noStore.Problem, Cause: node.Transient}
@@ -36,7 +36,7 @@ func (a *agent) bootstrap(action plan.Action) node.ActionEnded {
 	}
 	g := w.generations[wanted.Token]
 	if g == nil {
-		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(data), version: assigned.Version.MinorOnly(),
+		g = &generation{id: wanted.ID, serial: len(w.generations) + 1, data: slices.Clip(from.data), version: assigned.Version.MinorOnly(),
 			revision: 1}
 		for i, first := range wanted.Assignments {
 			g.lastID = g.firstMemberID(i)
@@ -51,7 +51,7 @@ func (a *agent) bootstrap(action plan.Action) node.ActionEnded {
 	if g.opened && slices.Contains(w.lost, lostVote{g, id}) {
 		w.fail("rule 2: %s, which lost its disk, founded generation %d again", assigned.Name, g.id)
 	}
-	a.master.disk = append(a.master.disk, namedDirectory{action.Dir, &directory{generation: g, id: id, held: len(data)}})
+	a.master.disk = append(a.master.disk, namedDirectory{action.Dir, &directory{generation: g, id: id, held: len(from.data)}})
 	return node.ActionEnded{}
 }
 

@@ -185,6 +185,7 @@ func (w *world) bringBack(gone []*master) {
 	if isolated {
 		w.partitions = append(w.partitions, &partition{apart: gone, etcd: true})
 	}
+	w.returned = gone
 	unaware := isolated || w.storeShowsEndedGeneration()
 	for _, m := range gone {
 		switch {

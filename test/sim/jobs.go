@@ -148,9 +148,14 @@ func (a *agent) backUp(j *node.RunJob, own *directory) cluster.JobResult {
 	return result
 }
 
-// revisionLeap is how far a base is put above the highest revision that is known, and as far again for each base
-// that the store still has, as in pkg/backup.
+// revisionLeap is how far a base is put above the highest revision that is known, as in pkg/backup.
 const revisionLeap = 1_000_000_000
+
+// base is what a generation starts from.
+type base struct {
+	data     []write
+	revision int64
+}
 
 func (a *agent) buildBase(j *node.RunJob, own *directory) cluster.JobResult {
 	w, r := a.world, j.View.Local.Record
@@ -180,13 +185,16 @@ func (a *agent) buildBase(j *node.RunJob, own *directory) cluster.JobResult {
 	if w.sabotage == staleMark {
 		floor = r.Mark
 	}
-	floor = max(floor, source.Revision) + revisionLeap*int64(len(w.store.bases))
-	w.store.bases[plan.NewToken(r)] = source.data
+	for _, other := range w.store.bases {
+		floor = max(floor, other.revision)
+	}
+	stored := base{source.data, max(floor, source.Revision) + revisionLeap}
+	w.store.bases[plan.NewToken(r)] = stored
 	api := cluster.V3
 	if r.Operation.To.IsV2() {
 		api = cluster.V2
 	}
-	return cluster.JobResult{Base: &cluster.Base{Revision: floor + revisionLeap, API: api, Holds: "its data"}}
+	return cluster.JobResult{Base: &cluster.Base{Revision: stored.revision, API: api, Holds: "its data"}}
 }
 
 // copyToStandby reads the files of the leader's own member, which has stopped by the time of the tail.

@@ -21,6 +21,8 @@ type ledger struct {
 	lost            []lostVote
 	unlogged        *directory
 	lastWritable    time.Time
+	// returned are the masters that last came back after they were declared gone.
+	returned []*master
 	// uid is that of the cluster that committed last.
 	uid cluster.UID
 }
@@ -39,7 +41,8 @@ func (w *world) checkRules() {
 	var writable *generation
 	for _, m := range w.masters {
 		for _, d := range m.disk {
-			if !d.up || d.generation == writable || d.generation.outlived || m.isCopy || !w.takesWrites(m, d.directory) {
+			outlives := d.generation.outlived && slices.Contains(w.returned, m)
+			if !d.up || d.generation == writable || outlives || m.isCopy || !w.takesWrites(m, d.directory) {
 				continue
 			}
 			if writable != nil {

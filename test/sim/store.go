@@ -43,7 +43,7 @@ type store struct {
 	view      *cluster.View
 
 	backups []*savedBackup
-	bases   map[cluster.Token][]write
+	bases   map[cluster.Token]base
 	journal []segment
 }
 
@@ -101,7 +101,7 @@ func (s *store) putBackControlFiles(old int) {
 // loseAllBut empties the bucket.
 func (s *store) loseAllBut(kept ...objects.Key) {
 	was := s.objects
-	s.objects, s.record, s.backups, s.bases, s.journal = map[objects.Key]object{}, nil, nil, map[cluster.Token][]write{}, nil
+	s.objects, s.record, s.backups, s.bases, s.journal = map[objects.Key]object{}, nil, nil, map[cluster.Token]base{}, nil
 	for _, key := range kept {
 		if o, had := was[key]; had {
 			s.objects[key] = o

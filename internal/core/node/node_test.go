@@ -257,7 +257,7 @@ func TestASlowAnswerBringsNoReplacedControlFilesBack(t *testing.T) {
 	s.give(Tick{})
 	slow := &s.store.readingRequest
 	slow.hurried, slow.began = false, s.view.Now.Add(-time.Second)
-	s.sawControlFiles(ControlFiles{Desired: cluster.Desired{Edition: "new"}}, cluster.Request{}, s.view.Now)
+	s.sawControlFiles(ControlFiles{Desired: cluster.Desired{Edition: "new"}}, cluster.Request{}, slow.began)
 	s.give(RequestRead{Request: cluster.Request{ID: "r"}, Files: &ControlFiles{Desired: cluster.Desired{Edition: "old"}}})
 	if got := s.View().Desired; got.Edition == "old" || got.Request.ID != "" {
 		t.Fatalf("it goes by the %s files, for request %q", got.Edition, got.Request.ID)

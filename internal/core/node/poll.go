@@ -28,6 +28,8 @@ type storeState struct {
 	// keyTag is the version key's. allRead is when all control files were last read, and asked when a new request was.
 	keyTag         Tag
 	allRead, asked time.Time
+	// filesSeen is when an answer last brought control files.
+	filesSeen time.Time
 
 	readingRecord                                                   routine
 	readingStatus, readingDesired, readingRequest, readingInventory termRoutine
@@ -235,7 +237,7 @@ func (e DesiredRead) apply(n *Node) {
 
 func (n *Node) sawControlFiles(files ControlFiles, request cluster.Request, read time.Time) {
 	n.view.Desired, n.store.keyTag, n.store.allRead, n.news = files.Desired, files.KeyTag, read, true
-	n.view.Desired.Request = request
+	n.view.Desired.Request, n.store.filesSeen = request, n.view.Now
 }
 
 // ReadRequest ends in [RequestRead]. With a request that is not the Known one, it reads the control files
@@ -258,8 +260,8 @@ func (e RequestRead) apply(n *Node) {
 	if e.Files == nil || read.hurried { // it has been forgotten since this read began
 		return
 	}
-	// A slow answer must not bring back control files that a later read has seen replaced.
-	if read.began.Before(n.store.allRead) && e.Files.Desired.Edition != n.view.Desired.Edition {
+	// A slow answer must not bring back control files that another read has since seen replaced.
+	if read.began.Before(n.store.filesSeen) && e.Files.Desired.Edition != n.view.Desired.Edition {
 		read.hurried, n.news = true, true
 		return
 	}

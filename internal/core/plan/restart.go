@@ -14,7 +14,9 @@ func (p *planner) restartUnsettled() *Step {
 			if p.flagsDue(assigned) {
 				because = "etcdFlags has changed"
 			}
-			return p.restart(because, assigned.Name)
+			if step := p.restart(because, assigned.Name); step != nil { // while a member is sick, only it may begin
+				return step
+			}
 		}
 	}
 	return nil

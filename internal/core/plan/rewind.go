@@ -200,7 +200,7 @@ func (p *planner) doubtControlFiles(r *cluster.Record) {
 // called a change off. It may have been the operator's, and undoing it would begin that change.
 func (p *planner) stayedSince(t time.Time) bool {
 	moved := func(o cluster.Outcome) bool {
-		return o.Result == cluster.Done && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t)
+		return (o.Result == cluster.Done || o.To == p.record.Goal.Version) && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t)
 	}
 	moving := p.op != nil && p.op.From != p.op.To && p.op.To == p.record.Goal.Version
 	return p.atVersion(p.record.Goal.Version) && !moving && !slices.ContainsFunc(p.record.History, moved)
