@@ -32,8 +32,10 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		done := s.display.showWork("reading the data of both times")
 		live := s.AwaitJournal(cmd.Context(), slices.MaxFunc([]time.Time{from, to}, time.Time.Compare))
 		d, err := undo.History{Repo: s.Repo, Live: live}.Diff(cmd.Context(), from, to, within)
+		done()
 		if err != nil {
 			return err
 		} else if *asJSON {

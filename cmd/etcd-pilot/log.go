@@ -20,13 +20,16 @@ func logCommand() *cobra.Command {
 			"A change reaches the store within journalInterval.",
 		Example: "  etcd-pilot log --since 1h --deletes\n  etcd-pilot log --namespace shop --json",
 	}
-	cmd.Flags().String("since", "1h", "begin at this time"+timeForms)
+	cmd.Flags().String("since", "", "begin at this time, by default an hour before the end"+timeForms)
 	cmd.Flags().String("until", "", "end at this time"+timeForms)
 	scope, asJSON, deletes := scopeFlags(cmd), jsonFlag(cmd), cmd.Flags().Bool("deletes", false, "leave out the puts")
 	cmd.RunE = onBackups(func(cmd *cobra.Command, s backupStore, _ []string) (err error) {
 		q := undo.Query{OnlyDeletes: *deletes}
 		if q.Since, q.Until, err = timeRange(cmd, "since", "until"); err != nil {
 			return err
+		}
+		if q.Since.IsZero() {
+			q.Since = cmp.Or(q.Until, time.Now()).Add(-time.Hour)
 		}
 		if q.Scope, err = scope(); err != nil {
 			return err
@@ -54,7 +57,7 @@ func logCommand() *cobra.Command {
 	return cmd
 }
 
-// timeRange reads two flags, of which the second may be left out.
+// timeRange reads two flags, of which either may be left out.
 func timeRange(cmd *cobra.Command, first, second string) (from, to time.Time, err error) {
 	if to, err = timeFlag(cmd, second); err != nil {
 		return from, to, err

@@ -59,7 +59,7 @@ func TestExitStatusAndMessages(t *testing.T) {
 		{"set-version latest", 1, "not pinned"}, {"set-members many", 2, "not a number"}, {"set-members 4 --no-wait", 0, "even size"},
 		{"restore", 2, "give a backup's name"}, {"restore --to-time noon", 2, "not a time"},
 		{"restore latest --yes", 1, "no such backup"},
-		{"log --json", 0, "[]"}, {"log --since noon", 2, "not a time"}, {"log --until 2h", 2, "give an earlier --since"},
+		{"log --json", 0, "[]"}, {"log --since noon", 2, "not a time"}, {"log --since 1h --until 2h", 2, "give an earlier --since"},
 		{"log --namespace Shop", 2, "not the name of a namespace"}, {"log --prefix=", 2, "1 to 1024 bytes"},
 		{"diff", 2, "from"}, {"diff --from 1h", 1, "has no backups"}, {"usage", 1, "has no backups"},
 		{"undelete --namespace shop", 2, "to-time"}, {"undelete --to-time 1m", 2, "give --namespace or --prefix"},

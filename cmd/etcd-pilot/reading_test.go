@@ -4,6 +4,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,4 +38,19 @@ func TestALongDownloadShowsItsProgress(t *testing.T) {
 			t.Errorf("on a terminal %t: got %q and %q", terminal, got, &stdout)
 		}
 	}
+}
+
+func TestLongWorkIsNamedWhileNoBytesMove(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stderr strings.Builder
+		cmd := &cobra.Command{}
+		cmd.SetErr(&stderr)
+		done := showingReads(cmd, nil).showWork("replaying")
+		time.Sleep(25 * time.Second)
+		done()
+		time.Sleep(time.Minute)
+		if got, want := stderr.String(), " 10s replaying\n 20s replaying\n"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
 }

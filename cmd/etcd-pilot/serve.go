@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -40,7 +41,10 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		started := sync.OnceFunc(s.display.showWork("starting etcd"))
+		defer started()
 		return operator.Serve(cmd.Context(), state, *dirs, s.scratch, listen, func(up operator.Serving) {
+			started()
 			say(cmd, "etcd %s serves %s at %s until Ctrl-C; what you write there is thrown away", up.Version, state.Holds, up.URL)
 			secure, checked := listen.TLS.ServerCert != "", listen.TLS.ClientCA != ""
 			if up.V3 {

@@ -26,7 +26,9 @@ func usageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		done := s.display.showWork("counting keys and writes")
 		u, err := undo.History{Repo: s.Repo, Live: s.AwaitJournal(cmd.Context(), since)}.Usage(cmd.Context(), since)
+		done()
 		if err != nil {
 			return err
 		} else if *asJSON {

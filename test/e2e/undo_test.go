@@ -71,6 +71,33 @@ func TestUndeleteWithAuthentication(t *testing.T) {
 	w.refused("the journal does not cover", "undelete", "--prefix", "/", "--to-time", "24h")
 }
 
+func TestAChangedValueIsNeverShownAndGoesOnlyWithOverwrite(t *testing.T) {
+	slow(t)
+	w := quicklyJournaled(t, 1)
+	const key = "/registry/secrets/shop/till"
+	var times []string
+	for _, value := range []string{"first-pin", "second-pin", "third-pin"} {
+		must(t, w.Load(t.Context(), cluster.V3, rig.Data{key: value}))
+		w.journaled()
+		times = append(times, cluster.FineStamp(time.Now()))
+		w.journaled()
+	}
+	equal(t, "the changes up to the second", len(decoded[[]undo.Entry](w, "log", "--until", times[1], "--namespace", "shop")), 2)
+	equal(t, "the changes long ago", len(decoded[[]undo.Entry](w, "log", "--until", "2h")), 0)
+	undelete := []string{"undelete", "--namespace", "shop", "--to-time", times[0]}
+	for _, command := range [][]string{{"log"}, {"diff", "--from", times[0], "--to", times[1]}, append(undelete, "--dry-run")} {
+		for _, out := range []string{w.run(command...), w.run(append(command, "--json")...)} {
+			if !strings.Contains(out, "shop") || strings.Contains(out, "-pin") || strings.Contains(out, `"value"`) {
+				t.Errorf("%s printed %s", command[0], out)
+			}
+		}
+	}
+	contains(t, w.run(append(undelete, "--yes")...), "there is nothing to put back")
+	w.holdsExactly(cluster.V3, rig.Data{key: "third-pin"})
+	contains(t, w.run(append(undelete, "--overwrite", "--yes")...), "1 of them over a later value")
+	w.holdsExactly(cluster.V3, rig.Data{key: "first-pin"})
+}
+
 func TestAnUndeleteOutlivesItsLeader(t *testing.T) {
 	slow(t)
 	w := quicklyJournaled(t, 3)
@@ -277,6 +304,8 @@ func TestANamespaceIsUndeletedUnderKubernetes(t *testing.T) {
 	must(t, err)
 	contains(t, string(stored.Kvs[0].Value), "k8s:enc:aesgcm:")
 	stop := k.keepCreating()
+	events := func() string { return k.do("get", "events", "-n", "shop", "-o", "jsonpath={.items[*].metadata.uid}") }
+	eventsBefore := strings.Fields(events())
 
 	k.do("delete", "namespace", "shop", "--wait=false")
 	k.journaled()
@@ -302,6 +331,7 @@ func TestANamespaceIsUndeletedUnderKubernetes(t *testing.T) {
 		must(t, asBefore())
 	}
 	must(t, asBefore())
+	contains(t, events(), eventsBefore...)
 	pin := k.do("get", "secret/till", "-n", "shop", "-o", "jsonpath={.data.pin}")
 	equal(t, "the Secret", pin, base64.StdEncoding.EncodeToString([]byte("1234")))
 	created := stop()

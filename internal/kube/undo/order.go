@@ -68,6 +68,7 @@ func arrange(writes []*write) []*write {
 			homes[w.Name] = w
 		}
 	}
+	var deepestClaim int
 	var place func(*write)
 	place = func(w *write) {
 		if w.placed { // this also ends a circle of owners
@@ -91,6 +92,15 @@ func arrange(writes []*write) []*write {
 		if home := homes[w.Namespace]; home != nil && w.comesWithNamespace() && len(w.owners) == 0 {
 			place(home)
 			w.root, w.depth = home.root, max(home.depth, 1)
+		}
+		if w.resource == volumes { // it follows every claim, whatever owns either
+			w.root, w.depth = w, max(w.depth, deepestClaim)
+		}
+	}
+	for _, w := range writes {
+		if w.resource == claims {
+			place(w)
+			deepestClaim = max(deepestClaim, w.depth)
 		}
 	}
 	for _, w := range writes {

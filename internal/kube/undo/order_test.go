@@ -56,6 +56,22 @@ func TestTheOrderSuitsKubernetesControllers(t *testing.T) {
 1 adopted with web`)
 }
 
+func TestAVolumeNeverComesBeforeItsClaim(t *testing.T) {
+	var got []string
+	for _, w := range arrange(writesOf(
+		"persistentvolumes/disk", object("v"),
+		"persistentvolumes/local", object("l", "Node one n"),
+		"minions/one", object("n"),
+		"deployments/shop/web", object("d"),
+		"replicasets/shop/web-1", object("r", "Deployment web d"),
+		"pods/shop/web-1-a", object("p", "ReplicaSet web-1 r"),
+		"persistentvolumeclaims/shop/scratch", object("c", "Pod web-1-a p"),
+	)) {
+		got = append(got, w.Name)
+	}
+	equal(t, strings.Join(got, " "), "one web web-1 web-1-a scratch disk local")
+}
+
 func TestOwnersComeFirstAndShareTheirTransaction(t *testing.T) {
 	for seed := range uint64(30) {
 		rng, n := rand.New(rand.NewPCG(seed, 0)), 400
