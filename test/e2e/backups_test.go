@@ -153,4 +153,7 @@ func TestMistypedFirstSettingsSendNothingInPlain(t *testing.T) {
 	w.put("control/settings.yaml", settings)
 	name := newest(w.until(func(s cluster.Status) bool { return s.Phase == cluster.Ready && s.LastBackup != nil })).Name
 	equal(t, "being encrypted", strings.HasPrefix(w.get(string(name)+"/etcd.backup.gz"), "age-encryption.org/"), true)
+
+	w.put("control/etcd-cluster-spec", `{"memberCount": 1, "etcdVersion": "`+linked+`", "etcdVerison": "3.1.12"}`)
+	w.warns(cluster.CodeSpecUnknownKeys, "etcdVerison")
 }

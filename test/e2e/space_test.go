@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -47,25 +50,46 @@ func TestNoSpace(t *testing.T) {
 	}
 }
 
-// The data directory is a small file system in the agent's own mount namespace, which the test reaches through /proc.
-func TestAFullDisk(t *testing.T) {
+// onSmallDisk forms one member whose data directory is a small file system in the agent's own mount namespace.
+func onSmallDisk(t *testing.T) (world, *rig.Agent) {
 	unshare := testenv.Program(t, "unshare")
 	needs(t, "3.6.17")
 	w := empty(t, rig.Options{})
 	a := w.add()
 	a.Wrap = []string{unshare, "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=700m none "$0" && exec "$@"`, a.DataDir()}
 	must(t, w.Form(1, "3.6.17"))
-	data := w.load(cluster.V3, 20)
+	return w, a
+}
+
+// fillDisk leaves only some bytes free on such a disk, and returns the file that takes up the rest.
+func fillDisk(t *testing.T, a *rig.Agent, free int64) string {
 	filler, err := os.Create(fmt.Sprintf("/proc/%d/root%s/filler", a.PID(), a.DataDir()))
 	must(t, err)
-	for chunk := make([]byte, 1<<20); err == nil; {
-		_, err = filler.Write(chunk)
-	}
-	must(t, filler.Close())
+	size, _ := io.Copy(filler, rand.NewChaCha8([32]byte{}))
+	must(t, errors.Join(filler.Truncate(size-free), filler.Close()))
+	return filler.Name()
+}
+
+func TestWithoutRoomABackupIsKeptAndVerifiedLater(t *testing.T) {
+	slow(t)
+	w, a := onSmallDisk(t)
+	before, filler := len(w.backups()), fillDisk(t, a, cluster.DiskMargin/2)
+	w.refused("not enough disk space", "backup", "now")
+	w.warns(cluster.CodeVerificationFailed, "not enough disk space")
+	must(t, os.Remove(filler))
+	verified := newest(w.until(func(s cluster.Status) bool { return s.LastBackup != nil && s.LastBackup.Verified }))
+	backups := w.backups()
+	equal(t, "the number of backups", len(backups), before+1)
+	equal(t, "the verified backup", verified.Name, backups[before].Name)
+}
+
+func TestAFullDisk(t *testing.T) {
+	w, a := onSmallDisk(t)
+	data, filler := w.load(cluster.V3, 20), fillDisk(t, a, 0)
 	equal(t, "the member", w.warns(cluster.CodeDiskSpaceLow).Member, a.Name) // the agent looks once a second
 	must(t, syscall.Kill(a.Etcds()[0], syscall.SIGKILL))
 	w.refused("free in its data directory", "set-version", linked) // how much depends on whether etcd is up to tell its size
-	must(t, os.Remove(filler.Name()))
+	must(t, os.Remove(filler))
 	w.run("wait")
 	w.run("backup", "now")
 	w.run("set-version", linked)
