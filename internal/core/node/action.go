@@ -88,6 +88,8 @@ type action struct {
 	cancelled bool
 	// others counts the other voters, for a restart.
 	others int
+	// hung is true if the member itself was not asked, since it hung.
+	hung bool
 }
 
 // converge begins what this member must do to match its record, and reports whether it has begun anything.

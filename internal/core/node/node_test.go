@@ -209,6 +209,13 @@ func TestAnEtcdThatStaysSilentIsRestartedOnlyIfTheOthersHaveAQuorum(t *testing.T
 		peer.Report.Instances.Set(dataDir, cluster.Instance{Up: true, Health: cluster.Health{Serving: true}})
 	}
 	s.give(PeersChanged{Peers: []*Gossip{b, c}})
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{2}})
+	if _, stops := emitted[Stop](s); stops {
+		t.Fatal("it stopped a member whose vote the only other one serves with")
+	}
+	s.now = s.now.Add(time.Second)
+	s.give(PeersChanged{Peers: []*Gossip{b, c}})
+	s.give(MembersAnswered{For: mustEmit[AskMembers](s).For, Serving: []cluster.MemberID{2, 3}})
 	mustEmit[Stop](s)
 }
 

@@ -42,12 +42,15 @@ func (n *Node) stop(i *instance, s Stop) {
 // askBeforeRestart checks safety rule 4 at the last moment: the leader's order rests on reports that are a second old.
 func (n *Node) askBeforeRestart(i *instance, within time.Duration) {
 	others := n.fellowVoters(i)
-	i.action.others = len(others)
-	if i.Hang != "" { // it serves nobody, so stopping it takes nothing away
+	i.action.others, i.action.hung = len(others), i.Hang != ""
+	switch {
+	case i.Hang == "":
+		n.emit(AskMembers{For: i.action.id, Others: others, Within: within, Own: i.running()})
+	case i.Hang == cluster.Suspended || n.shutdown.exit != nil: // it neither serves nor votes, or stops in any case
 		n.stopIfSafe(i, MembersAnswered{})
-		return
+	default:
+		n.emit(AskMembers{For: i.action.id, Others: others, Within: within})
 	}
-	n.emit(AskMembers{For: i.action.id, Others: others, Within: within, Own: i.running()})
 }
 
 // fellowVoters returns none for an instance that is not of the current generation, since no client uses that.
@@ -61,10 +64,12 @@ func (n *Node) fellowVoters(i *instance) []Member {
 func (n *Node) stopIfSafe(i *instance, e MembersAnswered) {
 	a := i.action
 	n.news = true
+	// One that does not answer may still give the others their quorum.
+	inQuorum := e.Own.Serving || len(e.Serving) > 0 && a.hung
 	switch {
 	case i.process == nil, n.leavesEtcd(): // it has exited meanwhile, or is the next run's to restart
 		i.action = nil
-	case e.Own.Serving && !cluster.CanStop(a.others+1, len(e.Serving)) && n.shutdown.exit == nil:
+	case inQuorum && !cluster.CanStop(a.others+1, len(e.Serving)) && n.shutdown.exit == nil:
 		ActionEnded{Dir: a.Dir, Content: i.Content, Problem: tooFewServe}.apply(n)
 	case e.Own.RaftLeader && len(e.Serving) > 0 && i.process.Version.AtLeast(3, 3):
 		n.member.handOver = &handOver{instance: i, to: e.Serving[0], by: n.view.Now.Add(pauseWithin)}
