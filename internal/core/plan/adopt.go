@@ -34,18 +34,38 @@ func adoptedAnother(self *cluster.Report, e cluster.Edition) bool {
 	return self.Adopted != nil && e.Committed > 0 && e.Adopted != self.Adopted.Cluster
 }
 
+// adoptedTwice reports whether two records are of one etcd cluster, and the first has not got beyond adopting it. That
+// happens if a record is lost in the middle of an adoption. Nothing has been changed under that one, so it can give way.
+func adoptedTwice(unfinished, other *cluster.Record) bool {
+	return unfinished.Formed() && other.Formed() && unfinished.UID != other.UID && unfinished.Adopted == other.Adopted &&
+		unfinished.Current.Token == other.Current.Token && len(unfinished.Current.Unmanaged()) > 0
+}
+
+// givesWayTo reports whether this agent's record of an adoption gives way to another: the store's, or one that is complete.
+func (p *planner) givesWayTo(offered *cluster.Record) bool {
+	return adoptedTwice(p.record, offered) && (offered == p.Stored.Record || len(offered.Current.Unmanaged()) == 0)
+}
+
 // adopt makes the first generation of a cluster that is there already.
 func (p *planner) adopt() *Step {
 	i := slices.IndexFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil })
 	if p.current != nil || i < 0 {
 		return nil
 	}
+	serves := func(r *cluster.Report) bool {
+		return r.Adopted != nil && r.Instances.Get(cluster.Dir(r.Adopted.Token)).Health.Serving
+	}
 	by := p.reports[i]
+	if by.Instances.Get(cluster.Dir(by.Adopted.Token)).Failures >= mostFailures && slices.ContainsFunc(p.reports, serves) {
+		by = p.reports[slices.IndexFunc(p.reports, serves)] // the others have a quorum without it
+	}
 	a := by.Adopted
 	u := by.Instances.Get(cluster.Dir(a.Token))
 	switch {
 	case !p.Desired.Read:
 		return say(cluster.CodeReadingStore, cluster.Forming, "reading the control files")
+	case slices.ContainsFunc(p.Peers, func(r *cluster.Report) bool { return r.Saved.Committed > 0 && r.Saved.Adopted == a.Cluster }):
+		return say(cluster.CodeSyncingRecord, cluster.Forming, "waiting for the members' record")
 	case u.Failures >= mostFailures:
 		return say(cluster.CodeAdoptedEtcdFailed, cluster.Blocked,
 			"etcd %s does not start on the data that %s adopted: %s", a.Setup.Version, by.Name, u.Exit.Reason)
@@ -122,7 +142,10 @@ func (p *planner) awaitAdoption() *Step {
 	if step := p.resign(); step != nil {
 		return step
 	}
-	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), p.holdsData) && slices.ContainsFunc(todo, p.lostBeforeAdoption) {
+	mayComeUp := func(name cluster.Name) bool {
+		return p.holdsData(name) && p.since(p.Timers.Served.Get(name)) < patience
+	}
+	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), mayComeUp) && slices.ContainsFunc(todo, p.lostBeforeAdoption) {
 		return p.down()
 	}
 	done := p.managed()

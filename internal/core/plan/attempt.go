@@ -157,6 +157,9 @@ func (p *planner) stageStandby() *Step {
 			return p.giveUp(cluster.Failed, "etcd %s does not start on %s: %s", p.op.To, name, u.Exit.Reason)
 		case u.Health.Denied:
 			return p.giveUp(cluster.Failed, "%s", deniedProblem)
+		case p.op.Source.Final && u.Content == cluster.Absent && p.cutOff(name) && p.stuck() > patience:
+			// The old generation has stopped already, and must not wait for the store: safety rule 5.
+			return p.giveUp(cluster.Aborted, "%s cannot reach the store or the other agents", name)
 		}
 	}
 	if step := p.awaitStandby(); step != nil {
@@ -164,6 +167,9 @@ func (p *planner) stageStandby() *Step {
 	}
 	return p.advance(nil)
 }
+
+// cutOff reports whether an agent says that it lacks the store, or a majority of the others.
+func (p *planner) cutOff(name cluster.Name) bool { return p.present(name) && !p.report(name).Candidate }
 
 // awaitStandby returns nil when the new generation has been seen to work on every member.
 func (p *planner) awaitStandby() *Step {

@@ -79,10 +79,11 @@ func beganAfter(later, earlier *cluster.Record) bool {
 }
 
 // StoreIsForeign reports whether the store holds another cluster's record. That of the cluster which this one
-// replaced there is only an older copy.
+// replaced there is only an older copy, and so is an unfinished adoption of this one.
 func StoreIsForeign(v *cluster.View) bool {
 	r := v.Local.Record
-	return foreign(v.Stored.Edition, r.Edition()) && (!r.Replaced(v.Stored.Edition.UID) || v.Stored.Label != r.Store)
+	return foreign(v.Stored.Edition, r.Edition()) && (!r.Replaced(v.Stored.Edition.UID) || v.Stored.Label != r.Store) &&
+		(!adoptedTwice(v.Stored.Record, r) || len(r.Current.Unmanaged()) > 0)
 }
 
 // absenteeIn returns what a record says of a member having missed the end of its generation.
@@ -240,7 +241,8 @@ func (p *planner) noteAbsentees(r *cluster.Record) {
 // rescueFor returns the order to save this member's data, if a record shows that its generation ended without it.
 // It may hold writes that it acknowledged, and that the new generation lacks.
 func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
-	if p.ownInstance().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID {
+	if p.ownInstance().Content != cluster.Data || offered.UID == p.record.UID && offered.Edition().Committed == p.current.ID ||
+		adoptedTwice(p.record, offered) {
 		return nil
 	}
 	absentee := p.absenteeIn(offered, p.Self.Name)

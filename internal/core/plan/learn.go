@@ -50,7 +50,7 @@ func forked(offered, mine *cluster.Record, stored cluster.Stored) bool {
 func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
-	case forked(offered, p.record, p.Stored), p.strayedFrom(offered):
+	case forked(offered, p.record, p.Stored), p.strayedFrom(offered), p.givesWayTo(offered):
 	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(&p.Self, offered.Edition())):
 		return next
 	case p.givesPlaceAway(offered):

@@ -48,10 +48,13 @@ func Converge(v *cluster.View) (actions []Action) {
 	if g := p.adopting(); g != nil && v.Looked {
 		c := Action{Kind: Start, Dir: cluster.Dir(g.Token), Generation: g, Assignment: g.Assignments[0]}
 		c.Peers = map[cluster.Name]string{v.Self.Name: v.Self.URL(Schemes(v).Peer, v.Self.Real.Peer)}
-		if u := v.Self.Instances.Get(c.Dir); !u.Up && u.Content == cluster.Data {
-			return []Action{c}
+		switch u := v.Self.Instances.Get(c.Dir); {
+		case u.Up && u.Hang == cluster.Suspended:
+			c.Kind = StopForRestart
+		case u.Up || u.Content != cluster.Data:
+			return nil
 		}
-		return nil
+		return []Action{c}
 	}
 	if p.record == nil || !v.Looked {
 		return nil

@@ -28,7 +28,7 @@ func steady(at string) *cluster.View {
 		health := cluster.Health{Serving: true, Version: setup.Version, ClusterVersion: setup.Version.MinorOnly()}
 		reports = append(reports, &cluster.Report{
 			Node: r.Nodes[name], Boot: cluster.Boot(name), Saved: r.Edition(),
-			FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true,
+			FreeBytes: 1 << 40, Limits: cluster.DefaultLimits, Downloads: true, Candidate: true,
 			Instances: cluster.Instances{{Key: "u-g1-t1", Value: cluster.Instance{Content: cluster.Data, Setup: setup, Up: true, Health: health}}},
 		})
 	}

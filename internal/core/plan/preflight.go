@@ -105,6 +105,10 @@ func (p *planner) checkAgents(o *proposal, names []cluster.Name) {
 			o.block(cluster.CodeMasterUnready, fmt.Sprintf("on %s, %s", name, problem))
 		}
 	}
+	// Such an operation stops etcd before the members fetch their data.
+	if away := where(names, p.cutOff); len(away) > 0 && o.Operation.Source.Final && p.op == nil {
+		o.wait(cluster.CodeStoreUnreachable, "waiting until "+cluster.List(away)+" can reach the store and the other agents")
+	}
 	p.checkPorts(o)
 	if kindOf(o.Operation.Kind).data == startsEmpty {
 		return // it reads no backup, and needs none

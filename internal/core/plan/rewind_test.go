@@ -204,6 +204,21 @@ func TestAnEditIsUndoneAlsoInTheLastStageOfTheChangeThatItBegan(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedAdoptionGivesWayToAnotherRecordOfTheSameMembers(t *testing.T) {
+	for _, finished := range []bool{false, true} {
+		v := steady("3.5.36")
+		mine := v.Local.Record
+		mine.Adopted, mine.Current.Assignment("c").Unmanaged = 7, !finished
+		other := mine.Clone()
+		other.UID, other.Current.Assignment("b").Unmanaged = "other", true
+		v.Stored.Record, v.Stored.Edition = other, other.Edition()
+		next := Learn(v, other)
+		if taken := next != nil && next.Record == other && next.Rescue == nil; taken == finished || StoreIsForeign(v) == finished {
+			t.Errorf("with a finished adoption %t, it learns %+v; the store is foreign: %t", finished, next, StoreIsForeign(v))
+		}
+	}
+}
+
 func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
