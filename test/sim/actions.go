@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -106,8 +107,15 @@ func (m *master) endProcess(d *directory, exit cluster.Exit) {
 	d.up, d.forwarding, d.suspended = false, false, false
 }
 
+// useAnswer returns when the others were asked whether they serve. An answer counts once, so that no fault excuses
+// an agent that has not asked.
+func (a *agent) useAnswer() (asked time.Time) {
+	asked, a.asked = cmp.Or(a.asked, a.world.now), time.Time{}
+	return asked
+}
+
 func (a *agent) stop(e node.Stop) {
-	w, m, record, asked := a.world, a.master, a.view.Local.Record, a.asked
+	w, m, record, asked := a.world, a.master, a.view.Local.Record, a.useAnswer()
 	d := m.dir(e.Dir)
 	a.mustHaveSaved("stopped etcd")
 	w.tell(m.node.Name, "· stop ("+string(e.Manner)+") "+string(e.Dir))

@@ -70,16 +70,12 @@ const (
 	harmedStore
 )
 
-// The more often a kind is listed, the likelier it is. Until every master has an agent, one that loses a disk
-// or the store needs a person, so an adoption meets only the faults that pass.
-var (
-	passingFaults = []faultKind{
-		crash, crash, crash, sigterm, sigterm, etcdCrash, etcdSuspended, agentCrash, agentCrash, reload,
-		pause, pause, split, split, storeOutage, storeCut,
-	}
-	allFaults = slices.Concat(passingFaults,
-		[]faultKind{wipedDisk, failingSaves, divergence, blackout, unreadableData, fullDatabases, harmedStore, harmedStore})
-)
+// The more often a kind is listed, the likelier it is.
+var allFaults = []faultKind{
+	crash, crash, crash, sigterm, sigterm, etcdCrash, etcdSuspended, agentCrash, agentCrash, reload,
+	pause, pause, split, split, storeOutage, storeCut,
+	wipedDisk, failingSaves, divergence, blackout, unreadableData, fullDatabases, harmedStore, harmedStore,
+}
 
 // strike starts one fault. Each heals only itself, so those that overlap add up.
 func (w *world) strike(m *master) {
@@ -90,9 +86,6 @@ func (w *world) strike(m *master) {
 	kinds := allFaults
 	if aimed := faultsThatShow[w.aim]; aimed != nil {
 		kinds = aimed
-	}
-	if w.adopting {
-		kinds = passingFaults
 	}
 	switch pick(w, kinds...) {
 	case crash:

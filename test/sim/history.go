@@ -45,8 +45,8 @@ func (w *world) play(seed uint64) {
 			m.backend = cluster.V2.Backend()
 		}
 	}
-	if w.oneIn(12) {
-		w.adopt(from)
+	if w.oneIn(12) && !w.adopt(from) {
+		return
 	}
 	for _, m := range w.masters {
 		w.after(w.within(2*time.Second), func() { w.startAgent(m) })

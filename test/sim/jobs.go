@@ -100,7 +100,8 @@ func (a *agent) runJob(j *node.RunJob) cluster.JobResult {
 	case cluster.JobPromote:
 		return call(func(_ *master, d *directory) string { return w.promote(d.generation, j.Target) })
 	case cluster.JobRemove:
-		return call(func(m *master, d *directory) string { return w.removeMember(m, d, j.Stage.ID, a.asked) })
+		asked := a.useAnswer()
+		return call(func(m *master, d *directory) string { return w.removeMember(m, d, j.Stage.ID, asked) })
 	case cluster.JobLower:
 		return call(func(_ *master, d *directory) string { return w.enableDowngrade(d, j.Stage.Version) })
 	case cluster.JobRaise:

@@ -51,10 +51,11 @@ func (w *world) ask(version cluster.Version) {
 
 // quorumIsLost reports whether too many disks of the committed generation are gone for it ever to serve again.
 func (w *world) quorumIsLost() bool {
-	if !w.store.record.Formed() {
-		return false
-	}
-	g, voters, whole := w.generations[w.store.record.Current.Token], 0, false
+	return w.store.record.Formed() && w.cannotHaveQuorum(w.generations[w.store.record.Current.Token])
+}
+
+func (w *world) cannotHaveQuorum(g *generation) bool {
+	voters, whole := 0, false
 	w.each(g, func(m *master, d *directory) {
 		if d.votes() && !d.unreadable && !slices.Contains(w.gone, m.node.Name) {
 			voters, whole = voters+1, whole || d.held == len(g.data)

@@ -21,6 +21,8 @@ type ledger struct {
 	lost            []lostVote
 	unlogged        *directory
 	lastWritable    time.Time
+	// released is when the store last ended a freeze.
+	released time.Time
 	// returned are the masters that last came back after they were declared gone.
 	returned []*master
 	// uid is that of the cluster that committed last.
@@ -79,16 +81,18 @@ const ample = 40 * time.Second
 // is a freeze whose leader may have sent the commit, or is not there to say that it has not.
 func (w *world) checkRunsWithoutTheStore() {
 	g := w.open
-	if w.store.outages == 0 || w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || g == nil {
+	if w.now.Sub(w.lastFault) < ample || w.now.Sub(w.lastWritable) < ample || w.now.Sub(w.released) < ample || g == nil ||
+		!slices.ContainsFunc(w.masters, func(m *master) bool { return !w.storeAnswers(m) }) {
 		return
 	}
+	w.tally["moments without writes that were held to rule 5"]++
 	if last := w.store.past[len(w.store.past)-1]; last.Formed() {
 		g = w.generations[last.Current.Token]
 	}
 	for _, m := range w.masters {
 		able, whole := 0, false
 		w.each(g, func(other *master, d *directory) {
-			if w.etcdReaches(m, other) && w.gossipReaches(m, other) && w.couldServe(other, d) {
+			if w.etcdReaches(m, other) && w.couldServe(other, d) {
 				able, whole = able+1, whole || d.held == len(g.data)
 			}
 		})
@@ -123,6 +127,9 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if n := len(r.History); r.Operation == nil && was != nil && was.Operation != nil && n > 0 {
 		w.tally[string(r.History[n-1].Kind)+" "+string(r.History[n-1].Result)]++
 	}
+	if was.Frozen() && !r.Frozen() {
+		w.released = w.now
+	}
 	if op := r.Attempt(); r.Frozen() && !w.permitted(r) && op.Kind != cluster.Regroup && !slices.Contains(w.verifiedBackups, op.Backup) {
 		w.fail("rule 6: a freeze was ordered without a verified backup")
 	}
@@ -143,7 +150,7 @@ func (w *world) accepted(r, was *cluster.Record) {
 		return // nothing can keep a second cluster from forming then; startSecondCluster checks that the first is unharmed
 	}
 	w.checkRotation(r, was)
-	if r.Adopted != 0 && w.uid == "" {
+	if r.Current.Token == adoptedToken {
 		w.uid = r.UID
 	}
 	if r.LastVerified == g.id && !g.verified {

@@ -109,7 +109,7 @@ func (a *agent) subvert(effect node.Effect) bool {
 		}
 	case node.AskMembers:
 		if w.sabotage == noWait {
-			a.asked, answer = w.now, node.MembersAnswered{For: e.For, Serving: make([]cluster.MemberID, len(e.Others))}
+			answer = node.MembersAnswered{For: e.For, Serving: make([]cluster.MemberID, len(e.Others))}
 		}
 	case node.Start:
 		if w.sabotage == noLocalStart && !a.view.Stored.Read {

@@ -38,9 +38,7 @@ type world struct {
 	clientCAs   cluster.CASet
 	clientMoved time.Time
 	// plainClient is true while the client has yet to move to TLS.
-	plainClient bool
-	// adopting is true until every member has an agent.
-	adopting      bool
+	plainClient   bool
 	sabotage, aim sabotage
 	tally         tally
 	story         []line

@@ -62,6 +62,7 @@ func TestHistories(t *testing.T) {
 		"pki-rotate done", "rotations that got to drop", "tls-enable done", "members that ended plain HTTP",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
+		"moments without writes that were held to rule 5",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
