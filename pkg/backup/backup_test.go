@@ -83,7 +83,10 @@ func TestABaseStartsAboveOneThatMayHaveServedUnrecorded(t *testing.T) {
 	r := newRepo(t)
 	b := take(t, r, etcdtest.Start(t, linked, etcd.Seed{}))
 	var revisions []int64
-	for _, token := range []cluster.Token{"lost", "next"} {
+	for _, token := range []cluster.Token{"lost", "next", "after a damaged one"} {
+		if len(revisions) == 2 {
+			must(t, r.store.Put(t.Context(), baseKey("next"), []byte("damaged")))
+		}
 		s, err := r.Fetch(t.Context(), b.Name)
 		must(t, err)
 		base, err := r.PutBase(t.Context(), token, s, Target{Version: b.Version, Limits: cluster.DefaultLimits}, nil)
@@ -91,8 +94,8 @@ func TestABaseStartsAboveOneThatMayHaveServedUnrecorded(t *testing.T) {
 		must(t, err)
 		revisions = append(revisions, base.Revision)
 	}
-	if revisions[1] < revisions[0]+revisionLeap {
-		t.Errorf("the two start at %d", revisions)
+	if revisions[1] < revisions[0]+revisionLeap || revisions[2] < revisions[1]+revisionLeap {
+		t.Errorf("they start at %d", revisions)
 	}
 }
 

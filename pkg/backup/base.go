@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"os"
 
@@ -30,11 +29,11 @@ func baseKey(token cluster.Token) store.Key { return store.Key(basesPrefix + str
 
 // PutBase converts s for a target, and stores the result under the new generation's token.
 func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Target, to []cluster.Recipient) (cluster.Base, error) {
-	highest, err := r.highestBase(ctx)
+	floor, err := r.floorAboveBases(ctx, max(t.Floor, s.revision()))
 	if err != nil {
 		return cluster.Base{}, err
 	}
-	t.Floor = max(t.Floor, highest)
+	t.Floor = floor
 	seed, base, err := s.Seed(t)
 	if err != nil {
 		return cluster.Base{}, err
@@ -53,24 +52,25 @@ func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Tar
 	return base, object.wait()
 }
 
-// highestBase returns the highest revision among the bases that the store still has, and that can be read. Their
-// generations may have served, and been lost with the record before they had a backup.
-func (r *Repo) highestBase(ctx context.Context) (revision int64, err error) {
-	errEnough := unusable{errors.New("the rest is not needed")}
+// floorAboveBases raises a floor to the bases that the store still has. Their generations may have served, and been lost
+// with the record before they had a backup. A base that does not tell its revision counts as one more leap.
+func (r *Repo) floorAboveBases(ctx context.Context, floor int64) (int64, error) {
 	bases, err := r.store.List(ctx, basesPrefix, "", "")
+	var unknown int64
 	for _, o := range bases {
-		err := r.download(ctx, o.Key, "", func(plain io.Reader) error {
+		var header baseHeader
+		_ = r.download(ctx, o.Key, "", func(plain io.Reader) error {
 			unpacked := zstdReader(plain)
 			defer unpacked.Close()
-			header, _ := readBaseHeader(bufio.NewReader(unpacked))
-			revision = max(revision, header.Revision)
-			return errEnough
+			header, _ = readBaseHeader(bufio.NewReader(unpacked))
+			return io.EOF // any error keeps the rest from being read
 		})
-		if !Lasting(err) {
-			return 0, err
+		floor = max(floor, header.Revision)
+		if header.Revision == 0 {
+			unknown++
 		}
 	}
-	return revision, err
+	return floor + unknown*revisionLeap, err
 }
 
 func readBaseHeader(in *bufio.Reader) (header baseHeader, err error) {

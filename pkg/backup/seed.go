@@ -31,10 +31,7 @@ type Target struct {
 
 // Seed converts s into what a generation starts from. The conversion changes s, and cannot be undone.
 func (s *State) Seed(t Target) (etcd.Seed, cluster.Base, error) {
-	base := cluster.Base{Revision: max(t.Floor, s.contents.Revision), API: cluster.V3, Holds: s.Holds}
-	if s.seed.V2 != nil {
-		base.Revision = max(base.Revision, int64(s.seed.V2.Index()))
-	}
+	base := cluster.Base{Revision: max(t.Floor, s.revision()), API: cluster.V3, Holds: s.Holds}
 	var err error
 	if t.Version.IsV2() {
 		base.API, base.Revision = cluster.V2, base.Revision+revisionLeap
@@ -49,6 +46,14 @@ func (s *State) Seed(t Target) (etcd.Seed, cluster.Base, error) {
 		s.seed.V2.Raise(uint64(base.Revision))
 	}
 	return s.seed, base, err
+}
+
+// revision returns the v3 revision or the v2 index, whichever is higher.
+func (s *State) revision() int64 {
+	if s.seed.V2 == nil {
+		return s.contents.Revision
+	}
+	return max(s.contents.Revision, int64(s.seed.V2.Index()))
 }
 
 func (s *State) seedV3(t Target, base *cluster.Base) error {

@@ -37,8 +37,15 @@ func adoptedAnother(self *cluster.Report, e cluster.Edition) bool {
 // adoptedTwice reports whether two records are of one etcd cluster, and the first has not got beyond adopting it. That
 // happens if a record is lost in the middle of an adoption. Nothing has been changed under that one, so it can give way.
 func adoptedTwice(unfinished, other *cluster.Record) bool {
-	return unfinished.Formed() && other.Formed() && unfinished.UID != other.UID && unfinished.Adopted == other.Adopted &&
-		unfinished.Current.Token == other.Current.Token && len(unfinished.Current.Unmanaged()) > 0
+	if !unfinished.Formed() || !other.Formed() || unfinished.UID == other.UID || unfinished.Adopted != other.Adopted ||
+		unfinished.Current.Token != other.Current.Token || len(unfinished.Current.Unmanaged()) == 0 {
+		return false
+	}
+	// A record from an earlier adoption, since which the members have been changed by other means, is no substitute.
+	return !slices.ContainsFunc(unfinished.Current.Assignments, func(assigned cluster.Assignment) bool {
+		there := other.Current.Assignment(assigned.Name)
+		return !assigned.Unmanaged && (there == nil || there.Version != assigned.Version)
+	})
 }
 
 // givesWayTo reports whether this agent's record of an adoption gives way to another: the store's, or one that is complete.

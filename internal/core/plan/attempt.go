@@ -157,7 +157,7 @@ func (p *planner) stageStandby() *Step {
 			return p.giveUp(cluster.Failed, "etcd %s does not start on %s: %s", p.op.To, name, u.Exit.Reason)
 		case u.Health.Denied:
 			return p.giveUp(cluster.Failed, "%s", deniedProblem)
-		case p.op.Source.Final && u.Content == cluster.Absent && p.cutOff(name) && p.stuck() > patience:
+		case p.op.Source.Final && u.Content == cluster.Absent && u.Exit.Reason != "" && p.cutOff(name) && p.stuck() > patience:
 			// The old generation has stopped already, and must not wait for the store: safety rule 5.
 			return p.giveUp(cluster.Aborted, "%s cannot reach the store or the other agents", name)
 		}

@@ -219,6 +219,21 @@ func TestAnUnfinishedAdoptionGivesWayToAnotherRecordOfTheSameMembers(t *testing.
 	}
 }
 
+func TestAnAdoptionDoesNotGiveWayToTheRecordOfAnEarlierOne(t *testing.T) {
+	for what, change := range map[string]func(*cluster.Generation){
+		"fewer members":   func(g *cluster.Generation) { g.Assignments = g.Assignments[1:] },
+		"another version": func(g *cluster.Generation) { g.Assignment("a").Version = version("3.4.16") },
+	} {
+		v := steady("3.5.36")
+		earlier := v.Local.Record.Clone()
+		earlier.UID, v.Local.Record.Current.Assignment("c").Unmanaged = "earlier", true
+		change(earlier.Current)
+		if next := Learn(v, earlier); next != nil {
+			t.Errorf("it takes a record with %s", what)
+		}
+	}
+}
+
 func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
