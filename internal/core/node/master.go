@@ -146,6 +146,13 @@ func (e CertificatesRenewed) apply(n *Node) {
 	if !e.Borrowed && m.certificates.Leaf != "" && e.Leaf != m.certificates.Leaf {
 		n.log(slog.LevelInfo, "renewed this member's certificates, until "+cluster.Stamp(e.LeafExpiry))
 	}
+	trustChanged := m.certificates.Trust != "" && e.Trust != m.certificates.Trust
+	for _, i := range n.member.instances {
+		// An etcd that started meanwhile may have read either set of CAs, so it restarts even if this change is undone.
+		if p := i.process; p != nil && trustChanged && (p.since.IsZero() || !p.since.Before(m.renewing.began)) {
+			p.certificates.Trust = "unknown"
+		}
+	}
 	update(n, &m.certificates, e.Certificates)
 	n.view.Self.CAExpiry, n.view.Self.NotForLocalhost = e.CAExpiry.UTC(), e.NotForLocalhost
 }

@@ -219,6 +219,24 @@ func TestAnEtcdThatStaysSilentIsRestartedOnlyIfTheOthersHaveAQuorum(t *testing.T
 	mustEmit[Stop](s)
 }
 
+func TestAnEtcdThatStartedWhileItsCAsChangedRestartsEvenIfTheyChangeBack(t *testing.T) {
+	for _, meanwhile := range []bool{false, true} {
+		s := serving(t, cluster.Health{})
+		p, old := s.currentInstance().process, Certificates{Trust: "old"}
+		p.certificates = old
+		s.give(CertificatesRenewed{Certificates: old})
+		s.master.renewing.began = p.since
+		if !meanwhile {
+			s.master.renewing.began = p.since.Add(time.Second)
+		}
+		s.give(CertificatesRenewed{Certificates: Certificates{Trust: "old and new"}})
+		s.give(CertificatesRenewed{Certificates: old})
+		if stale := s.OwnInstance().Stale; (stale != "") != meanwhile {
+			t.Errorf("started meanwhile %t, it is stale since %q", meanwhile, stale)
+		}
+	}
+}
+
 func TestARequestIsForgottenWhenItsSlotCannotBeRead(t *testing.T) {
 	s := serving(t, cluster.Health{})
 	s.give(Tick{})
