@@ -196,7 +196,9 @@ func TestAnEditIsUndoneAlsoInTheLastStageOfTheChangeThatItBegan(t *testing.T) {
 	r := v.Local.Record
 	r.Edits.Version = cluster.GoalEdit[cluster.Version]{At: v.Now, Seq: r.Seq + 1, Was: version("3.6.17")}
 	v.Stored.Record = r.Clone()
-	r.Operation = &cluster.Operation{Kind: cluster.Downgrade, From: version("3.6.17"), To: version("3.5.36"), Stages: stages(cluster.StageSave)}
+	r.Operation = &cluster.Operation{
+		Kind: cluster.Downgrade, From: version("3.6.17"), To: version("3.5.36"), Stages: stages(cluster.StageAgree),
+	}
 	rebuilt := r.Clone()
 	newPlanner(v).doubtControlFiles(rebuilt)
 	if rebuilt.Goal.Version != version("3.6.17") {

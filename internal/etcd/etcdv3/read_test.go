@@ -66,7 +66,9 @@ func FuzzDecodeKeyValue(f *testing.F) {
 		var want mvccpb.KeyValue
 		err := proto.Unmarshal(raw, &want)
 		kv, ok := decodeKeyValue(raw)
-		got := &mvccpb.KeyValue{Key: kv.Key, Value: kv.Value, CreateRevision: kv.Create, ModRevision: kv.Mod, Version: kv.Version, Lease: kv.Lease}
+		got := &mvccpb.KeyValue{
+			Key: kv.Key, Value: kv.Value, CreateRevision: kv.Create, ModRevision: kv.Mod, Version: kv.Version, Lease: kv.Lease,
+		}
 		want.ProtoReflect().SetUnknown(nil)
 		if ok != (err == nil) || ok && !proto.Equal(got, &want) {
 			t.Fatalf("got %v, %t; protobuf reads %v, %v", got, ok, &want, err)
