@@ -65,6 +65,12 @@ func (r *Repo) Follow(ctx context.Context, j Journal) error {
 
 func (r *Repo) follow(ctx context.Context, j Journal) error {
 	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1)}
+	// A member that has just started serves within moments, and every change until the journal runs gets a later time.
+	for deadline := time.Now().Add(5 * time.Second); !j.Member.Health(ctx).Serving && time.Now().Before(deadline); {
+		if !pause.For(ctx, 20*time.Millisecond) {
+			return ctx.Err()
+		}
+	}
 	anchors, err := w.resume(ctx)
 	if err != nil {
 		return err
@@ -87,15 +93,25 @@ func (r *Repo) follow(ctx context.Context, j Journal) error {
 	}
 	g.Go(func() error { return w.sendRegularly(gctx) })
 	err = g.Wait()
-	// The changes that have been read are still sent, because the next leader would give them a later time.
-	finalCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	_ = w.send(finalCtx, time.Time{})
+	w.finish(context.WithoutCancel(ctx))
 	// A break explains the first error better, such as that of a watch that was refused once authentication was on.
 	if errors.Is(w.sealErr, ErrBroken) {
 		return w.sealErr
 	}
 	return err
+}
+
+// finish sends the changes that have been read, because the next journal would give them a later time. The member
+// has often just stopped. It is not waited for, since the next journal cannot begin meanwhile.
+func (w *journalWriter) finish(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if w.sealErr == nil {
+		briefly, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+		defer cancel()
+		w.sealErr = w.seal(briefly, time.Time{})
+	}
+	_ = w.storeUnsent(ctx)
 }
 
 // resume finds the position to continue from, and the anchors that the member's log must hold for that.
@@ -302,14 +318,18 @@ func (w *journalWriter) send(ctx context.Context, through time.Time) error {
 	if w.sealErr == nil {
 		w.sealErr = w.seal(ctx, through)
 	}
+	return cmp.Or(w.sealErr, w.storeUnsent(ctx))
+}
+
+func (w *journalWriter) storeUnsent(ctx context.Context) error {
 	for len(w.unsent) > 0 {
 		if err := w.repo.store.Put(ctx, w.unsent[0].key(), w.unsent[0].body); err != nil {
-			return cmp.Or(w.sealErr, w.backlog(err))
+			return w.backlog(err)
 		}
 		w.lastStored, w.storedAt = w.unsent[0].key(), time.Now()
 		w.unsent[0], w.unsent = unsent{}, w.unsent[1:]
 	}
-	return w.sealErr
+	return nil
 }
 
 // seal closes the open segment and queues it. It drops the segment if the log shows a change of users, because

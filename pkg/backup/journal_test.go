@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -204,4 +205,34 @@ func FuzzSegment(f *testing.F) {
 		}
 		parseSegment(store.Key(lines))
 	})
+}
+
+// timelyStore refuses a write whose time has run out, as one across a network does.
+type timelyStore struct{ store.Store }
+
+func (s timelyStore) Put(ctx context.Context, key store.Key, body []byte) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.Store.Put(ctx, key, body)
+}
+
+func TestAJournalWhoseMemberIsSilentStillStoresItsLastChanges(t *testing.T) {
+	t.Parallel()
+	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{})
+	b := take(t, r, m)
+	r.store = timelyStore{r.store}
+	w := &journalWriter{repo: r, Journal: journalOf(m, b)}
+	anchors, err := w.resume(t.Context())
+	must(t, err)
+	w.tail, err = tailFrom(t.Context(), m.Client, m.Config.DataDir, anchors...)
+	must(t, err)
+	defer w.tail.close()
+	w.add(change{Position: cluster.Position{Revision: b.Revision + 1}, Ops: []op{{Key: []byte("last")}}}, time.Now())
+	must(t, syscall.Kill(m.Process.PID(), syscall.SIGSTOP))
+	defer m.Process.Stop(0)
+	w.finish(t.Context())
+	if segments, err := r.segments(t.Context(), time.Time{}); err != nil || len(segments) != 1 {
+		t.Errorf("the store has the segments %v, %v", segments, err)
+	}
 }
