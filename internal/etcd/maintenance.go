@@ -97,8 +97,11 @@ type Hash struct {
 func (c *Client) HashAt(ctx context.Context, revision int64) (Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
-	// After a quorum read, the member has reached the revision.
-	if _, err := c.V3.Get(ctx, "\x00", clientv3.WithCountOnly()); err != nil {
+	// After a quorum read, the member has reached the revision. The client repeats a read until its time is up, so one
+	// that has died would hold up every other comparison.
+	reading, stop := context.WithTimeout(ctx, 10*time.Second)
+	defer stop()
+	if _, err := c.V3.Get(reading, "\x00", clientv3.WithCountOnly()); err != nil {
 		return Hash{}, err
 	}
 	// The member applies no write during HashKV, which is slow if it must read pages from the disk one by one. So Hash
