@@ -271,7 +271,10 @@ func TestFormat1StillOpens(t *testing.T) {
 func TestAStoppedMembersDataDoesNotReplaceTheJournalsBackup(t *testing.T) {
 	for _, counter := range []int{0, 900_001} {
 		serving, stopped := aged(40*time.Hour, dataFile, pilotFile, metaFile), aged(30*time.Hour, dataFile, pilotFile, metaFile)
-		stopped.name, stopped.stored = cluster.NewBackupName(stopped.time, counter), noon
+		stopped.name = cluster.NewBackupName(stopped.time, counter)
+		if cluster.IsRescued(stopped.name) { // which is not kept for being the newest
+			stopped.stored = noon
+		}
 		gone, journalFrom := expired([]folder{serving, stopped}, cluster.Retention{All: 24 * time.Hour}, noon, nil)
 		if len(gone) > 0 || !journalFrom.Equal(serving.time) {
 			t.Errorf("after %s, these go: %v; the journal is kept from %s", stopped.name, gone, journalFrom)

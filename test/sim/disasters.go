@@ -176,8 +176,8 @@ func (w *world) recoverWithout() {
 }
 
 // bringBack switches on masters that were declared gone. Some cannot learn of that at first, since they are cut off or the
-// store's record is an old one, and serve the old generation:
-// the operator's word was untrue, and what they acknowledge must end up in a backup.
+// store's record is an old one, and serve the old generation. The operator's word was untrue, and what they acknowledge
+// must end up in a backup.
 func (w *world) bringBack(gone []*master) {
 	w.gone = nil
 	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
