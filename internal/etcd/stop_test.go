@@ -1,7 +1,9 @@
 package etcd_test
 
 import (
+	"context"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -25,5 +27,16 @@ func TestAVersionThatIsNotCrashSafeIsNeverKilled(t *testing.T) {
 				t.Errorf("%s, when %s, ended with %+v", version, how, exit)
 			}
 		}
+	}
+}
+
+func TestAMemberThatHasDiedDoesNotHoldUpAComparison(t *testing.T) {
+	t.Parallel()
+	m := etcdtest.Start(t, etcd.LinkedVersion.String(), etcd.Seed{})
+	m.Process.Stop(0)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if _, err := m.HashAt(ctx, 1); err == nil || ctx.Err() != nil {
+		t.Errorf("it gave %v, and its caller's context %v", err, ctx.Err())
 	}
 }
