@@ -117,7 +117,8 @@ func (a *agent) runJournal(ctx context.Context, e node.RunJournal) node.JournalE
 		return node.JournalEnded{Problem: errOwnDown.Error()}
 	}
 	journal := backup.Journal{
-		From: e.From, Fresh: e.Fresh, Member: p.client, DataDir: a.state.data(e.Dir), Interval: e.Interval, Recipients: e.AgeRecipients,
+		From: e.From, Fresh: e.Fresh, Reached: e.Reached, Member: p.client, DataDir: a.state.data(e.Dir),
+		Interval: e.Interval, Recipients: e.AgeRecipients,
 		Progress: func(reached cluster.Journal, err error) {
 			a.workers.post(node.JournalAdvanced{Reached: reached, Problem: problem(err)})
 		},

@@ -57,8 +57,8 @@ func TestADamagedSegmentCostsNoMoreThanItMust(t *testing.T) {
 			segments, err := r.segments(ctx, time.Time{})
 			must(t, err)
 			damage(t, r, segments[1].key())
-			if spans, err := r.Spans(ctx, live); err != nil || len(spans) != 1 || !spans[0].To.Equal(segments[0].end) {
-				t.Errorf("the spans are %+v, %v; want one to %s", spans, err, segments[0].end)
+			if spans, err := r.Spans(ctx, live); err != nil || len(spans) != 1 || !spans[0].To.Equal(segments[0].through()) {
+				t.Errorf("the spans are %+v, %v; want one to %s", spans, err, segments[0].through())
 			}
 			leftOut := fmt.Sprintf("later changes, up to %s, are left out", cluster.FineStamp(segments[len(segments)-1].end))
 			says := wantHolds(t, early)(r.FetchFreshest(ctx, origin, ""))

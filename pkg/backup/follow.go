@@ -219,6 +219,10 @@ func (w *journalWriter) followV2(ctx context.Context, after uint64) error {
 			}
 			return nil
 		})
+		w.stalls.awake(time.Now())
+		if err == nil {
+			w.v2Reads.Add(1)
+		}
 		pause.For(ctx, readLogEvery)
 	}
 	return brokenIfGap(err)

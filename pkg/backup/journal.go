@@ -35,8 +35,6 @@ const (
 	readLogEvery = 100 * time.Millisecond
 	// readLeasesEvery is the precision of the times at which leases begin and end.
 	readLeasesEvery = 250 * time.Millisecond
-	// firstSend is how soon a journal that has just started says how far it reaches.
-	firstSend = 200 * time.Millisecond
 )
 
 // Journal configures [Repo.Follow].
@@ -44,8 +42,10 @@ type Journal struct {
 	// From is a backup of the generation, the newer the better.
 	From cluster.Backup
 	// Fresh makes the journal start at From, and not where an earlier journal stopped before it.
-	Fresh  bool
-	Member *etcd.Client
+	Fresh bool
+	// Reached is the last progress of an earlier journal, if that is known. It shows when the pause before this one began.
+	Reached cluster.Journal
+	Member  *etcd.Client
 	// DataDir is the member's data directory. Without it the segments have no timeline: nothing shows
 	// that they continue From, and they miss changes of users, and leases that have no keys.
 	DataDir string
@@ -64,8 +64,8 @@ func (r *Repo) Follow(ctx context.Context, j Journal) error {
 }
 
 func (r *Repo) follow(ctx context.Context, j Journal) error {
-	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1)}
-	// A member that has just started serves within moments, and every change until the journal runs gets a later time.
+	w := &journalWriter{repo: r, Journal: j, full: make(chan struct{}, 1), paused: true}
+	// A member that has just started serves within moments. To give up now would lengthen the pause.
 	for deadline := time.Now().Add(5 * time.Second); !j.Member.Health(ctx).Serving && time.Now().Before(deadline); {
 		if !pause.For(ctx, 20*time.Millisecond) {
 			return ctx.Err()
@@ -154,7 +154,7 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 	if w.V2Dir == "" {
 		w.sealed.Raft = 0
 	}
-	w.at = w.sealed
+	w.at, w.through = w.sealed, w.lastChecked(stored)
 	// What lies before the backup's anchor matters only if the journal has not got that far.
 	switch {
 	case furthest.anchor.Index == 0:
@@ -168,6 +168,7 @@ func (w *journalWriter) resume(ctx context.Context) ([]cluster.Anchor, error) {
 // followLeases reads the log often, because an entry's time is the time at which it is read.
 func (w *journalWriter) followLeases(ctx context.Context) error {
 	for pause.For(ctx, readLeasesEvery) {
+		w.stalls.awake(time.Now())
 		if err := w.tail.readThrough(ctx, 0); err != nil {
 			return err
 		}
@@ -189,11 +190,19 @@ type journalWriter struct {
 	timeline cluster.Timeline
 	// awaited is the revision that the next segment waits for.
 	awaited atomic.Int64
-	// Only the sender touches these four. Once sealErr is set, no further segment can be sealed.
+	// v2Reads counts how often the v2 log has been read to its end.
+	v2Reads atomic.Int64
+	stalls  stallWatch
+
+	// Only the sender touches this group. Once sealErr is set, no further segment can be sealed.
 	sealErr     error
 	unsent      []unsent
 	v2Index     int64
 	afterLeases uint64
+	// through is the time of the last check that found the journal caught up. It is paused until the next such
+	// check. PauseEnd is the end of the last segment with changes from a pause.
+	through, pauseEnd time.Time
+	paused            bool
 
 	mu         sync.Mutex // guards the rest
 	sealed, at cluster.Position
@@ -225,6 +234,7 @@ type unsent struct {
 
 func (w *journalWriter) add(c change, seen time.Time) {
 	c.Seen = seen.UnixMilli()
+	w.stalls.awake(time.Now())
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.open == nil {
@@ -244,7 +254,7 @@ func (w *journalWriter) add(c change, seen time.Time) {
 }
 
 func (w *journalWriter) sendRegularly(ctx context.Context) error {
-	for wait := min(firstSend, w.Interval); ; wait = w.Interval {
+	for wait := time.Duration(0); ; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -258,11 +268,17 @@ func (w *journalWriter) sendRegularly(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		w.paused = w.paused || err != nil
 		err = cmp.Or(w.send(ctx, through), err)
 		if errors.Is(err, ErrBroken) || w.sealErr != nil {
 			return err
 		}
-		if ctx.Err() == nil {
+		// A time within a pause cannot be restored to, so it is no progress.
+		following := !w.paused && through.UnixMilli() > w.pauseEnd.UnixMilli()
+		if wait = w.Interval; !following {
+			wait = min(wait, checkAgain)
+		}
+		if ctx.Err() == nil && (following || err != nil) {
 			w.Progress(cluster.Journal{Origin: w.From.Origin, Timeline: w.timeline, Position: w.sealed, Through: through}, err)
 		}
 	}
@@ -291,7 +307,9 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 		return time.Time{}, errNotServing
 	}
 	w.awaited.Store(h.Revision)
-	for deadline := now.Add(5 * time.Second); w.position().Revision < h.Revision; {
+	reads := w.v2Reads.Load() + 2 // one read may have begun before the member answered
+	behind := func() bool { return w.position().Revision < h.Revision || w.V2Dir != "" && w.v2Reads.Load() < reads }
+	for deadline := now.Add(5 * time.Second); behind(); {
 		if !pause.For(ctx, 20*time.Millisecond) || time.Now().After(deadline) {
 			return time.Time{}, errors.New("it is behind etcd")
 		}
@@ -314,6 +332,7 @@ func (w *journalWriter) position() cluster.Position {
 }
 
 // send seals the open segment, if there is one, and stores all that wait, in order.
+// Through is zero unless the journal has just been found caught up.
 func (w *journalWriter) send(ctx context.Context, through time.Time) error {
 	if w.sealErr == nil {
 		w.sealErr = w.seal(ctx, through)
@@ -342,6 +361,12 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (tailErr er
 	if through.After(s.end) {
 		s.end = through
 	}
+	stalled := w.tail != nil && w.stalls.take(time.Now()) // after which more changes may come late, whatever the check said
+	w.paused = w.paused || stalled
+	pausedSince, paused := w.through, w.paused
+	if !through.IsZero() && !stalled {
+		w.through, w.paused = through, false
+	}
 	if w.tail != nil {
 		// The log is read after the changes have been set aside, so that the anchor covers them all.
 		// If the member does not answer, its whole log is read. The next journal then checks that the end was committed.
@@ -359,7 +384,10 @@ func (w *journalWriter) seal(ctx context.Context, through time.Time) (tailErr er
 	}
 	if w.tail != nil {
 		var leases []change
-		s.timeline = w.timeline
+		s.timeline, s.unchecked = w.timeline, s.beforeEnd(w.through)
+		if paused {
+			s.paused, w.pauseEnd = s.beforeEnd(pausedSince), s.end
+		}
 		s.anchor, leases = w.tail.collect()
 		s.afterLeases, w.afterLeases = w.afterLeases, s.leasesIndex()
 		for _, c := range leases {

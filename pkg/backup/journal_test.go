@@ -69,7 +69,7 @@ func journalOf(m *etcdtest.Member, from cluster.Backup) Journal {
 	return j
 }
 
-// journal runs one until stop is called. CaughtUp returns once it has stored every change so far.
+// journal runs one until stop is called, and returns once it follows. CaughtUp returns once it has stored every change so far.
 func journal(
 	t *testing.T, r *Repo, m *etcdtest.Member, from cluster.Backup, options ...func(*Journal),
 ) (caughtUp func() cluster.Journal, stop func()) {
@@ -86,8 +86,7 @@ func journal(
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- r.Follow(ctx, j) }()
-	return func() cluster.Journal {
-		now := time.Now()
+	awaitThrough := func(now time.Time) cluster.Journal {
 		testenv.Eventually(t, time.Minute, func() error {
 			if len(ended) > 0 {
 				err := <-ended
@@ -100,7 +99,9 @@ func journal(
 			return nil
 		})
 		return *reached.Load()
-	}, func() { cancel(); <-ended }
+	}
+	awaitThrough(time.Time{})
+	return func() cluster.Journal { return awaitThrough(time.Now()) }, func() { cancel(); <-ended }
 }
 
 func TestPointInTimeMatchesAModel(t *testing.T) {
@@ -111,12 +112,14 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 			newest, model, moments := take(t, r, m), map[string]string{}, map[time.Time]map[string]string{}
 			caughtUp, stop := journal(t, r, m, newest)
 			var last time.Time
+			var reached cluster.Journal
 			for round := range 8 {
 				var backingUp sync.WaitGroup
 				switch round % 4 {
 				case 1: // a full backup during the writes
 					backingUp.Go(func() { newest = take(t, r, m) })
 				case 2: // the next leader comes only after them
+					reached = caughtUp()
 					stop()
 				}
 				for range 1 + rng.IntN(30) {
@@ -124,8 +127,7 @@ func TestPointInTimeMatchesAModel(t *testing.T) {
 				}
 				backingUp.Wait()
 				if round%4 == 2 {
-					caughtUp, stop = journal(t, r, m, newest)
-					time.Sleep(100 * time.Millisecond)
+					caughtUp, stop = journal(t, r, m, newest, func(j *Journal) { j.Reached = reached })
 				}
 				caughtUp()
 				last = time.Now()
@@ -196,7 +198,7 @@ func TestABusyClustersJournalMissesNothing(t *testing.T) {
 func FuzzSegment(f *testing.F) {
 	f.Add([]byte(`{"format":1}` + "\n" + `{"seen":1,"revision":2,"ops":[{"key":"YQ=="}]}` + "\n"))
 	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff.zst"))
-	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff_11.zst"))
+	f.Add([]byte(journalPrefix + "1798370000000_1_1_9_0_0_test_7_99_12_00ff_11_5_900.zst"))
 	f.Fuzz(func(t *testing.T, lines []byte) {
 		for _, packed := range [][]byte{lines, zstdWriter(nil).EncodeAll(lines, nil)} {
 			if err := readSegment(packed, func(change) error { return nil }); err != nil && !errors.Is(err, ErrUnusable) {
@@ -220,15 +222,9 @@ func (s timelyStore) Put(ctx context.Context, key store.Key, body []byte) error 
 func TestAJournalWhoseMemberIsSilentStillStoresItsLastChanges(t *testing.T) {
 	t.Parallel()
 	r, m := newRepo(t), etcdtest.Start(t, linked, etcd.Seed{})
-	b := take(t, r, m)
+	w := steppedWriter(t, r, m)
 	r.store = timelyStore{r.store}
-	w := &journalWriter{repo: r, Journal: journalOf(m, b)}
-	anchors, err := w.resume(t.Context())
-	must(t, err)
-	w.tail, err = tailFrom(t.Context(), m.Client, m.Config.DataDir, anchors...)
-	must(t, err)
-	defer w.tail.close()
-	w.add(change{Position: cluster.Position{Revision: b.Revision + 1}, Ops: []op{{Key: []byte("last")}}}, time.Now())
+	w.addOne(time.Now())
 	must(t, syscall.Kill(m.Process.PID(), syscall.SIGSTOP))
 	defer m.Process.Stop(0)
 	w.finish(t.Context())

@@ -88,14 +88,19 @@ func (r *Repo) ListedSpans(ctx context.Context, live cluster.Journal) ([]cluster
 	return stretches(h.reaches(live)), err
 }
 
-// spansOf merges the reaches that overlap.
+// spansOf merges those spans of the reaches that overlap.
 func spansOf(reaches []reach) (spans []cluster.Span) {
+	var all []cluster.Span
 	for _, r := range reaches {
+		all = append(all, r.spans()...)
+	}
+	slices.SortStableFunc(all, func(a, b cluster.Span) int { return a.From.Compare(b.From) })
+	for _, s := range all {
 		last := len(spans) - 1
-		if last < 0 || spans[last].Origin != r.backup.Origin || r.backup.Time.After(spans[last].To) {
-			spans = append(spans, cluster.Span{From: r.backup.Time, To: r.to, Origin: r.backup.Origin})
-		} else if r.to.After(spans[last].To) {
-			spans[last].To = r.to
+		if last < 0 || spans[last].Origin != s.Origin || s.From.After(spans[last].To) {
+			spans = append(spans, s)
+		} else if s.To.After(spans[last].To) {
+			spans[last].To = s.To
 		}
 	}
 	return spans
@@ -167,7 +172,8 @@ func (r *Repo) fetchAt(ctx context.Context, h history, t time.Time, live cluster
 	return nil, cmp.Or(refusal, notCovered(t, spansOf(reaches)))
 }
 
-// notCovered returns the error for a time outside the spans, which names the nearest time inside one.
+// notCovered returns the error for a time outside the spans, which names the nearest time inside one. If that is later,
+// it may hold the very change that is to be undone, so the last time before is named too.
 func notCovered(t time.Time, spans []cluster.Span) error {
 	var edges []time.Time
 	for _, s := range spans {
@@ -177,6 +183,10 @@ func notCovered(t time.Time, spans []cluster.Span) error {
 		return fmt.Errorf("%w: there is no journal; restore a backup by its name", ErrMissing)
 	}
 	nearest := slices.MinFunc(edges, func(a, b time.Time) int { return cmp.Compare(a.Sub(t).Abs(), b.Sub(t).Abs()) })
-	return fmt.Errorf("%w: the journal does not cover %s; the nearest time that it does is %s",
+	err := fmt.Errorf("%w: the journal does not cover %s; the nearest time that it does is %s",
 		ErrMissing, cluster.FineStamp(t), cluster.FineStamp(nearest))
+	if earlier := slices.DeleteFunc(edges, t.Before); nearest.After(t) && len(earlier) > 0 {
+		return fmt.Errorf("%w, and the last before is %s", err, cluster.FineStamp(slices.MaxFunc(earlier, time.Time.Compare)))
+	}
+	return err
 }

@@ -83,8 +83,32 @@ type reach struct {
 	lacksLeases bool
 }
 
+// spans returns the times that can be restored to: the backup's own, and all up to r.to that lie in no pause.
+func (r reach) spans() []cluster.Span {
+	spans := []cluster.Span{{From: r.backup.Time, To: r.to, Origin: r.backup.Origin}}
+	for _, s := range r.links {
+		if s.paused == 0 {
+			continue
+		}
+		began := slices.MaxFunc([]time.Time{s.end.Add(-s.paused), r.backup.Time}, time.Time.Compare)
+		resumed := s.end.Add(time.Millisecond)
+		var kept []cluster.Span
+		for _, span := range spans {
+			if began.Before(span.To) && resumed.After(span.From) {
+				kept = append(kept, cluster.Span{From: span.From, To: began, Origin: span.Origin})
+				span.From = resumed
+			}
+			kept = append(kept, span)
+		}
+		spans = slices.DeleteFunc(kept, func(s cluster.Span) bool { return s.To.Before(s.From) })
+	}
+	return spans
+}
+
 func (r reach) covers(t time.Time) bool {
-	return !t.Before(r.backup.Time.Truncate(time.Millisecond)) && !t.After(r.to)
+	return slices.ContainsFunc(r.spans(), func(s cluster.Span) bool {
+		return !t.Before(s.From.Truncate(time.Millisecond)) && !t.Truncate(time.Millisecond).After(s.To)
+	})
 }
 
 func (r *reach) extend(t time.Time) {
@@ -101,7 +125,7 @@ func reachOf(b cluster.Backup, segments []segment) reach {
 		if inFuture(s.end, s.stored, now) || lost != 0 && (s.timeline == 0 || s.anchor.Index >= lost) {
 			r.capped = true
 		}
-		r.extend(s.end)
+		r.extend(s.through())
 	}
 	r.capped, r.lacksLeases = r.capped || lost != 0, lost != 0
 	return r

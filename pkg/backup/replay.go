@@ -74,10 +74,10 @@ func (r *Repo) replay(ctx context.Context, s *State, links []segment, t time.Tim
 		if err != nil {
 			return segmentError{link, good, err}
 		}
-		good = link.end
+		good = slices.MaxFunc([]time.Time{good, link.through()}, time.Time.Compare)
 		return nil
 	})
-	if errors.Is(err, ErrUnusable) && !good.Before(t) {
+	if errors.Is(err, ErrUnusable) && good.UnixMilli() >= p.until {
 		return nil
 	}
 	return err

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -34,8 +33,11 @@ const (
 type segment struct {
 	cluster.Origin
 	from, to cluster.Position
-	// end is a time at or after its last change, and before any later one.
+	// end is a time at or after its last change.
 	end time.Time
+	// unchecked is how long before end the journal was last seen to have every change. Paused, if not zero, is how long
+	// before end it stopped following: the changes of that pause are dated too late. Both are whole milliseconds.
+	unchecked, paused time.Duration
 	// logEnd and bytes are zero in the first release's segments.
 	logEnd
 	bytes int64
@@ -54,6 +56,8 @@ const (
 	// timelineSuffix follows the UID. The first release, which would join any two histories, therefore takes
 	// such a segment for another cluster's: it prunes it by age, and never replays it.
 	timelineSuffix = "_%d_%d_%d_%s"
+	// extraSuffix follows that, unless all its numbers are zero.
+	extraSuffix = "_%d_%d_%d"
 )
 
 func (s segment) key() store.Key {
@@ -61,8 +65,8 @@ func (s segment) key() store.Key {
 	if s.timeline != 0 {
 		name += fmt.Sprintf(timelineSuffix, s.timeline, s.bytes, s.anchor.Index, s.anchor.Hash)
 	}
-	if s.afterLeases != 0 {
-		name += fmt.Sprint("_", s.afterLeases)
+	if s.afterLeases != 0 || s.unchecked != 0 || s.paused != 0 {
+		name += fmt.Sprintf(extraSuffix, s.afterLeases, s.unchecked.Milliseconds(), s.paused.Milliseconds())
 	}
 	return store.Key(journalPrefix + name + ".zst")
 }
@@ -75,12 +79,20 @@ func parseSegment(key store.Key) (s segment, ok bool) {
 		s.UID = cluster.UID(uid)
 		_, err = fmt.Sscanf("_"+suffix, timelineSuffix, &s.timeline, &s.bytes, &s.anchor.Index, &s.anchor.Hash)
 	}
-	if hash, index, found := strings.Cut(s.anchor.Hash, "_"); found {
-		s.anchor.Hash = hash
-		s.afterLeases, err = strconv.ParseUint(index, 10, 64)
+	if hash, extra, found := strings.Cut(s.anchor.Hash, "_"); found {
+		_, err = fmt.Sscanf("_"+extra, extraSuffix, &s.afterLeases, &s.unchecked, &s.paused)
+		s.anchor.Hash, s.unchecked, s.paused = hash, s.unchecked*time.Millisecond, s.paused*time.Millisecond
 	}
 	s.end = time.UnixMilli(ms).UTC()
-	return s, err == nil && s.key() == key
+	return s, err == nil && s.key() == key && s.unchecked >= 0 && s.paused >= 0
+}
+
+// through returns the time up to which this segment and those before it have every change.
+func (s segment) through() time.Time { return s.end.Add(-s.unchecked) }
+
+// beforeEnd returns how long t is before the segment's end, as its name would have that.
+func (s segment) beforeEnd(t time.Time) time.Duration {
+	return time.Duration(max(0, s.end.UnixMilli()-t.UnixMilli())) * time.Millisecond
 }
 
 // leasesIndex returns what the next segment has as its afterLeases.

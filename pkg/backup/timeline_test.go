@@ -77,6 +77,7 @@ func TestTwoHistoriesAreNeverJoined(t *testing.T) {
 			write(t, m, abandoned, "abandoned", 20)
 			caughtUp()
 			before := time.Now()
+			caughtUp()
 			time.Sleep(2 * time.Millisecond)
 			write(t, m, map[string]string{}, "late", 1)
 			caughtUp()

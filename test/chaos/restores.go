@@ -160,7 +160,7 @@ func (tr *trial) damageSegment() error {
 	if err := tr.corrupt(segments[i], segments[i-1]); err != nil {
 		return err
 	}
-	whole := cluster.Span{From: began, To: segments[i-1].end}
+	whole := cluster.Span{From: began, To: segments[i-1].through}
 	switch tr.rng.IntN(4) {
 	case 0:
 		err = tr.recoverPast(whole, 0)

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -145,13 +144,7 @@ func TestLostQuorum(t *testing.T) {
 		slow(t)
 		w := formed(t, 3, etcd2)
 		data := w.load(cluster.V2, 100) // which only the journal holds
-		wrote := time.Now()
-		w.eventually(func() error {
-			if spans := decoded[[]cluster.Span](w, "backup", "list", "--spans"); len(spans) == 0 || spans[0].To.Before(wrote) {
-				return errors.New("the journal is behind")
-			}
-			return nil
-		})
+		w.journalPasses()
 		for _, a := range w.Agents {
 			must(t, a.Wipe())
 		}

@@ -98,7 +98,7 @@ func TestRestoreToATimeAcrossLeaders(t *testing.T) {
 			maps.Copy(data, more)
 			wrote := time.Now()
 			w.eventually(func() error {
-				if spans := decoded[[]cluster.Span](w, "backup", "list", "--spans"); len(spans) != 1 || spans[0].To.Before(wrote) {
+				if spans := decoded[[]cluster.Span](w, "backup", "list", "--spans"); len(spans) == 0 || spans[len(spans)-1].To.Before(wrote) {
 					return fmt.Errorf("the spans are %+v", spans)
 				}
 				return nil

@@ -15,6 +15,7 @@ type RunJournal struct {
 	// From is the backup to go on from. Fresh says that the segments in the store cannot be continued.
 	From          cluster.Backup
 	Fresh         bool
+	Reached       cluster.Journal
 	AgeRecipients []cluster.Recipient
 }
 
@@ -54,7 +55,7 @@ func (n *Node) keepJournal() {
 		*j = journalState{running: n.newID(), how: want, term: n.term()}
 		n.emit(RunJournal{
 			ID: j.running, Process: n.currentInstance().running(), Journaling: want,
-			From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke),
+			From: *v.Work.LastBackup, Fresh: v.Work.Journal.Through.Before(want.Broke), Reached: v.Work.Journal,
 			AgeRecipients: n.record().Goal.Settings.AgeRecipients,
 		})
 	}

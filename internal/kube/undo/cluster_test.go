@@ -60,6 +60,7 @@ func startVersion(t *testing.T, version string) *journaled {
 			t.Errorf("the journal ended: %v", err)
 		}
 	})
+	c.now() // Writes from before the journal follows would lie in a pause.
 	return c
 }
 

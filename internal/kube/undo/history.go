@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -85,4 +86,15 @@ func (h History) spans(ctx context.Context) ([]cluster.Span, error) {
 		return nil, err
 	}
 	return spans, nil
+}
+
+// lastCovered returns the last time at or before t that the store has. If it knows of none, it returns t.
+func (h History) lastCovered(ctx context.Context, t time.Time) time.Time {
+	spans, _ := h.Repo.ListedSpans(ctx, h.Live)
+	for _, span := range slices.Backward(spans) {
+		if !span.From.After(t) {
+			return slices.MinFunc([]time.Time{t, span.To}, time.Time.Compare)
+		}
+	}
+	return t
 }

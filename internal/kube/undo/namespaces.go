@@ -37,7 +37,7 @@ func (p *plan) checkNamespaces(ctx context.Context) error {
 		case wasTerminating && affected[name]:
 			return refuse("namespace %s was already being deleted at %s, so Kubernetes would delete it again: "+
 				"the last time before that is --to-time %s",
-				cluster.Plain(name), cluster.FineStamp(p.ToTime), cluster.FineStamp(p.lastActive(ctx, name, then)))
+				cluster.Plain(name), cluster.FineStamp(p.ToTime), cluster.FineStamp(p.lastCovered(ctx, p.lastActive(ctx, name, then))))
 		case wasTerminating: // one that is stuck must not hold up an undelete that has nothing to do there
 		case !now.deleting.IsZero():
 			p.report.Terminating = append(p.report.Terminating, cluster.Plain(name))
