@@ -61,9 +61,7 @@ func exitMessage(r io.Reader, output func(string)) string {
 			return cmp.Or(fatal, last)
 		}
 		line := string(raw)
-		if output != nil {
-			output(line)
-		}
+		output(line)
 		if fatal != "" && strings.HasPrefix(line, "goroutine ") {
 			goroutines++
 		}

@@ -11,7 +11,7 @@ func TestAPanicInTheLogsDecoderMeansDamagedData(t *testing.T) {
 		"github.com/coreos/etcd/etcdserver.NewServer(0xc000220280)":                false,
 	} {
 		trace := "panic: runtime error: makeslice: len out of range\n\ngoroutine 1 [running]:\n" + frame + "\n"
-		if message := exitMessage(strings.NewReader(trace), nil); damagedData.MatchString(message) != damaged {
+		if message := exitMessage(strings.NewReader(trace), func(string) {}); damagedData.MatchString(message) != damaged {
 			t.Errorf("in %s: %q", frame, message)
 		}
 	}

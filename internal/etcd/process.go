@@ -35,6 +35,9 @@ type Process struct {
 	os   *os.Process
 	done chan struct{}
 	exit cluster.Exit
+
+	dataDir       string
+	announcements announcements
 }
 
 // Start runs a member.
@@ -60,7 +63,13 @@ func (c Command) Start(program *os.File, output func(string)) (*Process, error) 
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, w, w
 	// etcd gets its own process group, so that Ctrl-C does not reach it before it has handed over.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p := &Process{Version: c.Version, done: make(chan struct{})}
+	p := &Process{Version: c.Version, done: make(chan struct{}), dataDir: c.Dir}
+	logged := func(line string) {
+		p.announcements.saw(line, time.Now())
+		if output != nil {
+			output(line)
+		}
+	}
 	started := make(chan error)
 	go func() {
 		defer r.Close()
@@ -74,7 +83,7 @@ func (c Command) Start(program *os.File, output func(string)) (*Process, error) 
 			return
 		}
 		message := make(chan string, 1)
-		go func() { message <- exitMessage(r, output) }()
+		go func() { message <- exitMessage(r, logged) }()
 		_ = cmd.Wait()
 		// If the binary is a wrapper script, the real etcd may still be running.
 		orphans := syscall.Kill(-p.os.Pid, syscall.SIGKILL) == nil

@@ -167,6 +167,11 @@ func (a *agent) probe(ctx context.Context, e node.Probe) node.Probed {
 		return found
 	}
 	found.Health = p.client.Health(ctx)
+	if !found.Health.Serving {
+		if conflicts, _ := a.supervisor.LogConflicts(supervisor.ID(e.Process)); conflicts {
+			found.Health.LogConflicts, found.Health.Problem = true, "its log conflicts with that of raft's leader"
+		}
+	}
 	if found.Health.Serving {
 		found.Health.SyncMicros = p.syncs.P99(ctx, p.client).Microseconds()
 	}

@@ -64,7 +64,7 @@ func (tr *trial) makeClones() (*rig.Cluster, error) {
 			return nil, err
 		}
 		clone.Address, clone.Wrap = cloneAddress(i), inNamespace(cloneNamespace(i))
-		if err := snapshotDisk(original, clone.DataDir()); err != nil {
+		if err := original.SnapshotDisk(clone.DataDir()); err != nil {
 			return nil, err
 		}
 	}

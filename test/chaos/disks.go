@@ -2,44 +2,19 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"syscall"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
 )
 
-// snapshotDisk copies a running master's disk as a volume snapshot would: as a crash at that moment would leave it.
-func snapshotDisk(a *rig.Agent, to string) error {
-	pids := a.Processes()
-	signal := func(s syscall.Signal) {
-		for _, pid := range pids {
-			_ = syscall.Kill(pid, s)
-		}
-	}
-	signal(syscall.SIGSTOP)
-	defer signal(syscall.SIGCONT)
-	// A system call that was in progress may still remove a file that cp has listed, so retry.
-	return eventually(func() error {
-		if err := os.RemoveAll(to); err != nil {
-			return err
-		}
-		// etcd's log files are mostly preallocated space.
-		if out, err := exec.Command("cp", "--archive", "--sparse=always", a.DataDir(), to).CombinedOutput(); err != nil {
-			return fmt.Errorf("copy the disk of %s: %w: %s", a.Name, err, out)
-		}
-		return nil
-	})
-}
-
 // rewindDisks copies some disks, lets the cluster write on, and then kills those masters and puts the copies back.
 // It returns the state that the copies hold.
 func (tr *trial) rewindDisks(agents ...*rig.Agent) (old []state, err error) {
 	copyOf := func(a *rig.Agent) string { return a.DataDir() + ".copy" }
 	for _, a := range agents {
-		if err := snapshotDisk(a, copyOf(a)); err != nil {
+		if err := a.SnapshotDisk(copyOf(a)); err != nil {
 			return nil, err
 		}
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -29,6 +30,14 @@ func (w world) snapshotDisks() (copies []string) {
 	w.start(w.Agents...)
 	w.run("wait")
 	return copies
+}
+
+// snapshotRunning copies a master's data directory as a crash would leave it.
+func (w world) snapshotRunning(a *rig.Agent) string {
+	w.t.Helper()
+	copied := w.t.TempDir() + "/data"
+	must(w.t, a.SnapshotDisk(copied))
+	return copied
 }
 
 func (w world) putDisksBack(copies []string) {
@@ -95,6 +104,50 @@ func TestOldDisksInPlaceTakeTheOperatorsWord(t *testing.T) {
 			}
 			w.holds(api, early, kept)
 			equal(t, "the number of keys that are gone", len(w.read(api).Missing(givenUp)), len(givenUp))
+		})
+	}
+}
+
+// The member with the later copy has committed entries where the other two, once they have a leader, put others.
+func TestAMemberWhoseLogConflictsIsRebuilt(t *testing.T) {
+	t.Parallel()
+	leadsRaft := func(m cluster.MemberStatus) bool { return m.RaftLeader }
+	for _, version := range []string{etcd2, "3.3.15", linked} {
+		t.Run(version, func(t *testing.T) {
+			needs(t, version)
+			w, api := formed(t, 3, version), apiOf(version)
+			early := w.load(api, 10)
+			// There must be no election between the copies, or two terms would share a number. So raft's leader is copied last.
+			members := w.until(func(s cluster.Status) bool { return slices.ContainsFunc(s.Members, leadsRaft) }).Members
+			last := slices.Index(w.Agents, w.Agent(members[slices.IndexFunc(members, leadsRaft)].Name))
+			w.Agents[last], w.Agents[2] = w.Agents[2], w.Agents[last]
+			copies := []string{w.snapshotRunning(w.Agents[0]), w.snapshotRunning(w.Agents[1])}
+			for i := range 5 { // A crash can lose the mark that the last entry is committed.
+				w.loadUnder(api, fmt.Sprint("given-up-", i), 1)
+			}
+			w.journaled()
+			w.putDisksBack(append(copies, w.snapshotRunning(w.Agents[2])))
+			w.start(w.Agents[:2]...)
+			w.becomes(cluster.Blocked, cluster.CodeDisksRewound)
+			w.eventually(func() error {
+				_, err := w.Read(t.Context(), api)
+				return err
+			})
+			since := rig.Data{}
+			for i := range 50 {
+				maps.Copy(since, w.loadUnder(api, fmt.Sprint("since-", i), 1))
+			}
+			w.start(w.Agents[2])
+			w.until(func(s cluster.Status) bool {
+				return slices.ContainsFunc(s.Members, func(m cluster.MemberStatus) bool { return strings.Contains(m.Problem, "its log conflicts") })
+			})
+			w.becomes(cluster.Blocked, cluster.CodeDisksRewound) // it may hold the only copy of some writes
+			accepted := time.Now()
+			w.run("accept", "--yes")
+			w.finishes(cluster.Replace, accepted)
+			w.becomesReady()
+			maps.Copy(since, early)
+			w.holdsExactly(api, since)
 		})
 	}
 }

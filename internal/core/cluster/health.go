@@ -37,6 +37,8 @@ type Health struct {
 	Problem string `json:"problem,omitempty"`
 	// Denied is true when etcd's own authentication shuts the agent out.
 	Denied bool `json:"denied,omitempty"`
+	// LogConflicts is true when it takes no entries from raft's leader, and so can never serve. Problem says that too.
+	LogConflicts bool `json:"logConflicts,omitempty"`
 	// Version is what the server reports. The other two have patch 0, and are zero until decided;
 	// only 3.6 and later have a storage version.
 	Version        Version  `json:"version,omitzero"`

@@ -89,6 +89,8 @@ func (p *planner) breakage(name cluster.Name) string {
 		return "has lost its data"
 	case u.Exit.Damaged && u.Failures >= mostFailures, u.Crashes >= mostFailures:
 		return "has damaged data"
+	case u.Health.LogConflicts:
+		return "has a log that conflicts with the others'"
 	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures && !p.acrossMinors():
 		return "has data that differs from all the others'"
 	}

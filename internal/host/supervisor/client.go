@@ -105,6 +105,9 @@ func (c *Client) Stop(how Stop) (cluster.Exit, error) { return call[cluster.Exit
 // Wait returns once the process has gone. Call it once for each.
 func (c *Client) Wait(id ID) (cluster.Exit, error) { return call[cluster.Exit](c, "Wait", id) }
 
+// LogConflicts is [etcd.Process.LogConflicts]. Only the supervisor sees what etcd logs.
+func (c *Client) LogConflicts(id ID) (bool, error) { return call[bool](c, "LogConflicts", id) }
+
 // The rest fail only once the supervisor has died, which kills the agent too.
 
 // SetDetour says who else can serve this master's clients.

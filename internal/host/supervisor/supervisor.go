@@ -207,6 +207,14 @@ func (s *session) Wait(id ID, reply *cluster.Exit) error {
 	return nil
 }
 
+func (s *session) LogConflicts(id ID, reply *bool) error {
+	m, err := s.member(id)
+	if err == nil {
+		*reply = m.process.LogConflicts()
+	}
+	return err
+}
+
 func (s *session) SetDetour(d forward.Detour, _ *none) error {
 	s.port.SetDetour(d)
 	return nil

@@ -236,6 +236,32 @@ func (a *Agent) Kill() {
 	}
 }
 
+// SnapshotDisk copies a running master's disk as a volume snapshot would: as a crash at that moment would leave it.
+func (a *Agent) SnapshotDisk(to string) (err error) {
+	pids := a.Processes()
+	signal := func(s syscall.Signal) {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, s)
+		}
+	}
+	signal(syscall.SIGSTOP)
+	defer signal(syscall.SIGCONT)
+	// A system call that was in progress may still remove a file that cp has listed, so retry.
+	for range 10 {
+		if err := os.RemoveAll(to); err != nil {
+			return err
+		}
+		// etcd's log files are mostly preallocated space.
+		out, failure := exec.Command("cp", "--archive", "--sparse=always", a.DataDir(), to).CombinedOutput()
+		if failure == nil {
+			return nil
+		}
+		err = fmt.Errorf("copy the disk of %s: %w: %s", a.Name, failure, out)
+		time.Sleep(100 * time.Millisecond)
+	}
+	return err
+}
+
 // Wipe kills the agent, and empties its data directory.
 func (a *Agent) Wipe() error {
 	a.Kill()

@@ -1,0 +1,82 @@
+package etcd
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"time"
+)
+
+// After disks were put back from copies of different moments, a member may have committed an entry where raft's leader
+// has another. It then refuses every later entry, and says nothing of it. It shows only in what does not happen: the
+// member follows a leader, its announcement to the cluster never comes back, and it writes nothing.
+
+var (
+	leaderLine   = regexp.MustCompile(`raft\.node: \S+ (elected|changed|lost) leader`)
+	announceLine = regexp.MustCompile(`publish error|failed to publish local member`)
+)
+
+const (
+	// failedAnnouncements span 21 s with etcd's default timeouts. Each would have added an entry to a log that takes any.
+	failedAnnouncements = 4
+	// announceTimeout is etcd's shortest. A member that has much to apply fails far more often, without sending anything.
+	announceTimeout = 5 * time.Second
+)
+
+// announcements reads from etcd's log how it fails to announce itself. It is safe for concurrent use.
+type announcements struct {
+	mu        sync.Mutex
+	hasLeader bool
+	// failed has the times of the last failures under the present leader.
+	failed []time.Time
+}
+
+func (a *announcements) saw(line string, now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if change := leaderLine.FindStringSubmatch(line); change != nil {
+		a.hasLeader, a.failed = change[1] != "lost", nil
+		return
+	}
+	tooSoon := len(a.failed) > 0 && now.Sub(a.failed[len(a.failed)-1]) < announceTimeout
+	if a.hasLeader && !tooSoon && announceLine.MatchString(line) {
+		a.failed = append(a.failed[max(0, len(a.failed)+1-failedAnnouncements):], now)
+	}
+}
+
+// failingSince returns the first of the last failures, or zero if there are too few.
+func (a *announcements) failingSince() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.failed) < failedAnnouncements {
+		return time.Time{}
+	}
+	return a.failed[0]
+}
+
+// LogConflicts reports whether the member takes no entries from the leader that it follows.
+func (p *Process) LogConflicts() bool {
+	since := p.announcements.failingSince()
+	return !since.IsZero() && unwrittenSince(p.dataDir, since)
+}
+
+// unwrittenSince is false for a member that catches up, by the log or by a snapshot, and for files that cannot be listed.
+func unwrittenSince(dataDir string, t time.Time) bool {
+	for _, dir := range []string{LogPath(dataDir), filepath.Join(dataDir, "member", "snap")} {
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			return false
+		}
+		paths := []string{dir} // which shows a snapshot that came in part, and was removed
+		for _, entry := range entries {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+		for _, path := range paths {
+			if info, err := os.Stat(path); err != nil || info.ModTime().After(t) {
+				return false
+			}
+		}
+	}
+	return true
+}
