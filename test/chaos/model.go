@@ -15,6 +15,10 @@ import (
 // modelPrefix holds the keys that the model describes. Only its writer touches them.
 const modelPrefix = "/registry/model/"
 
+// mostLate is far more than a running journal needs, and less than a change of leader takes. So a time in a pause of
+// the journal must be refused.
+const mostLate = time.Second
+
 // state is what the cluster held after one transaction, restore or recovery.
 type state struct {
 	data rig.Data
@@ -23,7 +27,8 @@ type state struct {
 	// acknowledged is when the answer came, so by then the cluster had left every earlier state.
 	acknowledged time.Time
 	// dated is the latest time that the journal may give it. etcd keeps no times, so the journal dates a change by when
-	// the leader learned of it. That may be after the acknowledgement, but not after the change was seen in the store.
+	// the leader learned of it. That may be after the acknowledgement, but not after the change was seen in the store,
+	// nor by more than mostLate.
 	dated time.Time
 }
 
@@ -49,7 +54,7 @@ func (m *model) add(data rig.Data, sent, acknowledged time.Time) {
 // stored notes that the states from an index on were seen in the store at a time.
 func (m *model) stored(from int, at time.Time) {
 	for i := from; i < len(m.states); i++ {
-		m.states[i].dated = at
+		m.states[i].dated = slices.MinFunc([]time.Time{at, m.states[i].acknowledged.Add(mostLate)}, time.Time.Compare)
 	}
 }
 

@@ -28,18 +28,22 @@ func TestTheModelAllowsOnlyWhatTheClusterMayHaveHeld(t *testing.T) {
 	m.add(states["deleted"], ms(50), ms(60))
 	m.stored(2, ms(70))
 	m.add(states["put"], ms(80), ms(90)) // a restore
+	m.add(states["empty"], ms(100), ms(110))
+	m.stored(5, ms(5000)) // after a change of leader
 
 	for at, allowed := range map[int][]string{
-		9:  {"empty"},
-		10: {"empty", "put"},
-		20: {"put"},
-		29: {"put"},
-		30: {"put", "overwritten"},
-		49: {"put", "overwritten"},
-		69: {"put", "overwritten", "deleted"},
-		70: {"deleted"},
-		85: {"deleted", "put"},
-		90: {"put"},
+		9:    {"empty"},
+		10:   {"empty", "put"},
+		20:   {"put"},
+		29:   {"put"},
+		30:   {"put", "overwritten"},
+		49:   {"put", "overwritten"},
+		69:   {"put", "overwritten", "deleted"},
+		70:   {"deleted"},
+		85:   {"deleted", "put"},
+		90:   {"put"},
+		1109: {"put", "empty"},
+		1110: {"empty"},
 	} {
 		for name, data := range states {
 			err := m.oneOf(m.at(ms(at)), data)
