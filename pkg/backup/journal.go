@@ -268,15 +268,21 @@ func (w *journalWriter) sendRegularly(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		w.paused = w.paused || err != nil
+		checkFailed := err != nil
+		w.paused = w.paused || checkFailed
 		err = cmp.Or(w.send(ctx, through), err)
 		if errors.Is(err, ErrBroken) || w.sealErr != nil {
 			return err
 		}
 		// A time within a pause cannot be restored to, so it is no progress.
-		following := !w.paused && through.UnixMilli() > w.pauseEnd.UnixMilli()
-		if wait = w.Interval; !following {
-			wait = min(wait, checkAgain)
+		following := !w.paused && through.Sub(w.pauseEnd) >= time.Millisecond
+		switch {
+		case following:
+			wait = w.Interval
+		case checkFailed:
+			wait = min(w.Interval, retryCheck)
+		default:
+			wait = min(w.Interval, checkAgain)
 		}
 		if ctx.Err() == nil && (following || err != nil) {
 			w.Progress(cluster.Journal{Origin: w.From.Origin, Timeline: w.timeline, Position: w.sealed, Through: through}, err)
@@ -307,6 +313,10 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 		return time.Time{}, errNotServing
 	}
 	w.awaited.Store(h.Revision)
+	if w.V2Dir != "" && w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may never write that next entry by itself
+		w.v2Index = h.V2Index
+		_ = w.Member.Barrier(ctx)
+	}
 	reads := w.v2Reads.Load() + 2 // one read may have begun before the member answered
 	behind := func() bool { return w.position().Revision < h.Revision || w.V2Dir != "" && w.v2Reads.Load() < reads }
 	for deadline := now.Add(5 * time.Second); behind(); {
@@ -315,11 +325,6 @@ func (w *journalWriter) caughtUp(ctx context.Context) (time.Time, error) {
 		}
 	}
 	if w.V2Dir != "" {
-		if w.Member.V3 != nil && h.V2Index != w.v2Index { // etcd3 may never write that next entry by itself
-			w.v2Index = h.V2Index
-			_ = w.Member.Barrier(ctx)
-			pause.For(ctx, 2*readLogEvery)
-		}
 		return now.Add(-v2Lag), nil
 	}
 	return now, nil

@@ -11,8 +11,9 @@ import (
 // A pause lasts from one check that finds the journal caught up to the next. If it has changes, no time in it is offered.
 
 const (
-	// checkAgain takes the place of the interval until a pause is over.
+	// Until a pause is over, checkAgain takes the place of the interval; or retryCheck does, after a check that failed.
 	checkAgain = 200 * time.Millisecond
+	retryCheck = time.Second
 	// stalledAfter is several times the interval at which the member's log is read.
 	stalledAfter = 2 * time.Second
 )
@@ -21,7 +22,7 @@ const (
 func (w *journalWriter) lastChecked(stored []segment) time.Time {
 	var times []time.Time
 	if w.sealed.Revision >= w.From.Revision && (w.V2Dir == "" || w.sealed.Raft >= w.From.Raft) {
-		times = append(times, w.From.Time)
+		times = append(times, begun(w.From))
 	}
 	if r := w.Reached; r.Origin == w.From.Origin && r.Timeline == w.timeline && w.sealed.Covers(r.Position) {
 		times = append(times, r.Through)
