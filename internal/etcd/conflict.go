@@ -28,7 +28,7 @@ const (
 type announcements struct {
 	mu        sync.Mutex
 	hasLeader bool
-	// failed has the times of the last failures under the present leader.
+	// failed has the times of the last failures under the present leader, since one that was no timeout.
 	failed []time.Time
 }
 
@@ -39,10 +39,13 @@ func (a *announcements) saw(line string, now time.Time) {
 		a.hasLeader, a.failed = change[1] != "lost", nil
 		return
 	}
-	tooSoon := len(a.failed) > 0 && now.Sub(a.failed[len(a.failed)-1]) < announceTimeout
-	if a.hasLeader && !tooSoon && announceLine.MatchString(line) {
-		a.failed = append(a.failed[max(0, len(a.failed)+1-failedAnnouncements):], now)
+	if !a.hasLeader || !announceLine.MatchString(line) {
+		return
 	}
+	if n := len(a.failed); n > 0 && now.Sub(a.failed[n-1]) < announceTimeout {
+		a.failed = nil
+	}
+	a.failed = append(a.failed[max(0, len(a.failed)+1-failedAnnouncements):], now)
 }
 
 // failingSince returns the first of the last failures, or zero if there are too few.

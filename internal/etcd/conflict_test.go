@@ -20,6 +20,7 @@ func TestOnlyAMemberThatFollowsInVainHasAConflictingLog(t *testing.T) {
 	for story, want := range map[string]bool{
 		"epppp": true, "effff": true, "ewpppp": true, "eppwpppp": true, "elepppp": true,
 		"eppp": false, "pppp": false, "elpppp": false, "eppcpp": false, "eppwpp": false, "eppspp": false, "efqqqq": false,
+		"efqfqfqfq": false,
 	} {
 		p, now := &Process{dataDir: t.TempDir()}, time.Now()
 		files := map[rune]string{'w': filepath.Join(LogPath(p.dataDir), "0.wal"), 's': filepath.Join(p.dataDir, "member", "snap", "tmp1")}

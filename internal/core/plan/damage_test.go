@@ -86,6 +86,17 @@ func TestARebuiltMemberIsNoLongerDiverged(t *testing.T) {
 	s.says(cluster.CodeHealthy, cluster.Ready)
 }
 
+func TestAConflictingLogIsRebuiltOnlyIfThePeerPortIsOpen(t *testing.T) {
+	s := newScene(t, "3.2.21")
+	s.edit("c", func(u *cluster.Instance) { u.Health = cluster.Health{LogConflicts: true, Problem: "its log conflicts"} })
+	s.reportOf("b").Unreachable = []cluster.Unreachable{{Port: cluster.Port{Of: "c", Use: cluster.PeerPort}}}
+	s.says(cluster.CodeMemberDown, cluster.Degraded)
+	s.reportOf("b").Unreachable = nil
+	if first := s.until(operating).Operation.Stage(); first.Kind != cluster.StageRemove || first.Member != "c" {
+		t.Fatalf("it begins with %+v", first)
+	}
+}
+
 func TestASplitEndsOnlyWithAComparisonOfEveryMember(t *testing.T) {
 	s := newScene(t, "3.5.36")
 	s.run(cluster.JobCompare, noneAgreed)

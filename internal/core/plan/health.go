@@ -89,7 +89,7 @@ func (p *planner) breakage(name cluster.Name) string {
 		return "has lost its data"
 	case u.Exit.Damaged && u.Failures >= mostFailures, u.Crashes >= mostFailures:
 		return "has damaged data"
-	case u.Health.LogConflicts:
+	case u.Health.LogConflicts && !p.peerPortInDoubt(name): // a member that a snapshot cannot reach looks the same
 		return "has a log that conflicts with the others'"
 	case p.diverged(name), u.Exit.Differs && u.Failures >= mostFailures && !p.acrossMinors():
 		return "has data that differs from all the others'"

@@ -66,6 +66,18 @@ func (p *planner) portWarnings() (w problems) {
 	return w
 }
 
+// peerPortInDoubt reports whether the other members may be unable to dial a member.
+func (p *planner) peerPortInDoubt(name cluster.Name) bool {
+	for _, r := range p.reports {
+		for _, u := range r.Unreachable {
+			if u.Of == name && (u.Use == cluster.PeerPort || u.Use == cluster.StandbyPeerPort) {
+				return true
+			}
+		}
+	}
+	return p.current.Assignment(name).Moved
+}
+
 // missingAgents says which agents have registered and cannot be reached, as the end of a sentence, or returns "".
 func (p *planner) missingAgents() string {
 	var missing []string
