@@ -161,6 +161,15 @@ func (w world) journaled() {
 	})
 }
 
+// moment returns a time after every write so far and before any later one. No later pause of the journal can take it in.
+func (w world) moment() string {
+	w.t.Helper()
+	w.journaled() // the journal dates a write by when it sees it
+	now := time.Now()
+	w.journaled()
+	return cluster.FineStamp(now)
+}
+
 func (w world) logs(a *rig.Agent, saying string) {
 	w.t.Helper()
 	w.eventually(func() error {

@@ -106,11 +106,10 @@ func TestRestoreToATimeAcrossLeaders(t *testing.T) {
 			segments := len(w.keys("pilot/journal/"))
 			time.Sleep(1500 * time.Millisecond)
 			equal(t, "the number of segments after a quiet time", len(w.keys("pilot/journal/")), segments)
-			moment := time.Now()
-			time.Sleep(10 * time.Millisecond)
+			moment := w.moment()
 			must(t, w.Load(t.Context(), api, rig.Data{"/registry/second": "ruined", "/registry/third": "too late"}))
 			contains(t, w.run("backup", "list"), "recoverable: ")
-			contains(t, w.run("restore", "--to-time", cluster.FineStamp(moment), "--yes"), "the data as of")
+			contains(t, w.run("restore", "--to-time", moment, "--yes"), "the data as of")
 			w.holdsExactly(api, data)
 		})
 	}
@@ -221,8 +220,8 @@ func TestEncryption(t *testing.T) {
 	w.run("set-version", linked)
 	must(t, w.Load(t.Context(), cluster.V3, rig.Data{"/journaled": "x"}))
 	data["/journaled"] = "x"
-	wrote := time.Now()
-	w.run("restore", "--to-time", cluster.FineStamp(wrote.Add(2*time.Second)), "--yes")
+	w.journaled()
+	w.run("restore", "--to-time", cluster.FineStamp(time.Now().Add(time.Second)), "--yes") // which the leader waits for
 	w.holdsExactly(cluster.V3, data)
 	equal(t, "the number of bases", bases.Load(), 2)
 }

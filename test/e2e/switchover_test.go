@@ -370,10 +370,9 @@ func TestKeptKeysStayOnTheV2API(t *testing.T) {
 	w.finishes(cluster.Replace, since)
 	w.putV2("/calico/journaled", "yes", 0)
 	kept["/calico/journaled"] = "yes"
-	w.journaled()
-	moment := time.Now()
+	moment := w.moment()
 	w.putV2("/calico/too-late", "no", 0)
-	w.run("restore", "--to-time", cluster.FineStamp(moment), "--yes")
+	w.run("restore", "--to-time", moment, "--yes")
 	w.holdsExactly(cluster.V2, kept)
 	w.holdsExactly(cluster.V3, data)
 }

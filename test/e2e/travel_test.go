@@ -40,9 +40,7 @@ func (w world) saved(name string, content []byte) string {
 func (w world) between(api cluster.API, data rig.Data) string {
 	w.t.Helper()
 	must(w.t, w.Load(w.t.Context(), api, data))
-	w.journaled()
-	defer time.Sleep(10 * time.Millisecond)
-	return cluster.FineStamp(time.Now())
+	return w.moment()
 }
 
 func (w world) withKey() (identityFile string, recipient string) {

@@ -35,9 +35,7 @@ func quicklyJournaled(t *testing.T, members int) world {
 func (w world) deleteShop(objects int) (shop rig.Data, before string) {
 	shop, other := rig.Namespace("shop", objects, 500), rig.Namespace("shop-2", 10, 500)
 	must(w.t, errors.Join(w.Load(w.t.Context(), cluster.V3, shop), w.Load(w.t.Context(), cluster.V3, other)))
-	w.journaled()
-	before = cluster.FineStamp(time.Now())
-	time.Sleep(5 * time.Millisecond)
+	before = w.moment()
 	must(w.t, errors.Join(w.Delete(w.t.Context(), shop), w.Delete(w.t.Context(), other)))
 	return shop, before
 }
@@ -341,7 +339,7 @@ func TestANamespaceIsUndeletedUnderKubernetes(t *testing.T) {
 	contains(t, k.succeeds("history"), "undelete")
 
 	// The garbage collector itself deletes what a Deployment owned, and remembers that its UID is gone.
-	good := cluster.FineStamp(time.Now())
+	good := k.moment()
 	k.do("delete", "deployment/web", "-n", "shop")
 	k.do("wait", "--for=delete", "pods", "-l", "app=web", "-n", "shop")
 	contains(t, k.succeeds("undelete", "--namespace", "shop", "--to-time", good, "--yes", "--timeout", limit.String()),
@@ -350,7 +348,7 @@ func TestANamespaceIsUndeletedUnderKubernetes(t *testing.T) {
 
 	// Then what cannot be mended: another Service takes an address and a port, and a volume and a definition go.
 	taken := strings.Fields(k.do("get", "service/web", "-n", "shop", "-o", "jsonpath={.spec.clusterIP} {.spec.ports[0].nodePort}"))
-	good = cluster.FineStamp(time.Now())
+	good = k.moment()
 	k.do("delete", "-n", "shop", "service/web", "statefulset/db", "pvc/stock-db-0", "pv/stock", "crd/widgets.example.com")
 	k.apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: new, namespace: shop-2}, `+
 		`spec: {type: NodePort, clusterIP: %s, ports: [{port: 80, nodePort: %s}]}}`, taken[0], taken[1]))
