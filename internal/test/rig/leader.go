@@ -11,7 +11,7 @@ import (
 type leaders struct {
 	mu     sync.Mutex
 	leader *Agent
-	// disturbed are the agents that have been signalled, or have ended, since they last became the leader.
+	// disturbed are the agents that have been signalled, have ended, or have lost their etcd, since they last became the leader.
 	disturbed  map[*Agent]bool
 	mayChange  bool
 	unprovoked []string
@@ -27,6 +27,10 @@ func (l *leaders) disturb(a *Agent) {
 }
 
 func (l *leaders) saw(a *Agent, line string, signalled bool) {
+	// An agent that a test has killed and damaged may take the lead again before it knows that its etcd cannot start.
+	if strings.Contains(line, "etcd ended: ") {
+		l.disturb(a)
+	}
 	if !strings.Contains(line, "this agent is the leader") {
 		return
 	}
