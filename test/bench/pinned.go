@@ -140,9 +140,10 @@ func (b *bench) makeFollower(a *rig.Agent) {
 func (b *bench) bloat() {
 	client := checked(b.V3())
 	defer client.Close()
-	value, size := strings.Repeat("x", 1<<20), checked(client.Status(b.ctx, b.Agents[0].URL())).DbSize
+	// etcd keeps its last 10,000 entries or so in memory, so more data must come in smaller values.
+	value, size := strings.Repeat("x", 1<<20/b.scale), checked(client.Status(b.ctx, b.Agents[0].URL())).DbSize
 	var revision int64
-	for range size * 5 / 4 >> 20 {
+	for range size * 5 / 4 / int64(len(value)) {
 		revision = checked(client.Put(b.ctx, "/bloat", value)).Header.Revision
 	}
 	b.run("backup", "now") // which lets the journal get past it
