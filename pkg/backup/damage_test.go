@@ -308,6 +308,19 @@ func TestTheJournalIsAFloorWithoutASoundBackup(t *testing.T) {
 	}
 }
 
+func TestTheFloorRisesWithSegmentsThatShareAnAnchor(t *testing.T) {
+	t.Parallel()
+	r := newRepo(t)
+	w := steppedWriter(t, r, etcdtest.Start(t, linked, etcd.Seed{}))
+	for range 2 {
+		w.addOne(time.Now())
+		must(t, w.send(t.Context(), time.Now()))
+	}
+	if f, err := r.floorOf(t.Context(), origin); err != nil || f.Revision != w.From.Revision+2 {
+		t.Errorf("the floor is at revision %d, %v; want %d", f.Revision, err, w.From.Revision+2)
+	}
+}
+
 func TestASegmentMustHoldWhatItsNameSays(t *testing.T) {
 	s := segment{from: cluster.Position{Revision: 1}, to: cluster.Position{Revision: 3}}
 	put := func(revision int, extra string) string {

@@ -43,7 +43,7 @@ func (r *Repo) floorOf(ctx context.Context, of cluster.Origin) (floor, error) {
 			// The backup that began this timeline is damaged or gone.
 			f, timeline = floor{s.to, s.anchor, s.end}, s.timeline
 		case s.timeline == timeline && timeline != 0:
-			if s.anchor.Index > f.anchor.Index {
+			if s.anchor.Index >= f.anchor.Index { // the log is read ahead of the changes, so two may share an anchor
 				f = floor{f.Max(s.to), s.anchor, s.end}
 			}
 		case s.timeline == 0 && s.end.After(f.at):
