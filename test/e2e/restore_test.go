@@ -96,13 +96,7 @@ func TestRestoreToATimeAcrossLeaders(t *testing.T) {
 			more := rig.Data{"/registry/second": "batch"}
 			must(t, w.Load(t.Context(), api, more))
 			maps.Copy(data, more)
-			wrote := time.Now()
-			w.eventually(func() error {
-				if spans := decoded[[]cluster.Span](w, "backup", "list", "--spans"); len(spans) == 0 || spans[len(spans)-1].To.Before(wrote) {
-					return fmt.Errorf("the spans are %+v", spans)
-				}
-				return nil
-			})
+			w.journalPasses()
 			segments := len(w.keys("pilot/journal/"))
 			time.Sleep(1500 * time.Millisecond)
 			equal(t, "the number of segments after a quiet time", len(w.keys("pilot/journal/")), segments)

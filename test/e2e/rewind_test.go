@@ -111,15 +111,13 @@ func TestOldDisksInPlaceTakeTheOperatorsWord(t *testing.T) {
 // The member with the later copy has committed entries where the other two, once they have a leader, put others.
 func TestAMemberWhoseLogConflictsIsRebuilt(t *testing.T) {
 	t.Parallel()
-	leadsRaft := func(m cluster.MemberStatus) bool { return m.RaftLeader }
 	for _, version := range []string{etcd2, "3.3.15", linked} {
 		t.Run(version, func(t *testing.T) {
 			needs(t, version)
 			w, api := formed(t, 3, version), apiOf(version)
 			early := w.load(api, 10)
 			// There must be no election between the copies, or two terms would share a number. So raft's leader is copied last.
-			members := w.until(func(s cluster.Status) bool { return slices.ContainsFunc(s.Members, leadsRaft) }).Members
-			last := slices.Index(w.Agents, w.Agent(members[slices.IndexFunc(members, leadsRaft)].Name))
+			last := slices.Index(w.Agents, w.raftLeader())
 			w.Agents[last], w.Agents[2] = w.Agents[2], w.Agents[last]
 			copies := []string{w.snapshotRunning(w.Agents[0]), w.snapshotRunning(w.Agents[1])}
 			for i := range 5 { // A crash can lose the mark that the last entry is committed.
