@@ -10,7 +10,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
 // ErrRewound means that a member holds less of its generation than the store does, as when its disk is from an older copy.
@@ -84,7 +83,7 @@ func (r *Repo) lastOf(ctx context.Context, of cluster.Origin, folders []folder) 
 	const mostRead = 10
 	for _, f := range slices.Backward(folders[max(0, len(folders)-mostRead):]) {
 		m, err := r.describe(ctx, f)
-		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+		if storeFailed(err) {
 			return cluster.Backup{}, err
 		}
 		if m.Origin == of {

@@ -138,7 +138,7 @@ func (r *Repo) withoutNewer(ctx context.Context, folders []folder) (ours []folde
 			if i%stride == 0 || i == len(folders)-1 {
 				if _, err := r.describe(ctx, f); errors.Is(err, errNewer) {
 					continue
-				} else if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+				} else if storeFailed(err) {
 					return nil, err
 				}
 			}

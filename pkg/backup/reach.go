@@ -22,7 +22,12 @@ func newHistory(backups []cluster.Backup, segments []segment) history {
 	return history{backups, segments, findRewinds(backups, segments)}
 }
 
-// listHistory lists the journal, and the backups without a flaw that it may continue.
+// continuable keeps the backups that the journal may continue: those that are part of a cluster's history, and have no flaw.
+func continuable(backups []cluster.Backup) []cluster.Backup {
+	return slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" || b.Flaw != "" })
+}
+
+// listHistory lists the journal, and the backups that it may continue.
 func (r *Repo) listHistory(ctx context.Context) (history, error) {
 	segments, err := r.segments(ctx, time.Time{})
 	if err != nil {
@@ -45,8 +50,7 @@ func (r *Repo) listHistory(ctx context.Context) (history, error) {
 		}
 	}
 	backups, err := r.since(ctx, since)
-	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" || b.Flaw != "" })
-	return newHistory(backups, segments), err
+	return newHistory(continuable(backups), segments), err
 }
 
 // listHistoryFor is listHistory from the second last backup that was begun before t. The last may have ended after t.
@@ -66,8 +70,7 @@ func (r *Repo) listHistoryFor(ctx context.Context, t time.Time) (history, error)
 		return history{}, err
 	}
 	backups, err := r.describeAll(ctx, folders)
-	backups = slices.DeleteFunc(backups, func(b cluster.Backup) bool { return b.UID == "" || b.Flaw != "" })
-	return newHistory(backups, segments), err
+	return newHistory(continuable(backups), segments), err
 }
 
 // reach is a backup, and how far the journal continues it.

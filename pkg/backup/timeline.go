@@ -16,7 +16,6 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv2"
-	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
 )
 
@@ -215,7 +214,7 @@ func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (
 		}
 		read[future]++
 		m, err := r.describe(ctx, f)
-		if err != nil && !errors.Is(err, ErrUnusable) && !errors.Is(err, store.ErrNotFound) {
+		if storeFailed(err) {
 			return newest, err
 		}
 		if m.Origin == of {
