@@ -57,10 +57,9 @@ func openS3(ctx context.Context, bucket, prefix, region string) (*s3Store, error
 		return nil, errors.New("no AWS region is set: set AWS_REGION to the bucket's region")
 	}
 	uploader := transfermanager.New(client, func(o *transfermanager.Options) {
-		o.Concurrency = 3
 		o.RequestChecksumCalculation = cfg.RequestChecksumCalculation
-		// Each part is held in memory, so parts have the smallest size that S3 takes.
-		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20
+		// Each part is held in memory, so parts have the smallest size that S3 takes, and only two are sent at once.
+		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = 5<<20, 5<<20, 2
 		// Without this, a cancelled upload leaves its parts behind.
 		o.FailTimeout = callTimeout
 	})
