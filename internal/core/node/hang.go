@@ -50,6 +50,9 @@ func (n *Node) hang(i *instance) cluster.Hang {
 	signs := &p.signs
 	joining := p.joins && !signs.answered && now.Sub(p.since) < joinRetryNear
 	mark(&signs.promoted, joining && plan.Promoted(&n.view), now)
+	if due := signs.promoted.Add(promotedFor); due.After(now) {
+		n.wakeBy(due)
+	}
 	lasted := func(began time.Time, long time.Duration) bool { return !began.IsZero() && now.Sub(began) >= long }
 	switch {
 	case lasted(signs.suspended, suspendedFor):

@@ -42,6 +42,8 @@ func (n *Node) probePeriod(i *instance) time.Duration {
 	switch r := n.record(); {
 	case !i.Health.Serving && n.view.Now.Sub(i.process.since) < time.Minute:
 		return 25 * time.Millisecond
+	case r != nil && r.Operation != nil && r.Operation.Stage().Kind == cluster.StageJoin:
+		return 50 * time.Millisecond // each step of a join waits to see the last in etcd's member list
 	case !i.Health.Serving || r == nil || r.Operation != nil:
 		return 150 * time.Millisecond
 	}
