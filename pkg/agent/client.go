@@ -167,8 +167,8 @@ func (c *Client) RestoreToTime(ctx context.Context, t time.Time) (string, error)
 
 func (c *Client) restore(ctx context.Context, request cluster.Request) (string, error) {
 	// The request holds only for the present generation, so that it cannot end a later one.
-	record, _, err := control.ReadRecord(ctx, c.operator.Store)
-	if err != nil && !errors.Is(err, control.ErrGarbled) {
+	record, err := control.RecordIfUsable(ctx, c.operator.Store)
+	if err != nil {
 		return "", withContextError(ctx, err)
 	}
 	request.Generation = record.Edition().Committed

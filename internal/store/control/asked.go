@@ -9,11 +9,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 )
 
-// askedKey says who ran which command. It is a file of its own, which no agent reads, because a change of a control
-// file comes with no request, and leaders of different releases drop or refuse a field that is new in one.
+// askedKey says who ran which command. Only commands read and write it. The name cannot travel in a request, because
+// set-version and set-members send none, and because leaders of earlier releases drop or refuse a field that is new.
 const askedKey store.Key = "pilot/asked.json"
 
-// Command is one that changed something, and who ran it by their own account.
+// Command is a command that changed something. By is the name that its user gave, which nothing verifies.
 type Command struct {
 	At   time.Time `json:"at"`
 	By   string    `json:"by"`
@@ -41,7 +41,7 @@ func ReadCommands(ctx context.Context, s store.Store) ([]Command, store.Tag, err
 	return file.Commands, tag, nil
 }
 
-// AddCommand appends a command, and drops the oldest.
+// AddCommand appends a command, and keeps only the latest 100.
 func AddCommand(ctx context.Context, s store.Store, c Command) error {
 	const most = 100
 	for {

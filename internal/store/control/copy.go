@@ -19,8 +19,8 @@ type copyNote struct {
 	Of string `json:"of"`
 }
 
-// ClaimCopy returns nil if the store to is there to hold the copy of from. It takes only a store that is empty, and
-// gives it up once agents have run in it, so that the copy never overwrites or prunes what another cluster needs.
+// ClaimCopy returns nil if to may hold the copy of from: it is marked as that copy, or it is empty and is marked now.
+// It refuses a store that agents have run in, so that the copy never overwrites or prunes what another cluster needs.
 func ClaimCopy(ctx context.Context, from, to store.Store) error {
 	if to.URL() == from.URL() {
 		return fmt.Errorf("%s is this cluster's own store: give copyTo another, or remove it from %s", to.URL(), settingsKey)
@@ -86,8 +86,8 @@ func Recipients(ctx context.Context, s store.Store) ([]cluster.Recipient, error)
 	if desired.SettingsProblem != "" {
 		return nil, fmt.Errorf("%s; correct that first, since the file says whether backups are encrypted", desired.SettingsProblem)
 	}
-	record, _, err := ReadRecord(ctx, s)
-	if err != nil && !errors.Is(err, ErrGarbled) {
+	record, err := RecordIfUsable(ctx, s)
+	if err != nil {
 		return nil, err
 	}
 	var goal cluster.Goal

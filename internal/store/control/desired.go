@@ -56,7 +56,8 @@ type Files struct{ Version, Spec, Settings File }
 
 // ReadFiles reads the version key first, so that a spec or settings written before it are seen together with it.
 func ReadFiles(ctx context.Context, s store.Store) (f Files, err error) {
-	if f.Version, err = ReadFile(ctx, s, VersionKey); err == nil {
+	f.Version, err = ReadFile(ctx, s, VersionKey)
+	if err == nil {
 		err = f.ReadRest(ctx, s)
 	}
 	return f, err

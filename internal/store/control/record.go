@@ -66,7 +66,16 @@ func ReadRecord(ctx context.Context, s store.Store) (*cluster.Record, store.Tag,
 	return ReadRecordUnless(ctx, s, store.Absent)
 }
 
-// ReadRecordUnless spares the decoding of a record that still has the known tag, and returns nil for that too.
+// RecordIfUsable returns the record, or nil if it is absent or damaged. An error means that its content is unknown.
+func RecordIfUsable(ctx context.Context, s store.Store) (*cluster.Record, error) {
+	record, _, err := ReadRecord(ctx, s)
+	if errors.Is(err, ErrGarbled) {
+		return nil, nil
+	}
+	return record, err
+}
+
+// ReadRecordUnless is [ReadRecord], but also returns nil, without decoding it, for a record that still has the known tag.
 func ReadRecordUnless(ctx context.Context, s store.Store, known store.Tag) (*cluster.Record, store.Tag, error) {
 	return read(ctx, s, recordKey, known, DecodeRecord)
 }

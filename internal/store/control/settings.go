@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -84,11 +83,6 @@ func SettingsReference() (rows [][3]string) {
 	return rows
 }
 
-// errorAt returns an error that names the line of a node.
-func errorAt(n *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
-}
-
 // parseSettings reads control/settings.yaml. What it does not mention has its default.
 func parseSettings(raw []byte) (s cluster.Settings, err error) {
 	// YAML forbids indenting with tabs, but editors insert them. Each usual width is tried until the file parses.
@@ -102,6 +96,7 @@ func parseSettings(raw []byte) (s cluster.Settings, err error) {
 	return s, err
 }
 
+// parseIndented parses the settings with tab in place of each tab character that indents a line.
 func parseIndented(file, tab string) (cluster.Settings, error) {
 	s := cluster.DefaultSettings()
 	var clean strings.Builder
@@ -123,66 +118,11 @@ func parseIndented(file, tab string) (cluster.Settings, error) {
 		return s, fmt.Errorf("line %d: there is more after the end of the settings: indent them all alike, in one document",
 			max(another.Line, 1))
 	}
-	readers := map[string]func(*yaml.Node) error{}
+	readers := fieldReaders{}
 	for _, known := range settings {
 		readers[known.name] = func(n *yaml.Node) error { return known.read(&s, n) }
 	}
 	return s, readMapping(document.Content[0], readers)
-}
-
-func withLine(message string) string {
-	message = fmt.Sprintf("%.200s", message) // it may quote a name of any length
-	if strings.HasPrefix(message, "line ") {
-		return message
-	}
-	return "line 1: " + message
-}
-
-func readMapping(n *yaml.Node, readers map[string]func(*yaml.Node) error) error {
-	names := strings.Join(slices.Sorted(maps.Keys(readers)), ", ")
-	if n.Kind != yaml.MappingNode && n.Tag != "!!null" {
-		return errorAt(n, `write "name: value", with a name among %s`, names)
-	}
-	seen := map[string]bool{}
-	for pair := range slices.Chunk(n.Content, 2) {
-		name := pair[0].Value
-		switch read := readers[name]; {
-		case read == nil:
-			return errorAt(pair[0], "%s is no setting: choose among %s", quote(name), names)
-		case seen[name]:
-			return errorAt(pair[0], "%s is set twice: remove one", name)
-		default:
-			seen[name] = true
-			if err := read(pair[1]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// quote keeps a private key that was pasted in the wrong place out of the status.
-func quote(typed string) string {
-	if strings.Contains(strings.ToUpper(typed), "AGE-SECRET-KEY") {
-		return "a private key"
-	}
-	return cluster.Quote(typed)
-}
-
-func readDuration(n *yaml.Node, into *time.Duration, least time.Duration) error {
-	d, err := time.ParseDuration(strings.TrimSpace(n.Value))
-	if days, ok := strings.CutSuffix(n.Value, "d"); ok {
-		d, err = time.ParseDuration(days + "h")
-		if d > 100*365*time.Hour {
-			d = -1
-		}
-		d *= 24
-	}
-	if err != nil || n.Kind != yaml.ScalarNode || d < least {
-		return errorAt(n, "%s is not a time of at least %s: write one such as 90s, 15m, 24h or 7d", quote(n.Value), least)
-	}
-	*into = d
-	return nil
 }
 
 func readJournalInterval(s *cluster.Settings, n *yaml.Node) error {
@@ -214,7 +154,7 @@ func readEtcdFlags(s *cluster.Settings, n *yaml.Node) error {
 }
 
 func readRollout(s *cluster.Settings, n *yaml.Node) error {
-	return readMapping(n, map[string]func(*yaml.Node) error{
+	return readMapping(n, fieldReaders{
 		"soak":           func(n *yaml.Node) error { return readDuration(n, &s.Rollout.Soak, 0) },
 		"holdAfterFirst": func(n *yaml.Node) error { return readBool(n, &s.Rollout.HoldAfterFirst) },
 		"window": func(n *yaml.Node) error {
@@ -250,15 +190,8 @@ func readDrillInterval(s *cluster.Settings, n *yaml.Node) error {
 		return err
 	case every == 0:
 		s.DrillInterval = cluster.NoDrills
-	case every != cluster.DefaultDrillInterval:
+	case every != cluster.DefaultDrillInterval: // the default is stored as zero
 		return readDuration(n, &s.DrillInterval, time.Second)
-	}
-	return nil
-}
-
-func readBool(n *yaml.Node, into *bool) error {
-	if n.Decode(into) != nil {
-		return errorAt(n, "write true or false")
 	}
 	return nil
 }
@@ -275,26 +208,9 @@ func readRetention(s *cluster.Settings, n *yaml.Node) error {
 	into := func(d *time.Duration) func(*yaml.Node) error {
 		return func(n *yaml.Node) error { return readDuration(n, d, 0) }
 	}
-	return readMapping(n, map[string]func(*yaml.Node) error{
+	return readMapping(n, fieldReaders{
 		"all": into(&s.Retention.All), "hourly": into(&s.Retention.Hourly), "daily": into(&s.Retention.Daily),
 	})
-}
-
-// readList calls each for every item. A single value counts as a list of one.
-func readList(n *yaml.Node, each func(item *yaml.Node, value string) error) error {
-	items := n.Content
-	if n.Kind != yaml.SequenceNode && n.Tag != "!!null" {
-		items = []*yaml.Node{n}
-	}
-	for _, item := range items {
-		if item.Kind != yaml.ScalarNode {
-			return errorAt(item, "write a list such as [a, b]")
-		}
-		if err := each(item, strings.TrimSpace(item.Value)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func readRecipients(s *cluster.Settings, n *yaml.Node) error {

@@ -13,9 +13,9 @@ import (
 // ErrSettingsInvalid means that the operator's own part of the settings cannot be read.
 var ErrSettingsInvalid = errors.New(string(settingsKey) + " is invalid")
 
-// SupplySettings puts lines of the form "name: value" in the settings, each with a comment that names their source, in
-// place of that source's earlier ones. The rest of the file is the operator's, and wins: it returns the lines that
-// were left out for that reason.
+// SupplySettings adds lines of the form "name: value" to the settings, each with a comment that names their source, and
+// removes the lines that this source added before. The rest of the file is the operator's: a line that would conflict
+// with it is left out, and returned.
 func SupplySettings(ctx context.Context, s store.Store, source string, lines []string) (leftOut []string, err error) {
 	f, err := ReadFile(ctx, s, settingsKey)
 	if err != nil {
