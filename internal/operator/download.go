@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
@@ -10,13 +9,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// errOnlyV2 means that a snapshot of the data would hold none of it.
-var errOnlyV2 = errors.New(`a snapshot holds only v3 keys: look into it with "etcd-pilot backup serve", or restore it`)
-
 // WriteSnapshot writes the v3 data of a state as "etcdctl snapshot save" would. It names no version, so any etcd 3 takes it.
 func WriteSnapshot(ctx context.Context, w io.Writer, state *backup.State) error {
 	if survey := state.Survey(nil); state.Backup.Version.IsV2() || survey.Keys > 0 && !survey.HasV3 {
-		return fmt.Errorf("%s is all in the v2 keyspace, and %w", state.Holds, errOnlyV2)
+		return fmt.Errorf("%s is all in the v2 keyspace, and a snapshot holds only v3 keys: "+
+			`look into it with "etcd-pilot backup serve", or restore it`, state.Holds)
 	}
 	seed, err := state.AsIs()
 	if err != nil {

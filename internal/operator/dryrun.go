@@ -5,6 +5,9 @@ import (
 	"errors"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/calico"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube/undo"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 // dryRun sends a request that the leader answers outside the record. Once the leader says that it has, dryRun calls read,
@@ -41,4 +44,37 @@ func (o Operator) Rehearse(ctx context.Context, version cluster.Version) (found 
 		return found != nil, err
 	})
 	return found, err
+}
+
+// CalicoPlan asks the leader for a dry run of a conversion, with the options of the given request to convert.
+func (o Operator) CalicoPlan(ctx context.Context, r cluster.Request) (report calico.Report, err error) {
+	r.Kind = cluster.AskCalicoPlan
+	err = o.dryRun(ctx, r, func(id cluster.RequestID) (bool, error) {
+		plan, err := control.ReadCalicoPlan(ctx, o.Store)
+		if err != nil || plan.For != id {
+			return false, err
+		}
+		if plan.Problem != "" {
+			return true, errors.New(plan.Problem)
+		}
+		report = plan.Report
+		return true, nil
+	})
+	return report, err
+}
+
+// UndeletePlan asks the leader what an undelete would do.
+func (o Operator) UndeletePlan(ctx context.Context, options cluster.UndeleteOptions) (report undo.Report, err error) {
+	err = o.dryRun(ctx, cluster.Request{Kind: cluster.AskUndeletePlan, Undelete: options}, func(id cluster.RequestID) (bool, error) {
+		answer, err := undo.ReadAnswer(ctx, o.Store)
+		if err != nil || answer.For != id {
+			return false, err
+		}
+		if answer.Problem != "" {
+			return true, errors.New(answer.Problem)
+		}
+		report = answer.Report
+		return true, nil
+	})
+	return report, err
 }

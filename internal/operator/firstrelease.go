@@ -32,8 +32,8 @@ func (o Operator) checkFirstRelease(ctx context.Context, p cluster.Published, r 
 	return nil
 }
 
-// checkJournalIsSeen fails if the way to a time, or with a zero time to the end, may lead through segments with a timeline.
-// The first release does not see those, and would restore an earlier state. They only ever follow a backup with a timeline.
+// checkJournalIsSeen fails if a restore to until, or to the journal's end if that is zero, would start from a backup that
+// has a timeline. The first release does not see the segments after such a backup, and would restore an earlier state.
 func (o Operator) checkJournalIsSeen(ctx context.Context, leader cluster.Name, until time.Time) error {
 	repo, err := backup.New(o.Store, "", "")
 	if err != nil {

@@ -49,7 +49,7 @@ func LocalUser() string {
 	return strings.TrimSuffix(cmp.Or(os.Getenv("SUDO_USER"), name)+"@"+host, "@")
 }
 
-// note adds a command to the history if it can. The command has taken effect by now, so a failure is none of its own.
+// note adds a command to the history. It ignores a failure, because the command has taken effect by now.
 func (o Operator) note(ctx context.Context, c control.Command) {
 	if o.Asker == "" {
 		return
@@ -90,15 +90,17 @@ func historyOf(r *cluster.Record, commands []control.Command, now time.Time) []E
 	}
 	var others []Entry
 	for i, c := range commands {
-		if !attribute(entries, c, commands[i+1:]) {
-			answer, _ := r.Answers.To(c.Request)
-			others = append(others, Entry{AskedBy: c.By, Outcome: cluster.Outcome{
-				Kind: KindCommand, Result: cmp.Or(answer.Result, Asked), Why: c.Name, Request: c.Request, Started: c.At, Ended: c.At,
-			}})
-			if answer.Result == cluster.Failed {
-				others[len(others)-1].Reason = answer.Text
-			}
+		if attribute(entries, c, commands[i+1:]) {
+			continue
 		}
+		answer, _ := r.Answers.To(c.Request)
+		e := Entry{AskedBy: c.By, Outcome: cluster.Outcome{
+			Kind: KindCommand, Result: cmp.Or(answer.Result, Asked), Why: c.Name, Request: c.Request, Started: c.At, Ended: c.At,
+		}}
+		if answer.Result == cluster.Failed {
+			e.Reason = answer.Text
+		}
+		others = append(others, e)
 	}
 	for _, outage := range r.Outages {
 		e := Entry{Code: outage.Code, Member: outage.Member, Outcome: cluster.Outcome{
@@ -120,7 +122,8 @@ func historyOf(r *cluster.Record, commands []control.Command, now time.Time) []E
 	return entries
 }
 
-// attribute names a command's user on the operations that it led to, and reports whether there are any.
+// attribute sets AskedBy on the operations that a command led to, and reports whether there are any. A request is matched
+// by its ID. A new size or version is matched with the operations that lead to it, until a later command sets another.
 func attribute(operations []Entry, c control.Command, later []control.Command) (found bool) {
 	// The command notes its time after it has written the file, and by another clock than the leader's.
 	const slack = 5 * time.Second

@@ -67,7 +67,7 @@ func (s *Snapshot) unpack(ctx context.Context, scratch string) error {
 	return err
 }
 
-// unpacked goes by a file's first bytes, since snapshots are named in many ways.
+// unpacked returns a file's content, decompressed. It tells the format from the first bytes, since snapshots are named in many ways.
 func unpacked(f *os.File) (io.Reader, error) {
 	in := bufio.NewReader(f)
 	head, _ := in.Peek(len("age-encryption.org/"))
@@ -180,7 +180,7 @@ func (o Operator) importSeed(
 	}
 	if seed.V2 != nil { // a backup holds the v2 keyspace as a data directory
 		order.V2 = &etcdv2.Source{DataDir: filepath.Join(scratch, "imported-v2"), Version: b.Version}
-		id := etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": "http://localhost:2380"}}
+		id := soleMember("http://localhost:2380")
 		if err := (etcd.Seed{V2: seed.V2}).Bootstrap(order.V2.DataDir, scratch, cluster.Version{Major: 2}, id); err != nil {
 			return b, err
 		}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/pause"
@@ -121,87 +120,7 @@ func (o Operator) current(ctx context.Context, p cluster.Published) bool {
 	return err == nil && !p.Stale && p.View != nil && p.View.Desired.Edition == files.Edition()
 }
 
-// Wait returns once the cluster is ready, and fails once it is blocked. If version is not zero, the cluster must be
-// ready at that version. Wait ignores any status that was published before the call.
-func (o Operator) Wait(ctx context.Context, version cluster.Version) (status cluster.Status, err error) {
-	first, err := o.Status(ctx)
-	if err != nil {
-		return status, err
-	}
-	// This needs write access to the store. Without it, the leader's next heartbeat brings a status, only later.
-	began, refresh := time.Now(), newRequest(cluster.Request{Kind: cluster.AskRefresh})
-	placed, _ := o.offer(ctx, refresh)
-	var blockedSince time.Time
-	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
-		status = p.Status
-		if p.View != nil && o.overtakenBy(p.View.Desired) != nil && o.current(ctx, p) {
-			return false, o.overtakenBy(p.View.Desired)
-		}
-		ready := p.Phase == cluster.Ready && (version.IsZero() || p.Version == version || p.DesiredVersion == version)
-		if p.UpdatedAt.Equal(first.UpdatedAt) || !ready && p.Phase != cluster.Blocked || !o.current(ctx, p) {
-			blockedSince = time.Time{}
-			return false, nil
-		}
-		if ready && placed && awaitsReread(p, refresh.ID, began) {
-			return false, nil
-		}
-		// The blocker may have been fixed just before the call, so give the agents time to notice.
-		blockedSince = cmp.Or(blockedSince, time.Now())
-		if !ready && time.Since(blockedSince) > noticeDelay {
-			return false, errors.New("blocked: " + p.Reason)
-		}
-		return ready, nil
-	})
-	if err != nil && ctx.Err() != nil && NotDesired(status, version) {
-		err = fmt.Errorf(`gave up waiting: the desired version is %s, so run "etcd-pilot set-version %s"`,
-			status.DesiredVersion, version)
-	}
-	return status, err
-}
-
-func (o Operator) overtakenBy(now cluster.Desired) error {
-	switch {
-	case o.Written.Members != 0 && now.Spec.Members != 0 && now.Spec.Members != o.Written.Members:
-		return fmt.Errorf("overtaken: the spec has since been changed to %s", cluster.Members(now.Spec.Members))
-	case !o.Written.Version.IsZero() && !now.Key.IsZero() && now.Key != o.Written.Version:
-		return fmt.Errorf("overtaken: the version key has since been changed to %s", now.Key)
-	}
-	return nil
-}
-
-// NotDesired reports whether a cluster is ready with a desired version other than the awaited one.
-func NotDesired(s cluster.Status, version cluster.Version) bool {
-	return s.Phase == cluster.Ready && !s.Stale && !version.IsZero() && s.DesiredVersion != version
-}
-
-// ErrNoLeader means that there is no leader's view to plan from.
-var ErrNoLeader = errors.New("no leader has published a status recently, so there is nothing to plan from: " +
-	`start the agents, and see "etcd-pilot status"`)
-
-// Plan runs the planner on the leader's view. If the v2 keyspace matters, it first asks the leader to survey it
-// again.
-func (o Operator) Plan(ctx context.Context, version cluster.Version) (f plan.Forecast, err error) {
-	began, survey := time.Now(), newRequest(cluster.Request{Kind: cluster.AskSurvey})
-	var offered, placed bool
-	o.Progress = nil
-	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
-		if p.Stale || p.View == nil || p.View.Local.Record == nil || !p.View.Local.Record.Sound() {
-			return false, ErrNoLeader
-		}
-		f = plan.Foresee(*p.View, version)
-		if !offered && len(f.Steps) > 0 && !f.From.IsZero() && f.From.HasV2() && p.Operation == nil {
-			offered = true
-			placed, _ = o.offer(ctx, survey) // without write access, the leader's last survey is used
-		}
-		if !offered && len(f.Blockers) > 0 {
-			offered = true
-			// A refresh makes the agents check their masters again.
-			_, _ = o.offer(ctx, newRequest(cluster.Request{Kind: cluster.AskRefresh}))
-		}
-		surveyed := !placed || p.View.Work.SurveyFor == survey.ID
-		// A blocker may have been fixed just before the call, so give the agents time to notice.
-		settled := surveyed && (len(f.Blockers) == 0 || time.Since(began) > noticeDelay)
-		return settled && o.current(ctx, p) || time.Since(began) > cluster.Heartbeat, nil
-	})
-	return f, err
+// hasLeader reports whether a status is recent, and has a view that the planner can work from.
+func hasLeader(p cluster.Published) bool {
+	return !p.Stale && p.View != nil && p.View.Local.Record != nil && p.View.Local.Record.Sound()
 }

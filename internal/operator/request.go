@@ -17,6 +17,9 @@ func newRequest(r cluster.Request) cluster.Request {
 	return r
 }
 
+// newRefresh returns a request that changes nothing. The agents check their masters again, and the leader publishes a status.
+func newRefresh() cluster.Request { return newRequest(cluster.Request{Kind: cluster.AskRefresh}) }
+
 // offer writes a request to the store's one request slot, unless the leader has yet to take the request that is
 // there.
 func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, err error) {
@@ -25,10 +28,11 @@ func (o Operator) offer(ctx context.Context, r cluster.Request) (placed bool, er
 		return err == nil, err
 	}
 	if old.Answerable() && time.Since(old.At) < cluster.RequestLife {
-		record, _, err := control.ReadRecord(ctx, o.Store)
-		if err != nil && !errors.Is(err, control.ErrGarbled) {
+		record, err := control.RecordIfUsable(ctx, o.Store)
+		if err != nil {
 			return false, err
 		}
+		// Without a record there is no leader to take the old request, so one with --gone may replace it.
 		if _, taken := answers(record).To(old.ID); !taken && (record != nil || len(r.Gone) == 0) {
 			return false, nil
 		}
@@ -89,8 +93,7 @@ func (o Operator) withdraw(ctx context.Context, r cluster.Request) bool {
 	if err != nil || held.ID != r.ID || taken() {
 		return false
 	}
-	refresh := newRequest(cluster.Request{Kind: cluster.AskRefresh})
-	if _, err := control.SwapRequest(ctx, o.Store, refresh, tag); err != nil {
+	if _, err := control.SwapRequest(ctx, o.Store, newRefresh(), tag); err != nil {
 		return false
 	}
 	pause.For(ctx, time.Second) // a leader may have read it just before

@@ -40,16 +40,9 @@ func Serve(
 		scheme = cluster.HTTPS
 	}
 	s := Serving{URL: etcd.URLs(scheme, listen.At)[0], V2: from.IsV2() || state.Survey(nil).Keys > 0, V3: !from.IsV2()}
-	binaries := slices.DeleteFunc((&etcd.Catalog{Dirs: etcdDirs}).Scan(ctx), func(b etcd.Binary) bool {
-		return s.V2 && !b.Version.HasV2() || s.V3 && b.Version.IsV2()
-	})
-	if len(binaries) == 0 {
-		return fmt.Errorf("the backup has v2 keys, and only etcd up to 3.5 serves those: "+
-			"give --etcd-dir a directory with %s/etcd in it", from)
-	}
-	binary := binaries[len(binaries)-1]
-	if i := slices.IndexFunc(binaries, func(b etcd.Binary) bool { return b.Version.SameMinor(from) }); i >= 0 {
-		binary = binaries[i]
+	binary, err := s.chooseBinary((&etcd.Catalog{Dirs: etcdDirs}).Scan(ctx), from)
+	if err != nil {
+		return err
 	}
 	s.Version = binary.Version
 	// etcd insists on a peer port, though it has no peer.
@@ -60,7 +53,7 @@ func Serve(
 	peerURL := "http://" + l.Addr().String()
 	_ = l.Close()
 	config := etcd.Config{
-		Identity:      etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": peerURL}},
+		Identity:      soleMember(peerURL),
 		DataDir:       filepath.Join(scratch, "data"),
 		ListenClients: []string{s.URL}, ListenPeers: []string{peerURL}, ClientURL: s.URL, TLS: listen.TLS,
 		V2: cluster.V2Serve, Flags: []etcd.Flag{{Name: "quota-backend-bytes", Value: "-1"}},
@@ -103,4 +96,22 @@ func Serve(
 		}
 	}
 	return nil
+}
+
+// chooseBinary returns an etcd that has the APIs in s: one of the backup's own minor version, or else the last.
+func (s Serving) chooseBinary(binaries []etcd.Binary, from cluster.Version) (etcd.Binary, error) {
+	binaries = slices.DeleteFunc(binaries, func(b etcd.Binary) bool { return s.V2 && !b.Version.HasV2() || s.V3 && b.Version.IsV2() })
+	if len(binaries) == 0 {
+		return etcd.Binary{}, fmt.Errorf("the backup has v2 keys, and only etcd up to 3.5 serves those: "+
+			"give --etcd-dir a directory with %s/etcd in it", from)
+	}
+	if i := slices.IndexFunc(binaries, func(b etcd.Binary) bool { return b.Version.SameMinor(from) }); i >= 0 {
+		return binaries[i], nil
+	}
+	return binaries[len(binaries)-1], nil
+}
+
+// soleMember is the identity of a cluster of one that only holds a backup's data.
+func soleMember(peerURL string) etcd.Identity {
+	return etcd.Identity{Name: "backup", Token: "backup", Peers: map[cluster.Name]string{"backup": peerURL}}
 }

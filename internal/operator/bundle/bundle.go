@@ -85,7 +85,8 @@ func (b *Bundle) AddStore(ctx context.Context, o operator.Operator) error {
 func (b *Bundle) AddAgent(ctx context.Context, a operator.Agent) error {
 	folder := "agents/" + strings.NewReplacer(":", "_", "[", "", "]", "").Replace(string(a))
 	status, err := a.Status(ctx)
-	if b.AddJSON(folder+"/status.json", status, err); err != nil {
+	b.AddJSON(folder+"/status.json", status, err)
+	if err != nil {
 		return err
 	}
 	metrics, err := a.Get(ctx, "/metrics")
@@ -93,7 +94,7 @@ func (b *Bundle) AddAgent(ctx context.Context, a operator.Agent) error {
 	return nil
 }
 
-// Write writes the files as a gzipped tar, without the secrets that any of them has shown.
+// Write writes the files as a gzipped tar, and hides in all of them the secrets that were found in any.
 func (b *Bundle) Write(w io.Writer) error {
 	files := b.files
 	if len(b.Missing) > 0 {
