@@ -73,7 +73,7 @@ func agentFlags(f *pflag.FlagSet) func() (agent.Config, error) {
 	}
 }
 
-// agentEnded is the exit status of an agent that has said itself what is wrong.
+// agentEnded is the exit status of an agent that has already logged its error, so there is nothing more to print.
 type agentEnded int
 
 func (e agentEnded) Error() string { return fmt.Sprint("exit status ", int(e)) }

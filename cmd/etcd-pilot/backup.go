@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -19,7 +20,7 @@ type backupStore struct {
 	operator.Operator
 	*backup.Repo
 	scratch string
-	display *readingStore
+	display *transferDisplay
 }
 
 func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error) func(*cobra.Command, []string) error {
@@ -38,7 +39,7 @@ func onBackups(work func(cmd *cobra.Command, s backupStore, args []string) error
 }
 
 func openBackups(cmd *cobra.Command, o operator.Operator, scratch string) (backupStore, error) {
-	display := showingReads(cmd, o.Store)
+	display := showTransfers(cmd, o.Store)
 	repo, err := backup.New(display, scratch, stringFlag(cmd, "age-identity"))
 	return backupStore{o, repo, scratch, display}, err
 }
@@ -87,8 +88,8 @@ func (s backupStore) describe(cmd *cobra.Command, typed string) (cluster.Backup,
 }
 
 // liveJournal returns the journal's progress as the leader last published it.
-func (s backupStore) liveJournal(cmd *cobra.Command) cluster.Journal {
-	if p, _ := s.Status(cmd.Context()); p.View != nil {
+func (s backupStore) liveJournal(ctx context.Context) cluster.Journal {
+	if p, _ := s.Status(ctx); p.View != nil {
 		return p.View.Work.Journal
 	}
 	return cluster.Journal{}
@@ -142,7 +143,7 @@ func listCommand() *cobra.Command {
 			find = s.ListedSpans
 		}
 		done := s.display.showWork("checking the journal")
-		spans, err := find(cmd.Context(), s.liveJournal(cmd))
+		spans, err := find(cmd.Context(), s.liveJournal(cmd.Context()))
 		done()
 		if err == nil && *asJSON {
 			return printJSON(cmd, append([]cluster.Span{}, spans...))

@@ -1,18 +1,15 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/kube/calico"
@@ -44,12 +41,10 @@ func conversionFlags(cmd *cobra.Command) func(backupStore) (cluster.Request, err
 	}
 }
 
-func (w *waiting) calicoPlan(cmd *cobra.Command, o operator.Operator, r cluster.Request) (report calico.Report, err error) {
-	err = w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) error {
-		report, err = o.CalicoPlan(ctx, r)
-		return err
-	})
-	return report, err
+func (w *waiting) calicoPlan(cmd *cobra.Command, o operator.Operator, r cluster.Request) (calico.Report, error) {
+	ctx, done := w.showProgress(cmd, &o)
+	defer done()
+	return o.CalicoPlan(ctx, r)
 }
 
 func calicoPlanCommand() *cobra.Command {
@@ -134,7 +129,7 @@ func calicoEnding(kind cluster.RequestKind, short, reminder string) *cobra.Comma
 	cmd := &cobra.Command{Use: use, Short: short, Example: "  etcd-pilot calico " + use, Args: cobra.NoArgs}
 	w, yes := waitFlags(cmd), yesFlag(cmd)
 	cmd.RunE = onCluster(func(cmd *cobra.Command, o operator.Operator, _ []string) error {
-		if err := confirm(cmd, *yes || !term.IsTerminal(int(os.Stdin.Fd())), reminder); err != nil {
+		if err := confirm(cmd, *yes || !canAsk(), reminder); err != nil {
 			return err
 		}
 		return w.ask(cmd, o, cluster.Request{Kind: kind})

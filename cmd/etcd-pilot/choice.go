@@ -44,7 +44,7 @@ func (s backupStore) fetchChoice(cmd *cobra.Command, c choice) (*backup.State, e
 	return s.FetchAt(cmd.Context(), c.time, live)
 }
 
-// fetchChoiceOrFreshest goes as far as backups and journal lead, if the user has chosen nothing.
+// fetchChoiceOrFreshest fetches what the user has chosen or, without a choice, the newest backup and all the journal after it.
 func (s backupStore) fetchChoiceOrFreshest(cmd *cobra.Command, args []string) (*backup.State, error) {
 	if len(args) == 0 && !cmd.Flags().Changed("to-time") {
 		defer s.display.showWork("reading the newest backup and the journal after it")()
@@ -58,12 +58,10 @@ func (s backupStore) fetchChoiceOrFreshest(cmd *cobra.Command, args []string) (*
 }
 
 // journalUpTo returns the journal's progress. For a time that has only just passed, it gives a leader a moment to get there.
-func (s backupStore) journalUpTo(ctx context.Context, t time.Time) (live cluster.Journal, err error) {
+func (s backupStore) journalUpTo(ctx context.Context, t time.Time) (cluster.Journal, error) {
 	waiting, cancel := context.WithDeadline(ctx, t.Add(cluster.SilentAfter))
 	defer cancel()
-	if p, _ := s.Status(ctx); p.View != nil {
-		live = p.View.Work.Journal
-	}
+	live := s.liveJournal(ctx)
 	if live.Through.IsZero() || t.After(time.Now()) {
 		return live, nil
 	}

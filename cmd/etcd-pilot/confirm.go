@@ -15,9 +15,11 @@ func yesFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().BoolP("yes", "y", false, "go ahead without asking")
 }
 
-// confirmOnTerminal is for a command that loses no data. A script goes ahead.
+func canAsk() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+
+// confirmOnTerminal is confirm for a command that loses no data. Without a terminal, it goes ahead and prints nothing.
 func confirmOnTerminal(cmd *cobra.Command, yes bool, consequence string) error {
-	if yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+	if yes || !canAsk() {
 		return nil
 	}
 	return confirm(cmd, false, consequence)
@@ -29,7 +31,7 @@ func confirm(cmd *cobra.Command, yes bool, consequence string) error {
 	if yes {
 		return nil
 	}
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !canAsk() {
 		return errors.New("there is no terminal to ask on, and nothing was done: add --yes to go ahead")
 	}
 	fmt.Fprint(cmd.ErrOrStderr(), `Type "yes" to go ahead: `)

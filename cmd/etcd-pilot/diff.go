@@ -10,7 +10,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/kube/undo"
 )
 
-// mostNamed is how many objects of one list are named where the whole list has not been asked for.
+// mostNamed is how many objects of a list are printed, unless the user asks for all.
 const mostNamed = 20
 
 func diffCommand() *cobra.Command {
@@ -55,7 +55,7 @@ func diffCommand() *cobra.Command {
 	return cmd
 }
 
-// objectLines counts the objects of a list under a heading, and names all of them or the first. Events come last.
+// objectLines returns a heading with the objects' counts, and a line for each object, up to mostNamed. Events come last.
 func objectLines(heading, mark string, objects []undo.Object, all bool) (lines []string) {
 	if len(objects) == 0 {
 		return nil

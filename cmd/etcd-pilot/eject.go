@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -40,11 +39,9 @@ func ejectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var members map[cluster.Name]cluster.PlainEtcd
-		err = w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
-			members, err = o.Eject(ctx)
-			return err
-		})
+		ctx, done := w.showProgress(cmd, &o)
+		members, err := o.Eject(ctx)
+		done()
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -12,6 +13,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
+	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
 func stringFlag(cmd *cobra.Command, name string) string {
@@ -74,4 +76,34 @@ func required(cmd *cobra.Command, name, usage string) *string {
 	value := cmd.Flags().String(name, "", usage)
 	_ = cmd.MarkFlagRequired(name)
 	return value
+}
+
+// timeForms ends the help of a flag that takes a time.
+const timeForms = ": RFC 3339, or an age such as 10m"
+
+// timeFlag reads a string flag that takes a time. It returns the zero time if the flag was not given and has no default.
+func timeFlag(cmd *cobra.Command, name string) (time.Time, error) {
+	typed := stringFlag(cmd, name)
+	if typed == "" && !cmd.Flags().Changed(name) {
+		return time.Time{}, nil
+	}
+	t, err := text.Time(typed, time.Now())
+	if err != nil {
+		return t, usagef("--%s %s %w", name, cluster.Quote(typed), err)
+	}
+	return t, nil
+}
+
+// timeRange reads two time flags, of which either may be left out.
+func timeRange(cmd *cobra.Command, first, second string) (from, to time.Time, err error) {
+	if to, err = timeFlag(cmd, second); err != nil {
+		return from, to, err
+	}
+	if from, err = timeFlag(cmd, first); err != nil {
+		return from, to, err
+	}
+	if !to.IsZero() && to.Before(from) && stringFlag(cmd, first) != stringFlag(cmd, second) {
+		err = usagef("--%s (%s) is before --%s (%s): give an earlier --%[3]s", second, cluster.Stamp(to), first, cluster.Stamp(from))
+	}
+	return from, to, err
 }

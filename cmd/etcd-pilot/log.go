@@ -57,20 +57,6 @@ func logCommand() *cobra.Command {
 	return cmd
 }
 
-// timeRange reads two flags, of which either may be left out.
-func timeRange(cmd *cobra.Command, first, second string) (from, to time.Time, err error) {
-	if to, err = timeFlag(cmd, second); err != nil {
-		return from, to, err
-	}
-	if from, err = timeFlag(cmd, first); err != nil {
-		return from, to, err
-	}
-	if !to.IsZero() && to.Before(from) && stringFlag(cmd, first) != stringFlag(cmd, second) {
-		err = usagef("--%s (%s) is before --%s (%s): give an earlier --%[3]s", second, cluster.Stamp(to), first, cluster.Stamp(from))
-	}
-	return from, to, err
-}
-
 func printBursts(cmd *cobra.Command, h undo.History, q undo.Query) (shown bool, omitted []string, err error) {
 	var bursts undo.Bursts
 	omitted, err = h.Log(cmd.Context(), q, func(e undo.Entry) error {

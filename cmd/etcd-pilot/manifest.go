@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,9 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
-	"github.com/etcd-pilot/etcd-pilot/internal/kube"
-	"github.com/etcd-pilot/etcd-pilot/internal/kube/adopt"
 	"github.com/etcd-pilot/etcd-pilot/internal/manifest"
 	"github.com/etcd-pilot/etcd-pilot/pkg/agent"
 )
@@ -46,22 +41,7 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 	cmd := &cobra.Command{Use: use + " -- AGENT FLAGS", Short: short, Example: "  etcd-pilot manifest " + use + example}
 	name := cmd.Flags().String("cluster", "", "what to call it, such as main or events (default: the last part of the store's URL)")
 	cmd.RunE = runE(func(cmd *cobra.Command, args []string) error {
-		flags := pflag.NewFlagSet("agent", pflag.ContinueOnError)
-		flags.SetOutput(io.Discard)
-		flags.String("store", "", "")
-		flags.String("age-identity", "", "")
-		config := agentFlags(flags)
-		if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
-			return usagef("after -- come only the agent's flags: %s", cmp.Or(strings.Join(flags.Args(), " "), fmt.Sprint(err)))
-		}
-		for name, value := range map[string]string{
-			"listen-localhost": "true", "store": stringFlag(cmd, "store"), "age-identity": stringFlag(cmd, "age-identity"),
-		} {
-			if !flags.Changed(name) && value != "" {
-				_ = flags.Set(name, value)
-			}
-		}
-		c, err := config()
+		c, flags, err := parseAgentArgs(cmd, args)
 		if err != nil {
 			return err
 		}
@@ -96,6 +76,28 @@ func manifestOf(use, short, example string, write func(*cobra.Command, manifest.
 	return cmd
 }
 
+// parseAgentArgs reads the agent's flags that follow "--". Unless they say otherwise, the agent gets this command's
+// --store and --age-identity, and --listen-localhost.
+func parseAgentArgs(cmd *cobra.Command, args []string) (c agent.Config, flags *pflag.FlagSet, err error) {
+	flags = pflag.NewFlagSet("agent", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.String("store", "", "")
+	flags.String("age-identity", "", "")
+	config := agentFlags(flags)
+	if err := flags.Parse(args); err != nil || flags.NArg() > 0 {
+		return c, nil, usagef("after -- come only the agent's flags: %s", cmp.Or(strings.Join(flags.Args(), " "), fmt.Sprint(err)))
+	}
+	for name, value := range map[string]string{
+		"listen-localhost": "true", "store": stringFlag(cmd, "store"), "age-identity": stringFlag(cmd, "age-identity"),
+	} {
+		if !flags.Changed(name) && value != "" {
+			_ = flags.Set(name, value)
+		}
+	}
+	c, err = config()
+	return c, flags, err
+}
+
 // flagArgs returns the flags that were set as arguments, one --name=value for each value.
 func flagArgs(flags *pflag.FlagSet) (args []string) {
 	flags.Visit(func(f *pflag.Flag) {
@@ -108,99 +110,4 @@ func flagArgs(flags *pflag.FlagSet) (args []string) {
 		}
 	})
 	return args
-}
-
-// hostPaths are the places on the master that an agent needs.
-func hostPaths(c agent.Config) []manifest.Path {
-	paths := []manifest.Path{
-		{Path: c.DataDir, Written: true, Data: true}, {Path: c.WALDir, Written: true, Data: true},
-		{Path: c.PKIDir, Guarded: true}, {Path: c.AgeIdentity, File: true}, {Path: "/etc/hosts", File: true},
-	}
-	if c.DNSSuffix != "" {
-		paths = append(paths, manifest.Path{Path: c.HostsFile, File: true, Written: true})
-	}
-	for _, dir := range c.EtcdDirs {
-		paths = append(paths, manifest.Path{Path: dir, Optional: true})
-	}
-	if u, err := url.Parse(c.Store); err == nil && u.Scheme == "file" {
-		paths = append(paths, manifest.Path{Path: u.Path, Written: true})
-	}
-	return paths
-}
-
-// adoptedPaths returns the paths that the member to adopt uses. Once its pod is retired, they come from the agent's
-// saved state.
-func adoptedPaths(c agent.Config) ([]manifest.Path, error) {
-	paths := dirsOf(true, c.AdoptManifest)
-	if m, _ := adopt.Load(c.DataDir); m != nil && m.Taken { // If the file is unreadable, the agent reports that.
-		return append(paths, takenPaths(m)...), nil
-	}
-	var flags map[string]string
-	var err error
-	if c.AdoptManifest != "" {
-		var pod kube.Etcd
-		pod, err = kube.ReadEtcd(c.AdoptManifest)
-		flags = pod.Flags
-	} else if c.AdoptDataDir != "" {
-		flags, err = adopt.NotedFlags(c.DataDir, filepath.Clean(c.AdoptDataDir))
-	}
-	if dir := cmp.Or(c.AdoptDataDir, flags["data-dir"]); dir != "" {
-		log := cmp.Or(flags["wal-dir"], etcd.LinkedLog(dir))
-		paths = append(paths,
-			manifest.Path{Path: dir, Written: true, Optional: true, Data: true},
-			manifest.Path{Path: log, Written: true, Data: true})
-	}
-	for name, value := range flags {
-		if strings.HasSuffix(name, "-file") {
-			paths = append(paths, certificatePaths(value)...)
-		}
-	}
-	return paths, err
-}
-
-// takenPaths are what an adopted member still uses outside the agent's data directory.
-func takenPaths(m *adopt.Member) []manifest.Path {
-	paths := []manifest.Path{{Path: m.WALDir, Written: true, Data: true}}
-	if f := m.TLS; f != nil {
-		paths = append(paths, certificatePaths(f.ClientCA, f.ServerCert, f.ServerKey, f.PeerCA, f.PeerCert, f.PeerKey)...)
-	}
-	for _, flag := range m.Flags {
-		if strings.HasSuffix(flag.Name, "-file") {
-			paths = append(paths, certificatePaths(flag.Value)...)
-		}
-	}
-	return paths
-}
-
-// certificatePaths are optional, because the agent issues its own certificates once the old ones are removed.
-func certificatePaths(files ...string) []manifest.Path {
-	paths := dirsOf(false, files...)
-	for i := range paths {
-		paths[i].Optional = true
-	}
-	return paths
-}
-
-// apiServerPaths returns the directories of the manifest that the agent edits and, if that can be read here, of the
-// certificates that it names.
-func apiServerPaths(c agent.Config) []manifest.Path {
-	paths := dirsOf(true, c.APIServerManifest)
-	if pod, err := kube.ReadAPIServer(c.APIServerManifest, nil); err == nil {
-		paths = append(paths, dirsOf(false, pod.CA, pod.Cert, pod.Key)...)
-	}
-	return paths
-}
-
-// dirsOf returns the directories that hold the files and, for symbolic links, their targets.
-func dirsOf(written bool, files ...string) (paths []manifest.Path) {
-	for _, file := range files {
-		if file == "" {
-			continue
-		}
-		paths = append(paths, manifest.Path{Path: filepath.Dir(file), Written: written})
-		if target, err := filepath.EvalSymlinks(file); err == nil {
-			paths = append(paths, manifest.Path{Path: filepath.Dir(target), Written: written})
-		}
-	}
-	return paths
 }

@@ -2,14 +2,12 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
-	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
@@ -24,7 +22,7 @@ func memberCommand() *cobra.Command {
 	)
 }
 
-// memberRequest makes a command that asks first, on a terminal, if it has a consequence.
+// memberRequest makes a command that sends a request about one member. With a consequence, it asks for confirmation on a terminal.
 func memberRequest(name string, kind cluster.RequestKind, short, consequence string) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " NAME", Short: short, Args: oneArgument, Example: "  etcd-pilot member " + name + " master-b"}
 	w, yes := waitFlags(cmd), yesFlag(cmd)
@@ -52,12 +50,9 @@ func canStopCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var verdict plan.StopVerdict
-		err = w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
-			o.Progress = nil
-			verdict, err = o.CanStop(ctx, member)
-			return err
-		})
+		ctx, cancel := w.limit(cmd)
+		defer cancel()
+		verdict, err := o.CanStop(ctx, member)
 		switch {
 		case err != nil:
 			return err

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
@@ -71,5 +73,29 @@ func printForecast(w io.Writer, f plan.Forecast) {
 	printRehearsal(w, f.Rehearsal)
 	for _, blocker := range f.Blockers {
 		fmt.Fprintln(w, "blocked:", blocker)
+	}
+}
+
+// rehearse adds a rehearsal to a plan. A rehearsal that fails becomes one of the plan's blockers.
+func (w *waiting) rehearse(cmd *cobra.Command, o operator.Operator, f *plan.Forecast) (err error) {
+	remark(cmd, "the leader runs etcd %s on a copy of the newest backup", f.To)
+	ctx, cancel := w.limit(cmd)
+	defer cancel()
+	f.Rehearsal, err = o.Rehearse(ctx, f.To)
+	if err == nil && f.Rehearsal.Problem != "" {
+		f.Blockers = append(f.Blockers, "the rehearsal failed: "+f.Rehearsal.Problem)
+	}
+	return err
+}
+
+func printRehearsal(w io.Writer, r *cluster.Rehearsal) {
+	if r == nil || r.Problem != "" {
+		return
+	}
+	fmt.Fprintf(w, "rehearsal: on %s, etcd %s started on backup %s in %s, and served all its %d keys (%s); the whole took %s\n",
+		r.Member, r.Version, r.Backup, time.Duration(r.StartMs)*time.Millisecond, r.Keys, cluster.Size(r.Bytes),
+		time.Duration(r.TookMs)*time.Millisecond)
+	if len(r.DroppedFlags) > 0 {
+		fmt.Fprintf(w, "rehearsal: etcd %s does not have %s, and would run without\n", r.Version, cluster.List(r.DroppedFlags))
 	}
 }

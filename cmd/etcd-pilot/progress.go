@@ -12,7 +12,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
-// worthSaying is how long a reason must last before a pipe gets it. Most are over in a moment.
+// worthSaying is how long a reason must last before it is printed to a pipe. Most are over in a moment.
 const worthSaying = 2 * time.Second
 
 // progress shows one live line on a terminal. In a pipe it prints each step once, and any reason that lasts.
@@ -24,13 +24,13 @@ type progress struct {
 	// awaited is the version that the command waits for, if any.
 	awaited cluster.Version
 
-	// underWay is the operation in the status that is about to be shown, and looked is true after the first of those.
+	// underWay is the operation in the status that is about to be shown. looked is false until one status has been shown.
 	underWay *cluster.Operation
 	looked   bool
-	// op is the operation whose steps are being printed, and printed counts those that are behind.
+	// op is the operation whose steps are being printed, and printed is the index of the next step to print.
 	op      *cluster.Operation
 	printed int
-	// reason is the latest, which has lasted since reasonSince. Said has the lines that the present step is not to print again.
+	// reason is the latest status line, unchanged since reasonSince. said has the lines not to print again during this step.
 	reason      string
 	reasonSince time.Time
 	said        map[string]bool
@@ -70,8 +70,8 @@ func (p *progress) show(s cluster.Status) {
 	fmt.Fprintln(p.w, line)
 }
 
-// printSteps goes by the record, and not by the reason, which may be about the next step already.
-// It also prints the steps that came and went between two statuses.
+// printSteps prints the steps that the operation has reached, including those that came and went between two statuses.
+// It takes them from the record, because the status's reason may be about the next step already.
 func (p *progress) printSteps(last *cluster.Outcome) {
 	op := p.underWay
 	if p.op != nil && (op == nil || op.ID != p.op.ID) {
@@ -86,7 +86,8 @@ func (p *progress) printSteps(last *cluster.Outcome) {
 			p.printed = op.At
 		}
 	}
-	if p.op, p.looked = op, true; op != nil {
+	p.op, p.looked = op, true
+	if op != nil {
 		p.printUpTo(op.At + 1)
 	}
 }

@@ -45,8 +45,8 @@ func (g destructive) confirmed(
 		request.Gone = append(request.Gone, name)
 	}
 	if request.Kind != cluster.AskRollback { // The confirmation applies only to the generation that is current now.
-		record, _, err := control.ReadRecord(cmd.Context(), o.Store)
-		if err != nil && !errors.Is(err, control.ErrGarbled) { // a request without a generation would be good for any
+		record, err := control.RecordIfUsable(cmd.Context(), o.Store)
+		if err != nil { // a request without a generation would apply to any
 			return request, err
 		}
 		request.Generation = record.Edition().Committed
@@ -83,7 +83,7 @@ func restoreCommand() *cobra.Command {
 		request := cluster.Request{Kind: cluster.AskRestore, ToTime: wanted.time}
 		if len(args) == 0 {
 			// Only the leader can check a time later than the journal's published end.
-			if live := s.liveJournal(cmd); request.ToTime.Before(live.Through) {
+			if live := s.liveJournal(cmd.Context()); request.ToTime.Before(live.Through) {
 				if err := s.CheckTime(cmd.Context(), request.ToTime, live); err != nil {
 					return err
 				}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -49,7 +48,7 @@ func needsNewCAs(v *cluster.View) bool {
 		func(r *cluster.Report) bool { return r.CAs.Own == "" || r.CAs.Next != "" })
 }
 
-// trustFlags are for a command whose last step takes something from the clients.
+// trustFlags declares the flags of a command whose last step shuts out the clients that still use what.
 func trustFlags(cmd *cobra.Command, what string) *cluster.TrustOptions {
 	options := &cluster.TrustOptions{}
 	cmd.Flags().DurationVar(&options.UnusedFor, "unused-for", cluster.DefaultUnusedFor,
@@ -70,17 +69,15 @@ func (w *waiting) askForStep(cmd *cobra.Command, o operator.Operator, request cl
 	if w.noWait {
 		return w.ask(cmd, o, request)
 	}
-	var answer string
-	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
-		show := o.Progress
-		o.Progress = func(s cluster.Status) {
-			if s.Operation != nil || s.Stale {
-				show(s)
-			}
+	ctx, done := w.showProgress(cmd, &o)
+	show := o.Progress
+	o.Progress = func(s cluster.Status) {
+		if s.Operation != nil || s.Stale {
+			show(s)
 		}
-		answer, err = o.Ask(ctx, request, true)
-		return err
-	})
+	}
+	answer, err := o.Ask(ctx, request, true)
+	done()
 	if err == nil {
 		say(cmd, "%s", answer)
 	}

@@ -68,7 +68,7 @@ func parseAgent(address string) (operator.Agent, error) {
 	return a, nil
 }
 
-// followAgent keeps asking through a restart of the agent, once that has answered.
+// followAgent prints the agent's status. With --watch it keeps polling, also through a restart of an agent that has answered once.
 func (out *statusOutput) followAgent(ctx context.Context) error {
 	for answered, silent := false, false; ; {
 		switch s, err := out.agent.Status(ctx); {
@@ -87,7 +87,7 @@ func (out *statusOutput) followAgent(ctx context.Context) error {
 	}
 }
 
-// ended takes an interrupt for the normal end of --watch.
+// ended drops the error of an interrupt, which is the normal end of --watch.
 func (out *statusOutput) ended(err error) error {
 	if out.watch && errors.Is(out.cmd.Context().Err(), context.Canceled) {
 		return nil

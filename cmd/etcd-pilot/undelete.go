@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -65,27 +64,26 @@ func undeleteCommand() *cobra.Command {
 func (w *waiting) undeletePlan(
 	cmd *cobra.Command, o operator.Operator, options cluster.UndeleteOptions, wait bool,
 ) (report undo.Report, err error) {
-	err = w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) error {
-		show, doing := o.Progress, fmt.Sprintf("reading %s as of %s", options.Scope, cluster.FineStamp(options.ToTime))
-		o.Progress = func(cluster.Status) { show(cluster.Status{Phase: cluster.Working, Reason: doing}) }
-		for {
-			fresh, err := o.UndeletePlan(ctx, options)
-			switch {
-			case ctx.Err() != nil && len(report.Terminating) > 0:
-				return fmt.Errorf(`nothing was done: Kubernetes is still deleting namespace %s: "kubectl describe namespace %s" says what for`,
-					cluster.Some(report.Terminating), report.Terminating[0])
-			case ctx.Err() != nil:
-				return fmt.Errorf(`nothing was done: the leader was still %s`, doing)
-			}
-			report = fresh
-			if err != nil || !wait || len(report.Terminating) == 0 {
-				return err
-			}
-			doing = "waiting until Kubernetes has finished deleting namespace " + cluster.Some(report.Terminating)
-			pause.For(ctx, time.Second)
+	ctx, done := w.showProgress(cmd, &o)
+	defer done()
+	show, doing := o.Progress, fmt.Sprintf("reading %s as of %s", options.Scope, cluster.FineStamp(options.ToTime))
+	o.Progress = func(cluster.Status) { show(cluster.Status{Phase: cluster.Working, Reason: doing}) }
+	for {
+		fresh, err := o.UndeletePlan(ctx, options)
+		switch {
+		case ctx.Err() != nil && len(report.Terminating) > 0:
+			return report, fmt.Errorf(`nothing was done: Kubernetes is still deleting namespace %s: `+
+				`"kubectl describe namespace %s" says what for`, cluster.Some(report.Terminating), report.Terminating[0])
+		case ctx.Err() != nil:
+			return report, fmt.Errorf(`nothing was done: the leader was still %s`, doing)
 		}
-	})
-	return report, err
+		report = fresh
+		if err != nil || !wait || len(report.Terminating) == 0 {
+			return report, err
+		}
+		doing = "waiting until Kubernetes has finished deleting namespace " + cluster.Some(report.Terminating)
+		pause.For(ctx, time.Second)
+	}
 }
 
 func describeUndelete(r undo.Report, all bool) string {

@@ -31,18 +31,23 @@ func waitFlags(cmd *cobra.Command) *waiting {
 	return w
 }
 
-// withProgress calls wait under the timeout, and shows the cluster's progress meanwhile.
-func (w *waiting) withProgress(cmd *cobra.Command, o operator.Operator, wait func(context.Context, operator.Operator) error) error {
-	ctx := cmd.Context()
+// limit returns the command's context, under the timeout.
+func (w *waiting) limit(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	if w.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, w.timeout)
-		defer cancel()
+		return context.WithTimeout(cmd.Context(), w.timeout)
 	}
+	return context.WithCancel(cmd.Context())
+}
+
+// showProgress is limit, and also makes o show the cluster's progress while it waits. Call done before printing a result.
+func (w *waiting) showProgress(cmd *cobra.Command, o *operator.Operator) (ctx context.Context, done func()) {
+	ctx, cancel := w.limit(cmd)
 	p := newProgress(cmd.ErrOrStderr(), w.awaited)
-	defer p.clear()
 	o.Running, o.Progress = p.running, p.show
-	return wait(ctx, o)
+	return ctx, func() {
+		p.clear()
+		cancel()
+	}
 }
 
 func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cluster.Version) error {
@@ -50,14 +55,13 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 	if w.noWait {
 		return nil
 	}
-	var status cluster.Status
-	if o.Written.Version.IsZero() { // otherwise the leader is only yet to read what this command has written
+	// If this command has written the version, a status with another one only means that the leader has yet to read it.
+	if o.Written.Version.IsZero() {
 		w.awaited = version
 	}
-	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
-		status, err = o.Wait(ctx, version)
-		return err
-	})
+	ctx, done := w.showProgress(cmd, &o)
+	status, err := o.Wait(ctx, version)
+	done()
 	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON && status.Format != 0 {
 		return errors.Join(err, printJSON(cmd, status))
 	} else if err == nil {
@@ -68,11 +72,9 @@ func (w *waiting) untilReady(cmd *cobra.Command, o operator.Operator, version cl
 
 // ask gives the leader a request, and prints its answer.
 func (w *waiting) ask(cmd *cobra.Command, o operator.Operator, request cluster.Request) error {
-	var answer string
-	err := w.withProgress(cmd, o, func(ctx context.Context, o operator.Operator) (err error) {
-		answer, err = o.Ask(ctx, request, !w.noWait)
-		return err
-	})
+	ctx, done := w.showProgress(cmd, &o)
+	answer, err := o.Ask(ctx, request, !w.noWait)
+	done()
 	if err == nil && w.noWait {
 		remark(cmd, `asked: follow it with "etcd-pilot status --watch"`)
 	} else if err == nil {

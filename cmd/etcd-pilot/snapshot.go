@@ -60,15 +60,17 @@ func downloadCommand() *cobra.Command {
 
 // checkOut refuses a place that the snapshot cannot go to, before anything is downloaded.
 func checkOut(stdout io.Writer, out string) error {
-	if _, isTerminal := terminalWidth(stdout); out == "" || out == "-" && isTerminal {
+	_, isTerminal := terminalWidth(stdout)
+	switch {
+	case out == "" || out == "-" && isTerminal:
 		return usagef("--out needs the name of a file, or - and a pipe")
-	} else if out == "-" {
+	case out == "-":
 		return nil
 	}
-	if _, err := os.Lstat(out); !errors.Is(err, fs.ErrNotExist) && err != nil {
-		return err
-	} else if err == nil {
+	if _, err := os.Lstat(out); err == nil {
 		return fmt.Errorf("%s exists, and is never overwritten: choose another --out", cluster.Plain(out))
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	if err := disk.Writable(filepath.Dir(out)); err != nil {
 		return fmt.Errorf("%s cannot be written (%w): choose another --out", cluster.Plain(out), disk.Cause(err))

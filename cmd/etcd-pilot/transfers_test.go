@@ -22,7 +22,7 @@ func TestALongDownloadShowsItsProgress(t *testing.T) {
 		cmd := &cobra.Command{}
 		cmd.SetOut(&stdout)
 		cmd.SetErr(&stderr)
-		r := showingReads(cmd, s)
+		r := showTransfers(cmd, s)
 		r.terminal = terminal
 		for _, due := range []time.Duration{time.Hour, -time.Hour} {
 			r.next = time.Now().Add(time.Hour)
@@ -45,7 +45,7 @@ func TestLongWorkIsNamedWhileNoBytesMove(t *testing.T) {
 		var stderr strings.Builder
 		cmd := &cobra.Command{}
 		cmd.SetErr(&stderr)
-		done := showingReads(cmd, nil).showWork("replaying")
+		done := showTransfers(cmd, nil).showWork("replaying")
 		time.Sleep(25 * time.Second)
 		done()
 		time.Sleep(time.Minute)
