@@ -66,18 +66,7 @@ func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 		Leaf: fingerprint(own...), Trust: fingerprint(trusted...),
 		NotForLocalhost: f.ServerCert != "" && own[0].VerifyHostname("127.0.0.1") != nil,
 	}
-	// The agent prefers a certificate for the user root, whom etcd's authentication allows everything. Without one, it
-	// uses whichever of the member's certificates is valid for a client, or kubeadm's healthcheck-client.
-	pair := func(stem string) leaf { return readLeaf(stem+".crt", stem+".key") }
-	candidates := []leaf{pair(RootClient(f))}
-	if b.keeper != nil {
-		_, _ = b.keeper.Refresh(now) // after a failure, the last certificate is used until it expires
-		if issued := b.keeper.agent.Load().leaf; now.Before(issued.cert.NotAfter) {
-			candidates = append(candidates, issued)
-		}
-	}
-	candidates = append(candidates, readLeaf(f.ServerCert, f.ServerKey), readLeaf(f.PeerCert, f.PeerKey),
-		pair(filepath.Join(filepath.Dir(f.ServerCert), "healthcheck-client")))
+	candidates := b.clientCandidates(now)
 	c := &credentials{roots: poolOf(slices.Concat(trusted, own)...)}
 	if i := slices.IndexFunc(candidates, func(l leaf) bool { return l.acceptedBy(clientCAs) }); i >= 0 {
 		c.leaf = candidates[i]
@@ -87,6 +76,22 @@ func (b *Borrowed) Refresh(now time.Time) (s State, err error) {
 	}
 	b.agent.Store(c)
 	return s, nil
+}
+
+// clientCandidates returns the certificates that the agent could dial etcd with, best first. Those for the user root, whom
+// etcd's authentication allows everything, come before the member's own and kubeadm's healthcheck-client.
+func (b *Borrowed) clientCandidates(now time.Time) []leaf {
+	f := b.files
+	pair := func(stem string) leaf { return readLeaf(stem+".crt", stem+".key") }
+	candidates := []leaf{pair(RootClient(f))}
+	if b.keeper != nil {
+		_, _ = b.keeper.Refresh(now) // after a failure, the last certificate is used until it expires
+		if issued := b.keeper.agent.Load().leaf; now.Before(issued.cert.NotAfter) {
+			candidates = append(candidates, issued)
+		}
+	}
+	return append(candidates, readLeaf(f.ServerCert, f.ServerKey), readLeaf(f.PeerCert, f.PeerKey),
+		pair(filepath.Join(filepath.Dir(f.ServerCert), "healthcheck-client")))
 }
 
 func earliestExpiry(certs []*x509.Certificate) (end time.Time) {

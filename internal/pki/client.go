@@ -21,8 +21,8 @@ const maxCommonName = 64
 // IssueClient writes ca.crt, client.crt and client.key to outDir, for a client of etcd whose common
 // name is name. It replaces the files of an earlier call, and no others.
 //
-// If dir has new CAs in [NextDir], the certificate is from those, and ca.crt has both. The old CA vouches for it, so it
-// works at every step of the rotation.
+// If dir has new CAs in [NextDir], the certificate is from those, and ca.crt has both. The old CA cross-signs the new
+// one, so the certificate works at every step of the rotation.
 //
 // The certificate lasts as long as the CA. Nothing would renew it or warn if it expired earlier,
 // whereas the agents do report when the CA expires.

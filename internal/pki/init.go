@@ -27,10 +27,8 @@ func Init(dir string) (created []string, err error) {
 		hasCert, certErr := exists(have)
 		hasKey, keyErr := exists(lack)
 		switch {
-		case certErr != nil:
-			return nil, certErr
-		case keyErr != nil:
-			return nil, keyErr
+		case certErr != nil || keyErr != nil:
+			return nil, cmp.Or(certErr, keyErr)
 		case hasCert != hasKey:
 			if hasKey {
 				have, lack = lack, have

@@ -41,7 +41,7 @@ type State struct {
 
 	// The rest is zero for certificates that are borrowed. CAs is up to date even after an error.
 	CAs cluster.CAs
-	// GossipKeys are as the function of that name has them, for the rotation that is being followed.
+	// GossipKeys are those for the present step of any rotation. The first is for sending, and all are for receiving.
 	GossipKeys    [][]byte
 	nextClientCAs []*x509.Certificate
 }
@@ -130,7 +130,7 @@ func (k *Keeper) refresh(dir directory, now time.Time) (State, error) {
 	}
 	saved := readLeaf(k.files.ServerCert, k.files.ServerKey)
 	if saved.cert != nil && saved.cert.NotBefore.Before(peer.cert.NotBefore) {
-		saved.cert = nil // an etcd that restarts for the peer's certificate must get a server's that lasts as long
+		saved.cert = nil // renew both together, since only a new peer certificate restarts an etcd that cannot reread them
 	}
 	server, err := clients.renew(saved, k.server.naming(k.fellows), now)
 	if err != nil {
@@ -159,12 +159,14 @@ func (k *Keeper) refresh(dir directory, now time.Time) (State, error) {
 		GossipKeys: cas.gossip,
 		LeafExpiry: earlier(peer.cert.NotAfter, server.cert.NotAfter),
 		CAExpiry:   earlier(peers.cert.NotAfter, clients.cert.NotAfter),
-		// The server's is left out, since a change of its fellows is not worth a restart. It never expires before the other.
+		// The server certificate is left out: it changes with the other members' names, which is not worth a restart of etcd.
+		// It never expires before the peer certificate.
 		Leaf:  fingerprint(peer.cert, clients.cert),
 		Trust: fingerprint(slices.Concat(peers.bundle, clients.bundle)...),
 	}
 	if cas.next != nil {
-		// The suffix has etcd restart to show its clients' certificates, even if it has trusted the new CAs all along.
+		// The suffix restarts etcd even if it has trusted the new CAs all along. Its clients then reconnect, which shows
+		// what certificates they use.
 		state.nextClientCAs, state.Trust = cas.next.bundle, state.Trust+" and next"
 	}
 	return state, nil

@@ -113,7 +113,7 @@ func parseKeys(raw []byte) ([]crypto.Signer, error) {
 	return keys, nil
 }
 
-// parseKey goes by the content, since tools disagree on which label belongs to which encoding.
+// parseKey tries each encoding, since tools disagree on which label belongs to which encoding.
 // The parsers' own errors are left out, so that no part of a key can reach a log.
 func parseKey(block *pem.Block) (crypto.Signer, error) {
 	if strings.HasPrefix(block.Type, "ENCRYPTED") || block.Headers["DEK-Info"] != "" {

@@ -35,7 +35,7 @@ func InitNext(dir string) (created bool, err error) {
 	}
 	defer os.RemoveAll(draft)
 	for _, name := range []caName{clientsCA, peersCA, managerCA} {
-		// Some clients look a CA up by its name alone, so each gets one of its own.
+		// Some clients look a CA up by its name alone, so the time makes the new name differ from the old.
 		if files := name.files(dir); !has(draft, files.key) {
 			if err := createCA(draft, files, string(name)+" "+cluster.Stamp(now)); err != nil {
 				return false, fmt.Errorf("make %s: %w", name, err)
@@ -116,7 +116,7 @@ func (d directory) describe() cluster.CAs {
 	return cas
 }
 
-// inForce is what a step of a rotation makes of a directory.
+// inForce has the CAs to sign with and to trust at one step of a rotation.
 type inForce struct {
 	caSet
 	// old and next are the two CAs for clients, while both are trusted.
@@ -142,7 +142,7 @@ func (d directory) at(r cluster.Rotation) (inForce, error) {
 		return inForce{}, cmp.Or(next.err, fmt.Errorf(
 			"%s lacks the CAs that the cluster has been given by a rotation: copy that directory from another master", d.path))
 	}
-	// A master that has not read the record yet can then hear those that have gone ahead.
+	// With the next gossip key too, a master that has yet to read of a rotation can hear those that already use it.
 	own.gossip = slices.Concat(own.gossip, next.gossip)
 	return inForce{caSet: own}, own.err
 }
@@ -172,8 +172,8 @@ func (a authority) crossSign(successor authority) (*x509.Certificate, error) {
 	return x509.ParseCertificate(der)
 }
 
-// crossChain returns what to add to the chain of a certificate from f's CA for clients. Saved is the chain that it had.
-// The old CA's part in that outlasts the old CA's files, until it expires.
+// crossChain returns the certificates to append to one from f's CA for clients, so that those who trust only the old CA
+// accept it. If saved, its previous chain, has them, they are kept until they expire, even after the old CA's files are gone.
 func (f inForce) crossChain(saved []*x509.Certificate, now time.Time) ([]*x509.Certificate, error) {
 	signer := f.clients
 	i := slices.IndexFunc(saved, func(c *x509.Certificate) bool {
@@ -191,8 +191,8 @@ func (f inForce) crossChain(saved []*x509.Certificate, now time.Time) ([]*x509.C
 	return append([]*x509.Certificate{cross}, slices.DeleteFunc(f.old.issuers(), isRoot)...), err
 }
 
-// NameOfOld reads the certificates that a client has shown. It reports false if the client would still be accepted
-// once the rotation under way is done.
+// NameOfOld returns the common name in the certificates that a client has shown, and whether the client depends on the
+// old CA, and so would be refused once the rotation under way is done.
 func (s State) NameOfOld(shown [][]byte) (name string, old bool) {
 	var chain []*x509.Certificate
 	for _, der := range shown {
