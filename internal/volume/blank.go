@@ -13,7 +13,13 @@ var errHoldsData = errors.New("it holds data")
 
 // Reading all of a 20 GiB volume takes minutes, so past its head, checkBlank reads its tail and one piece of each block
 // group. That is where ext4 keeps the copies of its superblock.
-const sector, piece, head, tail, blockGroup = 512, 64 << 10, 256 << 20, 1 << 20, 128 << 20
+const (
+	sector     = 512
+	piece      = 64 << 10
+	head       = 256 << 20
+	tail       = 1 << 20
+	blockGroup = 128 << 20
+)
 
 // checkBlank looks for data on a device that has no signature, as after damage to its superblock. EBS promises of a new
 // volume only that it reads as zeros or as random bytes. Anything else counts as data, and so does a mixture of the two,
@@ -64,7 +70,7 @@ var zeros [sector]byte
 
 func isZeros(content []byte) bool { return bytes.Equal(content, zeros[:len(content)]) }
 
-// isRandom goes by how many different values a sector has. 512 random bytes have 221, give or take 5.
+// isRandom counts the different byte values in a sector. 512 random bytes have 221, give or take 5.
 func isRandom(content []byte) bool {
 	const leastIfRandom = 160
 	var seen [256]bool

@@ -90,16 +90,14 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("%s: %.300q", r.Code, r.Message)
 }
 
-// filters are the parameters that narrow a listing.
-type filters []filter
-
+// filter narrows a listing.
 type filter struct {
 	name   string
 	values []string
 }
 
 // describe returns every page of a listing as one reply.
-func (c ec2) describe(ctx context.Context, a action, by filters) (all reply, err error) {
+func (c ec2) describe(ctx context.Context, a action, by ...filter) (all reply, err error) {
 	params := url.Values{}
 	for i, f := range by {
 		params.Set(fmt.Sprintf("Filter.%d.Name", i+1), f.name)

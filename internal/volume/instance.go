@@ -55,7 +55,8 @@ func ThisInstance(ctx context.Context) (*Instance, error) {
 	if in.Address, err = netip.ParseAddr(cmp.Or(ipv6, ipv4)); err != nil {
 		return nil, fmt.Errorf("EC2's instance metadata gives this instance no address: %w", err)
 	}
-	in.id, in.ec2 = instanceID(id), ec2{
+	in.id = instanceID(id)
+	in.ec2 = ec2{
 		endpoint: cmp.Or(os.Getenv("AWS_ENDPOINT_URL_EC2"), "https://ec2."+in.Region+"."+domain), region: in.Region,
 		credentials: aws.NewCredentialsCache(ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = metadata })),
 	}

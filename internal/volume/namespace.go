@@ -14,7 +14,7 @@ func inMountNamespace(namespace string, work func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() { // the main thread never ends, and /proc/self goes by it
+		if unix.Gettid() == unix.Getpid() { // use another thread: the main one never ends, and /proc/self shows its mounts
 			defer runtime.UnlockOSThread()
 			done <- inMountNamespace(namespace, work)
 			return

@@ -41,7 +41,7 @@ func (s Selector) Check() error {
 	return nil
 }
 
-func (s Selector) filters() (all filters) {
+func (s Selector) filters() (all []filter) {
 	for _, tag := range s.Tags {
 		if key, value, exact := strings.Cut(tag, "="); exact {
 			all = append(all, filter{"tag:" + key, []string{value}})
@@ -73,10 +73,10 @@ func (s Selector) member(v ec2Volume) (cluster.Name, error) {
 // ID is a volume's, such as vol-0123456789abcdef0.
 type ID string
 
-// An ID ends up in paths.
+// idPattern is strict because an ID becomes part of a path.
 var idPattern = regexp.MustCompile(`^vol-[0-9a-f]+$`)
 
-// Volume is one member's.
+// Volume is the EBS volume that holds one member's data.
 type Volume struct {
 	ID     ID
 	Member cluster.Name
@@ -94,7 +94,7 @@ type Volume struct {
 // List returns the cluster's volumes in all zones, in order of their members' names. It leaves out root volumes,
 // which can inherit tags from their instance.
 func (in *Instance) List(ctx context.Context, s Selector) ([]Volume, error) {
-	listed, err := in.ec2.describe(ctx, describeVolumes, s.filters())
+	listed, err := in.ec2.describe(ctx, describeVolumes, s.filters()...)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (in *Instance) List(ctx context.Context, s Selector) ([]Volume, error) {
 		}
 	}
 	if len(holders) > 0 {
-		described, err := in.ec2.describe(ctx, describeInstances, filters{{"instance-id", holders}})
+		described, err := in.ec2.describe(ctx, describeInstances, filter{"instance-id", holders})
 		if err != nil {
 			return nil, err
 		}

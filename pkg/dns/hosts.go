@@ -55,16 +55,16 @@ func (h HostsFile) Lookup(host Host) (addr netip.Addr, found bool) {
 
 func usable(info os.FileInfo) bool { return info.Mode().IsRegular() && info.Size() <= maxHostsBytes }
 
-// update is Sync, after the function first has edited the file's content.
-func (h HostsFile) update(ctx context.Context, t Table, first func(string) string) (Result, error) {
-	result, err := h.sync(ctx, t, first)
+// update is Sync, but passes the file's content through edit before it merges the block in.
+func (h HostsFile) update(ctx context.Context, t Table, edit func(string) string) (Result, error) {
+	result, err := h.sync(ctx, t, edit)
 	if err != nil {
 		return Result{}, fmt.Errorf("update the hosts file %s: %w", h.Path, err)
 	}
 	return result, nil
 }
 
-func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string) (Result, error) {
+func (h HostsFile) sync(ctx context.Context, t Table, edit func(string) string) (Result, error) {
 	if strings.ContainsFunc(h.Owner, func(r rune) bool { return r == ']' || !unicode.IsPrint(r) }) {
 		return Result{}, fmt.Errorf("%s cannot name a block", cluster.Quote(h.Owner))
 	}
@@ -92,7 +92,7 @@ func (h HostsFile) sync(ctx context.Context, t Table, first func(string) string)
 	if bytes.IndexByte(old, 0) >= 0 {
 		return Result{}, errors.New("it holds zero bytes, as UTF-16 does, and no resolver reads that: save it as UTF-8")
 	}
-	merged, conflicts := h.merge(first(string(old)), t)
+	merged, conflicts := h.merge(edit(string(old)), t)
 	if h.replaced(info) {
 		conflicts = append(conflicts, fmt.Sprintf("%s was replaced on the master, as by sed -i, and this container still has "+
 			"the old file, so only it sees changes of address: restart the agent's pod", h.Path))

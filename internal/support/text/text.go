@@ -13,15 +13,11 @@ var cleaner = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufe
 // Decode turns UTF-8 or UTF-16, with or without a byte-order mark, into UTF-8 with "\n" line ends.
 // Invisible characters from editors and web pages are dropped or made plain spaces.
 func Decode(raw []byte) string {
-	if order, ok := utf16Order(raw); ok {
-		if len(raw)%2 == 1 && raw[len(raw)-1] == '\n' {
-			raw = raw[:len(raw)-1] // a shell has added its own line end
-		}
-		if decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(raw); err == nil {
-			raw = decoded
-		}
+	if _, ok := utf16Order(raw); ok && len(raw)%2 == 1 {
+		raw = bytes.TrimSuffix(raw, []byte("\n")) // a shell has added its own line end
 	}
-	return cleaner.Replace(string(raw))
+	decoded, _ := Editable(raw)
+	return cleaner.Replace(decoded)
 }
 
 // utf16Order detects UTF-16 from a byte-order mark, or else from the zero byte in a first character that is ASCII.
