@@ -127,7 +127,7 @@ func rollBackTogether(cmd *cobra.Command, g destructive, own rollback, stores []
 		if err != nil {
 			return err
 		}
-		other, err := prepareRollback(cmd, operator.Operator{Store: s})
+		other, err := prepareRollback(cmd, operator.Operator{Store: s, Asker: own.Asker})
 		switch {
 		case err != nil:
 			return fmt.Errorf("nothing was done: in %s, %w", s.URL(), err)
