@@ -24,6 +24,13 @@ var etcdPaths = []string{
 
 var etcdListeners = []string{"listen-client-urls", "listen-client-http-urls", "listen-peer-urls"}
 
+// EtcdFlagName returns the flag that an environment variable sets, such as "data-dir" for ETCD_DATA_DIR. It returns
+// false for a variable that is not etcd's.
+func EtcdFlagName(variable string) (string, bool) {
+	name, ok := strings.CutPrefix(variable, "ETCD_")
+	return strings.ReplaceAll(strings.ToLower(name), "_", "-"), ok
+}
+
 // ReadEtcd reads a manifest in kops' style, with variables, or in kubeadm's, with flags.
 func ReadEtcd(file string) (Etcd, error) {
 	raw, err := disk.ReadSmall(file)
@@ -44,8 +51,7 @@ func parseEtcd(raw []byte) (Etcd, error) {
 	}
 	var flags []flag
 	for _, variable := range p.Env {
-		if name, ok := strings.CutPrefix(variable.Name, "ETCD_"); ok {
-			name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+		if name, ok := EtcdFlagName(variable.Name); ok {
 			flags = append(flags, flag{name, variable.Value, word{unknown: !variable.ValueFrom.IsZero()}})
 		}
 	}

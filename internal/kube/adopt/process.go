@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
@@ -112,9 +113,9 @@ func findProcess(dataDir string) (process, bool) {
 func parseFlags(args, environment []string) map[string]string {
 	flags := map[string]string{}
 	for _, pair := range environment {
-		name, value, _ := strings.Cut(pair, "=")
-		if name, is := strings.CutPrefix(name, "ETCD_"); is {
-			flags[strings.ReplaceAll(strings.ToLower(name), "_", "-")] = value
+		variable, value, _ := strings.Cut(pair, "=")
+		if name, ok := kube.EtcdFlagName(variable); ok {
+			flags[name] = value
 		}
 	}
 	for i := 0; i < len(args); i++ {

@@ -12,7 +12,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/volume"
 )
 
-// mountEBS puts the volume where etcd-manager does.
+// mountEBS claims the member's EBS volume, and mounts it where etcd-manager would.
 func (o *Options) mountEBS(ctx context.Context, log *slog.Logger) (m member, region string, err error) {
 	instance, err := volume.ThisInstance(ctx)
 	if err != nil {

@@ -13,12 +13,13 @@ import (
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
+	"github.com/etcd-pilot/etcd-pilot/internal/kube"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/amazon"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
-// environment has variables by name.
+// environment holds environment variables by name.
 type environment map[string]string
 
 func environmentOf(pairs []string) environment {
@@ -87,15 +88,15 @@ var notForEtcd = regexp.MustCompile(`^ETCD_(MANAGER|PILOT)_|PASSWORD|SECRET`)
 // etcdFlags returns an agent flag for each ETCD_* variable.
 func (env environment) etcdFlags() (args []string, err error) {
 	for _, variable := range slices.Sorted(maps.Keys(env)) {
-		name, isEtcds := strings.CutPrefix(variable, "ETCD_")
+		name, isEtcds := kube.EtcdFlagName(variable)
 		value := strings.TrimSpace(env[variable])
 		if !isEtcds || notForEtcd.MatchString(variable) || value == "" {
 			continue
 		}
 		if variable == "ETCD_LISTEN_CLIENT_URLS" {
-			continue // see listenURLs
+			continue // Options.listenURLs passes it on.
 		}
-		f, err := etcd.ParseFlag(strings.ReplaceAll(strings.ToLower(name), "_", "-") + "=" + value)
+		f, err := etcd.ParseFlag(name + "=" + value)
 		if err != nil {
 			return nil, fmt.Errorf("remove %s from manager.env in the cluster spec: %w", cluster.Plain(variable), err)
 		}

@@ -31,7 +31,7 @@ func (o *Options) Prepare(ctx context.Context, log *slog.Logger) ([]string, erro
 	env := environmentOf(os.Environ())
 	settings, settingsErr := o.settings(env)
 	_, flagsErr := o.agentFlags(member{}, env)
-	if err := cmp.Or(settingsErr, flagsErr); err != nil { // before a volume is taken
+	if err := cmp.Or(settingsErr, flagsErr); err != nil { // Refuse bad options before a volume is claimed.
 		return nil, err
 	}
 	m, region, err := o.findMember(ctx, log)
@@ -43,7 +43,8 @@ func (o *Options) Prepare(ctx context.Context, log *slog.Logger) ([]string, erro
 	if err := o.locateStore(ctx, env, cmp.Or(env["AWS_REGION"], region), m.dataDir); err != nil {
 		return nil, err
 	}
-	// A new agent must not prune backups by any other retention than kops'. One that has run has that in its record.
+	// A new agent must not start without kops' settings, or it would prune backups by another retention. An agent that
+	// has run before has them in its record.
 	if err := o.informStore(ctx, settings, m.dataDir, log); err != nil {
 		if _, statErr := os.Stat(filepath.Join(m.dataDir, agentState)); statErr != nil {
 			return nil, err
@@ -84,6 +85,7 @@ func (o *Options) locateStore(ctx context.Context, env environment, near, dataDi
 	return os.Setenv("AWS_REGION", region)
 }
 
+// informStore writes kops' settings to the store and, on bare metal, the spec from the static configuration.
 func (o *Options) informStore(ctx context.Context, settings []string, dataDir string, log *slog.Logger) error {
 	s, err := store.Open(ctx, o.storeURL())
 	if err != nil {

@@ -89,12 +89,12 @@ func (l Logged) Run(stdout io.Writer) (status int, err error) {
 	}
 	go func() {
 		for s := range signals {
-			if s != syscall.SIGPIPE { // which only says that nobody reads stdout any more
+			if s != syscall.SIGPIPE { // SIGPIPE only means that nobody reads our stdout any more.
 				_ = cmd.Process.Signal(s)
 			}
 		}
 	}()
-	_ = cmd.Wait() // the status says it
+	_ = cmd.Wait() // The exit status is read below.
 	if ended := cmd.ProcessState.Sys().(syscall.WaitStatus); ended.Signaled() {
 		return 128 + int(ended.Signal()), nil
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -17,7 +18,7 @@ const standbyPeerBelow, httpBelow = 30, 20
 // member is what a volume provider finds. A name or an address that is empty is left to the agent.
 type member struct{ dataDir, name, address string }
 
-// agentFlags returns the flags that mean what the options and the environment do.
+// agentFlags translates etcd-manager's options and environment into the agent's flags.
 func (o *Options) agentFlags(m member, env environment) ([]string, error) {
 	client, peer := o.clientURLs[0], o.peerURLs[0]
 	args := []string{"--keep-manager-state", "--guard-standby-ports", "--etcd-mirror=off"}
@@ -54,9 +55,10 @@ func (o *Options) agentFlags(m member, env environment) ([]string, error) {
 	}
 	tlsFlags, tlsErr := o.tlsFlags(env)
 	etcdFlags, etcdErr := env.etcdFlags()
-	return append(append(args, tlsFlags...), etcdFlags...), cmp.Or(tlsErr, etcdErr)
+	return slices.Concat(args, tlsFlags, etcdFlags), cmp.Or(tlsErr, etcdErr)
 }
 
+// inURL puts an IPv6 address in brackets.
 func inURL(address string) string { return strings.TrimSuffix(net.JoinHostPort(address, ""), ":") }
 
 func (o *Options) suffix() string {
@@ -99,7 +101,7 @@ func (o *Options) tlsFlags(env environment) ([]string, error) {
 	return args, err
 }
 
-// settings returns the lines of control/settings.yaml that mean what the options and the environment do.
+// settings translates etcd-manager's options and environment into lines of control/settings.yaml.
 func (o *Options) settings(env environment) ([]string, error) {
 	hourly, hourlyErr := env.duration("ETCD_MANAGER_HOURLY_BACKUPS_RETENTION", 7*day)
 	daily, dailyErr := env.duration("ETCD_MANAGER_DAILY_BACKUPS_RETENTION", 2*year)
