@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// This file keeps etcd-manager's state file true, so that etcd-manager can take a member back at any time.
+// This file keeps etcd-manager's state file up to date, so that etcd-manager can take a member back at any time.
 
 // ManagerState is what that file says. The zero value stands for an empty file, which etcd-manager leaves when it has
 // put the member's data aside.
@@ -25,7 +26,7 @@ type ManagerState struct {
 	cluster []byte
 }
 
-// ReadManagerState returns nil if there is no such file.
+// ReadManagerState reads etcd-manager's state file. It returns nil if there is none.
 func ReadManagerState(agentDir string) (*ManagerState, error) {
 	raw, err := disk.ReadSmall(managerState(agentDir))
 	switch {
@@ -41,8 +42,8 @@ func ReadManagerState(agentDir string) (*ManagerState, error) {
 	return &ManagerState{Dir: cluster.Dir(token), Version: version, cluster: fields(raw)[clusterField]}, nil
 }
 
-// ManagerStateOf returns the state with which etcd-manager would run the member as its record orders, or nil if the member
-// must not be run without an agent now. IsAgents is false as long as the record gives no orders for it.
+// ManagerStateOf returns the state file that would make etcd-manager run the member as the record says, or nil if the
+// member must not run without an agent now. isAgents is false until the record has put the member under an agent.
 func ManagerStateOf(local cluster.Local) (state *ManagerState, isAgents bool) {
 	r := local.Record
 	if !r.Formed() {
@@ -65,14 +66,10 @@ func (s *ManagerState) Agrees(other *ManagerState) bool {
 	return other != nil && s.Dir == other.Dir && s.Version.SameMinor(other.Version)
 }
 
-func (s *ManagerState) equals(other *ManagerState) bool {
-	return s.Agrees(other) && s.Version == other.Version
-}
-
-// WithdrawManagerState renames the file, unless it says the same as next.
+// WithdrawManagerState moves the state file aside, unless it already has the directory and version of next.
 func WithdrawManagerState(agentDir string, next *ManagerState) error {
 	now, err := ReadManagerState(agentDir)
-	if err == nil && (now == nil || now.equals(next)) {
+	if err == nil && (now == nil || now.Agrees(next) && now.Version == next.Version) {
 		return nil
 	}
 	return shutOutManager(agentDir)
@@ -116,7 +113,7 @@ func Forget(agentDir string) error { return os.RemoveAll(memberFile(agentDir)) }
 
 // encode puts the token after the members, since of two values for one field, protobuf takes the last.
 func (s *ManagerState) encode() []byte {
-	inner := appendField(append([]byte(nil), s.cluster...), tokenField, []byte(s.Dir))
+	inner := appendField(slices.Clone(s.cluster), tokenField, []byte(s.Dir))
 	return appendField(appendField(nil, clusterField, inner), versionField, []byte(s.Version.String()))
 }
 

@@ -3,7 +3,6 @@ package adopt
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,18 +20,13 @@ func managerState(agentDir string) string { return filepath.Join(agentDir, "stat
 
 // readManagerState reads etcd-manager's state file. A missing or empty file means "no cluster", and leaves m
 // unchanged.
-func (m *Member) readManagerState(agentDir string) (version cluster.Version, err error) {
-	raw, err := disk.ReadSmall(managerState(agentDir))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(raw) == 0 {
-		return version, nil
-	} else if err != nil {
-		return version, err
+func (m *Member) readManagerState(agentDir string) (cluster.Version, error) {
+	state, err := ReadManagerState(agentDir)
+	if err != nil || state == nil || state.Dir == "" {
+		return cluster.Version{}, err
 	}
-	if m.Token, version, err = parseManagerState(raw); err != nil {
-		return version, fmt.Errorf("%s, etcd-manager's file, %w", managerState(agentDir), err)
-	}
-	m.Manager, m.DataDir = true, filepath.Join(agentDir, "data", string(m.Token))
-	return version, nil
+	m.Manager, m.Token, m.DataDir = true, cluster.Token(state.Dir), filepath.Join(agentDir, "data", string(state.Dir))
+	return state.Version, nil
 }
 
 // managerToken also matches the directory of a member that joined under agents.

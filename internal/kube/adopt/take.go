@@ -142,26 +142,13 @@ func (m *Member) awaitStop(ctx context.Context) error {
 // move blocks the old directory before the new one has the data, so that the member can never run in both. Across
 // mounts it copies the data, and the original stays next to the blocking file.
 func (m *Member) move(at Places) error {
-	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, asideName)
+	member := filepath.Join(m.DataDir, "member")
 	_, err := os.Lstat(filepath.Join(at.Data, "member"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if errors.Is(err, fs.ErrNotExist) { // Otherwise an earlier run has moved it already.
+		err = m.moveMember(at)
 	}
 	if err != nil {
-		if _, err := os.Stat(aside); errors.Is(err, fs.ErrNotExist) {
-			if err := disk.Rename(member, aside); err != nil {
-				return err
-			}
-		}
-		if err := block(member); err != nil {
-			return err
-		}
-		if err := m.dropUnusedLog(aside); err != nil {
-			return err
-		}
-		if err := moveDir(aside, filepath.Join(at.Data, "member"), at.Scratch); err != nil {
-			return err
-		}
+		return err
 	}
 	// If the data directory holds nothing else, replace it with the blocking file. That fails for a mount point.
 	if entries, err := os.ReadDir(m.DataDir); err == nil && len(entries) == 1 && entries[0].Type().IsRegular() {
@@ -171,6 +158,23 @@ func (m *Member) move(at Places) error {
 		return block(member)
 	}
 	return block(m.DataDir)
+}
+
+// moveMember renames the member's directory aside, blocks its old path, and then moves it to the agent's directory.
+func (m *Member) moveMember(at Places) error {
+	member, aside := filepath.Join(m.DataDir, "member"), filepath.Join(m.DataDir, asideName)
+	if _, err := os.Stat(aside); errors.Is(err, fs.ErrNotExist) {
+		if err := disk.Rename(member, aside); err != nil {
+			return err
+		}
+	}
+	if err := block(member); err != nil {
+		return err
+	}
+	if err := m.dropUnusedLog(aside); err != nil {
+		return err
+	}
+	return moveDir(aside, filepath.Join(at.Data, "member"), at.Scratch)
 }
 
 func isDir(path string) bool {
