@@ -3,7 +3,6 @@
 package calico
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -185,7 +184,7 @@ func decode[T any](c *converter, path, value string) (decoded T, ok bool) {
 		c.report.Unreadable.add(path, "it does not decode: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 		return decoded, false
 	}
-	strict := json.NewDecoder(bytes.NewReader([]byte(value)))
+	strict := json.NewDecoder(strings.NewReader(value))
 	strict.DisallowUnknownFields()
 	if err := strict.Decode(new(T)); err != nil {
 		c.report.Dropped.add(path, "its %.100s", strings.TrimPrefix(err.Error(), "json: "))

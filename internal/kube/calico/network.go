@@ -30,6 +30,19 @@ func optional[T any](c *converter, path string, parse func(string) (T, bool)) (v
 	return value, false
 }
 
+// nodeAddress returns a node's address of one IP family, with the length of its network if that is known.
+func (c *converter) nodeAddress(dir, family string) netip.Prefix {
+	addr, ok := optional(c, dir+"/ip_addr_"+family, parseAddress)
+	if !ok {
+		return netip.Prefix{}
+	}
+	n, _ := optional(c, dir+"/network_"+family, parseNetwork)
+	if n.Addr().BitLen() == addr.BitLen() {
+		return netip.PrefixFrom(addr, n.Bits())
+	}
+	return netip.PrefixFrom(addr, addr.BitLen())
+}
+
 func (c *converter) nodes() {
 	c.eachDir(func(path, host string) {
 		var spec struct {
@@ -37,19 +50,7 @@ func (c *converter) nodes() {
 			Refs []orchestratorRef `json:"orchRefs,omitempty"`
 		}
 		bgp := "bgp/v1/host/" + host
-		for i, into := range []*netip.Prefix{&spec.BGP.V4, &spec.BGP.V6} {
-			family := []string{"v4", "v6"}[i]
-			if addr, ok := optional(c, bgp+"/ip_addr_"+family, parseAddress); ok {
-				*into = netip.PrefixFrom(addr, addr.BitLen())
-				n, _ := optional(c, bgp+"/network_"+family, func(text string) (n network, ok bool) {
-					ok = n.UnmarshalText([]byte(text)) == nil
-					return n, ok
-				})
-				if n.Addr().BitLen() == addr.BitLen() {
-					*into = netip.PrefixFrom(addr, n.Bits())
-				}
-			}
-		}
+		spec.BGP.V4, spec.BGP.V6 = c.nodeAddress(bgp, "v4"), c.nodeAddress(bgp, "v6")
 		if spec.BGP != (nodeBGP{}) { // Without an address, these two keys stay unused and are reported as dropped.
 			if as, ok := optional(c, bgp+"/as_num", parseASNumber); ok {
 				spec.BGP.AS = &as

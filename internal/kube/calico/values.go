@@ -30,13 +30,18 @@ func (a *address) UnmarshalText(text []byte) error {
 // network is a CIDR that keeps its host bits. A bare address decodes as a network of that one address.
 type network struct{ netip.Prefix }
 
-func (n *network) UnmarshalText(text []byte) (err error) {
-	if a, ok := parseAddress(string(text)); ok {
-		n.Prefix = netip.PrefixFrom(a, a.BitLen())
-		return nil
+func parseNetwork(text string) (netip.Prefix, bool) {
+	if a, ok := parseAddress(text); ok {
+		return netip.PrefixFrom(a, a.BitLen()), true
 	}
-	n.Prefix, err = netip.ParsePrefix(string(text))
-	return unless(err == nil, "%s is not a network", cluster.Quote(string(text)))
+	prefix, err := netip.ParsePrefix(text)
+	return prefix, err == nil
+}
+
+func (n *network) UnmarshalText(text []byte) error {
+	var ok bool
+	n.Prefix, ok = parseNetwork(string(text))
+	return unless(ok, "%s is not a network", cluster.Quote(string(text)))
 }
 
 type mac string
