@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,6 +35,9 @@ type journaled struct {
 	repo    *backup.Repo
 	reached atomic.Pointer[cluster.Journal]
 	backups int
+	// first is the backup that the journal continues.
+	first       cluster.Backup
+	stopJournal func()
 }
 
 func start(t *testing.T) *journaled { return startVersion(t, etcd.LinkedVersion.String()) }
@@ -45,23 +49,31 @@ func startVersion(t *testing.T, version string) *journaled {
 	c := &journaled{Member: etcdtest.Start(t, version, etcd.Seed{}), t: t}
 	c.repo, err = backup.New(s, t.TempDir(), "")
 	must(t, err)
+	c.first = c.backUp()
+	c.startJournal()
+	return c
+}
+
+func (c *journaled) startJournal() {
 	journal := backup.Journal{
-		From: c.backUp(), Member: c.Client, DataDir: c.Config.DataDir, Interval: 20 * time.Millisecond,
+		From: c.first, Member: c.Client, DataDir: c.Config.DataDir, Interval: 20 * time.Millisecond,
 		Progress: func(at cluster.Journal, err error) {
 			if err == nil {
 				c.reached.Store(&at)
 			}
 		},
 	}
+	ctx, cancel := context.WithCancel(c.t.Context())
 	ended := make(chan error)
-	go func() { ended <- c.repo.Follow(t.Context(), journal) }()
-	t.Cleanup(func() {
+	go func() { ended <- c.repo.Follow(ctx, journal) }()
+	c.stopJournal = sync.OnceFunc(func() {
+		cancel()
 		if err := <-ended; !errors.Is(err, context.Canceled) {
-			t.Errorf("the journal ended: %v", err)
+			c.t.Errorf("the journal ended: %v", err)
 		}
 	})
+	c.t.Cleanup(c.stopJournal)
 	c.now() // Writes from before the journal follows would lie in a pause.
-	return c
 }
 
 func (c *journaled) backUp() cluster.Backup {

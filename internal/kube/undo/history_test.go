@@ -54,6 +54,32 @@ func TestLogDiffAndUsage(t *testing.T) {
 	equal(t, u.Total.KeysGrown, 4)
 }
 
+func TestTheLastCoveredTimeSkipsAPauseOfTheJournal(t *testing.T) {
+	c := start(t)
+	before := c.now()
+	c.put("pods/shop/a", "before the pause")
+	c.now()
+	c.stopJournal()
+	c.put("pods/shop/a", "in the pause")
+	paused := time.Now()
+	time.Sleep(2 * time.Millisecond) // The journal counts in whole milliseconds.
+	c.startJournal()
+	after := c.now()
+	h := c.history()
+
+	for _, unchanged := range []time.Time{before, after, before.Add(-time.Hour)} {
+		equal(t, h.lastCovered(t.Context(), unchanged), unchanged)
+	}
+	last := h.lastCovered(t.Context(), paused)
+	if !last.After(before) || !last.Before(paused) {
+		t.Fatalf("got %s, want a time between %s and %s", last, before, paused)
+	}
+	u := c.undelete(shop, last)
+	u.Overwrite = true
+	putBack(t, u)
+	equal(t, string(c.get("pods/shop/a").Value), "before the pause")
+}
+
 func TestBursts(t *testing.T) {
 	var b Bursts
 	began := time.Unix(0, 0)
