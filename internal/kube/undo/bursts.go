@@ -32,7 +32,7 @@ type Bursts struct {
 
 type burstKey struct {
 	op Op
-	// Only one of these is set: the group is for what has no namespace.
+	// Only one of these is set. Objects without a namespace are grouped by [Object.group].
 	namespace, group string
 }
 

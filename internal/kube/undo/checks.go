@@ -10,7 +10,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// The checks in this file name what an undelete cannot mend.
+// The checks in this file warn of what an undelete cannot fix.
 
 func (p *plan) writesOf(r resource) (some []*write) {
 	for _, w := range p.writes {
@@ -21,7 +21,7 @@ func (p *plan) writesOf(r resource) (some []*write) {
 	return some
 }
 
-// allocations are what no two Services may share.
+// allocations returns a Service's addresses and node ports, which no two Services may share.
 func (f fields) allocations() (all []string) {
 	for _, address := range f.addresses {
 		all = append(all, "address "+cluster.Plain(address))
@@ -75,6 +75,7 @@ func (p *plan) checkServices(ctx context.Context) error {
 	return err
 }
 
+// checkDefinitions warns of custom resources whose CustomResourceDefinition is gone.
 func (p *plan) checkDefinitions(ctx context.Context) error {
 	needed := map[string]int{}
 	for _, w := range p.writes {
@@ -93,6 +94,7 @@ func (p *plan) checkDefinitions(ctx context.Context) error {
 	return err
 }
 
+// checkVolumes warns of claims whose volume is gone, or is now bound to another claim.
 func (p *plan) checkVolumes(ctx context.Context) error {
 	var bound []*write
 	var keys []string
@@ -121,7 +123,7 @@ func (p *plan) checkVolumes(ctx context.Context) error {
 	return err
 }
 
-// checkClaims is for a volume that comes back alone. Kubernetes releases it at once, and may then delete its disk.
+// checkClaims warns of a volume that comes back without its claim. Kubernetes releases it at once, and may then delete its disk.
 func (p *plan) checkClaims(ctx context.Context) error {
 	var alone []*write
 	var keys []string
@@ -152,7 +154,7 @@ func (p *plan) ownerKeys(w *write, owner reference) (keys []string) {
 	return keys
 }
 
-// checkOwners names the objects that Kubernetes will delete again.
+// checkOwners warns of the objects that Kubernetes will delete again.
 func (p *plan) checkOwners(ctx context.Context) error {
 	restored := map[uid]bool{}
 	for _, w := range p.writes {

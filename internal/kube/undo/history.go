@@ -34,7 +34,7 @@ type database struct {
 	path string
 }
 
-// at returns the very data that a restore to t would begin with.
+// at returns the same database that a restore to t would begin with.
 func (h History) at(ctx context.Context, t time.Time) (database, error) {
 	state, err := h.Repo.FetchAt(ctx, t, h.Live)
 	if err != nil {
@@ -88,12 +88,15 @@ func (h History) spans(ctx context.Context) ([]cluster.Span, error) {
 	return spans, nil
 }
 
-// lastCovered returns the last time at or before t that the store has. If it knows of none, it returns t.
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+
+// lastCovered returns t or, if the journal was paused at t, the last time before it that the journal covers. If the
+// journal covers no earlier time, it returns t.
 func (h History) lastCovered(ctx context.Context, t time.Time) time.Time {
 	spans, _ := h.Repo.ListedSpans(ctx, h.Live)
 	for _, span := range slices.Backward(spans) {
 		if !span.From.After(t) {
-			return slices.MinFunc([]time.Time{t, span.To}, time.Time.Compare)
+			return earlier(t, span.To)
 		}
 	}
 	return t

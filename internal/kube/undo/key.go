@@ -28,7 +28,7 @@ const (
 	serviceAccounts resource = "serviceaccounts"
 )
 
-// kinds has Kubernetes' own resources. A delete has no value to read the kind from.
+// kinds has the kind of each of Kubernetes' own resources. The table is needed because a delete has no value to read it from.
 var kinds = map[resource]string{
 	namespaces: "Namespace", definitions: "CustomResourceDefinition", services: "Service", endpoints: "Endpoints",
 	claims: "PersistentVolumeClaim", volumes: "PersistentVolume", configMaps: "ConfigMap", secrets: "Secret",

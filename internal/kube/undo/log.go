@@ -12,7 +12,7 @@ import (
 // Op is what a change did to its key.
 type Op string
 
-// The two.
+// The kinds of change.
 const (
 	Put    Op = "put"
 	Delete Op = "delete"

@@ -12,6 +12,7 @@ import (
 
 // checkNamespaces looks at each namespace that has keys in the scope, as it was then and as it is now.
 func (p *plan) checkNamespaces(ctx context.Context) error {
+	// affected has every such namespace. It is true for one that was asked for by name, or that has keys to put back.
 	affected := map[string]bool{}
 	for _, k := range p.past.keys {
 		affected[k.home()] = k.home() == p.Namespace
@@ -38,7 +39,7 @@ func (p *plan) checkNamespaces(ctx context.Context) error {
 			return refuse("namespace %s was already being deleted at %s, so Kubernetes would delete it again: "+
 				"the last time before that is --to-time %s",
 				cluster.Plain(name), cluster.FineStamp(p.ToTime), cluster.FineStamp(p.lastCovered(ctx, p.lastActive(ctx, name, then))))
-		case wasTerminating: // one that is stuck must not hold up an undelete that has nothing to do there
+		case wasTerminating: // A namespace that is stuck terminating must not block an undelete that writes nothing in it.
 		case !now.deleting.IsZero():
 			p.report.Terminating = append(p.report.Terminating, cluster.Plain(name))
 		case !affected[name] || !existed:
@@ -52,10 +53,9 @@ func (p *plan) checkNamespaces(ctx context.Context) error {
 	return nil
 }
 
-// lastActive returns the moment before a Namespace was marked for deletion. The mark has the time too, but only to the
-// second, and by an apiserver's clock. So it is looked for in the journal.
+// lastActive returns the moment before a Namespace was marked for deletion. It searches the journal, because the
+// deletionTimestamp is only to the second, and by an apiserver's clock.
 func (p *plan) lastActive(ctx context.Context, name string, then fields) time.Time {
-	earlier := func(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
 	key, about := namespaces.key("", name), earlier(then.deleting, p.ToTime)
 	var marked time.Time
 	since, until := about.Add(-cluster.ClockSlack), earlier(about.Add(cluster.ClockSlack), p.ToTime)

@@ -43,8 +43,8 @@ func (w *write) rank() int {
 	return 3
 }
 
-// compareRoots goes by age within a rank, since an owner is nearly always older than what it owns.
-// For an encrypted object nothing else is known.
+// compareRoots orders by rank, and then by age. An owner is nearly always older than what it owns, and age is the
+// only hint of ownership that an encrypted object gives.
 func compareRoots(a, b *write) int {
 	return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.created, b.created), cmp.Compare(a.Key, b.Key))
 }
@@ -111,7 +111,7 @@ func arrange(writes []*write) []*write {
 	})
 }
 
-// transactions splits arranged writes. It parts those with the same root only if no transaction holds them all.
+// transactions splits arranged writes into batches. Writes with the same root stay together, unless they do not fit in one.
 func transactions(writes []*write, limits cluster.Limits) (all [][]*write) {
 	const framing, mostBytes = 64, 1 << 20
 	fit := func(some []*write) bool {

@@ -5,20 +5,19 @@ import (
 	"context"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
 )
 
-// past is what an undelete needs to know of its time. It does not change once it has been read.
+// past is the keyspace at the time that an undelete goes back to. It does not change once it has been read.
 type past struct {
 	scope cluster.Scope
 	time  time.Time
 	// holds describes the data for a person.
 	holds string
-	// keys are those in the scope. Their values lie in a file, which has no name and so cannot be left behind.
+	// keys are those in the scope. Their values are in an unlinked file, so that a crash leaves nothing behind.
 	keys   map[string]*oldKey
 	values *os.File
 	// ttls has the time to live of each lease, in seconds.
@@ -96,6 +95,7 @@ func (p *past) fill(db string) (err error) {
 	return nil
 }
 
+// noteSurroundings records what the checks need to know about a key, whether or not it is in the scope.
 func (p *past) noteSurroundings(o Object, value []byte, deleted bool) {
 	if !p.resources[o.resource] {
 		p.resources[resource(strings.Clone(string(o.resource)))] = true
@@ -108,47 +108,4 @@ func (p *past) noteSurroundings(o Object, value []byte, deleted bool) {
 	case o.resource == namespaces:
 		p.namespaces[o.Name] = readFields(namespaces, value)
 	}
-}
-
-// cacheLife is how long an operator may take to confirm before the data has to be downloaded again.
-const cacheLife = 10 * time.Minute
-
-// Cache keeps what was read for a plan until it is carried out. The zero Cache is empty.
-type Cache struct {
-	mu     sync.Mutex
-	past   *past
-	expiry *time.Timer
-}
-
-// take empties the cache, and returns what it held if that is of this scope and time.
-func (c *Cache) take(scope cluster.Scope, t time.Time) *past {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.past
-	c.past = nil
-	if p == nil || !c.expiry.Stop() {
-		return nil
-	}
-	if p.scope != scope || !p.time.Equal(t) {
-		p.close()
-		return nil
-	}
-	return p
-}
-
-func (c *Cache) keep(p *past) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.past != nil && c.expiry.Stop() {
-		c.past.close()
-	}
-	c.past = p
-	c.expiry = time.AfterFunc(cacheLife, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		p.close()
-		if c.past == p {
-			c.past = nil
-		}
-	})
 }

@@ -9,16 +9,17 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
-// Report says what an undelete would do. It has no value of any key. Each list is in order of key.
+// Report says what an undelete would do. It holds keys, but never their values. Each list is in order of key.
 type Report struct {
 	// Holds describes the data that the keys come from.
 	Holds string `json:"holds"`
-	// PutBack are gone. Overwrite have changed and are put back too; Changed are left as they are.
+	// PutBack lists the keys that are gone. Keys with another value now are in Overwrite if they get their old value
+	// back, and in Changed if they are left as they are.
 	PutBack   []Object `json:"putBack"`
 	Overwrite []Object `json:"overwrite"`
 	Changed   []Object `json:"changed"`
 	Unchanged int      `json:"unchanged"`
-	// Warnings say what it cannot mend, and what it leaves out.
+	// Warnings say what it cannot fix, and what it leaves out.
 	Warnings []string `json:"warnings"`
 	// Terminating are the namespaces that Kubernetes is deleting now. Nothing is put back until it has finished.
 	Terminating []string `json:"terminating,omitempty"`

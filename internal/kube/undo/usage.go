@@ -77,8 +77,8 @@ func (all shares) by(period time.Duration, merge func(shareKey) shareKey) []Shar
 	return list
 }
 
-// Usage measures the latest data that the store has. It compares it with that of since, or of the first time after
-// since that the store has of the same generation: what a restore or a switchover has changed is not growth.
+// Usage measures the latest data in the store, and its growth from since. The period is cut short to what the store has
+// of the latest generation, because what a restore or a switchover has changed is not growth.
 func (h History) Usage(ctx context.Context, since time.Time) (u Usage, err error) {
 	spans, err := h.spans(ctx)
 	if err != nil {

@@ -30,6 +30,7 @@ const (
 	orphaned
 )
 
+// carryOut makes the writes in rounds, with a pause after each. order.go explains why.
 func (p *plan) carryOut(ctx context.Context) error {
 	var rounds [][]*write
 	var encrypted []*write
@@ -61,18 +62,17 @@ func (p *plan) carryOut(ctx context.Context) error {
 	return nil
 }
 
-// writeCollected writes those again that have gone since they were put back. An encrypted object does not show its
-// owner, so it may have come before that.
+// writeCollected repeats the writes that the garbage collector has deleted since they were made. An encrypted object
+// does not show its owner, so it may have been put back before its owner was.
 func (p *plan) writeCollected(ctx context.Context, writes []*write) error {
-	exists := map[string]bool{}
-	err := p.readLive(ctx, keysOf(writes), func(kv *mvccpb.KeyValue) error {
-		exists[string(kv.Key)] = true
-		return nil
-	})
+	live, err := p.liveFields(ctx, keysOf(writes))
 	if err != nil {
 		return err
 	}
-	collected := slices.DeleteFunc(writes, func(w *write) bool { return exists[w.Key] })
+	collected := slices.DeleteFunc(writes, func(w *write) bool {
+		_, exists := live[w.Key]
+		return exists
+	})
 	for _, w := range collected {
 		w.outcome = unwritten
 	}
@@ -112,7 +112,7 @@ func (p *plan) writeTogether(ctx context.Context, batch []*write) error {
 			return nil
 		}
 		done, err := p.tryToWrite(ctx, batch)
-		if errors.Is(err, rpctypes.ErrLeaseNotFound) { // it has just run out
+		if errors.Is(err, rpctypes.ErrLeaseNotFound) { // A lease expired just after it was checked.
 			continue
 		} else if err != nil || done {
 			return err
@@ -181,6 +181,7 @@ func (p *plan) grant(ctx context.Context, id int64) error {
 	return err
 }
 
+// lookAgain rereads the keys of a failed transaction, and updates each write to match.
 func (p *plan) lookAgain(ctx context.Context, batch []*write) error {
 	byKey := map[string]*write{}
 	for _, w := range batch {
@@ -190,7 +191,7 @@ func (p *plan) lookAgain(ctx context.Context, batch []*write) error {
 		w := byKey[string(kv.Key)]
 		then, err := p.past.value(w.oldKey)
 		switch {
-		case bytes.Equal(then, kv.Value): // by an earlier leader, whose transaction has landed late
+		case bytes.Equal(then, kv.Value): // An earlier leader's transaction has been applied late.
 			w.outcome = written
 		case p.Overwrite:
 			w.replaces = kv.ModRevision
