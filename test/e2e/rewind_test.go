@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -24,16 +23,15 @@ func (w world) snapshotDisks() (copies []string) {
 	w.t.Helper()
 	w.Close()
 	for _, a := range w.Agents {
-		copies = append(copies, w.t.TempDir()+"/data")
-		must(w.t, exec.Command("cp", "-a", "--sparse=always", a.DataDir(), copies[len(copies)-1]).Run())
+		copies = append(copies, w.snapshotDisk(a))
 	}
 	w.start(w.Agents...)
 	w.run("wait")
 	return copies
 }
 
-// snapshotRunning copies a master's data directory as a crash would leave it.
-func (w world) snapshotRunning(a *rig.Agent) string {
+// snapshotDisk copies a master's data directory. If the master runs, the copy is what a crash would leave.
+func (w world) snapshotDisk(a *rig.Agent) string {
 	w.t.Helper()
 	copied := w.t.TempDir() + "/data"
 	must(w.t, a.SnapshotDisk(copied))
@@ -119,12 +117,12 @@ func TestAMemberWhoseLogConflictsIsRebuilt(t *testing.T) {
 			// There must be no election between the copies, or two terms would share a number. So raft's leader is copied last.
 			last := slices.Index(w.Agents, w.raftLeader())
 			w.Agents[last], w.Agents[2] = w.Agents[2], w.Agents[last]
-			copies := []string{w.snapshotRunning(w.Agents[0]), w.snapshotRunning(w.Agents[1])}
+			copies := []string{w.snapshotDisk(w.Agents[0]), w.snapshotDisk(w.Agents[1])}
 			for i := range 5 { // A crash can lose the mark that the last entry is committed.
 				w.loadUnder(api, fmt.Sprint("given-up-", i), 1)
 			}
 			w.journaled()
-			w.putDisksBack(append(copies, w.snapshotRunning(w.Agents[2])))
+			w.putDisksBack(append(copies, w.snapshotDisk(w.Agents[2])))
 			w.start(w.Agents[:2]...)
 			w.becomes(cluster.Blocked, cluster.CodeDisksRewound)
 			w.eventually(func() error {

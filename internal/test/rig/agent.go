@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
@@ -208,15 +210,10 @@ func (a *Agent) children() (pids []int) {
 	if !a.Running() {
 		return nil
 	}
-	lists, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, path := range lists {
-		var pid, parent int
-		var state string
-		stat, _ := os.ReadFile(path)
-		_, _ = fmt.Sscan(string(stat), &pid)
-		_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
-		if parent == a.PID() && state != "Z" {
-			pids = append(pids, pid)
+	all, _ := procfs.AllProcs()
+	for _, p := range all {
+		if stat, err := p.Stat(); err == nil && stat.PPID == a.PID() && stat.State != "Z" {
+			pids = append(pids, p.PID)
 		}
 	}
 	return pids
@@ -224,10 +221,10 @@ func (a *Agent) children() (pids []int) {
 
 // Kill crashes the supervisor with SIGKILL. It returns once the agent and etcd have exited too.
 func (a *Agent) Kill() {
-	etcds := a.children()
+	children := a.children()
 	<-a.Signal(syscall.SIGKILL)
 	deadline := time.Now().Add(10 * time.Second)
-	for _, pid := range etcds {
+	for _, pid := range children {
 		// A dead process has at most one thread left, which waits to be reaped.
 		for threads := 2; threads > 1 && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 			list, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
@@ -236,9 +233,13 @@ func (a *Agent) Kill() {
 	}
 }
 
-// SnapshotDisk copies a running master's disk as a volume snapshot would: as a crash at that moment would leave it.
+// SnapshotDisk copies a master's disk as a volume snapshot would. If the master runs, the copy is what a crash at that
+// moment would leave.
 func (a *Agent) SnapshotDisk(to string) (err error) {
-	pids := a.Processes()
+	var pids []int
+	if a.Running() { // Otherwise its process ID may belong to another program by now.
+		pids = a.Processes()
+	}
 	signal := func(s syscall.Signal) {
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, s)
