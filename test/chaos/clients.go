@@ -8,7 +8,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -108,7 +107,7 @@ func (op *access) do(c *etcd.Client, api *cluster.API) (err error) {
 			}
 		}
 	}
-	if err != nil && (strings.Contains(err.Error(), "Not a directory") || strings.Contains(err.Error(), "404")) {
+	if rig.RejectsV2(err) {
 		*api = cluster.V3
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,23 +22,6 @@ import (
 
 // Data is keys and their values.
 type Data map[string]string
-
-// Objects makes n values of about size bytes, shaped and named like Kubernetes' own. Half of each
-// is random, so that it compresses about as well as real ones.
-func Objects(n, size int) Data {
-	kinds := []string{"pods", "secrets", "configmaps", "services/endpoints", "deployments"}
-	rng, data := rand.NewChaCha8([32]byte{}), Data{}
-	for i := range n {
-		noise := make([]byte, size/4)
-		_, _ = rng.Read(noise)
-		value := fmt.Sprintf(`{"apiVersion":"v1","metadata":{"name":"object-%d","namespace":"team-%d"},"data":"%x","spec":"`,
-			i, i%20, noise)
-		filler := strings.Repeat("containers image restartPolicy volumeMounts ", size/40)
-		key := fmt.Sprintf("/registry/%s/team-%d/object-%d", kinds[i%len(kinds)], i%20, i)
-		data[key] = value + filler[:min(len(filler), max(0, size-len(value)-2))] + `"}`
-	}
-	return data
-}
 
 // V2 returns a client of one member's v2 API.
 func (a *Agent) V2() *etcd.Client {
@@ -64,30 +46,40 @@ func (c *Cluster) V3() (*clientv3.Client, error) {
 
 // Load writes data through one API.
 func (c *Cluster) Load(ctx context.Context, api cluster.API, data Data) error {
+	if api != cluster.V2 {
+		return c.commitEach(ctx, data, 3, func(key string) clientv3.Op { return clientv3.OpPut(key, data[key]) })
+	}
+	client := c.Agents[0].V2()
+	defer client.Close()
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(16)
-	keys := slices.Sorted(maps.Keys(data))
-	if api == cluster.V2 {
-		client := c.Agents[0].V2()
-		defer client.Close()
-		for _, key := range keys {
-			g.Go(func() error {
-				return retryTimeouts(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
-			})
-		}
-		return g.Wait()
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		g.Go(func() error {
+			return retryTimeouts(ctx, func(ctx context.Context) error { return client.PutV2(ctx, key, data[key], false, 0) })
+		})
 	}
+	return g.Wait()
+}
+
+// Delete removes the keys of data from the v3 keyspace, in order.
+func (c *Cluster) Delete(ctx context.Context, data Data) error {
+	return c.commitEach(ctx, data, 1, func(key string) clientv3.Op { return clientv3.OpDelete(key) })
+}
+
+// commitEach applies op to every key of data, in transactions of 100 keys, of which up to atOnce run together.
+func (c *Cluster) commitEach(ctx context.Context, data Data, atOnce int, op func(key string) clientv3.Op) error {
 	client, err := c.V3()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	g.SetLimit(3)
-	for batch := range slices.Chunk(keys, 100) {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(atOnce)
+	for batch := range slices.Chunk(slices.Sorted(maps.Keys(data)), 100) {
 		g.Go(func() error {
 			var ops []clientv3.Op
 			for _, key := range batch {
-				ops = append(ops, clientv3.OpPut(key, data[key]))
+				ops = append(ops, op(key))
 			}
 			return retryTimeouts(ctx, func(ctx context.Context) error {
 				_, err := client.Txn(ctx).Then(ops...).Commit()

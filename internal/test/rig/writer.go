@@ -93,10 +93,16 @@ func (w *Writer) put(key, value string, timeout time.Duration) (by uint64, err e
 		return 0, nil
 	}
 	w.v2 = append(w.v2[1:], w.v2[0])
-	if strings.Contains(err.Error(), "Not a directory") || strings.Contains(err.Error(), "404") {
+	if RejectsV2(err) {
 		w.v3, _ = w.cluster.V3()
 	}
 	return 0, err
+}
+
+// RejectsV2 reports whether a v2 request failed because the cluster has moved to v3: it met the guard key, or a server
+// without the v2 API.
+func RejectsV2(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "Not a directory") || strings.Contains(err.Error(), "404"))
 }
 
 // Await returns once a few more writes have been acknowledged.

@@ -88,8 +88,10 @@ func (s *Server) Env() []string {
 }
 
 // Setenv applies Env to this process until t ends.
-func (s *Server) Setenv(t *testing.T) {
-	for _, pair := range s.Env() {
+func (s *Server) Setenv(t *testing.T) { setenv(t, s.Env()) }
+
+func setenv(t *testing.T, pairs []string) {
+	for _, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}

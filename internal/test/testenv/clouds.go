@@ -24,12 +24,7 @@ type Emulator struct {
 }
 
 // Setenv applies Env to this process until t ends.
-func (e Emulator) Setenv(t *testing.T) {
-	for _, pair := range e.Env {
-		name, value, _ := strings.Cut(pair, "=")
-		t.Setenv(name, value)
-	}
-}
+func (e Emulator) Setenv(t *testing.T) { setenv(t, e.Env) }
 
 // GCS starts fake-gcs-server, with a bucket that keeps old versions if asked to.
 func GCS(t testing.TB, versioned bool) Emulator {

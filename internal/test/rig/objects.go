@@ -1,14 +1,27 @@
 package rig
 
 import (
-	"context"
 	"fmt"
-	"maps"
 	"math/rand/v2"
-	"slices"
-
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"strings"
 )
+
+// Objects makes n values of about size bytes, shaped and named like Kubernetes' own. Half of each
+// is random, so that it compresses about as well as real ones.
+func Objects(n, size int) Data {
+	kinds := []string{"pods", "secrets", "configmaps", "services/endpoints", "deployments"}
+	rng, data := rand.NewChaCha8([32]byte{}), Data{}
+	for i := range n {
+		noise := make([]byte, size/4)
+		_, _ = rng.Read(noise)
+		value := fmt.Sprintf(`{"apiVersion":"v1","metadata":{"name":"object-%d","namespace":"team-%d"},"data":"%x","spec":"`,
+			i, i%20, noise)
+		filler := strings.Repeat("containers image restartPolicy volumeMounts ", size/40)
+		key := fmt.Sprintf("/registry/%s/team-%d/object-%d", kinds[i%len(kinds)], i%20, i)
+		data[key] = value + filler[:min(len(filler), max(0, size-len(value)-2))] + `"}`
+	}
+	return data
+}
 
 // Namespace makes a Namespace with n objects of about size bytes. Of each ten, one is a Deployment, which owns a
 // ReplicaSet, which owns three Pods; two are ConfigMaps, and three are Secrets that look encrypted.
@@ -38,27 +51,4 @@ func Namespace(name string, n, size int) Data {
 		data[fmt.Sprintf("/registry/%s/%s/app-%d", resource, name, i)] = value
 	}
 	return data
-}
-
-// Delete removes the keys of data from the v3 keyspace.
-func (c *Cluster) Delete(ctx context.Context, data Data) error {
-	client, err := c.V3()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	for batch := range slices.Chunk(slices.Sorted(maps.Keys(data)), 100) {
-		var ops []clientv3.Op
-		for _, key := range batch {
-			ops = append(ops, clientv3.OpDelete(key))
-		}
-		err := retryTimeouts(ctx, func(ctx context.Context) error {
-			_, err := client.Txn(ctx).Then(ops...).Commit()
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
