@@ -11,11 +11,9 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store"
@@ -157,26 +155,6 @@ func (b *bucket) save(dir string) error {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, body, 0o600))
 	}
 	return err
-}
-
-// segment is what the name of a journal segment says: it has the revisions after from, up to and including to.
-type segment struct {
-	key      store.Key
-	from, to int64
-	// end is the time of its last change or later, and through one up to which no change is in a later segment.
-	end, through time.Time
-}
-
-func parseSegment(key store.Key) (segment, bool) {
-	s := segment{key: key}
-	var end, generation int64
-	_, err := fmt.Sscanf(string(key), "pilot/journal/%d_%d_%d_%d_", &end, &generation, &s.from, &s.to)
-	var unchecked int64
-	if fields := strings.Split(string(key), "_"); len(fields) == 14 {
-		unchecked, _ = strconv.ParseInt(fields[12], 10, 64)
-	}
-	s.end, s.through = time.UnixMilli(end), time.UnixMilli(end-unchecked)
-	return s, err == nil
 }
 
 // checkStored fails unless a segment or a backup has a revision. It ignores the objects in earlier, which may have

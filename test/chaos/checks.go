@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -114,36 +112,6 @@ func (tr *trial) awaitReady() (s cluster.Status, err error) {
 	return s, err
 }
 
-var recoverCommand = regexp.MustCompile(`etcd-pilot (recover( --gone [a-z,-]+)?)`)
-
-// cause recognises the status that a round expects before it recovers. The status also advises recover while members
-// are merely starting, which does not count.
-type cause func(cluster.Status) bool
-
-func rewoundDisks(s cluster.Status) bool { return s.Code == cluster.CodeDisksRewound }
-
-func wipedDisks(s cluster.Status) bool {
-	return s.Code == cluster.CodeDisksBlank || strings.Contains(s.Reason, "it has no data")
-}
-
-// awaitAdviceToRecover returns the command that the status spells out. A cluster that is ready instead has failed.
-func (tr *trial) awaitAdviceToRecover(since time.Time, expected cause) (args []string, err error) {
-	s, err := tr.awaitStatus(since, func(s cluster.Status) error {
-		if s.Phase == cluster.Ready {
-			return permanent{fmt.Errorf("it is ready without its data: %s", s.Reason)}
-		}
-		stopped, allReachable := s.Phase == cluster.Blocked || s.Phase == cluster.Down, !strings.Contains(s.Reason, "is unreachable")
-		if !stopped || !allReachable || !expected(s) || !recoverCommand.MatchString(s.Reason) {
-			return fmt.Errorf("it does not ask for recover for the expected cause, but is %s (%s): %s", s.Phase, s.Code, s.Reason)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return append(strings.Fields(recoverCommand.FindStringSubmatch(s.Reason)[1]), "--yes"), nil
-}
-
 // readMember returns one member's own copy of the data, once it has applied every acknowledged write.
 func (tr *trial) readMember(a *rig.Agent) (rig.Data, error) {
 	client, err := etcd.Dial(a.URL(), etcd.LinkedVersion, tr.TLS)
@@ -196,7 +164,7 @@ func (tr *trial) holdsOneOf(allowed []state) (held rig.Data, err error) {
 
 // holdsPresent checks that the cluster becomes ready, with the model's newest state on every member.
 func (tr *trial) holdsPresent() error {
-	_, err := tr.holdsOneOf(tr.model.states[len(tr.model.states)-1:])
+	_, err := tr.holdsOneOf(tr.model.onlyNow())
 	return err
 }
 

@@ -18,7 +18,7 @@ func (tr *trial) rewindDisks(agents ...*rig.Agent) (old []state, err error) {
 			return nil, err
 		}
 	}
-	old = tr.model.states[len(tr.model.states)-1:]
+	old = tr.model.onlyNow()
 	between := func() error { return nil }
 	if tr.rng.IntN(3) == 0 {
 		tr.tell("backup now")

@@ -46,6 +46,9 @@ func (m *model) forgetPast(now time.Time) { m.since = now }
 
 func (m *model) now() rig.Data { return m.states[len(m.states)-1].data }
 
+// onlyNow is the list of allowed states for a cluster that must not have lost any write.
+func (m *model) onlyNow() []state { return m.states[len(m.states)-1:] }
+
 // add notes the next state.
 func (m *model) add(data rig.Data, sent, acknowledged time.Time) {
 	m.states = append(m.states, state{data, sent, acknowledged, acknowledged})
