@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
 )
 
 // ErrNoAnswer means that an endpoint is unreachable.
@@ -84,4 +85,17 @@ func (s *APIServer) AskOverride(ctx context.Context, endpoint string) (Keyspaces
 		k.Needs = cluster.Etcd3
 	}
 	return k, nil
+}
+
+// servesGRPC reports whether etcd answers gRPC at url. With listen-client-http-urls set, etcd's client port answers
+// no HTTP.
+func servesGRPC(ctx context.Context, secure *tls.Config, url string) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	client, err := etcd.Dial(url, etcd.LinkedVersion, secure)
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	return client.Health(ctx).Serving
 }
