@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -114,68 +112,9 @@ func (b Binary) ask(ctx context.Context, args ...string) (string, error) {
 }
 
 var (
-	folderPattern  = regexp.MustCompile(`^(etcd-)?v?\d+\.\d+\.\d+(-linux-\w+)?$`)
 	versionPattern = regexp.MustCompile(`(?m)^etcd Version: (\d+\.\d+\.\d+)$`)
 	oldGoPattern   = regexp.MustCompile(`(?m)^Go Version: go1\.[0-5]\b`)
 )
-
-// Catalog finds etcd binaries. It is safe for concurrent use.
-type Catalog struct {
-	// Dirs hold a folder per version.
-	Dirs []string
-
-	mu    sync.Mutex
-	asked map[fileIdentity]Binary
-}
-
-type fileIdentity struct {
-	path           string
-	size, modified int64
-}
-
-// Scan returns one binary of each version there is, oldest first. It asks each binary its version,
-// because kops puts later patches in folders that are named for earlier ones.
-func (c *Catalog) Scan(ctx context.Context) []Binary {
-	var found []Binary
-	for _, dir := range c.Dirs {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			if !folderPattern.MatchString(entry.Name()) {
-				continue
-			}
-			for _, within := range []string{"etcd", "usr/local/bin/etcd"} {
-				if b, ok := c.identify(ctx, filepath.Join(dir, entry.Name(), within)); ok {
-					found = append(found, b)
-				}
-			}
-		}
-	}
-	if canRunLinked.Load() {
-		found = append(found, Binary{Version: LinkedVersion})
-	}
-	slices.SortStableFunc(found, func(a, b Binary) int { return a.Version.Compare(b.Version) })
-	return slices.CompactFunc(found, func(a, b Binary) bool { return a.Version == b.Version })
-}
-
-func (c *Catalog) identify(ctx context.Context, path string) (Binary, bool) {
-	path, _ = filepath.Abs(path)
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return Binary{}, false
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	id := fileIdentity{path, info.Size(), info.ModTime().UnixNano()}
-	b := c.asked[id]
-	if b.Version.IsZero() {
-		b = Binary{path: path}.described(ctx)
-		if c.asked == nil {
-			c.asked = map[fileIdentity]Binary{}
-		}
-		c.asked[id] = b
-	}
-	return b, b.Version.Supported()
-}
 
 // described returns b with the fields filled in from the output of --version.
 func (b Binary) described(ctx context.Context) Binary {
@@ -185,24 +124,4 @@ func (b Binary) described(ctx context.Context) Binary {
 		b.cachesHosts = oldGoPattern.MatchString(out)
 	}
 	return b
-}
-
-func (b Binary) askVersion(ctx context.Context) cluster.Version { return b.described(ctx).Version }
-
-// Versions returns the version of each binary.
-func Versions(binaries []Binary) cluster.Versions {
-	versions := make(cluster.Versions, len(binaries))
-	for i, b := range binaries {
-		versions[i] = b.Version
-	}
-	return versions
-}
-
-// Pick returns the binary of a version, or else a later patch that may run in its place.
-func Pick(binaries []Binary, want cluster.Version) (Binary, bool) {
-	v, ok := Versions(binaries).StandIn(want)
-	if !ok {
-		return Binary{}, false
-	}
-	return binaries[slices.Index(Versions(binaries), v)], true
 }

@@ -101,7 +101,7 @@ func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, d
 	if err := os.Chmod(binary.path, 0o700); err != nil {
 		return err
 	}
-	if is := binary.askVersion(ctx); is != v {
+	if is := binary.described(ctx).Version; is != v {
 		return fmt.Errorf("the etcd in %s says it is %s", archive, cmp.Or(is.String(), "nothing"))
 	}
 	final := filepath.Join(dir, v.String())
