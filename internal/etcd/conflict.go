@@ -4,18 +4,16 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 )
 
-// After disks were put back from copies of different moments, a member may have committed an entry where raft's leader
-// has another. It then refuses every later entry, and says nothing of it. It shows only in what does not happen: the
-// member follows a leader, its announcement to the cluster never comes back, and it writes nothing.
+// If disks were restored from copies of different moments, a member may have committed an entry where raft's leader has
+// another. It then refuses every later entry, and logs no error about that. The conflict is inferred from three signs:
+// the member follows a leader, its announcement to the cluster keeps timing out, and it writes nothing to disk.
 
-var (
-	leaderLine   = regexp.MustCompile(`raft\.node: \S+ (elected|changed|lost) leader`)
-	announceLine = regexp.MustCompile(`publish error|failed to publish local member`)
-)
+var leaderLine = regexp.MustCompile(`raft\.node: \S+ (elected|changed|lost) leader`)
 
 const (
 	// failedAnnouncements span 21 s with etcd's default timeouts. Each would have added an entry to a log that takes any.
@@ -32,14 +30,19 @@ type announcements struct {
 	failed []time.Time
 }
 
+// saw is given every line that etcd logs, so it rules most of them out before it tries a regular expression.
 func (a *announcements) saw(line string, now time.Time) {
+	isFailure := strings.Contains(line, "publish error") || strings.Contains(line, "failed to publish local member")
+	if !isFailure && !strings.Contains(line, "raft.node: ") {
+		return
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if change := leaderLine.FindStringSubmatch(line); change != nil {
 		a.hasLeader, a.failed = change[1] != "lost", nil
 		return
 	}
-	if !a.hasLeader || !announceLine.MatchString(line) {
+	if !a.hasLeader || !isFailure {
 		return
 	}
 	if n := len(a.failed); n > 0 && now.Sub(a.failed[n-1]) < announceTimeout {
