@@ -1,6 +1,10 @@
 package etcd
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+	"time"
+)
 
 // etcd makes sockets with these names in its working directory.
 const aloneClients, alonePeers = "unix://localhost:1", "unix://localhost:2"
@@ -22,4 +26,39 @@ func startAlone(b Binary, name, work, dataDir string, more ...string) (*Process,
 		return nil, nil, err
 	}
 	return p, client, nil
+}
+
+// awaitApplied waits until a sole member has applied its whole log, and returns its revision. A limit of zero is no limit.
+func awaitApplied(ctx context.Context, p *Process, client *Client, limit time.Duration) (int64, error) {
+	var tooLate <-chan time.Time
+	if limit > 0 {
+		tooLate = time.After(limit)
+	}
+	for {
+		if revision, err := client.appliedRevision(ctx); err == nil {
+			return revision, nil
+		}
+		select {
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		case <-p.Done():
+			return 0, exitError{p.Version, p.Exit()}
+		case <-tooLate:
+			return 0, fmt.Errorf("etcd %s did not serve the data within %s", p.Version, limit)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+// appliedRevision succeeds once the member has applied its whole log. The revision is zero if authentication hides it.
+func (c *Client) appliedRevision(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	reply, err := c.V3.Get(ctx, "\x00")
+	if denied(err) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
 }

@@ -94,11 +94,15 @@ func (b Binary) CopyTo(dir string) (string, error) {
 	if err := disk.MkdirAll(dir); err != nil {
 		return "", err
 	}
-	err = disk.Write(to, func(w io.Writer) error {
-		_, err := io.Copy(w, program)
+	return to, cmp.Or(writeFrom(to, program), os.Chmod(to, 0o700))
+}
+
+// writeFrom is [disk.Write] with all that r has.
+func writeFrom(path string, r io.Reader) error {
+	return disk.Write(path, func(w io.Writer) error {
+		_, err := io.Copy(w, r)
 		return err
 	})
-	return to, cmp.Or(err, os.Chmod(to, 0o700))
 }
 
 // ask runs the binary briefly, with --version last.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -93,11 +92,7 @@ func (s Seed) bootstrapV3(out, work string, id Identity) error {
 		}
 		defer original.Close()
 		s.DB = filepath.Join(work, "copy.db")
-		err = disk.Write(s.DB, func(w io.Writer) error {
-			_, err := io.Copy(w, original)
-			return err
-		})
-		if err != nil {
+		if err := writeFrom(s.DB, original); err != nil {
 			return err
 		}
 	}

@@ -181,10 +181,7 @@ func extract(r io.Reader, to string) error {
 			return err
 		}
 		if found, _ := path.Match("etcd-*/etcd", path.Clean(header.Name)); found && header.Typeflag == tar.TypeReg {
-			return disk.Write(to, func(w io.Writer) error {
-				_, err := io.Copy(w, files)
-				return err
-			})
+			return writeFrom(to, files)
 		}
 	}
 }

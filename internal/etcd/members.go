@@ -132,7 +132,7 @@ func (c *Client) HandOver(ctx context.Context, to cluster.MemberID) error {
 	defer cancel()
 	var moved atomic.Bool
 	watching.Go(func() {
-		for pause.For(ctx, 2*time.Millisecond); ctx.Err() == nil; pause.For(ctx, 2*time.Millisecond) {
+		for pause.For(ctx, 2*time.Millisecond) {
 			if status, err := c.maintenance().Status(ctx, &etcdserverpb.StatusRequest{}); err == nil && status.Leader == uint64(to) {
 				moved.Store(true)
 				cancel()

@@ -45,15 +45,9 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 	}
 	defer p.Stop(0)
 	defer client.Close()
-	revision, err := client.appliedRevision(ctx)
-	for ; err != nil; revision, err = client.appliedRevision(ctx) {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-p.Done():
-			return exitError{b.Version, p.Exit()}
-		case <-time.After(20 * time.Millisecond):
-		}
+	revision, err := awaitApplied(ctx, p, client, 0)
+	if err != nil {
+		return err
 	}
 	client.Close()
 	if exit := p.Stop(time.Minute); !exit.Graceful { // only then has it written all that it applied
@@ -71,17 +65,4 @@ func OfflineSnapshot(ctx context.Context, b Binary, dataDir, scratch string, use
 		return fmt.Errorf("etcd %s applied revision %d, and wrote only %d", b.Version, revision, contents.Revision)
 	}
 	return use(db)
-}
-
-// appliedRevision succeeds once the member has applied its whole log. The revision is zero if authentication hides it.
-func (c *Client) appliedRevision(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	reply, err := c.V3.Get(ctx, "\x00")
-	if denied(err) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	return reply.Header.Revision, nil
 }

@@ -140,7 +140,8 @@ func (p *Process) End(grace time.Duration) cluster.Exit {
 	return p.Exit()
 }
 
-func (p *Process) gone() bool {
+// Exited reports whether the process has exited, without waiting.
+func (p *Process) Exited() bool {
 	select {
 	case <-p.done:
 		return true
@@ -152,7 +153,7 @@ func (p *Process) gone() bool {
 // Halt kills etcd, and returns as soon as it can write nothing more. For a large etcd, that is long before
 // the kernel has freed its memory. A version that is not crash-safe is stopped gracefully instead.
 func (p *Process) Halt() {
-	if p.gone() { // its PID may have been reused
+	if p.Exited() { // its PID may have been reused
 		return
 	}
 	if !p.Version.CrashSafe() {

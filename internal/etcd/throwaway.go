@@ -2,10 +2,8 @@ package etcd
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd/etcdv3"
@@ -34,18 +32,8 @@ func Throwaway(ctx context.Context, b Binary, db, scratch string, use func(*Clie
 	}
 	defer p.Stop(0)
 	defer client.Close()
-	for tooLate := time.After(maintenanceTimeout); ; {
-		if _, err := client.appliedRevision(ctx); err == nil {
-			return use(client)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-p.Done():
-			return exitError{b.Version, p.Exit()}
-		case <-tooLate:
-			return fmt.Errorf("etcd %s did not serve the data within %s", b.Version, maintenanceTimeout)
-		case <-time.After(20 * time.Millisecond):
-		}
+	if _, err := awaitApplied(ctx, p, client, maintenanceTimeout); err != nil {
+		return err
 	}
+	return use(client)
 }

@@ -81,9 +81,7 @@ func (s *Supervisor) running() (all []*member) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.members {
-		select {
-		case <-m.process.Done():
-		default:
+		if !m.process.Exited() {
 			all = append(all, m)
 		}
 	}
@@ -165,10 +163,8 @@ func (s *session) Open(id ID, _ *none) error {
 	if err := s.port.Open(m.Member); err != nil {
 		return err
 	}
-	select {
-	case <-m.process.Done(): // and so has been withdrawn already
+	if m.process.Exited() { // the withdrawal that follows its exit may have come before Open
 		s.port.Withdraw(m.Member)
-	default:
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
