@@ -41,7 +41,7 @@ func (a *agent) findAdopted(ctx context.Context, local cluster.Local, isOwn bool
 	if !record.Formed() || m != nil {
 		var readErr error
 		if record, _, readErr = control.ReadRecord(ctx, a.store); readErr != nil {
-			return fmt.Errorf("nothing is adopted while the store cannot be read: %w", readErr)
+			return storeUnreadable(readErr)
 		}
 		if !record.Formed() {
 			record = local.Record
@@ -60,6 +60,10 @@ func (a *agent) findAdopted(ctx context.Context, local cluster.Local, isOwn bool
 	}
 	given, _ := netip.ParseAddr(c.Address)
 	return m.CheckPeerURL(given)
+}
+
+func storeUnreadable(err error) error {
+	return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
 }
 
 // admit checks a member against the store.
@@ -81,7 +85,7 @@ func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Reco
 	desired := files.Desired()
 	switch {
 	case err != nil:
-		return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
+		return storeUnreadable(err)
 	case desired.Spec.Members == 0:
 		return fmt.Errorf(`%s: run "etcd-pilot init --members %d" with the version that runs today, or check --store`,
 			cmp.Or(desired.SpecProblem, "the store has no cluster spec"), len(m.Nodes))

@@ -58,7 +58,7 @@ func (a *agent) routes(s serving, to map[protocol]netip.AddrPort) (routes []forw
 		}
 		routes = append(routes, r)
 	}
-	for _, e := range slices.Concat(a.clientEndpoints(s.scheme), a.httpOnly) {
+	for _, e := range a.allEndpoints(s.scheme) {
 		route(e, false)
 	}
 	for _, from := range a.likely {
@@ -99,7 +99,7 @@ func (a *agent) listen(c *etcd.Config, s serving, standby bool) (l listening, er
 		c.Flags, c.ListenClients, to[main] = etcd.WithoutPorts(c.Flags), etcd.URLs(scheme, self.At(port)), self.At(port)
 	}
 	var all []protocol
-	for _, e := range slices.Concat(a.clientEndpoints(scheme), a.httpOnly) {
+	for _, e := range a.allEndpoints(scheme) {
 		all = append(all, a.protocolsAt(e, s)...)
 	}
 	for _, spoken := range all {

@@ -95,14 +95,19 @@ func (a *agent) clientEndpoints(scheme cluster.Scheme) []cluster.Endpoint {
 	})
 }
 
+// allEndpoints adds those that serve only etcd's HTTP API to clientEndpoints.
+func (a *agent) allEndpoints(scheme cluster.Scheme) []cluster.Endpoint {
+	return slices.Concat(a.clientEndpoints(scheme), a.httpOnly)
+}
+
 // serves reports whether clients are served at an address.
 func (a *agent) serves(at netip.AddrPort) bool {
-	return slices.ContainsFunc(slices.Concat(a.clientEndpoints(""), a.httpOnly), func(e cluster.Endpoint) bool { return e.Covers(at) })
+	return slices.ContainsFunc(a.allEndpoints(""), func(e cluster.Endpoint) bool { return e.Covers(at) })
 }
 
 // clientAddresses are where clients find the real client port.
 func (a *agent) clientAddresses() (all []netip.AddrPort) {
-	for _, e := range slices.Concat(a.clientEndpoints(""), a.httpOnly) {
+	for _, e := range a.allEndpoints("") {
 		all = append(all, e.At)
 	}
 	return all

@@ -65,7 +65,7 @@ func (a *agent) followManager(ctx context.Context, local cluster.Local) (_ clust
 	}
 	stored, _, err := control.ReadRecord(ctx, a.store)
 	if err != nil {
-		return local, false, fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
+		return local, false, storeUnreadable(err)
 	}
 	if isAgents || adopted != nil {
 		if err := a.forgetPast(local, stored); err != nil {

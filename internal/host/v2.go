@@ -34,16 +34,12 @@ func (a *agent) surveyV2(ctx context.Context, j *node.RunJob) cluster.JobResult 
 	if err != nil {
 		return resultOf(err)
 	}
-	var survey cluster.Survey
-	if source.Version.HasV2() {
-		source.Probe = nil // an estimate must not write to the log, which would make the next one due
-		replica, err := etcdv2.Load(ctx, source)
-		if err != nil {
-			return resultOf(err)
-		}
-		replica.Close()
-		survey = replica.Survey(j.View.Local.Record.Goal.Settings.KeepV2)
+	source.Probe = nil // a probe writes to the log, which would make the next survey due
+	keyspace, err := readV2(ctx, source)
+	if err != nil {
+		return resultOf(err)
 	}
+	survey := keyspace.Survey(j.View.Local.Record.Goal.Settings.KeepV2)
 	if survey.Keys > 0 {
 		if survey.HasV3, err = own.HasV3Keys(ctx); err != nil {
 			return resultOf(err)
@@ -58,13 +54,12 @@ func (a *agent) clearV2(ctx context.Context, j *node.RunJob) error {
 	if err != nil {
 		return err
 	}
-	source.Probe = nil // the count of changes does not matter here, and a key that is missed stops the delete above it
-	replica, err := etcdv2.Load(ctx, source)
+	source.Probe = nil // the read need not be exact: if it misses a key, etcd refuses to delete that key's directory
+	keyspace, err := readV2(ctx, source)
 	if err != nil {
 		return err
 	}
-	defer replica.Close()
-	for _, n := range slices.Backward(slices.Collect(replica.Nodes())) {
+	for _, n := range slices.Backward(slices.Collect(keyspace.Nodes())) {
 		if !n.Dir && etcdv2.Moves(n, nil) {
 			return fmt.Errorf("the v2 key %s has appeared", cluster.Quote(n.Path))
 		}

@@ -144,7 +144,7 @@ func (d dirStore) List(_ context.Context, prefix, after, before Key) ([]Object, 
 	err := fs.WalkDir(os.DirFS(string(d)), path.Dir(string(prefix)), func(name string, entry fs.DirEntry, err error) error {
 		key := Key(name)
 		if err == nil && !entry.IsDir() && entry.Name()[0] != '.' &&
-			strings.HasPrefix(name, string(prefix)) && key > after && (before == "" || key < before) {
+			strings.HasPrefix(name, string(prefix)) && between(key, after, before) {
 			var info fs.FileInfo
 			if info, err = entry.Info(); err == nil {
 				objects = append(objects, Object{key, info.Size(), info.ModTime()})

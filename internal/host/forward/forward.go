@@ -5,6 +5,7 @@ package forward
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -136,13 +137,10 @@ func (p *Port) SetDetour(d Detour) {
 }
 
 // Listening returns the addresses that the port holds.
-func (p *Port) Listening() (all []netip.AddrPort) {
+func (p *Port) Listening() []netip.AddrPort {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for at := range p.listeners {
-		all = append(all, at)
-	}
-	return all
+	return slices.Collect(maps.Keys(p.listeners))
 }
 
 func (p *Port) has(match func(*link) bool) bool {

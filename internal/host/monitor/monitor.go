@@ -72,7 +72,7 @@ func (m *Monitor) Listen(addr netip.AddrPort) error {
 	}
 	if ip := addr.Addr(); !ip.Is4() || !ip.IsLoopback() {
 		// This may fail, since two agents can share a port if each was given an address. Their probes then dial that address.
-		_ = m.serve(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port()))
+		_ = m.serve(netip.AddrPortFrom(cluster.Localhost, addr.Port()))
 	}
 	return nil
 }

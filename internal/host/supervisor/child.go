@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,7 +120,10 @@ func (p *parent) supervise(installed string) (status int, err error) {
 		}
 		// Exit status 2 is a panic, unless the agent has yet to get past its arguments.
 		gaveUp := err != nil || status == 1 || status == 2 && !ready
-		how := cmp.Or(problem(err), state.String())
+		how := state.String()
+		if err != nil {
+			how = err.Error()
+		}
 		switch {
 		case p.ending():
 			return max(status, 0), nil
@@ -150,13 +152,6 @@ func (p *parent) supervise(installed string) (status int, err error) {
 
 // ending is true once the supervisor has been told to stop.
 func (p *parent) ending() bool { return p.ctx.Err() != nil }
-
-func problem(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}
 
 func (p *parent) reopen(installed string, proven *os.File) {
 	program, err := os.Open(installed)
