@@ -96,7 +96,8 @@ func (a *agent) rereadBorrowed() error {
 		return nil
 	}
 	before := m.Inherited
-	if err := pki.Inherit(&m.Inherited); err != nil && a.fresh {
+	err := pki.Inherit(&m.Inherited)
+	if err != nil && a.fresh {
 		return fmt.Errorf("the member's certificates cannot be read: %w", err)
 	}
 	a.inherited = m.MovedTo(a.self.Address)
@@ -249,7 +250,8 @@ func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	// etcd makes this directory when it first starts, and then leaves it as it is.
 	member, err := os.Stat(filepath.Join(m.DataDir, "member"))
 	path, made, caErr := a.keeper.ClientsCA()
-	if err = cmp.Or(err, caErr); err != nil || !made.After(member.ModTime()) {
+	err = cmp.Or(err, caErr)
+	if err != nil || !made.After(member.ModTime()) {
 		return err
 	}
 	return fmt.Errorf("the CA in %s is newer than the member in %s, so it may shut the old clients out: "+

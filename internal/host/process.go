@@ -28,7 +28,8 @@ func (a *agent) start(e node.Start) task {
 		}
 		config := a.etcdConfig(e.Action, e.Schemes)
 		config.ShowsClients = cmp.Or(a.certificates.Load(), &pki.State{}).CAs.Follows.UnderWay()
-		l, err := a.listen(&config, serving{e.Schemes.Client, e.OnlyTLS, assigned.TLS == cluster.ServesBoth}, assigned.Standby)
+		s := serving{scheme: e.Schemes.Client, onlyTLS: e.OnlyTLS, both: assigned.TLS == cluster.ServesBoth}
+		l, err := a.listen(&config, s, assigned.Standby)
 		if err == nil {
 			ended.Process = node.Process{Version: binary.Version, CachesHostsFor: binary.CachesHostsFor(), Limits: etcd.Limits(config.Flags)}
 			ended.Process.Flags = sharedFlags(config.Flags)
@@ -107,7 +108,8 @@ func (a *agent) stop(e node.Stop) task {
 			return nil
 		}
 		p.client.Close()
-		if exit, _ := a.supervisor.Stop(howToStop(e, p.Version)); e.Manner == node.Graceful {
+		exit, _ := a.supervisor.Stop(howToStop(e, p.Version))
+		if e.Manner == node.Graceful {
 			ended.Exit = exit
 		}
 		return nil
@@ -162,7 +164,8 @@ func (a *agent) probe(ctx context.Context, e node.Probe) node.Probed {
 	if p == nil {
 		return found
 	}
-	if found.Suspended = etcd.Suspended(p.pid); found.Suspended {
+	found.Suspended = etcd.Suspended(p.pid)
+	if found.Suspended {
 		found.Health.Problem = "its etcd " + string(cluster.Suspended)
 		return found
 	}

@@ -64,7 +64,8 @@ func (a *agent) runOnCopy(ctx context.Context, v cluster.View, found *cluster.Re
 	started := time.Now()
 	return etcd.Throwaway(ctx, binary, seed.DB, a.state.scratch(), func(c *etcd.Client) (err error) {
 		found.StartMs = time.Since(started).Milliseconds()
-		if found.Keys, found.Bytes, err = c.ReadAll(ctx, base.Revision); err == nil && found.Keys != stored {
+		found.Keys, found.Bytes, err = c.ReadAll(ctx, base.Revision)
+		if err == nil && found.Keys != stored {
 			err = fmt.Errorf("it serves %d keys of the %d in the backup", found.Keys, stored)
 		}
 		return err

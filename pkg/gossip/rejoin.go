@@ -49,7 +49,8 @@ func (n *Node) rejoin() {
 				defer trying.Delete(addr)
 				_, err := n.list.Join([]string{addr.String()})
 				why := refusal(err)
-				if before, _ := refused.Swap(addr, why); why != "" && before != why {
+				before, _ := refused.Swap(addr, why)
+				if why != "" && before != why {
 					n.log.Warn("cannot gossip with "+addr.String()+": "+why, "peer", addr)
 				}
 			})

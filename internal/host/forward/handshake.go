@@ -44,7 +44,8 @@ func (h *handshake) certificateList() []byte {
 	for rest := h.messages; len(rest) > 0; {
 		kind := rest[0]
 		var body []byte
-		if body, rest = cutVector(rest[1:]); kind == certificateMessage {
+		body, rest = cutVector(rest[1:])
+		if kind == certificateMessage {
 			list, _ := cutVector(body)
 			return list
 		}

@@ -100,7 +100,8 @@ var metrics = []metric{
 		func(_ *Monitor, s *Snapshot, e emit) {
 			seen := map[cluster.Problem]bool{} // the same labels twice would fail the whole scrape
 			for _, p := range s.Status.Problems {
-				if p.Text = ""; !seen[p] {
+				p.Text = ""
+				if !seen[p] {
 					e(1, string(p.Code), string(p.Severity), string(p.Member))
 				}
 				seen[p] = true

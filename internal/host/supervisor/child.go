@@ -137,7 +137,8 @@ func (p *parent) supervise(installed string) (status int, err error) {
 			p.reopen(installed, proven)
 			continue
 		}
-		if failures++; status <= 0 && ready || time.Since(began) > steadyAfter {
+		failures++
+		if status <= 0 && ready || time.Since(began) > steadyAfter {
 			failures = 0
 		}
 		p.Log.Warn(fmt.Sprintf("the agent has ended (%s), and is started again; etcd runs on", how))
