@@ -16,9 +16,11 @@ import (
 var leaderLine = regexp.MustCompile(`raft\.node: \S+ (elected|changed|lost) leader`)
 
 const (
-	// failedAnnouncements span 21 s with etcd's default timeouts. Each would have added an entry to a log that takes any.
+	// failedAnnouncements in a row span 21 s with etcd's default timeouts. Each would have added an entry to a healthy
+	// log.
 	failedAnnouncements = 4
-	// announceTimeout is etcd's shortest. A member that has much to apply fails far more often, without sending anything.
+	// announceTimeout is the shortest that etcd waits for an announcement. Failures that come faster are not timeouts: a
+	// member with much to apply refuses its own announcement without sending it.
 	announceTimeout = 5 * time.Second
 )
 
@@ -26,7 +28,8 @@ const (
 type announcements struct {
 	mu        sync.Mutex
 	hasLeader bool
-	// failed has the times of the last failures under the present leader, since one that was no timeout.
+	// failed has the times of the last failures under the present leader. One that comes too fast for a timeout starts it
+	// afresh.
 	failed []time.Time
 }
 

@@ -49,7 +49,8 @@ func Start(ctx context.Context, b Binary, c Config) (*Process, error) {
 	return command.Start(nil, c.Output)
 }
 
-// Start gives output each line that etcd logs. The linked-in etcd is that of program, or if that is nil, this one's.
+// Start runs the command, and gives output each line that etcd logs. The linked-in etcd is run from program, or from this
+// process's own executable if program is nil.
 func (c Command) Start(program *os.File, output func(string)) (*Process, error) {
 	r, w, err := os.Pipe()
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 // A task is the slow part of an action. It puts its results into the event.
 type task func(ctx context.Context, ended *node.ActionEnded) error
 
-// action does a task, and tells what the directory holds afterwards.
+// action runs a task, and adds to its event the cause of a failure and what the data directory holds afterwards.
 func (a *agent) action(dir cluster.Dir, do task) work {
 	return func(ctx context.Context) node.Event {
 		ended := node.ActionEnded{Dir: dir}
@@ -67,7 +67,8 @@ func (a *agent) announce(e node.Announce) task {
 	}
 }
 
-// readLogEnd gives a log that is damaged no end. Any other error may pass, and must not cost the member its say.
+// readLogEnd reports a damaged log as one without an end. Any other error may be temporary, so it is returned instead: a
+// sound log must not be left out when the logs are compared.
 func (a *agent) readLogEnd(e node.ReadLogEnd) task {
 	return func(_ context.Context, ended *node.ActionEnded) (err error) {
 		ended.LogEnd, err = etcdv2.ReadLogEnd(a.state.data(e.Dir))

@@ -23,8 +23,8 @@ import (
 
 // What is in this file decides whether a member may be adopted, and changes nothing.
 
-// findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing.
-// IsOwn says that a state file of etcd-manager's is the one that agents keep for it.
+// findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing on disk. With
+// isOwn there is nothing to adopt: agents wrote the etcd-manager state file that is there.
 func (a *agent) findAdopted(ctx context.Context, local cluster.Local, isOwn bool) (err error) {
 	a.adopted, err = adopt.Load(a.state.dir)
 	if a.adopted != nil || isOwn || err != nil {
@@ -66,7 +66,8 @@ func storeUnreadable(err error) error {
 	return fmt.Errorf("nothing is adopted while the store cannot be read: %w", err)
 }
 
-// admit checks a member against the store.
+// admit checks a member against the store's record, or without one against the spec. If the member's exact version is
+// unknown, it takes that from the store.
 func (a *agent) admit(ctx context.Context, m *adopt.Member, record *cluster.Record) error {
 	if record.Formed() {
 		switch assigned := record.Current.Assignment(m.Self.Name); {
@@ -110,8 +111,8 @@ func (c Config) adopting(m *adopt.Member) Config {
 	return c
 }
 
-// checkWhileHeld comes before the agent takes its ports. A member that its operator must stop is checked in
-// full now, while it still serves, so that "stop it" is the last thing that they are told.
+// checkWhileHeld runs before the agent binds its ports. If the operator has to stop the old etcd by hand, every check is
+// made now, while that still serves, so that no other refusal can follow the request to stop it.
 func (a *agent) checkWhileHeld(ctx context.Context) error {
 	if !a.fresh {
 		return nil
@@ -130,7 +131,8 @@ func (a *agent) checkWhileHeld(ctx context.Context) error {
 	return a.checkAdopted(ctx)
 }
 
-// checkOwnPorts names free ports if the agent's are taken, as they are by the agent or the manager of another cluster.
+// checkOwnPorts fails if the gossip or HTTP port is taken, typically by another cluster's agent or etcd-manager. The error
+// suggests ports that are free.
 func (a *agent) checkOwnPorts(running bool) error {
 	self := a.self
 	taken := func(port uint16) bool {
@@ -141,7 +143,7 @@ func (a *agent) checkOwnPorts(running bool) error {
 	if len(busy) == 0 {
 		return nil
 	}
-	// The standby ports move too: the other agent has its own free now, and needs them at the same time as this one.
+	// The standby ports move too. They look free, but the other agent may need them at the same time as this one.
 	for _, by := range []uint16{1, 100, 200, 300} {
 		ports := []uint16{c.StandbyClientPort + by, c.StandbyPeerPort + by, c.GossipPort + by, c.HTTPPort + by}
 		if !slices.ContainsFunc(ports, taken) {
@@ -188,7 +190,7 @@ func (a *agent) checkIdentity(context.Context) error {
 	return nil
 }
 
-// checkStore tries now what the agent would otherwise first do with the old etcd gone.
+// checkStore tests the store's conditional writes while the old etcd is still untouched.
 func (a *agent) checkStore(ctx context.Context) error {
 	if err := store.Probe(ctx, a.store, a.self.Name); err != nil {
 		return fmt.Errorf("nothing is adopted, since the agents could not work with this store: %w", err)
@@ -219,7 +221,8 @@ func (a *agent) checkBinary(ctx context.Context) error {
 	return nil
 }
 
-// checkFlagPaths finds the files within flags' values that etcd would not start without. In a pod they were the container's.
+// checkFlagPaths checks the paths in flags that etcd cannot start without. If etcd ran in a pod, they may exist only in
+// its container.
 func (a *agent) checkFlagPaths(context.Context) error {
 	for _, output := range etcd.List(etcd.Value(a.flags, "log-outputs")) {
 		if filepath.IsAbs(output) && !strings.HasPrefix(output, "/dev/") && disk.Writable(filepath.Dir(output)) != nil {
@@ -236,7 +239,8 @@ func (a *agent) checkFlagPaths(context.Context) error {
 	return nil
 }
 
-// download holds a release to the checksums in the settings, as every later download is.
+// download fetches a release before the node runs. Like every later download, it is checked against the checksums in the
+// settings.
 func (a *agent) download(ctx context.Context, version cluster.Version) error {
 	files, err := control.ReadFiles(ctx, a.store)
 	if err != nil {
@@ -257,7 +261,7 @@ func (a *agent) download(ctx context.Context, version cluster.Version) error {
 	return a.mirror.Fetch(ctx, version, goal.With(desired).Settings.EtcdChecksums[version], a.state.binaries())
 }
 
-// checkMembers dials those that run, as the agent will have to.
+// checkMembers makes sure that the agent's certificates get it into every member that is running.
 func (a *agent) checkMembers(ctx context.Context) error {
 	m := a.adopted
 	for _, node := range m.Nodes {

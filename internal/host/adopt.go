@@ -69,7 +69,7 @@ func (a *agent) takeOver(ctx context.Context) error {
 	return nil
 }
 
-// showLife keeps systemd and kubelet from taking a wait for a hang, before the loop runs.
+// showLife keeps systemd and kubelet from mistaking the wait for a hang. Once the loop runs, that does this job.
 func (a *agent) showLife(ctx context.Context, reason string) {
 	for ctx.Err() == nil {
 		a.notify("EXTEND_TIMEOUT_USEC=60000000\nSTATUS=" + reason)
@@ -129,7 +129,8 @@ func (a *agent) awaitTurn(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// leaveManager must come before a member starts in a way that etcd-manager's state does not describe.
+// leaveManager stops etcd-manager from running this member again. Call it before every start: it acts when the directory
+// or the version is no longer the one in etcd-manager's state.
 func (a *agent) leaveManager(start plan.Action) error {
 	m := a.adopted
 	if a.config.KeepManagerState { // the file follows the record

@@ -25,19 +25,21 @@ const (
 // apiServerTender follows this master's kube-apiserver, and keeps its backend in step.
 type apiServerTender struct {
 	manifest *kube.APIServer
-	// backend is what the manifest has said since changed, and stopped says that the apiserver has since.
+	// backend is the storage backend in the manifest, and changed is when that last changed. stopped is true once the
+	// apiserver has been seen down since then, so that one that answers must be the new one.
 	backend cluster.Backend
 	changed time.Time
 	stopped bool
-	// wasHealthy is true once it has been seen to run. One that never has is not waited for.
+	// wasHealthy is true once the apiserver has been seen healthy. Nothing waits for one that has never been.
 	wasHealthy bool
 	// saved is the manifest from before a patch, until the apiserver is healthy again.
 	saved    string
 	servedV3 map[string]time.Time
 }
 
-// tendAPIServer patches only a manifest that --apiserver-manifest names, and only for the main cluster. The agent
-// of an override also finds the manifest beside the pod that it adopted: its restarts and rollbacks concern the apiserver too.
+// tendAPIServer reports on kube-apiserver, and sets its storage backend if --apiserver-manifest is given and this is its
+// main cluster. The agent of a cluster in --etcd-servers-overrides only watches, since its restarts and rollbacks affect
+// the apiserver too. Without the flag, that agent looks for the manifest beside the one that it adopted.
 func (a *agent) tendAPIServer(ctx context.Context, v cluster.View) *cluster.APIServer {
 	t, named := &a.apiServer, a.config.APIServerManifest != ""
 	report := &cluster.APIServer{Manifest: a.config.APIServerManifest}

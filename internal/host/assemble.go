@@ -77,10 +77,10 @@ func (a *agent) assemble(ctx context.Context) error {
 	return nil
 }
 
-// openOutside makes the clients of what is not on this master. It contacts none.
+// openOutside makes the clients of the store, the download mirror and Route53. It contacts none of them.
 func (a *agent) openOutside(ctx context.Context) error {
 	c := a.config
-	a.mirror, _ = c.mirror() // Check has seen it
+	a.mirror, _ = c.mirror() // Config.Check has validated it
 	a.monitor = monitor.New()
 	s, err := store.Open(ctx, c.Store)
 	if err != nil {

@@ -45,7 +45,7 @@ func (a *agent) backUp(ctx context.Context, j *node.RunJob) cluster.JobResult {
 	})
 }
 
-// takeBackup takes one, and returns what check makes of it.
+// takeBackup takes a backup, passes it to check, and logs or counts the outcome.
 func (a *agent) takeBackup(ctx context.Context, order backup.Order, check func(cluster.Backup) cluster.JobResult) cluster.JobResult {
 	began := time.Now()
 	b, err := a.repo.Take(ctx, order)

@@ -103,7 +103,8 @@ func (a *agent) buildLiveBase(ctx context.Context, j *node.RunJob) (result clust
 	return result
 }
 
-// copyToStandby writes to the standby only through this agent's own member, which a deposed leader no longer has.
+// copyToStandby brings the standby up to date with the old generation. It writes only through this agent's own standby
+// member, which a deposed leader no longer has.
 func (a *agent) copyToStandby(ctx context.Context, j *node.RunJob) error {
 	op, live := j.View.Local.Record.Operation, a.liveCopy.Load()
 	own, standby := a.processes.get(j.Own), a.processes.get(j.Standby)

@@ -80,14 +80,15 @@ func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesR
 	return renewed
 }
 
-// changesGossipKeys is true for a step of a rotation. A key that is replaced by hand counts from the agent's next start,
-// which leaves the order to the operator.
+// changesGossipKeys reports whether a CA rotation has moved on a step. A key that is replaced by hand takes effect only at
+// the agent's next start, so that the operator chooses the order of the masters.
 func (a *agent) changesGossipKeys(now cluster.CAs) bool {
 	before := cmp.Or(a.certificates.Load(), &pki.State{}).CAs
 	return now.Follows != before.Follows || now.Next != before.Next
 }
 
-// rereadBorrowed notes what the adopted member's files say today, so that it outlasts them.
+// rereadBorrowed reads the certificates that the adopted member came with, and saves what they say, in case the files are
+// deleted.
 func (a *agent) rereadBorrowed() error {
 	m := a.adopted
 	if m == nil || m.TLS == nil || m.Issued {
@@ -120,7 +121,7 @@ func (a *agent) makeKeeper() (err error) {
 		Hosts:    slices.Concat([]string{self.Host}, in.Hosts, a.config.CertNames, first("peer-cert-allowed-hostname")),
 		PeerName: strings.Join(first("peer-cert-allowed-cn"), ""), AgentHosts: first("client-cert-allowed-hostname"),
 	}
-	given, _ := a.config.listenURLs() // Check has seen them
+	given, _ := a.config.listenURLs() // Config.Check has validated them
 	apart, _ := etcd.HTTPEndpoints(a.flags)
 	for _, e := range slices.Concat(given, in.Listen, apart) {
 		if !e.At.Addr().IsUnspecified() {
@@ -148,7 +149,8 @@ func fellows(r *cluster.Record) (hosts []string) {
 	return hosts
 }
 
-// chooseCertificates sets a.certs, and leaves a.keeper only if that is it.
+// chooseCertificates sets a.certs to the agent's own certificates or to those that the member came with. In the second
+// case it sets a.keeper to nil.
 func (a *agent) chooseCertificates(keeperErr error) error {
 	m, in := a.adopted, a.inherited
 	if a.keeper != nil {
@@ -161,7 +163,8 @@ func (a *agent) chooseCertificates(keeperErr error) error {
 	if a.keeper != nil {
 		cannotIssue = a.keeper.CanReplace(in.Trust)
 	}
-	// Files that the agent did not adopt itself are second best, unless they were this very master's.
+	// A master that has adopted nothing prefers to issue its own certificates. It uses the inherited files only if they
+	// were this master's or its own cannot replace them, and never once the CAs have changed or a rotation has begun.
 	if m == nil && a.keeper != nil && (!a.own && cannotIssue == nil || !pki.SameCAs(in) || rotationIn(a.found).Step != "") {
 		return nil
 	}
@@ -185,7 +188,8 @@ func (a *agent) chooseCertificates(keeperErr error) error {
 	return nil
 }
 
-// tlsFiles are for etcd's flags. With the agent's own certificates, etcd still asks of its clients only what it did before.
+// tlsFiles returns the files for etcd's flags. An adopted member that did not check client certificates does not begin to
+// when the agent issues its certificates.
 func (a *agent) tlsFiles() (files pki.Files) {
 	if a.certs == nil {
 		return files

@@ -39,7 +39,7 @@ func (a *agent) protocolAt(e cluster.Endpoint, s serving) protocol {
 	return p
 }
 
-// protocolsAt has a second one where TLS is served beside plain HTTP.
+// protocolsAt returns two protocols where TLS is served beside plain HTTP, and otherwise one.
 func (a *agent) protocolsAt(e cluster.Endpoint, s serving) []protocol {
 	p := a.protocolAt(e, s)
 	if s.both && p.scheme == cluster.HTTP {
@@ -75,7 +75,8 @@ type listening struct {
 	reserved []int
 }
 
-// advertise sets the client URL that a member tells the others, and takes out the flag that the caller sets itself.
+// advertise sets the client URL that a member tells the others. It removes [etcd.HTTPFlag], which the caller replaces with
+// c.ListenHTTP.
 func (a *agent) advertise(c *etcd.Config, s serving, standby bool) {
 	port := a.self.Ports(standby).Client
 	c.ClientURL = a.self.URL(s.scheme, port)
@@ -130,8 +131,8 @@ func (a *agent) listen(c *etcd.Config, s serving, standby bool) (l listening, er
 	return l, nil
 }
 
-// reserve binds a free loopback port without listening on it. The kernel then gives it to nobody else who asks for any
-// port, whereas etcd, which asks for this one, can have it.
+// reserve binds a free loopback port without listening on it. The kernel then does not hand it out as an ephemeral port,
+// but etcd can still bind it by its number.
 func (l *listening) reserve() (netip.AddrPort, error) {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -162,7 +163,7 @@ func (a *agent) notForwarded(s serving) []cluster.Endpoint {
 	return slices.DeleteFunc(a.clientEndpoints(s.scheme), func(e cluster.Endpoint) bool { return a.protocolAt(e, s).scheme == s.scheme })
 }
 
-// checkLikely warns of an address where clients may or may not be, and which something else has.
+// checkLikely warns of each address in a.likely that another process listens on.
 func (a *agent) checkLikely() {
 	for _, at := range a.likely {
 		if err := a.tryListening(at); err != nil {
@@ -172,7 +173,7 @@ func (a *agent) checkLikely() {
 	}
 }
 
-// tryListening finds out whether an address is free, or the client port's own.
+// tryListening returns nil if an address is free, or is held by this master's client port.
 func (a *agent) tryListening(at netip.AddrPort) error {
 	l, err := net.Listen("tcp", at.String())
 	if err == nil {

@@ -17,17 +17,17 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// compare asks the members for their hashes, and tells the store what those show. A member that differs is named
-// only once its backups are marked, since nobody knows of it after it has been rebuilt.
+// compare checks that the members hold the same data, and notes the result in the store. It reports a member that differs
+// only after marking that member's backups, because the finding is forgotten once the member is rebuilt.
 func (a *agent) compare(ctx context.Context, j *node.RunJob) cluster.JobResult {
 	began := time.Now()
 	hashes := a.hashSnapshots(ctx, j)
-	if result, _, _ := plan.Judge(j.View, hashes); !result.Agreed { // what is done about a difference rests on etcd's own hashes
+	if result, _, _ := plan.Judge(j.View, hashes); !result.Agreed { // only etcd's own hashes may show a difference
 		hashes = nil
 		for _, m := range j.Members {
 			hash, ok := a.hash(ctx, m, plan.Revision(j.View))
 			if !ok {
-				return cluster.JobResult{} // a compaction or a restart came between, and there is a next time
+				return cluster.JobResult{} // a compaction or a restart interfered; the comparison is repeated later
 			}
 			hashes = append(hashes, hash)
 		}
@@ -64,7 +64,7 @@ func (a *agent) hash(ctx context.Context, m node.Member, revision int64) (plan.H
 	defer c.Close()
 	health := c.Health(ctx)
 	hash, err := c.HashAt(ctx, revision)
-	if errors.Is(err, rpctypes.ErrCompacted) { // as it stays while nobody writes after a restore
+	if errors.Is(err, rpctypes.ErrCompacted) { // after a restore, the revision stays compacted until the next write
 		revision = health.Revision
 		hash, err = c.HashAt(ctx, 0)
 		if c.Health(ctx).Revision != revision {

@@ -163,7 +163,7 @@ func (c Config) mirror() (*etcd.Mirror, error) {
 	return &mirror, nil
 }
 
-// name is the one given, which must be the one saved if there is any; else the host's.
+// name returns the member's name: from --name, else from the saved state, else the hostname. The first two must agree.
 func (c Config) name(saved cluster.Name) (string, error) {
 	if saved != "" && c.Name != "" && c.Name != string(saved) {
 		return "", fmt.Errorf("%s belongs to the member %s, not %s: leave out --name, or give another --data-dir", c.DataDir, saved, c.Name)

@@ -15,10 +15,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/pkg/backup"
 )
 
-// problem is an error as an event has it.
+// problem returns an error's text, or "" for nil. Events carry errors in that form.
 var problem = storeio.Problem
 
-// carryOut begins an effect. If that has ended on the spot, it returns its event.
+// carryOut begins an effect. It returns the event of one that ends at once, and otherwise nil: a worker posts any event
+// later.
 func (a *agent) carryOut(effect node.Effect) node.Event {
 	do := a.workers.do
 	switch e := effect.(type) {

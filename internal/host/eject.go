@@ -19,7 +19,7 @@ func (a *agent) preparePlain(ctx context.Context, e node.PreparePlain) node.Plai
 	return node.PlainPrepared{Plain: plain}
 }
 
-// plainEtcd has the member itself listen wherever the client port does now.
+// plainEtcd describes how to run the member without an agent. etcd then listens itself wherever the client port does now.
 func (a *agent) plainEtcd(ctx context.Context, e node.PreparePlain) (plain cluster.PlainEtcd, err error) {
 	binary, err := a.binary(e.Assignment.Version)
 	if err != nil {

@@ -14,10 +14,10 @@ import (
 
 // This file says at which addresses clients are served.
 
-// setUpEndpoints settles them for this run.
+// setUpEndpoints decides where clients are served during this run, and warns of addresses that it has to leave out.
 func (a *agent) setUpEndpoints() (err error) {
 	self, in := a.self, a.inherited
-	given, _ := a.config.listenURLs() // Check has seen them
+	given, _ := a.config.listenURLs() // Config.Check has validated them
 	if a.httpOnly, err = etcd.HTTPEndpoints(a.flags); err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (a *agent) checkEndpoints() error {
 	return nil
 }
 
-// clientEndpoints are all that the real client port stands for, in a cluster with a scheme.
+// clientEndpoints returns every endpoint at which the client port serves gRPC, in a cluster with the given scheme.
 func (a *agent) clientEndpoints(scheme cluster.Scheme) []cluster.Endpoint {
 	self := a.self
 	at := func(address netip.Addr) cluster.Endpoint {

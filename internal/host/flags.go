@@ -19,7 +19,7 @@ func named(name string) func(etcd.Flag) bool {
 
 // flagsWith returns etcd's flags. Those of the settings replace an adopted member's, and give way to this agent's own.
 func (a *agent) flagsWith(settings cluster.FlagSet) []etcd.Flag {
-	given, _ := a.config.etcdFlags() // Check has seen them
+	given, _ := a.config.etcdFlags() // Config.Check has validated them
 	flags := slices.Clone(a.flags)
 	for _, f := range settings.Flags() {
 		if !slices.ContainsFunc(given, named(f.Name)) {
@@ -29,7 +29,8 @@ func (a *agent) flagsWith(settings cluster.FlagSet) []etcd.Flag {
 	return flags
 }
 
-// sharedFlags leaves out those that only a master can set, and those that name its addresses.
+// sharedFlags returns the flags that could be in the cluster's settings. It leaves out those that only a master can set,
+// and those with its addresses.
 func sharedFlags(flags []etcd.Flag) (shared cluster.FlagSet) {
 	for _, f := range slices.Backward(etcd.WithoutPorts(flags)) { // of two with one name, etcd takes the last
 		shared, _ = shared.With(cluster.Flag{Name: strings.TrimPrefix(f.Name, "experimental-"), Value: f.Value})

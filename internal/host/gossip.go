@@ -40,11 +40,11 @@ func DecodeGossip(raw []byte) (*node.Gossip, error) {
 	return g, nil
 }
 
-// gossipState spares the node, and the network, what has not changed.
+// gossipState remembers the last gossip in each direction, so that what has not changed is neither sent nor decoded again.
 type gossipState struct {
 	// said is this agent's last gossip, without the record.
 	said []byte
-	// latest is the others', and raw has each as it came.
+	// latest is the other agents' gossip, and raw has the bytes that each entry was decoded from.
 	latest []*node.Gossip
 	raw    [][]byte
 }

@@ -48,7 +48,8 @@ func (a *agent) openStandbyPortsTo(masters []netip.Addr) error {
 	return nil
 }
 
-// guardStandbyPorts comes before etcd starts. With TLS, those ports still ask for a certificate if it fails.
+// guardStandbyPorts writes the rules before etcd starts. A failure is fatal only without TLS: with it, the ports still ask
+// for a certificate.
 func (a *agent) guardStandbyPorts() error {
 	if !a.config.GuardStandbyPorts {
 		return nil
@@ -60,7 +61,8 @@ func (a *agent) guardStandbyPorts() error {
 	return nil
 }
 
-// keepGuard follows the masters until ctx ends. It also writes the rules again now and then, since others may flush them.
+// keepGuard updates the rules as masters come and go, until ctx ends. It also rewrites them every 10 s, since other
+// programs may flush them.
 func (a *agent) keepGuard(ctx context.Context) {
 	if !a.config.GuardStandbyPorts {
 		return

@@ -57,7 +57,7 @@ type setup struct {
 	inheritance
 }
 
-// agent is one run of one.
+// agent is the state of one run of the agent.
 type agent struct {
 	setup
 	workers      workers
@@ -81,7 +81,8 @@ type agent struct {
 	shown    shown
 }
 
-// run is one run of the agent. Waiting counts what waits for a process to exit, which may outlast the run.
+// run sets an agent up, and steps its node until that exits. waiting tracks the goroutines that wait for an etcd to exit,
+// which may outlast the run.
 func run(ctx context.Context, c Config, s *supervisor.Client, waiting *sync.WaitGroup) (exit node.Exit, err error) {
 	a := &agent{setup: setup{config: c, log: c.logger(), supervisor: s, waiting: waiting}}
 	left, err := s.Hello()
@@ -165,7 +166,7 @@ func (a *agent) step(event node.Event) {
 // notify tells the supervisor, which tells systemd.
 func (a *agent) notify(state string) { a.supervisor.Notify(state) }
 
-// warn gives the node a warning to begin with.
+// warn queues a warning that the node gets when it starts.
 func (s *setup) warn(code cluster.Code, err error) {
 	s.known = append(s.known, node.Warning{Code: code, Text: err.Error()})
 }

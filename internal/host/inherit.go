@@ -18,7 +18,8 @@ import (
 
 // inheritance is how this master serves the clients that its cluster had before it was adopted.
 type inheritance struct {
-	// inherited is zero in a cluster that agents formed. Own is false if it is another master's.
+	// inherited is zero in a cluster that agents formed. own is false if it was taken from another master's adopted
+	// member.
 	inherited cluster.Inherited
 	own       bool
 	// inheritedFrom counts the adopted members that were on record at the start.
@@ -27,12 +28,12 @@ type inheritance struct {
 	found *cluster.Record
 	// extra are served beside the client port, and httpOnly are those of etcd's listen-client-http-urls.
 	extra, httpOnly []cluster.Endpoint
-	// likely are served too, unless something else has them.
+	// likely are addresses that the adopted etcd may have served. They are served too, unless another process has them.
 	likely []netip.AddrPort
 }
 
-// findInheritance asks the store only for a master that has no cluster yet, and does not wait long:
-// after a failure, the node starts the agent over once it has the record.
+// findInheritance returns what the cluster's adopted members came with. Only a master without a cluster asks the store,
+// and only briefly: if that fails, the node starts the agent over once it has the record.
 func (a *agent) findInheritance(ctx context.Context, local cluster.Local) cluster.Inheritance {
 	record := local.Record
 	if a.adopted == nil && !record.Formed() {
@@ -83,7 +84,7 @@ func (a *agent) inherit(node cluster.Node, all cluster.Inheritance) error {
 	for _, f := range in.Flags {
 		a.flags = append(a.flags, etcd.Flag(f))
 	}
-	given, _ := c.etcdFlags() // Check has seen them
+	given, _ := c.etcdFlags() // Config.Check has validated them
 	a.flags = append(a.flags, given...)
 	return a.chooseWALDir()
 }

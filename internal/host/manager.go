@@ -10,8 +10,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// With --keep-manager-state, etcd-manager may run this member next, or may have run it since the agent last did.
-// Its state file is then always either absent or true of the saved record.
+// With --keep-manager-state, etcd-manager may run this member next, or may have run it since the agent last did. So its
+// state file is always either absent or in agreement with the saved record.
 
 // save stores what the node must not forget.
 func (a *agent) save(local cluster.Local) error {
@@ -92,7 +92,8 @@ func adoptedToken(r *cluster.Record) cluster.Token {
 	return r.Current.Token
 }
 
-// forgetPast is safety rule 13 for a member that etcd-manager has upgraded or restored: the agents' files describe what is no more.
+// forgetPast applies safety rule 13 to a member that etcd-manager has upgraded or restored: the agent's files are out of
+// date, so it drops them. It refuses while the store still has the old record.
 func (a *agent) forgetPast(local cluster.Local, stored *cluster.Record) error {
 	if stored.Formed() && (local.Record == nil || stored.UID == local.Record.UID) {
 		return fmt.Errorf("etcd-manager has upgraded or restored this member since etcd-pilot last ran it, so the store's record "+

@@ -33,7 +33,8 @@ func (a *agent) dial(m node.Member) (*etcd.Client, error) {
 	return etcd.Dial(m.URL, m.Version, a.secure)
 }
 
-// ask also checks who answers, since a port may lead to another member while nothing is heard of its agent.
+// ask returns a member's health. It also checks who answers, since the client port of a master whose agent is unreachable
+// may lead to another member.
 func (a *agent) ask(ctx context.Context, m node.Member) cluster.Health {
 	client, err := a.dial(m)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 // The jobs in this file convert Calico's data, and move a prefix from the v2 keyspace to v3, on this agent's own member.
 
-// conversion returns the one that a request describes.
+// conversion prepares the Calico conversion that a request describes.
 func (a *agent) conversion(j *node.RunJob, request cluster.Request) (migrate.Calico, error) {
 	own, source, err := a.ownSource(j)
 	c := migrate.Calico{CalicoOptions: request.Calico, Member: migrate.Member{

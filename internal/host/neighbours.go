@@ -29,7 +29,7 @@ const (
 // addresses has the zero address for a member whose volume is not attached.
 type addresses map[cluster.Name]netip.Addr
 
-// neighbours is what EC2 last said.
+// neighbours has the members' addresses, as EC2 last gave them.
 type neighbours struct {
 	// instance is nil until the instance metadata has answered. One goroutine at a time uses it.
 	instance *volume.Instance
@@ -49,7 +49,8 @@ func (c Config) checkVolumes() error {
 	return c.volumes().Check()
 }
 
-// findNeighbours comes before adoption, which needs the members' names to resolve. A member that has a name starts without EC2.
+// findNeighbours asks EC2 where the members are. It runs before adoption, which needs their names to resolve. A failure of
+// EC2 is fatal only if the member has to take its own name from its volume.
 func (a *agent) findNeighbours(ctx context.Context, local cluster.Local) error {
 	c := &a.config
 	if len(c.VolumeTags) == 0 {

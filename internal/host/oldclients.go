@@ -8,7 +8,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/host/forward"
 )
 
-// oldClients picks from those that the client port has served. Old gives a client's name, and whether it belongs in the list.
+// oldClients lists the most recent clients that the last step of a CA rotation, or of enabling TLS, would shut out. old
+// returns a client's name, and whether it is one of those.
 func oldClients(all forward.Clients, old func(forward.Client) (string, bool)) cluster.OldClients {
 	const most = 10 // so that a report stays small
 	found := cluster.OldClients{Watched: all.Watched}

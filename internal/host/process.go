@@ -47,7 +47,7 @@ func (a *agent) start(e node.Start) task {
 	}
 }
 
-// etcdConfig says all about a member but where it serves its clients.
+// etcdConfig returns a member's configuration, except for its client URLs.
 func (a *agent) etcdConfig(member plan.Action, schemes cluster.Schemes) etcd.Config {
 	assigned := member.Assignment
 	return etcd.Config{
@@ -92,7 +92,7 @@ func (a *agent) prepareStart(ctx context.Context, e node.Start, binary etcd.Bina
 	if err := a.state.placeLog(e.Dir, a.config.WALDir); err != nil {
 		return err
 	}
-	if e.Assignment.Standby { // which has just been verified
+	if e.Assignment.Standby { // a standby's database has just been verified
 		return nil
 	}
 	return etcd.CheckDatabase(binary.Version, a.state.data(e.Dir))
@@ -136,7 +136,8 @@ func howToStop(e node.Stop, version cluster.Version) supervisor.Stop {
 	return how
 }
 
-// handOverOwn first lets the requests that are on their way get into the log. Every master holds new ones back.
+// handOverOwn passes raft's leadership on from this agent's member. Every master holds new requests back meanwhile, so it
+// first gives those in flight time to reach the log.
 func (a *agent) handOverOwn(ctx context.Context, e node.HandOver) node.HandedOver {
 	if p := a.processes.get(e.Process); p != nil && pause.For(ctx, 10*time.Millisecond) {
 		briefly, cancel := context.WithTimeout(ctx, 200*time.Millisecond)

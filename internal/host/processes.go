@@ -51,7 +51,7 @@ func (n note) connect(ctx context.Context, address string) (net.Conn, error) {
 	return (&net.Dialer{}).DialContext(ctx, "tcp", at.String())
 }
 
-// processes are those that have not gone yet.
+// processes are the etcd processes that have not exited yet.
 type processes struct {
 	mu   sync.Mutex
 	byID map[node.ID]*process

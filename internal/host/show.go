@@ -17,7 +17,8 @@ import (
 type shown struct {
 	status   cluster.Status
 	watchdog time.Time
-	// leaders is the leader's last status, ledAt when that was last at hand or this agent led, and term that record's.
+	// leaders is the leader's last status. ledAt is when this agent last had that status or was the leader, and term is
+	// the term that it had saved then.
 	leaders *cluster.Status
 	ledAt   time.Time
 	term    int64

@@ -14,8 +14,9 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/pki"
 )
 
-// traceCertificates is for a member with TLS whose files are not known. It learns what it can from the certificates beside
-// the CA and from the other members, and refuses a CA that the old clients cannot have had.
+// traceCertificates is for adopting a member that uses TLS, but whose certificate files are unknown. It learns the old
+// names and key type from the certificates beside the CA and from the running members, and refuses a CA that the existing
+// clients cannot trust.
 func (a *agent) traceCertificates(ctx context.Context, keeperErr error) error {
 	m, self := a.adopted, a.self
 	if errors.Is(keeperErr, fs.ErrNotExist) || a.config.Insecure || a.config.PlainHTTP {

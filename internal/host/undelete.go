@@ -9,7 +9,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/kube/undo"
 )
 
-// undelete returns one that goes through this agent's own member, and so with the agent's certificate and user.
+// undelete prepares an undelete that writes through this agent's own member, and so with the agent's certificate and user.
 func (a *agent) undelete(j *node.RunJob, options cluster.UndeleteOptions) (undo.Undelete, error) {
 	own, source, err := a.ownSource(j)
 	if err != nil {

@@ -11,10 +11,10 @@ import (
 type workers struct {
 	events chan node.Event
 	all    sync.WaitGroup
-	// closed ends with the loop. Current is the context of new effects; it is replaced when all are cancelled.
+	// closed ends when the loop does. current is the context for new effects, and cancelAll replaces it.
 	closed, current    context.Context
 	end, cancelCurrent context.CancelFunc
-	// mu guards cancels, which has those of the effects under way that have an ID.
+	// mu guards cancels, which has an entry for each running effect with an ID.
 	mu      sync.Mutex
 	cancels map[node.ID]context.CancelFunc
 }

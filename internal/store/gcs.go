@@ -161,7 +161,8 @@ func (s *gcsStore) Get(ctx context.Context, key Key, limit int64) (body []byte, 
 
 var octets = googleapi.ContentType("application/octet-stream")
 
-// put writes whatever was there if generation is nil. Generation 0 stands for an object that does not exist.
+// put writes only if the object has the given generation, or unconditionally if that is nil. Generation 0 means that it
+// must not exist.
 func (s *gcsStore) put(ctx context.Context, key Key, body []byte, generation *int64) (tag Tag, err error) {
 	err = s.call(ctx, len(body), func(ctx context.Context, objects *storage.ObjectsService) error {
 		insert := objects.Insert(s.bucket, &storage.Object{Name: s.name(key)}).Media(bytes.NewReader(body), octets, googleapi.ChunkSize(0))

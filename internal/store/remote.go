@@ -16,7 +16,7 @@ import (
 
 // This file has what the stores on the vendors' SDKs have in common.
 
-// attemptTimeout is how long a small request may go unanswered before it is sent again, if it is short.
+// attemptTimeout is how long a request with little or no body may go unanswered before it is sent again.
 const attemptTimeout = 3 * time.Second
 
 // attemptTime gives a request one more second for each 128 KiB that it carries.

@@ -17,7 +17,7 @@ type Client struct {
 	Idle time.Duration
 }
 
-// Clients are all that the port has served in the time that Watched says.
+// Clients lists every client that the port has served during the last Watched.
 type Clients struct {
 	Watched time.Duration
 	Seen    []Client

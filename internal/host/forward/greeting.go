@@ -34,7 +34,7 @@ var errTurnedAway = errors.New("connection refused: its etcd is not running")
 // greeting is how a connection began.
 type greeting struct {
 	agent bool
-	// forwarded is the generation that another master's client is of, or empty.
+	// forwarded is the generation's token if another master passes this client on, and otherwise empty.
 	forwarded cluster.Token
 	// hello is the first record of a TLS client. It changes nothing, so it may be tried on one member after another.
 	hello []byte

@@ -37,7 +37,8 @@ func (s socket) Read(p []byte) (int, error) {
 	return int(n), nil
 }
 
-// Write leaves it to the usual way if it is large, so that the monitoring thread sees to it that others get their turn.
+// Write uses a raw system call only for small writes. A large one goes through the scheduler, so that other goroutines get
+// their turn.
 func (s socket) Write(p []byte) (int, error) {
 	written := 0
 	if len(p) < bufferBytes/2 {

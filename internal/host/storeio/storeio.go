@@ -46,7 +46,7 @@ func (s Store) Do(ctx context.Context, effect node.StoreEffect) node.Event {
 	panic("a test holds that every effect has its case")
 }
 
-// Problem is an error as an event has it.
+// Problem returns an error's text, or "" for nil. Events carry errors in that form.
 func Problem(err error) string {
 	if err == nil {
 		return ""

@@ -87,7 +87,7 @@ func Run(ctx context.Context, o Options) (status int, err error) {
 	runtime.LockOSThread() // the kernel sends Pdeathsig when the thread that forked ends
 	p := &parent{Options: o, reload: make(chan os.Signal, 1)}
 	signal.Notify(p.reload, syscall.SIGHUP)
-	p.Supervisor = New(ctx, o.EtcdLog, p.heard)
+	p.Supervisor = New(ctx, o.EtcdLog, p.notified)
 	defer p.Close()
 	if p.program, err = os.Open("/proc/self/exe"); err != nil {
 		return 0, err
@@ -108,15 +108,15 @@ func installedAs() string {
 }
 
 func (p *parent) supervise(installed string) (status int, err error) {
-	// proven is the last program whose agent has become ready. A package upgrade may have deleted its file.
-	proven := p.program
+	// lastGood is the last program whose agent became ready. It is kept open, since a package upgrade may delete its file.
+	lastGood := p.program
 	for failures := 0; ; {
 		began := time.Now()
 		state, reloading, err := p.runAgent()
 		status, ready := state.ExitCode(), p.ready.Swap(false)
-		if ready && proven != p.program {
-			_ = proven.Close()
-			proven = p.program
+		if ready && lastGood != p.program {
+			_ = lastGood.Close()
+			lastGood = p.program
 		}
 		// Exit status 2 is a panic, unless the agent has yet to get past its arguments.
 		gaveUp := err != nil || status == 1 || status == 2 && !ready
@@ -127,14 +127,14 @@ func (p *parent) supervise(installed string) (status int, err error) {
 		switch {
 		case p.ending():
 			return max(status, 0), nil
-		case proven != p.program && !ready && !reloading:
+		case lastGood != p.program && !ready && !reloading:
 			p.Log.Error(fmt.Sprintf("%s does not start (%s), so the program from before the reload runs on", installed, how))
-			p.replaceProgram(proven, proven)
+			p.replaceProgram(lastGood, lastGood)
 			continue
 		case gaveUp && len(p.running()) == 0 && !reloading:
 			return status, err
 		case reloading:
-			p.reopen(installed, proven)
+			p.reopen(installed, lastGood)
 			continue
 		}
 		failures++
@@ -143,7 +143,7 @@ func (p *parent) supervise(installed string) (status int, err error) {
 		}
 		p.Log.Warn(fmt.Sprintf("the agent has ended (%s), and is started again; etcd runs on", how))
 		if failures >= mostFailures && p.standIn() {
-			p.reopen(installed, proven)
+			p.reopen(installed, lastGood)
 		}
 		if p.ending() {
 			return 0, nil
@@ -154,20 +154,20 @@ func (p *parent) supervise(installed string) (status int, err error) {
 // ending is true once the supervisor has been told to stop.
 func (p *parent) ending() bool { return p.ctx.Err() != nil }
 
-func (p *parent) reopen(installed string, proven *os.File) {
+func (p *parent) reopen(installed string, lastGood *os.File) {
 	program, err := os.Open(installed)
 	if err != nil {
 		p.Log.Error("cannot reload, so the same program runs on: " + err.Error())
 		return
 	}
 	p.Log.Info("starting the agent again from " + installed + "; etcd runs on")
-	p.replaceProgram(program, proven)
+	p.replaceProgram(program, lastGood)
 }
 
-func (p *parent) replaceProgram(program, proven *os.File) {
+func (p *parent) replaceProgram(program, lastGood *os.File) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.program != proven {
+	if p.program != lastGood {
 		_ = p.program.Close()
 	}
 	p.program = program
@@ -218,7 +218,8 @@ func (p *parent) runAgent() (state *os.ProcessState, reloading bool, err error) 
 	}
 }
 
-func (p *parent) heard(state string) {
+// notified takes a state from the agent as a sign of life, and passes it on to systemd, unless it is only for the watchdog.
+func (p *parent) notified(state string) {
 	p.silent.Store(0)
 	if state == daemon.SdNotifyReady {
 		p.ready.Store(true)
@@ -228,7 +229,8 @@ func (p *parent) heard(state string) {
 	}
 }
 
-// feedWatchdog answers to systemd for this process alone, since systemd's cure for a stuck agent would end etcd too.
+// feedWatchdog feeds systemd's watchdog whatever state the agent is in, since systemd would end etcd along with a stuck
+// agent.
 func (p *parent) feedWatchdog() (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {

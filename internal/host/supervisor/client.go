@@ -122,7 +122,7 @@ func (c *Client) State() State {
 	return state
 }
 
-// Clients asks who has used the client port. A supervisor that is too old to know has watched it for no time.
+// Clients asks who has used the client port. A supervisor of a release without this call gives the zero value.
 func (c *Client) Clients() forward.Clients {
 	clients, _ := call[forward.Clients](c, "Clients", none{})
 	return clients
