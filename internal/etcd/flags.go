@@ -129,7 +129,8 @@ func (b Binary) knows(ctx context.Context, f Flag) (bool, error) {
 		return false, fmt.Errorf("etcd %s could not be asked whether it has --%s: %w", b.Version, f.Name, err)
 	}
 	if err != nil && !strings.Contains(out, "flag provided but not defined") {
-		return false, fmt.Errorf("etcd %s refuses the value of --%s (%w): correct --etcd-flag", b.Version, f.Name, err)
+		return false, fmt.Errorf("etcd %s refuses the value of --%s (%w): correct it in --etcd-flag, or in the settings' etcdFlags",
+			b.Version, f.Name, err)
 	}
 	knownFlags.Store(flagQuestion{b, f}, err == nil)
 	return err == nil, nil
