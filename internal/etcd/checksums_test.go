@@ -15,12 +15,16 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/testenv"
 )
 
-func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
+// mirrorOfEtcd2 serves a release of 2.3.8 with no list of checksums, and returns its archive too.
+func mirrorOfEtcd2(t *testing.T) (Mirror, []byte) {
+	t.Helper()
 	program, err := os.ReadFile(testenv.Etcd(t, "2.3.8"))
 	testenv.Must(t, err)
 	var archive bytes.Buffer
@@ -36,9 +40,27 @@ func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
 		}
 		_, _ = w.Write(archive.Bytes())
 	}))
-	defer server.Close()
+	t.Cleanup(server.Close)
 	mirror, err := ParseMirror(server.URL)
 	testenv.Must(t, err)
+	return mirror, archive.Bytes()
+}
+
+func TestDownloadsThatOverlapAllSucceed(t *testing.T) {
+	mirror, archive := mirrorOfEtcd2(t)
+	dir, pinned := t.TempDir(), []string{fmt.Sprintf("%x", sha256.Sum256(archive))}
+	var downloads errgroup.Group
+	for range 4 {
+		downloads.Go(func() error { return mirror.Fetch(t.Context(), cluster.MustVersion("2.3.8"), pinned, dir) })
+	}
+	testenv.Must(t, downloads.Wait())
+	if found := Versions((&Catalog{Dirs: []string{dir}}).Scan(t.Context())); !found.Has(cluster.MustVersion("2.3.8")) {
+		t.Errorf("the master has %v", found)
+	}
+}
+
+func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
+	mirror, archive := mirrorOfEtcd2(t)
 	v := cluster.MustVersion("2.3.8")
 	fetch := func(builtIn map[string]string, pinned []string) error {
 		original, dir := knownChecksums, t.TempDir()
@@ -50,7 +72,7 @@ func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
 		}
 		return err
 	}
-	right := map[string]string{archiveName(v): fmt.Sprintf("%x", sha256.Sum256(archive.Bytes()))}
+	right := map[string]string{archiveName(v): fmt.Sprintf("%x", sha256.Sum256(archive))}
 	wrong := map[string]string{archiveName(v): strings.Repeat("0", 64)}
 	testenv.Must(t, fetch(right, nil))
 	if err := fetch(wrong, nil); !strings.Contains(fmt.Sprint(err), "not the expected one") {
@@ -58,7 +80,7 @@ func TestAReleaseWithoutAListOfChecksums(t *testing.T) {
 	}
 
 	// The line in the error works as it stands, and wins over what is built in.
-	err = fetch(nil, nil)
+	err := fetch(nil, nil)
 	_, line, _ := strings.Cut(fmt.Sprint(err), "settings.yaml: ")
 	desired := control.Files{Settings: control.File{Body: []byte(line), Tag: "tag"}}.Desired()
 	if desired.Settings == nil || len(desired.Settings.EtcdChecksums[v]) != 1 {

@@ -17,6 +17,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/klauspost/pgzip"
@@ -37,7 +38,11 @@ const (
 )
 
 // Mirror is a copy of etcd's releases, in their layout.
-type Mirror struct{ base *url.URL }
+type Mirror struct {
+	base *url.URL
+	// fetching lets one download run at a time, since all are unpacked in the same folder.
+	fetching *sync.Mutex
+}
 
 // ParseMirror checks a mirror's URL.
 func ParseMirror(raw string) (Mirror, error) {
@@ -45,12 +50,14 @@ func ParseMirror(raw string) (Mirror, error) {
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return Mirror{}, errors.New(`the mirror is not an http or https URL: give one, or "off"`)
 	}
-	return Mirror{base}, nil
+	return Mirror{base, new(sync.Mutex)}, nil
 }
 
 // Fetch puts a release's etcd at dir/VERSION/etcd, and writes nothing else from the archive. The archive must match
 // one of the pinned checksums. If none is pinned, it must match the release's SHA256SUMS, or else a built-in checksum.
 func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) error {
+	m.fetching.Lock()
+	defer m.fetching.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
 	if err := m.fetch(ctx, v, pinned, dir); err != nil {
