@@ -2,6 +2,8 @@ package plan
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -30,4 +32,17 @@ func WithoutConsent(r *cluster.Record, request cluster.Request) string {
 			"run that command again if it is still wanted", failed.Kind, cluster.Stamp(failed.At))
 	}
 	return ""
+}
+
+// mayHaveBeenCarriedOut is for a request whose answer may have been lost with a record, and that has no generation to
+// be compared with the present one. Only the time shows that it is an old one.
+func (p *planner) mayHaveBeenCarriedOut(request cluster.Request) bool {
+	since := func(t time.Time) bool { return t.After(request.At) && !t.After(p.Now) }
+	if p.current == nil {
+		newest := p.Inventory.Newest
+		return newest != nil && newest.UID != "" && since(newest.Time)
+	}
+	return request.Generation == 0 && slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool {
+		return GoesBack(o.Kind) && o.Result == cluster.Done && since(o.Started)
+	})
 }

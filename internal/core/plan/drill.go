@@ -18,14 +18,6 @@ const (
 // DrillTime returns the time that a drill restores: the latest that can be restored to.
 func DrillTime(v cluster.View) time.Time { return newPlanner(&v).drillTime() }
 
-func (p *planner) drillTime() time.Time {
-	last, journal := p.Work.LastBackup, p.Work.Journal
-	if journal.Origin == last.Origin && journal.Through.After(last.Time) {
-		return journal.Through
-	}
-	return last.Time
-}
-
 // drillInterval is negative if there are no drills.
 func (p *planner) drillInterval() time.Duration {
 	return cmp.Or(p.record.Goal.Settings.DrillInterval, cluster.DefaultDrillInterval)

@@ -62,14 +62,3 @@ func (p *planner) stillUsed(what string, options cluster.TrustOptions, advice st
 	}
 	return ""
 }
-
-// Reread reports whether every agent with certificates has read them again since the leader saw a request.
-// Until then, "ready" says nothing about files that were changed just before it.
-func Reread(v *cluster.View, since cluster.RequestID) bool {
-	for _, r := range newPlanner(v).reports {
-		if r.Forwards && !r.CAExpiry.IsZero() && r.RereadFor != since {
-			return false
-		}
-	}
-	return true
-}

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"fmt"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
@@ -75,4 +77,28 @@ func Floor(v cluster.View) int64 {
 func Limits(v cluster.View) cluster.Limits {
 	p := newPlanner(&v)
 	return p.limits(p.op.Members).On(p.op.To)
+}
+
+// RehearsalProblem says why the leader cannot run the rehearsal that is asked for, or returns "".
+func RehearsalProblem(v cluster.View) string {
+	p, version := newPlanner(&v), v.Desired.Request.Version
+	switch {
+	case !version.Supported():
+		return version.Unsupported()
+	case version.IsV2():
+		return fmt.Sprintf("etcd %s cannot be rehearsed: choose a 3.x version", version)
+	}
+	// The copy must not take the room that the leader's own member needs.
+	return p.roomProblem(p.Self.Name, 2*(p.health(p.Self.Name).DBBytes+p.survey().V3Bytes()))
+}
+
+// Reread reports whether every agent with certificates has read them again since the leader saw a request.
+// Until then, "ready" says nothing about files that were changed just before it.
+func Reread(v *cluster.View, since cluster.RequestID) bool {
+	for _, r := range newPlanner(v).reports {
+		if r.Forwards && !r.CAExpiry.IsZero() && r.RereadFor != since {
+			return false
+		}
+	}
+	return true
 }

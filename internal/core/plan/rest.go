@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -38,42 +37,6 @@ func (p *planner) listing() bool { return !p.Inventory.Read && p.stuck() < patie
 
 // unlisted is true for a leader that has failed to read what the store holds. Until it has, it does no routine work.
 func (p *planner) unlisted() bool { return Leading(p.View) && !p.Inventory.Read && !p.listing() }
-
-// backupGrace is added to the time without a backup if none has failed, since one may be under way.
-const backupGrace = time.Minute
-
-func (p *planner) backupProblem() string {
-	return cmp.Or(p.Work.Routine[cluster.JobFloor].Problem, p.Work.Routine[cluster.JobRoutineBackup].Problem)
-}
-
-// withoutBackupSince returns when the last backup was taken. For a generation whose first is still to come, it is
-// when this leader could first have taken one.
-func (p *planner) withoutBackupSince() time.Time {
-	switch previous := p.record.Previous; {
-	case p.Work.LastBackup != nil && !p.misdated() && (p.hasOwnBackup() || p.backupProblem() != ""):
-		return p.Work.LastBackup.Time
-	case previous != nil && previous.Ended.After(p.Timers.TermBegan) && !previous.Ended.After(p.Now):
-		return previous.Ended
-	}
-	return p.Timers.TermBegan
-}
-
-// backupsFailing says why there has been no backup for two intervals, or returns "". One failure does not change the phase.
-func (p *planner) backupsFailing() string {
-	if !Leading(p.View) || p.current == nil || !p.Inventory.Read {
-		return "" // only a leader that has read the store knows of backups
-	}
-	run, problem := p.Work.Routine[cluster.JobRoutineBackup], p.backupProblem()
-	switch overdue := p.since(p.withoutBackupSince()) - 2*p.record.Goal.Settings.BackupInterval; {
-	case overdue <= 0:
-		return ""
-	case problem != "" || overdue <= backupGrace:
-		return problem
-	case !run.Started.IsZero() && run.Ended.IsZero():
-		return fmt.Sprintf("the one that began at %s has not finished", cluster.Stamp(run.Started))
-	}
-	return "none has been taken since " + cluster.Stamp(p.withoutBackupSince())
-}
 
 func (p *planner) reportDown() *Step {
 	if p.hasQuorum() {

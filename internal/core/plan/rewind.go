@@ -9,7 +9,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// This file is safety rule 13: disks and control files can come back from an older copy. The floor is the state that the
+// This file is safety rule 13 for disks, which can come back from an older copy. The floor is the state that the
 // store shows the cluster to have reached. Going below it takes the operator's consent.
 
 // floorUnchecked is true until this leader has seen that its members hold all that the store has of their generation.
@@ -155,109 +155,6 @@ func (p *planner) skipsBackup() bool {
 	return !begun && (p.rewound() != "" || p.floorUnchecked() && p.stuck() > 2*patience)
 }
 
-// doubtFor is how long the control files are doubted. A copy of a bucket can put the record back well before them.
-const doubtFor = 10 * time.Minute
-
-// noteEdits remembers what the control files are about to change.
-func (p *planner) noteEdits(r *cluster.Record, next cluster.Goal) {
-	if p.current == nil {
-		return
-	}
-	if next.Members != r.Goal.Members {
-		r.Edits.Members = cluster.GoalEdit[int]{At: p.Now, Seq: r.Seq, Was: r.Goal.Members}
-	}
-	if next.Version != r.Goal.Version {
-		r.Edits.Version = cluster.GoalEdit[cluster.Version]{At: p.Now, Seq: r.Seq, Was: r.Goal.Version}
-	}
-	if !cluster.SameSettings(next.Settings, r.Goal.Settings) {
-		r.Edits.Settings = cluster.GoalEdit[cluster.Settings]{At: p.Now, Seq: r.Seq, Was: r.Goal.Settings}
-	}
-}
-
-// doubtControlFiles stops following them, since an older copy of the record has come back. Files of that copy that
-// arrived before it were taken for the operator's edits. So an edit is undone if it has just led to what the copy has.
-func (p *planner) doubtControlFiles(r *cluster.Record) {
-	r.Goal.Doubted, r.Edits = p.Now, cluster.Edits{}
-	old, edits := p.Stored.Record, p.record.Edits
-	if old == nil {
-		return
-	}
-	suspect := func(at time.Time, seq int64) bool {
-		return p.since(at).Abs() < doubtFor && (old.UID != r.UID || old.Seq < seq)
-	}
-	if e := edits.Members; suspect(e.At, e.Seq) && e.Was > 0 && old.Goal.Members == r.Goal.Members {
-		r.Goal.Members = e.Was
-	}
-	if e := edits.Version; suspect(e.At, e.Seq) && !e.Was.IsZero() && old.Goal.Version == r.Goal.Version && !p.stayedSince(e.At) {
-		r.Goal.Version = e.Was
-	}
-	if e := edits.Settings; suspect(e.At, e.Seq) && cluster.SameSettings(old.Goal.Settings, r.Goal.Settings) {
-		r.Goal.Settings = e.Was
-	}
-}
-
-// stayedSince reports whether the cluster has been at the desired version since a time. An edit made then has only
-// called a change off. It may have been the operator's, and undoing it would begin that change.
-func (p *planner) stayedSince(t time.Time) bool {
-	moved := func(o cluster.Outcome) bool {
-		return (o.Result == cluster.Done || o.To == p.record.Goal.Version) && o.From != o.To && !o.To.IsZero() && !o.Ended.Before(t)
-	}
-	moving := p.op != nil && p.op.From != p.op.To && p.op.To == p.record.Goal.Version
-	return p.atVersion(p.record.Goal.Version) && !moving && !slices.ContainsFunc(p.record.History, moved)
-}
-
-// retentionIsNew keeps backups from being deleted under settings that may yet turn out to be from an older copy.
-// It holds pruning up by no more than one of its periods.
-func (p *planner) retentionIsNew(pruneEvery time.Duration) bool {
-	edit := p.record.Edits.Settings
-	return p.since(edit.At).Abs() < min(doubtFor, pruneEvery) && edit.Was.Retention != p.record.Goal.Settings.Retention
-}
-
-// doubtedChanges lists what the control files would change, while they are not followed.
-func (p *planner) doubtedChanges() (changes sentences) {
-	now := p.record.Goal
-	if now.Doubted.IsZero() || !p.Desired.Read {
-		return nil
-	}
-	now.Doubted = time.Time{}
-	then := now.With(p.Desired)
-	changes.add(then.Members != now.Members,
-		`%s in place of %d ("etcd-pilot set-members %[2]d" keeps that)`, cluster.Members(then.Members), now.Members)
-	changes.add(then.Version != now.Version,
-		`etcd %s in place of %s ("etcd-pilot set-version %[2]s" keeps that)`, then.Version, now.Version)
-	changes.add(!cluster.SameSettings(then.Settings, now.Settings), "other settings (correct control/settings.yaml)")
-	return changes
-}
-
-func (p *planner) endDoubt() *Step {
-	doubted := p.record.Goal.Doubted
-	if doubted.IsZero() || !p.Desired.Read || p.since(doubted).Abs() < doubtFor || len(p.doubtedChanges()) > 0 {
-		return nil
-	}
-	return p.swapping(p.noting("the control files count again"), func(r *cluster.Record) { r.Goal.Doubted = time.Time{} })
-}
-
-// holdSizeIfDoubted keeps the size that the control files ask for, where the cluster has it already. An edit that was
-// undone may have been the operator's after all.
-func (p *planner) holdSizeIfDoubted() *Step {
-	if asked := p.Desired.Spec.Members; p.Desired.Read && asked != len(p.current.Assignments) || p.record.Goal.Doubted.IsZero() {
-		return nil
-	} else if !p.Desired.Read {
-		return say(cluster.CodeReadingStore, p.phase(), "reading the control files")
-	}
-	return p.holdIfDoubted()
-}
-
-func (p *planner) holdIfDoubted() *Step {
-	changes := p.doubtedChanges()
-	if len(changes) == 0 {
-		return nil
-	}
-	return say(cluster.CodeStoreRewound, cluster.Blocked,
-		`an older copy of the store came back at %s, so its control files are not followed; they ask for %s: `+
-			`if that is wanted, run "etcd-pilot accept"`, cluster.Stamp(p.record.Goal.Doubted), cluster.List(changes))
-}
-
 // acceptOlderCopy carries out "etcd-pilot accept", and returns the answer. It answers only the one finding that the status
 // shows, and the disks come first there.
 func (p *planner) acceptOlderCopy(r *cluster.Record) string {
@@ -270,17 +167,4 @@ func (p *planner) acceptOlderCopy(r *cluster.Record) string {
 	}
 	r.Goal.Doubted = time.Time{}
 	return "the control files are followed again"
-}
-
-// mayHaveBeenCarriedOut is for a request whose answer may have been lost with a record, and that has no generation to
-// be compared with the present one. Only the time shows that it is an old one.
-func (p *planner) mayHaveBeenCarriedOut(request cluster.Request) bool {
-	since := func(t time.Time) bool { return t.After(request.At) && !t.After(p.Now) }
-	if p.current == nil {
-		newest := p.Inventory.Newest
-		return newest != nil && newest.UID != "" && since(newest.Time)
-	}
-	return request.Generation == 0 && slices.ContainsFunc(p.record.History, func(o cluster.Outcome) bool {
-		return GoesBack(o.Kind) && o.Result == cluster.Done && since(o.Started)
-	})
 }

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -78,15 +77,6 @@ func (p *planner) ran(kind cluster.JobKind, t time.Time) bool {
 	return ok && !run.Started.Before(t) && (run.Problem == "" || run.Lasting || run.Ended.IsZero())
 }
 
-func (p *planner) origin() cluster.Origin {
-	return cluster.Origin{UID: p.record.UID, Generation: p.record.Edition().Committed}
-}
-
-// hasOwnBackup reports whether the newest backup is of the current generation.
-func (p *planner) hasOwnBackup() bool {
-	return p.current != nil && p.Work.LastBackup != nil && p.Work.LastBackup.Origin == p.origin()
-}
-
 // keyNeedsWriting is true after a rollback, until the version key matches it.
 func (p *planner) keyNeedsWriting() bool {
 	goal, history := p.record.Goal, p.record.History
@@ -98,133 +88,6 @@ func (p *planner) keyNeedsWriting() bool {
 	overruled := !goal.Overruled.IsZero() && p.Desired.Key == goal.Overruled
 	absent := p.Desired.Key.IsZero() && p.Desired.KeyProblem == ""
 	return p.Desired.Read && (overruled || rolledBack && absent)
-}
-
-// SettingsUnknown says why nothing may be stored or removed under the record's settings, or returns "".
-func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnknown() }
-
-var defaultSettings = cluster.DefaultSettings()
-
-// settingsUnknown finds fault only with the default settings. A record starts with those, but the file may ask for
-// encryption or a longer retention, so they must not be used before the file has been read.
-func (p *planner) settingsUnknown() string {
-	switch {
-	case !cluster.SameSettings(p.record.Goal.Settings, defaultSettings):
-		return ""
-	case p.Desired.SettingsProblem != "":
-		return p.Desired.SettingsProblem + "; there are no earlier settings to go by, so no backup is taken or removed until it is corrected"
-	case !p.settingsInForce():
-		return "control/settings.yaml has not been read yet"
-	}
-	return ""
-}
-
-// settingsInForce reports whether the record has what the file says.
-func (p *planner) settingsInForce() bool {
-	return p.Desired.Read && cluster.SameSettings(p.record.Goal.Settings, p.record.Goal.With(p.Desired).Settings)
-}
-
-// backupsStopped says why the leader takes no backups until somebody acts, or returns "".
-func (p *planner) backupsStopped() string {
-	if p.Desired.SettingsProblem == "" {
-		return ""
-	}
-	return p.settingsUnknown()
-}
-
-// AfterBreak is why a backup is taken that the journal needs to start again from.
-const AfterBreak = "after a break in the journal"
-
-func (p *planner) backupDue() bool {
-	settings, known := p.record.Goal.Settings, p.settingsUnknown() == ""
-	if p.belowFloor() {
-		return false
-	}
-	// An operation takes its own backups, and restarts the member that this one would read.
-	if p.op != nil && !p.kind().backupsGoOn && p.since(p.op.Started) < max(settings.BackupInterval, time.Minute) {
-		return known && p.firstBackupDue()
-	}
-	for _, asked := range p.Work.Asked {
-		if !p.ran(cluster.JobRoutineBackup, asked) {
-			return known || p.backupsStopped() != "" // the job then answers the request with the cause
-		}
-	}
-	if !known || !p.hasOwnBackup() {
-		return known
-	}
-	last, verify := p.Work.LastBackup, p.Work.Routine[cluster.JobVerify]
-	// A failed verification that returns the backup lacked room or a key.
-	// The backup is not at fault, so a new one would not help.
-	failed := verify.Lasting && verify.Backup == nil && verify.Started.After(last.Time)
-	accepted := p.Work.FloorNoted && last.Time.Before(p.Work.Routine[cluster.JobFloor].Started)
-	// One that was asked for and failed is tried again too, since its failure is a critical problem until another is taken.
-	run := p.Work.Routine[cluster.JobRoutineBackup]
-	again := run.Problem != "" && !run.Lasting && run.Started.After(last.Time)
-	return again || accepted || p.since(last.Time) >= settings.BackupInterval || p.misdated() || last.Flaw != "" || failed ||
-		p.journalNeedsBackup() || last.Encrypted != (len(settings.AgeRecipients) > 0)
-}
-
-// misdated reports whether the newest backup is dated in the future, and so says nothing of when the next is due.
-func (p *planner) misdated() bool { return p.since(p.Work.LastBackup.Time) < -cluster.ClockSlack }
-
-// firstBackupDue is true as soon as a new generation takes writes, since none of them can be
-// restored until it has a backup.
-func (p *planner) firstBackupDue() bool {
-	return p.op.Stage().Kind == cluster.StageSettle && !p.hasOwnBackup() &&
-		p.Work.Routine[cluster.JobRoutineBackup].Started.Before(p.Timers.Moved) && p.op.Rolling == ""
-}
-
-// awaitFirstBackup keeps the members from being restarted while the first backup reads one of them.
-func (p *planner) awaitFirstBackup() *Step {
-	run, begun := p.Work.Routine[cluster.JobRoutineBackup]
-	coming := p.Inventory.Read && p.serves(p.Self.Name) && p.backupDue() && p.stuck() < time.Second
-	if !p.hasOwnBackup() && p.op.Rolling == "" && (coming || begun && run.Ended.IsZero() && p.stuck() < longPatience) {
-		return p.doing("taking the first backup of generation %d", p.current.ID)
-	}
-	return nil
-}
-
-// journalNeedsBackup gives a journal that breaks again and again no more than a tenth of the time.
-func (p *planner) journalNeedsBackup() bool {
-	last, run := p.Work.LastBackup, p.Work.Routine[cluster.JobRoutineBackup]
-	rested := last.Why != AfterBreak || p.since(run.Ended) >= max(patience, 10*run.Ended.Sub(run.Started))
-	return last.Time.Before(p.Work.JournalBroke) && rested
-}
-
-// verifyDue also holds while the cause of a failure lies with this master, where it may be fixed at any time.
-func (p *planner) verifyDue() bool {
-	if !p.hasOwnBackup() || p.Work.LastBackup.Verified || p.misdated() {
-		return false
-	}
-	run := p.Work.Routine[cluster.JobVerify]
-	return !p.ran(cluster.JobVerify, p.Work.LastBackup.Time) || run.Lasting && run.Backup != nil
-}
-
-// noteBackups updates the newest backup with what a job came back with.
-func noteBackups(v *cluster.View, j Job, y cluster.JobResult) {
-	if b, last := y.Backup, v.Work.LastBackup; b != nil {
-		fresh := j.Kind != cluster.JobVerify
-		if last == nil || !b.Time.Before(last.Time) || fresh && (b.Origin != last.Origin || last.Time.After(v.Now)) {
-			v.Work.LastBackup = b
-		}
-		if b.Verified {
-			v.Work.Verified = v.Now
-		}
-	}
-	if last := v.Work.LastBackup; y.Diverged != 0 && last != nil && last.TakenFrom == y.Diverged {
-		doubted := *last
-		doubted.Verified, doubted.Flaw = false, cluster.DivergedMember
-		v.Work.LastBackup = &doubted
-	}
-}
-
-// answerTo is the answer to a request for a backup, once that has been taken.
-func answerTo(b *cluster.Backup) (cluster.Result, string) {
-	if b.Verified {
-		return cluster.Done, string(b.Name)
-	}
-	return cluster.Failed, fmt.Sprintf(`backup %s is stored, but not verified, since the leader has no key for it: `+
-		`give every agent --age-identity, or run "etcd-pilot backup verify %[1]s --age-identity FILE"`, b.Name)
 }
 
 func (p *planner) surveyBasis() cluster.SurveyBasis {

@@ -209,18 +209,3 @@ func (p *planner) noteSnapshot() *Step {
 	}
 	return nil
 }
-
-const settingsNotFollowed = "nothing is stored until the leader can follow control/settings.yaml"
-
-// noteSettingsUnknown tells the members whether they may store an offline snapshot under the record's settings.
-func (p *planner) noteSettingsUnknown() *Step {
-	why := p.settingsUnknown()
-	if !p.Desired.Read || p.record.SettingsUnknown == (why != "") {
-		return nil
-	}
-	step := p.noting("%s", cmp.Or(why, "taking up the changed control files"))
-	if p.backupsStopped() != "" {
-		step.Code = cluster.CodeBackupsNeedSettings
-	}
-	return p.swapping(step, func(r *cluster.Record) { r.SettingsUnknown = why != "" })
-}

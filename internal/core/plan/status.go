@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -43,14 +42,6 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	s.Problems = append(s.Problems, p.problems(goal, step)...)
 	s.Warnings = s.Problems.Texts()
 	return s
-}
-
-// restorableTo is zero while the newest backup is known to be of no use, since only a listing could tell what is left.
-func (p *planner) restorableTo() time.Time {
-	if p.Work.LastBackup.Flaw != "" {
-		return time.Time{}
-	}
-	return p.drillTime()
 }
 
 func (p *planner) figures(name cluster.Name) cluster.Figures {
