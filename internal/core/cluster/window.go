@@ -44,7 +44,8 @@ func (w Window) parse() (s schedule, err error) {
 		s.ahead = -s.ahead
 	}
 	var known bool
-	if s.days, known = parseDays(m[1]); !known || opens >= oneDay || closes > oneDay || s.length == 0 {
+	s.days, known = parseDays(m[1])
+	if !known || opens >= oneDay || closes > oneDay || s.length == 0 {
 		return s, bad
 	}
 	return s, nil

@@ -162,10 +162,7 @@ func (p *planner) stageStandby() *Step {
 			return p.giveUp(cluster.Aborted, "%s cannot reach the store or the other agents", name)
 		}
 	}
-	if step := p.awaitStandby(); step != nil {
-		return step
-	}
-	return p.advance(nil)
+	return p.orAdvance(p.awaitStandby())
 }
 
 // cutOff reports whether an agent says that it lacks the store, or a majority of the others.
@@ -194,7 +191,7 @@ func (p *planner) awaitStandby() *Step {
 }
 
 func (p *planner) stageCatchUp() *Step {
-	return cmp.Or(p.once(cluster.JobCatchUp, p.working()), p.advance(nil))
+	return p.orAdvance(p.once(cluster.JobCatchUp, p.working()))
 }
 
 // startOnceMarked lets a first generation start only when the store has its marker. Were the record lost
@@ -208,9 +205,7 @@ func (p *planner) startOnceMarked() *Step {
 		return say(cluster.CodeOperationRunning, cluster.Forming, "noting in the store that a cluster was created here")
 	}
 	return p.swapping(say(cluster.CodeOperationRunning, cluster.Forming, "starting the members"), func(r *cluster.Record) {
-		for _, name := range waiting {
-			r.Current.Assignment(name).Stopped = false
-		}
+		setStopped(r.Current, false)
 	})
 }
 

@@ -88,8 +88,8 @@ func (p *planner) verifyDue() bool {
 }
 
 // noteBackups updates the newest backup with what a job came back with.
-func noteBackups(v *cluster.View, j Job, y cluster.JobResult) {
-	if b, last := y.Backup, v.Work.LastBackup; b != nil {
+func noteBackups(v *cluster.View, j Job, result cluster.JobResult) {
+	if b, last := result.Backup, v.Work.LastBackup; b != nil {
 		fresh := j.Kind != cluster.JobVerify
 		if last == nil || !b.Time.Before(last.Time) || fresh && (b.Origin != last.Origin || last.Time.After(v.Now)) {
 			v.Work.LastBackup = b
@@ -98,7 +98,7 @@ func noteBackups(v *cluster.View, j Job, y cluster.JobResult) {
 			v.Work.Verified = v.Now
 		}
 	}
-	if last := v.Work.LastBackup; y.Diverged != 0 && last != nil && last.TakenFrom == y.Diverged {
+	if last := v.Work.LastBackup; result.Diverged != 0 && last != nil && last.TakenFrom == result.Diverged {
 		doubted := *last
 		doubted.Verified, doubted.Flaw = false, cluster.DivergedMember
 		v.Work.LastBackup = &doubted
@@ -155,13 +155,18 @@ func (p *planner) restorableTo() time.Time {
 	if p.Work.LastBackup.Flaw != "" {
 		return time.Time{}
 	}
-	return p.drillTime()
+	return p.latestStored()
 }
 
-func (p *planner) drillTime() time.Time {
-	last, journal := p.Work.LastBackup, p.Work.Journal
-	if journal.Origin == last.Origin && journal.Through.After(last.Time) {
-		return journal.Through
+// journalIsAhead reports whether the journal goes on from the newest backup, to a later time.
+func (p *planner) journalIsAhead() bool {
+	return p.Work.Journal.Origin == p.Work.LastBackup.Origin && p.Work.Journal.Through.After(p.Work.LastBackup.Time)
+}
+
+// latestStored returns the latest time whose data the store has.
+func (p *planner) latestStored() time.Time {
+	if p.journalIsAhead() {
+		return p.Work.Journal.Through
 	}
-	return last.Time
+	return p.Work.LastBackup.Time
 }

@@ -38,7 +38,7 @@ func (p *planner) toCopy() cluster.Copied {
 		CopyBasis: cluster.CopyBasis{To: p.record.Goal.Settings.CopyTo, Backup: last.Name, Flaw: last.Flaw, Desired: p.Desired.Edition},
 		Through:   last.Time, Pruned: p.Work.Copied.Pruned,
 	}
-	if journal.Origin == last.Origin && journal.Through.After(last.Time) {
+	if p.journalIsAhead() {
 		c.Position, c.Through = journal.Position, journal.Through
 	}
 	mayPrune := p.mayPrune() && !p.retentionIsNew(p.pruneEvery())

@@ -95,10 +95,13 @@ func (p *planner) endDoubt() *Step {
 // holdSizeIfDoubted keeps the size that the control files ask for, where the cluster has it already. An edit that was
 // undone may have been the operator's after all.
 func (p *planner) holdSizeIfDoubted() *Step {
-	if asked := p.Desired.Spec.Members; p.Desired.Read && asked != len(p.current.Assignments) || p.record.Goal.Doubted.IsZero() {
+	switch {
+	case p.record.Goal.Doubted.IsZero():
 		return nil
-	} else if !p.Desired.Read {
+	case !p.Desired.Read:
 		return say(cluster.CodeReadingStore, p.phase(), "reading the control files")
+	case p.Desired.Spec.Members != len(p.current.Assignments):
+		return nil
 	}
 	return p.holdIfDoubted()
 }

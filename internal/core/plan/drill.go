@@ -16,7 +16,7 @@ const (
 )
 
 // DrillTime returns the time that a drill restores: the latest that can be restored to.
-func DrillTime(v cluster.View) time.Time { return newPlanner(&v).drillTime() }
+func DrillTime(v cluster.View) time.Time { return newPlanner(&v).latestStored() }
 
 // drillInterval is negative if there are no drills.
 func (p *planner) drillInterval() time.Duration {
@@ -30,7 +30,7 @@ func (p *planner) drillDue() bool {
 		return false
 	}
 	return p.op == nil && p.record.Pending == nil && p.hasOwnBackup() && !p.belowFloor() && p.api() == cluster.V3 &&
-		p.canDecrypt(p.Self.Name) && p.troubles(p.current) == "" && p.since(p.drillTime()).Abs() < recentForDrill
+		p.canDecrypt(p.Self.Name) && p.troubles(p.current) == "" && p.since(p.latestStored()).Abs() < recentForDrill
 }
 
 // lastDrill returns the last that passed, or the zero Drill.

@@ -11,7 +11,7 @@ import (
 
 func (p *planner) proposeEject(cluster.Request) (o proposal) {
 	if p.current == nil {
-		o.refuse("the cluster has not formed")
+		o.refuse(notFormed)
 		return o
 	}
 	o.refuse(p.unfitToEject())

@@ -102,7 +102,7 @@ func (p *planner) writeGap(op cluster.Operation) string {
 		return "a fraction of a second at the commit, whatever the size of the data" + restarts
 	case op.Source.Final:
 		return fmt.Sprintf("from the stop to the commit, while %s is saved, restored and started: seconds to minutes, growing with the data%s",
-			cluster.Size(p.health(p.Self.Name).DBBytes+p.survey().V3Bytes()), restarts)
+			cluster.Size(p.dataBytes()), restarts)
 	case op.To.IsV2():
 		return "one election, when raft's leader restarts" + restarts
 	}

@@ -28,13 +28,16 @@ func (p *planner) stageSwitch() *Step {
 // stageStop ends the old generation before the new one has started.
 func (p *planner) stageStop() *Step {
 	return cmp.Or(p.freeze(), p.advance(func(r *cluster.Record) {
-		for _, name := range r.Current.Names(nil) {
-			r.Current.Assignment(name).Stopped = true
-		}
-		for _, name := range r.Standby.Names(nil) {
-			r.Standby.Assignment(name).Stopped = false
-		}
+		setStopped(r.Current, true)
+		setStopped(r.Standby, false)
 	}))
+}
+
+// setStopped orders every member of a generation to stop, or lets them all run. The generation may be nil.
+func setStopped(g *cluster.Generation, stopped bool) {
+	for _, name := range g.Names(nil) {
+		g.Assignment(name).Stopped = stopped
+	}
 }
 
 // freeze returns nil once the old generation can commit nothing more: safety rule 1. With a
@@ -97,13 +100,11 @@ func (p *planner) orderFreeze() *Step {
 		return p.awaitHealth()
 	}
 	freeze, stop := cluster.FreezeAll, p.members()
+	step := p.doing("stopping %s", cluster.List(stop))
 	if allHealthy {
 		// Raft's leader stays, or the rest would spend the time before the gap on an election.
 		others := p.followersFirst(without(stop, p.Self.Name))
 		freeze, stop = cluster.FreezeBare, others[:len(stop)-cluster.Quorum(len(stop))]
-	}
-	step := p.doing("stopping %s", cluster.List(stop))
-	if allHealthy {
 		step = p.doing("leaving the old generation a bare quorum")
 	}
 	return p.swapping(step, func(r *cluster.Record) {
@@ -155,9 +156,7 @@ func (p *planner) sendCommit() *Step {
 			inheritLineage(r, p.Inventory.Newest)
 		}
 		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
-		for _, name := range r.Current.Names(nil) {
-			r.Current.Assignment(name).Stopped = p.kind().data == startsEmpty // until the marker is stored
-		}
+		setStopped(r.Current, p.kind().data == startsEmpty) // a first generation waits until the marker is stored
 		if p.kind().toPrevious {
 			r.Goal.Overruled, r.Goal.Version = r.Goal.Version, r.Operation.To
 			if p.Desired.Key != r.Goal.Overruled || p.Desired.Key == r.Goal.Version {

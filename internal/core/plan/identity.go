@@ -36,14 +36,12 @@ func (p *planner) displaced() bool {
 }
 
 func (p *planner) awaitSilence() *Step {
+	finding := "no member is at the address that the record has: these masters have moved"
 	if slices.ContainsFunc(p.members(), p.atRecordedAddress) {
-		return say(cluster.CodeMastersMoved, p.phase(),
-			"no member's master has stayed up: these masters have been rebooted, or are copies, "+
-				"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+		finding = "no member's master has stayed up: these masters have been rebooted"
 	}
 	return say(cluster.CodeMastersMoved, p.phase(),
-		"no member is at the address that the record has: these masters have moved, or are copies, "+
-			"and one takes the lead only when no leader has published a status for %s", cluster.SilentAfter)
+		"%s, or are copies, and one takes the lead only when no leader has published a status for %s", finding, cluster.SilentAfter)
 }
 
 // succeeds reports whether a record is of a cluster that was restored in place of this agent's, after its record was lost.

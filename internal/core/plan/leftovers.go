@@ -26,23 +26,23 @@ func (p *planner) rollV2(mode cluster.V2Mode) *Step {
 
 // stageServeV2 restarts only the leader's own member: a delete through one reaches them all.
 func (p *planner) stageServeV2() *Step {
-	return cmp.Or(p.roll(func(assigned cluster.Assignment) cluster.Setup {
+	return p.orAdvance(p.roll(func(assigned cluster.Assignment) cluster.Setup {
 		s := assigned.Setup
 		if assigned.Name == p.Self.Name && p.hasLeftovers() && p.health(assigned.Name).V2Index == 0 {
 			s.V2 = cluster.V2Serve
 		}
 		return s
-	}), p.advance(nil))
+	}))
 }
 
 func (p *planner) stageClearV2() *Step {
 	if !p.hasLeftovers() {
 		return p.advance(nil)
 	}
-	return cmp.Or(p.once(cluster.JobClearV2, p.working()), p.advance(nil))
+	return p.orAdvance(p.once(cluster.JobClearV2, p.working()))
 }
 
 // stageShedV2 sees to it that no member has a v2 request in its log after its last raft snapshot.
 func (p *planner) stageShedV2() *Step {
-	return cmp.Or(p.rollV2(cluster.V2Shed), p.once(cluster.JobNudge, p.working()), p.advance(nil))
+	return p.orAdvance(cmp.Or(p.rollV2(cluster.V2Shed), p.once(cluster.JobNudge, p.working())))
 }

@@ -20,7 +20,7 @@ func (p *planner) proposeMigration(request cluster.Request, why string, own []cl
 	_, guarded := cluster.Prefixes{cluster.GuardKey}.Match(request.Prefix)
 	switch kept, isKept := p.record.Goal.Settings.KeepV2.Match(request.Prefix); {
 	case p.current == nil || !p.serves(p.Self.Name):
-		o.refuse(`the leader's etcd is not serving: see "etcd-pilot status"`)
+		o.refuse(leaderNotServing)
 	case version.IsV2():
 		o.refuse(`etcd2 has no v3 keyspace: switch over first, with "etcd-pilot set-version" and 3.5 or earlier`)
 	case guarded, slices.Contains(own, cluster.StageRelease) && len(request.Prefix) < 2:

@@ -53,8 +53,7 @@ func (p *planner) lastTimes(was cluster.Times, holds func(cluster.Name) bool) cl
 func move(v *cluster.View, p *planner) {
 	was, now := v.Timers.Place, cluster.Place{Term: v.Self.Saved.Term}
 	if p.op != nil {
-		now = cluster.Place{Term: now.Term, Operation: p.op.ID, At: p.op.At, Rolling: p.op.Rolling, Freeze: p.op.Freeze}
-		now.Soaking = p.op.Soaking
+		now = cluster.Place{Term: now.Term, Operation: p.op.ID, At: p.op.At, Rolling: p.op.Rolling, Freeze: p.op.Freeze, Soaking: p.op.Soaking}
 	}
 	if now.Term != was.Term {
 		v.Work, v.Inventory, v.Stored.Silent = cluster.Work{}, cluster.Inventory{}, 0

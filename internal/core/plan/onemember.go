@@ -13,7 +13,7 @@ import (
 
 func (p *planner) notAMember(name cluster.Name) string {
 	if p.current == nil {
-		return "the cluster has not formed"
+		return notFormed
 	}
 	if p.current.Assignment(name) == nil {
 		return fmt.Sprintf("%s is not a member: the members are %s", cluster.Quote(string(name)), cluster.List(p.members()))
@@ -66,7 +66,8 @@ func CanStopMaster(v cluster.View, name cluster.Name) StopVerdict {
 
 func (p *planner) proposeMemberRestart(request cluster.Request) (o proposal) {
 	name := request.Member
-	if o.refuse(p.notAMember(name)); len(o.Blockers) > 0 {
+	o.refuse(p.notAMember(name))
+	if len(o.Blockers) > 0 {
 		return o
 	}
 	if !p.present(name) {
@@ -128,7 +129,8 @@ func (p *planner) proposeMemberRebuild(request cluster.Request) (o proposal) {
 
 func (p *planner) proposeMemberRemove(request cluster.Request) (o proposal) {
 	name := request.Member
-	if o.refuse(p.notAMember(name)); len(o.Blockers) > 0 {
+	o.refuse(p.notAMember(name))
+	if len(o.Blockers) > 0 {
 		return o
 	}
 	switch {

@@ -119,6 +119,14 @@ func (p *planner) advance(change func(*cluster.Record)) *Step {
 	})
 }
 
+// orAdvance returns what the stage still has to do, and moves on to the next stage if that is nil.
+func (p *planner) orAdvance(step *Step) *Step {
+	if step != nil {
+		return step
+	}
+	return p.advance(nil)
+}
+
 // job runs one of the stage's jobs. It returns step until the job has ended, well or badly, and then nil.
 func (p *planner) job(kind cluster.JobKind, step *Step) (cluster.Run, *Step) {
 	run, begun := p.Work.Stage[kind]
@@ -186,9 +194,7 @@ func (p *planner) end(r *cluster.Record, result cluster.Result, reason string) {
 		if r.OfflineSnapshot != nil && r.OfflineSnapshot.Generation == r.Edition().Committed {
 			r.OfflineSnapshot = nil
 		}
-		for _, name := range r.Current.Names(nil) {
-			r.Current.Assignment(name).Stopped = false
-		}
+		setStopped(r.Current, false)
 	}
 	p.callOffDowngrade(r)
 	endRollout(r, op, result)

@@ -206,6 +206,9 @@ func (p *planner) survey() cluster.Survey {
 	return *p.Work.Survey
 }
 
+// dataBytes estimates the database that both keyspaces would make together.
+func (p *planner) dataBytes() int64 { return p.health(p.Self.Name).DBBytes + p.survey().V3Bytes() }
+
 // knownAPI says which keyspace the data is in, or returns "". A survey knows better than the record,
 // but there is none without a quorum.
 func (p *planner) knownAPI() cluster.API {

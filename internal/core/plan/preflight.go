@@ -29,6 +29,12 @@ func (o *proposal) wait(code cluster.Code, text string) {
 	o.Waits = append(o.Waits, cluster.NewProblem(code, "", text))
 }
 
+// These are refusals that several kinds of request share.
+const (
+	notFormed        = "the cluster has not formed"
+	leaderNotServing = `the leader's etcd is not serving: see "etcd-pilot status"`
+)
+
 const deniedProblem = "etcd's own authentication shuts the agents out: run them with --pki-dir holding the CA's key, " +
 	`on etcd 3.2 or later with client-cert-auth, where they are the user "root"; ` +
 	"or put a certificate for that user beside an adopted one, as root-client.crt and .key; or turn authentication off"
@@ -59,16 +65,15 @@ func (p *planner) propose(to cluster.Version, move bool) (o proposal) {
 		o.block(cluster.CodeV2KeysKept, cluster.KeptKeys(sortedKeys(survey.Kept), to))
 	}
 	// A backup is unpacked to be checked; a new generation takes twice its size while it is restored.
-	size := p.health(p.Self.Name).DBBytes + survey.V3Bytes()
+	room := p.dataBytes()
+	if len(op.Members) > 0 {
+		room *= 2
+	}
 	for _, name := range where(p.members(), p.present) {
 		if p.health(name).Denied {
 			o.block(cluster.CodeAuthDenied, deniedProblem)
 		}
-		if len(op.Members) > 0 {
-			o.block(cluster.CodeDiskSpaceLow, p.roomProblem(name, 2*size))
-		} else {
-			o.block(cluster.CodeDiskSpaceLow, p.roomProblem(name, size))
-		}
+		o.block(cluster.CodeDiskSpaceLow, p.roomProblem(name, room))
 	}
 	if troubles := p.troubles(p.current); troubles != "" {
 		o.wait(cluster.CodeMemberDown, "waiting for "+troubles)

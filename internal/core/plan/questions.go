@@ -89,7 +89,7 @@ func RehearsalProblem(v cluster.View) string {
 		return fmt.Sprintf("etcd %s cannot be rehearsed: choose a 3.x version", version)
 	}
 	// The copy must not take the room that the leader's own member needs.
-	return p.roomProblem(p.Self.Name, 2*(p.health(p.Self.Name).DBBytes+p.survey().V3Bytes()))
+	return p.roomProblem(p.Self.Name, 2*p.dataBytes())
 }
 
 // Reread reports whether every agent with certificates has read them again since the leader saw a request.

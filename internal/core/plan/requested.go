@@ -174,7 +174,7 @@ const nothingToMove = "the v2 keyspace holds nothing to move"
 func (p *planner) proposeSwitchover(cluster.Request) (o proposal) {
 	switch version := p.requestVersion(); {
 	case p.current == nil:
-		o.refuse("the cluster has not formed")
+		o.refuse(notFormed)
 	case version.IsV2():
 		o.refuse(`etcd2 has no v3 keyspace: run "etcd-pilot set-version" with a 3.x version`)
 	case !version.HasV2() || p.Work.Survey != nil && p.Work.SurveyOf == p.surveyBasis() && p.Work.Survey.Keys == 0:

@@ -63,20 +63,16 @@ func (p *planner) restartMember(name cluster.Name, setup cluster.Setup) *Step {
 }
 
 func (p *planner) restarting(name cluster.Name, setup cluster.Setup) *Step {
-	stage := p.op.Stage().Kind
-	if stage == cluster.StageRoll {
+	switch stage := p.op.Stage().Kind; {
+	case stage == cluster.StageRoll:
 		return p.doing("restarting %s on %s", name, setup.Version)
-	}
-	if stage == cluster.StageRestart || stage == cluster.StageSettle && p.op.Generation == 0 {
+	case stage == cluster.StageRestart || stage == cluster.StageSettle && p.op.Generation == 0:
 		return p.doing("restarting %s", name)
-	}
-	if stage == cluster.StageSettle {
+	case stage == cluster.StageSettle:
 		return p.doing("restarting %s in its final place", name)
-	}
-	if stage == cluster.StageDefragment {
+	case stage == cluster.StageDefragment:
 		return p.doing("restarting %s, to move its clients to the others", name)
-	}
-	if stage == cluster.StageServeV2 || stage == cluster.StageShedV2 {
+	case stage == cluster.StageServeV2 || stage == cluster.StageShedV2:
 		return p.doing("restarting %s to clear the v2 API's leftovers", name)
 	}
 	return p.doing("%s: restarting %s", describe(*p.op, p.op.Stage()), name)
@@ -151,18 +147,24 @@ func steadyV2(g *cluster.Generation, s cluster.Setup) cluster.V2Mode {
 	return cluster.V2Default
 }
 
+// asksForRestart reports whether a member says that it needs a restart, and has not been told to restart yet.
+func (p *planner) asksForRestart(assigned cluster.Assignment) bool {
+	u := p.instance(assigned.Name)
+	return u.Up && u.Setup == assigned.Setup && u.Stale != ""
+}
+
 // settled is the setup that a member should come to rest in.
 func (p *planner) settled(assigned cluster.Assignment) cluster.Setup {
 	s := assigned.Setup
 	s.Standby, s.V2 = false, steadyV2(p.current, s)
-	if u := p.instance(assigned.Name); u.Up && u.Setup == assigned.Setup && u.Stale != "" || p.flagsDue(assigned) {
+	if p.asksForRestart(assigned) || p.flagsDue(assigned) {
 		s.Restarts++
 	}
 	return s
 }
 
 func (p *planner) stageSettle() *Step {
-	return cmp.Or(p.awaitFirstBackup(), p.roll(p.settled), p.advance(nil))
+	return p.orAdvance(cmp.Or(p.awaitFirstBackup(), p.roll(p.settled)))
 }
 
 func (p *planner) stageRoll() *Step {
@@ -174,14 +176,14 @@ func (p *planner) stageRoll() *Step {
 	if len(lagging) > 0 && p.op.Rolling == "" {
 		return p.awaitAgreement(lagging)
 	}
-	return cmp.Or(p.roll(func(assigned cluster.Assignment) cluster.Setup {
+	return p.orAdvance(p.roll(func(assigned cluster.Assignment) cluster.Setup {
 		s := assigned.Setup
 		if s.Version != to {
 			s.Version, s.Standby = to, false
 			s.V2 = steadyV2(p.current, s)
 		}
 		return s
-	}), p.advance(nil))
+	}))
 }
 
 func (p *planner) awaitAgreement(behind []cluster.Name) *Step {

@@ -22,7 +22,7 @@ func (p *planner) proposeRotation(request cluster.Request) (o proposal) {
 	o.Operation = cluster.Operation{Kind: cluster.RotateCAs, Why: "rotating the CAs"}
 	switch {
 	case p.current == nil:
-		o.refuse("the cluster has not formed")
+		o.refuse(notFormed)
 	case p.enablingTLS():
 		o.refuse(`TLS is being enabled: finish that with "etcd-pilot tls enable" first`)
 	case request.Trust.Abort && rotation.Step != cluster.TrustBoth:
@@ -179,7 +179,7 @@ func (p *planner) runsAsRotated(name cluster.Name) bool {
 
 func (p *planner) withFreshCertificates(assigned cluster.Assignment) cluster.Setup {
 	s := assigned.Setup
-	if u := p.instance(assigned.Name); u.Up && u.Setup == s && u.Stale != "" {
+	if p.asksForRestart(assigned) {
 		s.Restarts++
 	}
 	return s

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -91,7 +90,7 @@ func (p *planner) bloated() []cluster.Name {
 }
 
 func (p *planner) stageCompact() *Step {
-	return cmp.Or(p.once(cluster.JobCompact, p.working()), p.advance(nil))
+	return p.orAdvance(p.once(cluster.JobCompact, p.working()))
 }
 
 // stageDefragment counts as a stop under safety rule 4, since the member answers nothing meanwhile. Its client port
@@ -113,14 +112,14 @@ func (p *planner) stageDefragment() *Step {
 		moved.Restarts++
 		return p.restartMember(name, moved)
 	}
-	return cmp.Or(p.once(cluster.JobDefragment, p.working()), p.advance(nil))
+	return p.orAdvance(p.once(cluster.JobDefragment, p.working()))
 }
 
 func (p *planner) stageDisarm() *Step {
 	full := where(p.members(), func(name cluster.Name) bool { return p.serves(name) && !p.hasRoom(name, p.health(name).DBBytes) })
 	switch {
 	case len(full) == 0:
-		return cmp.Or(p.once(cluster.JobDisarm, p.working()), p.advance(nil))
+		return p.orAdvance(p.once(cluster.JobDisarm, p.working()))
 	case p.stuck() < patience/4: // the reports may be from before
 		return p.working()
 	}

@@ -21,7 +21,7 @@ func (p *planner) proposeTLS(request cluster.Request) (o proposal) {
 	step := p.record.TLS
 	switch {
 	case p.current == nil:
-		o.refuse("the cluster has not formed")
+		o.refuse(notFormed)
 	case p.record.Rotation.UnderWay():
 		o.refuse(`the CAs are being rotated: finish that with "etcd-pilot pki rotate" first`)
 	case p.denied():

@@ -16,7 +16,7 @@ func (p *planner) undeletePlanDue() bool {
 func (p *planner) proposeUndelete(request cluster.Request) (o proposal) {
 	switch {
 	case p.current == nil || !p.serves(p.Self.Name):
-		o.refuse(`the leader's etcd is not serving: see "etcd-pilot status"`)
+		o.refuse(leaderNotServing)
 	case p.api() == cluster.V2:
 		o.refuse(`the data is in the v2 keyspace, and undelete works only on v3: use "etcd-pilot restore --to-time"`)
 	}
