@@ -43,7 +43,7 @@ func DefaultSettings() Settings {
 	}
 }
 
-// SameSettings reports whether two say the same.
+// SameSettings reports whether a and b are equal.
 func SameSettings(a, b Settings) bool {
 	return a.BackupInterval == b.BackupInterval && a.JournalInterval == b.JournalInterval && a.Retention == b.Retention &&
 		a.DeleteVersions == b.DeleteVersions && slices.Equal(a.AgeRecipients, b.AgeRecipients) && a.ReplaceAfter == b.ReplaceAfter &&

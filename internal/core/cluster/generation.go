@@ -20,7 +20,7 @@ type Generation struct {
 	InV3 bool `json:"inV3,omitempty"`
 	// Converting is true while Calico is paused for its conversion, so that the status can warn of it.
 	Converting bool `json:"converting,omitempty"`
-	// Began is the version that it was made at.
+	// Began is the version of etcd that it started with.
 	Began Version `json:"began,omitzero"`
 	// Rewound says how its members were found to hold less than the store does.
 	// It is cleared when the operator chooses between the two.

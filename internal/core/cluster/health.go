@@ -73,7 +73,7 @@ func (h Health) Self() (Member, bool) {
 	return Member{}, false
 }
 
-// SameState reports whether two differ at most in the figures that clients' writes move.
+// SameState reports whether h and o differ at most in the figures that clients' writes move.
 func (h Health) SameState(o Health) bool {
 	return h.Serving == o.Serving && h.Problem == o.Problem && h.Denied == o.Denied && h.ID == o.ID &&
 		h.Version == o.Version && h.ClusterVersion == o.ClusterVersion && h.StorageVersion == o.StorageVersion &&

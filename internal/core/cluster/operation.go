@@ -23,7 +23,7 @@ const (
 	Undelete   OperationKind = "undelete"
 )
 
-// The operations by which an operator takes a member, or all of them, in hand.
+// The operations by which an operator acts on one member, or hands them all back to plain etcd.
 const (
 	MemberRestart OperationKind = "member-restart"
 	MemberRebuild OperationKind = "member-rebuild"

@@ -30,7 +30,7 @@ type Edition struct {
 	Committed GenerationID `json:"committed,omitempty"`
 	Term      int64        `json:"term,omitempty"`
 	Seq       int64        `json:"seq,omitempty"`
-	// Adopted is as in the record.
+	// Adopted is [Record.Adopted].
 	Adopted ID `json:"adopted,omitempty"`
 }
 
@@ -54,7 +54,7 @@ type Record struct {
 	// from there after its record was lost.
 	Store    StoreLabel `json:"store,omitempty"`
 	Replaces UID        `json:"replaces,omitempty"`
-	// Lineage has that one, and those that it had replaced.
+	// Lineage has the cluster in Replaces, and those that it had replaced in turn.
 	Lineage Lineage `json:"lineage,omitempty"`
 	// Absentees are the latest members that were not seen to stop when their generation ended.
 	Absentees []Absentee `json:"absentees,omitempty"`
@@ -225,7 +225,7 @@ func copyOf[T any](p *T) *T {
 	return new(*p)
 }
 
-// Sound reports whether r is consistent, as every record that a leader writes does.
+// Sound reports whether r is consistent, as every record that a leader writes is.
 func (r *Record) Sound() bool {
 	if r.UID == "" || r.Term < 1 || r.Goal.Members < 0 || r.Goal.Settings.BackupInterval <= 0 ||
 		r.OfflineSnapshot != nil && (r.Current == nil || r.Previous == nil && r.OfflineSnapshot.Generation != r.Current.ID) {

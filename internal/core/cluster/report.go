@@ -97,7 +97,7 @@ type Report struct {
 	NotForwarded []Endpoint `json:"notForwarded,omitempty"`
 	// ServesBoth is true if its client port can take TLS and plain HTTP at one address.
 	ServesBoth bool `json:"servesBoth,omitempty"`
-	// NotForLocalhost is true if its member's certificate would not do for another master's local clients.
+	// NotForLocalhost is true if its member's certificate lacks 127.0.0.1, and so cannot serve another master's local clients.
 	NotForLocalhost bool `json:"notForLocalhost,omitempty"`
 	// HandingOver is true while its member gives up raft's leadership. PausedFor is the agent for which it holds its
 	// clients back meanwhile.
@@ -151,7 +151,7 @@ type Local struct {
 	Attempt   OperationID `json:"attempt,omitempty"`
 	MayCommit bool        `json:"mayCommit,omitempty"`
 	Abandoned OperationID `json:"abandoned,omitempty"`
-	// Void is a cluster that it prepared for, and that never formed.
+	// Void is a cluster that never formed, and whose data directories it may therefore delete.
 	Void UID `json:"void,omitempty"`
 	// Contested is true once it has refused a record that gives its place to another master.
 	Contested bool `json:"contested,omitempty"`

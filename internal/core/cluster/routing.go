@@ -20,7 +20,7 @@ type Routing struct {
 	Pause bool
 }
 
-// Equal reports whether two are the same.
+// Equal reports whether r and o are the same.
 func (r Routing) Equal(o Routing) bool {
 	return r.Token == o.Token && r.Scheme == o.Scheme && r.Divert == o.Divert && r.Evict == o.Evict && r.Pause == o.Pause &&
 		r.OnlyTLS == o.OnlyTLS && slices.Equal(r.Others, o.Others)

@@ -63,7 +63,7 @@ type Timers struct {
 	Place Place     `json:"place"`
 }
 
-// Times has one for each of some members.
+// Times holds a time for each of some members.
 type Times = Table[Name, time.Time]
 
 // Place is a point in an operation.

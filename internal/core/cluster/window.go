@@ -20,7 +20,7 @@ const oneDay = 24 * time.Hour
 // schedule is a Window that has been read.
 type schedule struct {
 	days [7]bool
-	// opens is the time since midnight, in a zone that is so far ahead of UTC.
+	// opens is the time since midnight in the window's zone, and ahead is that zone's offset from UTC.
 	opens, length, ahead time.Duration
 }
 

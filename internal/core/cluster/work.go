@@ -80,11 +80,11 @@ type JobResult struct {
 	Rewound string `json:"rewound,omitempty"`
 	// Unfinished is true for a copy that has left something for the next run.
 	Unfinished bool `json:"unfinished,omitempty"`
-	// PruneProblem is that of a copy that is whole, and could not remove what is too old.
+	// PruneProblem says why a copy that is otherwise complete could not remove old backups from the second store.
 	PruneProblem string `json:"pruneProblem,omitempty"`
 	// Drill is set by a drill that passed.
 	Drill *Drill `json:"drill,omitempty"`
-	// Rehearsal has a problem of its own, since it is not tried again.
+	// Rehearsal holds its own problem, and leaves Problem empty, so that one which fails is not tried again.
 	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
 }
 

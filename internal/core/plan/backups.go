@@ -71,7 +71,8 @@ func (p *planner) awaitFirstBackup() *Step {
 	return nil
 }
 
-// journalNeedsBackup gives a journal that breaks again and again no more than a tenth of the time.
+// journalNeedsBackup reports whether the journal has broken since the last backup. If it keeps breaking, such backups
+// take no more than a tenth of the time.
 func (p *planner) journalNeedsBackup() bool {
 	last, run := p.Work.LastBackup, p.Work.Routine[cluster.JobRoutineBackup]
 	rested := last.Why != AfterBreak || p.since(run.Ended) >= max(patience, 10*run.Ended.Sub(run.Started))

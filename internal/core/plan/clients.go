@@ -54,7 +54,8 @@ func (p *planner) takesClients(assigned *cluster.Assignment) bool {
 	return assigned.State == cluster.Voter && !assigned.Diverged && !defragmenting && p.serves(assigned.Name)
 }
 
-// standIns puts raft's leader first, since that is restarted last, and answers soonest.
+// standIns returns the client ports of the other members that can serve. Raft's leader comes first, since it is
+// restarted last, and answers soonest.
 func (p *planner) standIns() (others []netip.AddrPort) {
 	for i := range p.current.Assignments {
 		assigned := &p.current.Assignments[i]

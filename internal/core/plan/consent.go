@@ -34,8 +34,8 @@ func WithoutConsent(r *cluster.Record, request cluster.Request) string {
 	return ""
 }
 
-// mayHaveBeenCarriedOut is for a request whose answer may have been lost with a record, and that has no generation to
-// be compared with the present one. Only the time shows that it is an old one.
+// mayHaveBeenCarriedOut reports whether the cluster has moved on since a request was made, whose answer may have been
+// lost with a record. It goes by the time, where there is no generation to compare with the request's.
 func (p *planner) mayHaveBeenCarriedOut(request cluster.Request) bool {
 	since := func(t time.Time) bool { return t.After(request.At) && !t.After(p.Now) }
 	if p.current == nil {

@@ -48,7 +48,8 @@ func (p *planner) toCopy() cluster.Copied {
 	return c
 }
 
-// copyDue holds whenever the first store has more. It also holds each minute, for segments that have only leases.
+// copyDue reports whether the first store has more than the second. It is also true once a minute, since a journal
+// segment with only leases does not move the position.
 func (p *planner) copyDue() bool {
 	if p.record.Goal.Settings.CopyTo == "" || !p.hasOwnBackup() || !p.settingsInForce() || !p.record.Goal.Doubted.IsZero() {
 		return false

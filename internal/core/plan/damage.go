@@ -200,8 +200,8 @@ func (p *planner) checkAgreement(o *proposal) {
 		first+`, so that they are compared and repaired, or run "etcd-pilot restore"`)
 }
 
-// compareBeforeCopy returns nil once an operation may begin as far as comparing goes. After a copy of one member's
-// database to all, no comparison could find the damage in it. One that finds a difference blocks the proposal.
+// compareBeforeCopy has the members compared before an operation copies one's database to all, since no comparison
+// could find damage afterwards. It returns nil once that is done. If they differ, checkAgreement blocks the operation.
 func (p *planner) compareBeforeCopy(op cluster.Operation) *Step {
 	if !op.Source.Final {
 		return nil

@@ -92,8 +92,8 @@ func (p *planner) endDoubt() *Step {
 	return p.swapping(p.noting("the control files count again"), func(r *cluster.Record) { r.Goal.Doubted = time.Time{} })
 }
 
-// holdSizeIfDoubted keeps the size that the control files ask for, where the cluster has it already. An edit that was
-// undone may have been the operator's after all.
+// holdSizeIfDoubted keeps a cluster from being resized while it has the size that the doubted control files ask for.
+// The edit that doubtControlFiles has undone may have been the operator's after all.
 func (p *planner) holdSizeIfDoubted() *Step {
 	switch {
 	case p.record.Goal.Doubted.IsZero():

@@ -10,8 +10,8 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// rebuildLeap is added to the term and the sequence number of a rebuilt record. That puts it after any record that
-// was written, and that no member got to save.
+// rebuildLeap is added to the term and the sequence number of a rebuilt record. That puts it after any lost record
+// that the store had accepted and no member had saved.
 const rebuildLeap = 1000
 
 // elect decides who leads. Gossip only says when to try: the swap decides.
@@ -91,7 +91,7 @@ func (p *planner) claim(step *Step, leap int64) *Step {
 	})
 }
 
-// leaderReachable also counts a peer's report of the leader.
+// leaderReachable reports whether this agent, or any of its peers, has a report from the leader.
 // Otherwise two agents that cannot reach each other would depose each other in turn.
 func (p *planner) leaderReachable() bool {
 	leader := p.record.Leader.Boot

@@ -50,6 +50,7 @@ func (p *planner) lastTimes(was cluster.Times, holds func(cluster.Name) bool) cl
 	return times
 }
 
+// move notes where the operation has got to, and forgets what belonged to an earlier term, operation or stage.
 func move(v *cluster.View, p *planner) {
 	was, now := v.Timers.Place, cluster.Place{Term: v.Self.Saved.Term}
 	if p.op != nil {
@@ -77,6 +78,7 @@ func move(v *cluster.View, p *planner) {
 	}
 }
 
+// watchFloor notes what makes the members be checked against the store again, and whether the last finding is on record.
 func watchFloor(v *cluster.View, p *planner) {
 	if p.current == nil {
 		return
@@ -94,6 +96,7 @@ func watchFloor(v *cluster.View, p *planner) {
 	}
 }
 
+// noteRequests keeps the time at which each open request for a backup was first seen.
 func noteRequests(v *cluster.View, p *planner) {
 	var asked map[cluster.RequestID]time.Time
 	for i := 0; p.record != nil && i < len(p.record.Answers); i++ {

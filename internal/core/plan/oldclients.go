@@ -27,7 +27,7 @@ func (p *planner) oldClients(within time.Duration) (seen []seenClient) {
 	return seen
 }
 
-// describeClients leaves the times out of a sentence that must not change by the second.
+// describeClients lists clients for a message. The status leaves the times out, or it would change every second.
 func (p *planner) describeClients(seen []seenClient, withTimes bool) string {
 	var all []string
 	for _, c := range seen {

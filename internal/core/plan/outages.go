@@ -108,7 +108,8 @@ func (p *planner) isOut(name cluster.Name) bool {
 	}
 }
 
-// isOver takes a sign that all is well again. A new leader, who has yet to see what is wrong, has none.
+// isOver reports whether an outage is seen to have ended. It is not enough that no fault is known, since a new leader
+// knows of none at first.
 func (p *planner) isOver(o cluster.Outage) bool {
 	//exhaustive:ignore // these are the codes that outages gives
 	switch o.Code {

@@ -33,7 +33,7 @@ func (p *planner) updateRecord() *Step {
 	return nil
 }
 
-// noting is for steps that are over in a moment, and must not show as "ready" while there is more to come.
+// noting returns a step that only updates the record. Its phase is never "ready", since there may be more to come.
 func (p *planner) noting(format string, args ...any) *Step {
 	phase := p.phase()
 	if phase == cluster.Ready {

@@ -149,7 +149,7 @@ func (p *planner) awaitFloor() *Step {
 	return p.working()
 }
 
-// skipsBackup is for a backup that an operation can do without. It waits a while for the check, and then goes on.
+// skipsBackup reports whether to leave out an optional backup: the disks are from an older copy, or their check takes too long.
 func (p *planner) skipsBackup() bool {
 	_, begun := p.Work.Stage[cluster.JobBackup]
 	return !begun && (p.rewound() != "" || p.floorUnchecked() && p.stuck() > 2*patience)

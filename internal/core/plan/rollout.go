@@ -87,7 +87,7 @@ func (p *planner) reportWaitingChange() *Step {
 	return nil
 }
 
-// pacedIn returns r's note on the change that the stage under way gives some members, or nil if that is not paced.
+// pacedIn returns the part of r.Rollout that tracks what the present stage changes on some members, or nil if that is not paced.
 func (p *planner) pacedIn(r *cluster.Record, members ...cluster.Name) *cluster.PacedChange {
 	getsFlags := func(name cluster.Name) bool { return p.flagsDue(*p.current.Assignment(name)) }
 	if stage := p.op.Stage().Kind; stage == cluster.StageRoll && p.rollout() != (cluster.Rollout{}) {
@@ -208,7 +208,7 @@ func restartRollout(r *cluster.Record, goal cluster.Goal) {
 	}
 }
 
-// acceptResume ends a pause or an ejection, and only without one a hold.
+// acceptResume ends a pause or an ejection. It releases a held rollout only if the cluster was not paused too.
 func acceptResume(r *cluster.Record) string {
 	paused := r.Paused
 	r.Paused, r.Ejected = false, false

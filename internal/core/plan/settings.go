@@ -13,8 +13,8 @@ func SettingsUnknown(v cluster.View) string { return newPlanner(&v).settingsUnkn
 
 var defaultSettings = cluster.DefaultSettings()
 
-// settingsUnknown finds fault only with the default settings. A record starts with those, but the file may ask for
-// encryption or a longer retention, so they must not be used before the file has been read.
+// settingsUnknown objects only while the record has the default settings. A record starts with those, but the file may
+// ask for encryption or a longer retention, so they must not be used before the file has been read.
 func (p *planner) settingsUnknown() string {
 	switch {
 	case !cluster.SameSettings(p.record.Goal.Settings, defaultSettings):

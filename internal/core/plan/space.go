@@ -11,7 +11,7 @@ func (p *planner) noSpace() bool {
 	return slices.ContainsFunc(p.members(), func(name cluster.Name) bool { return p.health(name).NoSpace })
 }
 
-// hasRoom leaves a tenth of the quota, or the alarm would be back at once.
+// hasRoom reports whether a database of a known size leaves a tenth of the quota free. With less, the alarm would be back at once.
 func (p *planner) hasRoom(name cluster.Name, bytes int64) bool {
 	return bytes > 0 && bytes < p.report(name).Limits.QuotaBytes/10*9
 }
