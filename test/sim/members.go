@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"strings"
-
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
@@ -24,11 +22,4 @@ func (w *world) askAboutMember() {
 		request.Member = pick(w, w.masters...).node.Name
 	}
 	w.request(request)
-}
-
-// takeBackRemoved follows the status' advice for a cluster that is short of a master which the operator has removed.
-func (w *world) takeBackRemoved() {
-	_, advised, _ := strings.Cut(w.store.reason, "etcd-pilot member rebuild ")
-	name, _, _ := strings.Cut(advised, `"`)
-	w.request(cluster.Request{Kind: cluster.AskMemberRebuild, Member: cluster.Name(name)})
 }

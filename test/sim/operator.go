@@ -77,17 +77,16 @@ func (w *world) attend(done func() bool) bool {
 				m.cannotRun = cluster.Version{}
 			}
 		}
-		switch idle := w.now.Sub(acted); {
-		case idle >= 2*time.Second && w.someAgentSays("delete pilot/record.json from the store") && w.store.record.Formed() &&
-			w.store.record.UID != w.uid:
+		switch s := &w.store; {
+		case w.now.Sub(acted) < 2*time.Second:
+		case w.someAgentHas(cluster.CodeStoreForeign, cluster.CodeNameContested) && s.record.Formed() && s.record.UID != w.uid:
 			acted = w.now
 			w.tell("operator", "deletes the record")
-			w.store.loseRecord()
-		case idle >= 2*time.Second && len(w.lostForGood()) > 0 && w.someAgentHas(cluster.CodeRecordLost) &&
-			w.now.Sub(w.store.desired.Request.At) > 10*time.Second:
+			s.loseRecord()
+		case w.someAgentHas(cluster.CodeRecordLost) && len(w.lostForGood()) > 0 && w.now.Sub(s.desired.Request.At) > 10*time.Second:
 			acted = w.now
 			w.askToRecover()
-		case idle >= 2*time.Second && !w.awaitsAnswer():
+		case !w.awaitsAnswer():
 			acted = w.now
 			w.followStatus()
 		}
@@ -95,11 +94,12 @@ func (w *world) attend(done func() bool) bool {
 	})
 }
 
-func (w *world) someAgentHas(code cluster.Code) bool {
-	return slices.ContainsFunc(w.masters, func(m *master) bool { return m.agent != nil && m.agent.step.Code == code })
+// someAgentHas looks in the agents' logs. With no leader there is no status to go by.
+func (w *world) someAgentHas(codes ...cluster.Code) bool {
+	return slices.ContainsFunc(w.masters, func(m *master) bool { return m.agent != nil && slices.Contains(codes, m.agent.step.Code) })
 }
 
-// someAgentSays looks in the agents' logs. With no leader there is no status to go by.
+// someAgentSays is for advice that has no code of its own.
 func (w *world) someAgentSays(text string) bool {
 	return slices.ContainsFunc(w.masters, func(m *master) bool {
 		return m.agent != nil && strings.Contains(m.agent.step.Reason, text)
@@ -127,8 +127,7 @@ func (w *world) followStatus() {
 	case (s.code == cluster.CodeNothingToRecover || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
 	case says("the store has a backup of generation"):
-		_, advised, _ := strings.Cut(s.reason, "etcd-pilot restore ")
-		name := cluster.BackupName(advised[:strings.IndexAny(advised, `" `)])
+		name := cluster.BackupName(s.argumentOf("etcd-pilot restore"))
 		if b := s.backup(name); b != nil && !b.damaged {
 			w.request(cluster.Request{Kind: cluster.AskRestore, Backup: name, Gone: w.declareGone()})
 		} else {
@@ -136,8 +135,8 @@ func (w *world) followStatus() {
 		}
 	case says("etcd-pilot recover") && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
 		w.askToRecover()
-	case says("etcd-pilot member rebuild"):
-		w.takeBackRemoved()
+	case says("etcd-pilot member rebuild"): // which takes back a master that was removed
+		w.request(cluster.Request{Kind: cluster.AskMemberRebuild, Member: cluster.Name(s.argumentOf("etcd-pilot member rebuild"))})
 	case s.phase != cluster.Blocked:
 	case w.followRotationAdvice(), w.followTLSAdvice():
 	case s.code == cluster.CodeStoreRewound:
@@ -146,8 +145,7 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name})
 	case s.code == cluster.CodeVersionTooOld,
 		(s.code == cluster.CodeEarlierBackups || s.code == cluster.CodeMemberDiverged) && says("etcd-pilot set-version "):
-		_, advised, _ := strings.Cut(s.reason, "etcd-pilot set-version ")
-		w.setDesired(cluster.MustVersion(advised[:strings.IndexAny(advised, `" `)]))
+		w.setDesired(cluster.MustVersion(s.argumentOf("etcd-pilot set-version")))
 	case s.code == cluster.CodeEarlierBackups && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
 	case s.code == cluster.CodeEarlierMarker && s.marker():
@@ -159,6 +157,12 @@ func (w *world) followStatus() {
 	case s.code == cluster.CodeOperationFailed:
 		w.request(cluster.Request{Kind: cluster.AskRetry})
 	}
+}
+
+// argumentOf returns the first argument of a command that the status advises.
+func (s *store) argumentOf(command string) string {
+	_, rest, _ := strings.Cut(s.reason, command+" ")
+	return rest[:strings.IndexAny(rest, `" `)]
 }
 
 // nothingIsLeft reports whether neither a backup nor a master that the operator can reach has the cluster's data.
