@@ -65,6 +65,6 @@ func (w *world) fillDatabases(m *master) {
 	if g := w.open; g != nil && g.version.AtLeast(3, 4) {
 		w.each(g, func(_ *master, d *directory) { d.bloated = true })
 		g.noSpace = w.oneIn(2)
-		w.fault(m, "databases full", 0, func() {})
+		w.instantFault(m, "databases full")
 	}
 }

@@ -38,7 +38,7 @@ func (w *world) rewindDisks() {
 	}
 	w.promised = slices.Clone(g.data)
 	w.store.forgetStatus()
-	w.fault(w.masters[0], "every disk rewound", 0, func() {})
+	w.instantFault(w.masters[0], "every disk rewound")
 	noticed := func() bool { return w.store.code == cluster.CodeDisksRewound }
 	if !w.runUntil(2*time.Minute, func() bool { return noticed() || w.store.phase == cluster.Ready }) || !noticed() {
 		w.fail("rule 13: on disks from an older copy, it is %s: %s", w.store.phase, w.store.reason)
@@ -108,7 +108,7 @@ func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, code
 func (w *world) bootCopies(version cluster.Version) {
 	originals, sameAddresses := w.masters, w.oneIn(2)
 	twins, copies := w.twins(sameAddresses), map[*generation]*generation{}
-	w.fault(w.masters[0], "copies of every master", 0, func() {})
+	w.instantFault(w.masters[0], "copies of every master")
 	if sameAddresses {
 		w.tally["copies at the same addresses"]++
 	}
@@ -153,7 +153,7 @@ func (w *world) startSecondCluster() {
 	w.writeSpec() // an earlier fault may have taken it
 	s.loseAllBut(control.SpecKey, settingsKey)
 	s.backdate(control.SpecKey, time.Hour)
-	w.fault(w.masters[0], "every trace but the spec lost", 0, func() {})
+	w.instantFault(w.masters[0], "every trace but the spec lost")
 	if !w.oneIn(3) {
 		w.elsewhere(blanks, func() { w.runUntil(30*time.Second, never) })
 		return
@@ -178,11 +178,11 @@ func (w *world) putBackFilesFirst(version cluster.Version) {
 	}
 	then, now := s.past[old].Goal, s.record.Goal
 	s.putBackControlFiles(old)
-	w.fault(w.masters[0], "old control files put back", 0, func() {})
+	w.instantFault(w.masters[0], "old control files put back")
 	w.runUntil(w.within(20*time.Second), never)
 	followed := s.record.Goal.Members != now.Members || s.record.Goal.Version != now.Version
 	s.putBackRecord(old)
-	w.fault(w.masters[0], "their record put back", 0, func() {})
+	w.instantFault(w.masters[0], "their record put back")
 	w.runUntil(time.Minute, func() bool { return s.record != s.past[old] })
 	goal := s.record.Goal
 	if then.Members != now.Members && goal.Members != now.Members || then.Version != now.Version && goal.Version != now.Version {
@@ -203,7 +203,7 @@ func (w *world) startNamesakes() {
 	for _, m := range originals {
 		m.storeCuts++
 	}
-	w.fault(w.masters[0], "blank masters with the same names", 0, func() {})
+	w.instantFault(w.masters[0], "blank masters with the same names")
 	w.elsewhere(w.twins(false), func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})
 		refused := func() bool {
@@ -229,7 +229,7 @@ func (w *world) recoverBeside() {
 	}
 	w.runUntil(time.Second, never)
 	s.loseRecord()
-	w.fault(w.masters[0], "blank masters with the same names, and no record", 0, func() {})
+	w.instantFault(w.masters[0], "blank masters with the same names, and no record")
 	w.elsewhere(twins, func() {
 		w.request(cluster.Request{Kind: cluster.AskRecover})
 		w.cutOffOriginals(originals, func() bool {

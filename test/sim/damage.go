@@ -14,7 +14,7 @@ func (w *world) diverge(m *master) {
 		if d.generation == w.open && len(w.divergedMembers(w.open)) < 2 {
 			d.diverged = w.now
 			d.generation.corrupt = d.generation.corrupt || d.setup.Version.AtLeast(3, 3) && d.generation.voters() >= 3 && w.oneIn(4)
-			w.fault(m, "diverged data", 0, func() {})
+			w.instantFault(m, "diverged data")
 		}
 	}
 }
@@ -25,7 +25,7 @@ func (w *world) damage(m *master) {
 		if d.generation == w.open && d.id != 0 {
 			d.unreadable, w.lost = true, append(w.lost, lostVote{d.generation, d.id})
 			m.endProcess(d.directory, unreadable)
-			w.fault(m, "unreadable data", 0, func() {})
+			w.instantFault(m, "unreadable data")
 		}
 	}
 }
@@ -69,15 +69,6 @@ func (a *agent) compare(j *node.RunJob) cluster.JobResult {
 	}
 	all[0].generation.compared = w.now
 	return result
-}
-
-func (w *world) master(name cluster.Name) *master {
-	for _, m := range w.masters {
-		if m.node.Name == name {
-			return m
-		}
-	}
-	return nil
 }
 
 // sendSnapshot gives a member that joins the data of raft's leader, and checks rule 8.

@@ -37,9 +37,7 @@ func (w *world) loseEveryDisk() {
 		w.fail("rule 3: the store has no marker of the cluster")
 	}
 	for _, m := range w.masters {
-		w.switchOff(m)
-		w.wipe(m)
-		w.after(w.within(2*time.Second), func() { w.switchOn(m) })
+		w.restartBlank(m)
 	}
 	what := "every disk lost"
 	if !w.oneIn(4) {
@@ -56,9 +54,15 @@ func (w *world) loseEveryDisk() {
 			what, s.backups = what+", with the record and the backups", nil
 		}
 	}
-	w.fault(w.masters[0], what, 0, func() {})
+	w.instantFault(w.masters[0], what)
 	w.trouble()
 	w.comeToRest()
+}
+
+func (w *world) restartBlank(m *master) {
+	w.switchOff(m)
+	w.wipe(m)
+	w.after(w.within(2*time.Second), func() { w.switchOn(m) })
 }
 
 // loseMajority switches most members off, perhaps in the middle of a change, until the operator has
@@ -92,14 +96,12 @@ func (w *world) loseEveryRecord() {
 	for range pick(w, 1, 1, 2) {
 		for _, m := range w.masters {
 			if !slices.Contains(gone, m) {
-				w.switchOff(m)
-				w.wipe(m)
-				w.after(w.within(2*time.Second), func() { w.switchOn(m) })
+				w.restartBlank(m)
 			}
 		}
 		w.store.loseRecord()
 		w.store.forgetStatus()
-		w.fault(w.masters[0], "recoveries with no copy of the record", 0, func() {})
+		w.instantFault(w.masters[0], "recoveries with no copy of the record")
 		w.recoverWithout()
 	}
 	w.bringBack(gone)
@@ -134,7 +136,7 @@ func (w *world) missAGeneration() {
 		func(a, b *savedBackup) int { return a.stored.Compare(b.stored) }).data
 	w.runUntil(time.Second, never)
 	s.loseRecord()
-	w.fault(stale, "only a copy of the record from an earlier generation left", 0, func() {})
+	w.instantFault(stale, "only a copy of the record from an earlier generation left")
 	w.switchOn(stale)
 	w.request(cluster.Request{Kind: cluster.AskRecover,
 		Gone: slices.DeleteFunc(voters, func(n cluster.Name) bool { return n == stale.node.Name })})
@@ -150,7 +152,7 @@ func (w *world) takeAway(names []cluster.Name) (gone []*master) {
 		m := w.master(name)
 		gone = append(gone, m)
 		w.switchOff(m)
-		w.fault(m, "master gone", 0, func() {})
+		w.instantFault(m, "master gone")
 	}
 	return gone
 }
@@ -224,7 +226,8 @@ func (w *world) storeShowsEndedGeneration() bool {
 	return g != w.open && g.opened
 }
 
-// checkRescued sees to what masters have acknowledged since they returned, when their generations had the lengths given.
+// checkRescued checks that what masters have acknowledged since they returned is in a backup.
+// Before has the number of writes that each generation held at their return.
 func (w *world) checkRescued(gone []*master, before map[*generation]int) {
 	for _, m := range gone {
 		for _, d := range m.disk {

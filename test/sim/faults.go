@@ -36,8 +36,11 @@ func (w *world) strikeAt(a *agent, step plan.Step) {
 	if w.strikes > 0 && step.Save != nil && w.oneIn(8) {
 		w.failSaves(a.master, w.within(20*time.Second))
 	}
-	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) ||
-		!w.oneIn(map[bool]int{true: 3, false: 12}[r.Frozen() || step.Swap.Frozen()]) {
+	odds := 12
+	if r.Frozen() || step.Swap.Frozen() {
+		odds = 3
+	}
+	if w.strikes == 0 || r == nil || r.Operation == nil || !plan.Leading(a.view) || !w.oneIn(odds) {
 		return
 	}
 	w.strikes--
@@ -102,7 +105,7 @@ func (w *world) strike(m *master) {
 	case reload:
 		if m.agent != nil {
 			m.agent.answer(time.Millisecond, node.Terminate{LeaveEtcd: true})
-			w.fault(m, "reload", 0, func() {})
+			w.instantFault(m, "reload")
 		}
 	case pause:
 		w.pause(m, length)
@@ -146,6 +149,9 @@ func (w *world) fault(m *master, what string, length time.Duration, heal func())
 		heal()
 	})
 }
+
+// instantFault notes one that has nothing to heal.
+func (w *world) instantFault(m *master, what string) { w.fault(m, what, 0, func() {}) }
 
 // switchOff kills the agent, or the whole master.
 func (w *world) switchOff(m *master) {
@@ -195,7 +201,7 @@ func (w *world) crashEtcd(m *master) {
 		m.endProcess(d.directory, cluster.Exit{Reason: "killed"})
 	}
 	w.restarting[m] = true
-	w.fault(m, "etcd crashed alone", 0, func() {})
+	w.instantFault(m, "etcd crashed alone")
 }
 
 // suspendEtcd is SIGSTOP, which nobody takes back.
@@ -203,7 +209,7 @@ func (w *world) suspendEtcd(m *master) {
 	for _, d := range m.disk {
 		if d.up && m.supervised {
 			d.suspended, w.restarting[m] = true, true
-			w.fault(m, "etcd suspended", 0, func() {})
+			w.instantFault(m, "etcd suspended")
 		}
 	}
 }
@@ -214,7 +220,7 @@ func (w *world) crashAgent(m *master) {
 	case m.agent == nil:
 	case m.outages > 0: // it was shutting down, and the supervisor stops etcd itself
 		w.crash(m)
-		w.fault(m, "agent crashed in its shutdown", 0, func() {})
+		w.instantFault(m, "agent crashed in its shutdown")
 	default:
 		m.agent = nil
 		w.fault(m, "agent crashed alone", w.within(2*time.Second), func() { w.startAgent(m) })
@@ -281,24 +287,23 @@ func (w *world) harmStore(m *master) {
 	if len(s.past) == 0 {
 		return
 	}
-	w.storeHarmed = true
 	switch old, choice := w.rng.IntN(len(s.past)), w.rng.IntN(5); {
 	case choice == 0:
 		s.putBackRecord(old)
-		w.fault(m, "old record put back", 0, func() {})
+		w.instantFault(m, "old record put back")
 	case choice == 1 && s.past[old].Formed():
 		s.putBackRecord(old)
 		s.putBackControlFiles(old)
-		w.fault(m, "old record and control files put back", 0, func() {})
+		w.instantFault(m, "old record and control files put back")
 	case choice == 2 && s.past[old].Formed():
 		s.putBackControlFiles(old)
 		w.fault(m, "old control files put back, and then their record", w.within(20*time.Second), func() { s.putBackRecord(old) })
 	case choice <= 3:
 		s.loseRecord()
-		w.fault(m, "record lost", 0, func() {})
+		w.instantFault(m, "record lost")
 	default:
 		s.loseAllBut()
-		w.fault(m, "bucket emptied", 0, func() {})
+		w.instantFault(m, "bucket emptied")
 		if len(w.lost) > 0 {
 			w.tally["bucket emptied after a disk was lost"]++
 		}

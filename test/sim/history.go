@@ -94,7 +94,8 @@ func (w *world) play(seed uint64) {
 	w.staysAtRest()
 }
 
-// age stands for years of writes: more than a base leaps by, so that only an up-to-date mark keeps a revision from being served twice.
+// age stands for years of writes. It adds more than revisionLeap, so a base that is built on an old mark would serve
+// a revision twice.
 func (w *world) age() {
 	if w.broken != "" {
 		return

@@ -35,6 +35,15 @@ type master struct {
 	surroundings
 }
 
+func (w *world) master(name cluster.Name) *master {
+	for _, m := range w.masters {
+		if m.node.Name == name {
+			return m
+		}
+	}
+	return nil
+}
+
 // clock is a master's own. It is off by a fixed amount, and runs a little fast or slow.
 type clock struct {
 	offset time.Duration

@@ -38,7 +38,7 @@ type lostVote struct {
 // startOver gives up all that the cluster held, as the operator does by deleting the marker.
 func (l *ledger) startOver() { l.promised, l.open = nil, nil }
 
-// checkRules runs after every event.
+// checkRules runs after every event that may have changed etcd or the store.
 func (w *world) checkRules() {
 	var writable *generation
 	for _, m := range w.masters {

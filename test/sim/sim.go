@@ -52,8 +52,7 @@ type world struct {
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
 	// aimed counts the faults that the operator's last steps have drawn, until they have healed.
-	aimed       int
-	storeHarmed bool
+	aimed int
 	// restarting has the masters whose etcd is not back yet from a crash, and restarted is when one last came back.
 	restarting map[*master]bool
 	restarted  time.Time
