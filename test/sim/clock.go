@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/node"
@@ -24,7 +24,7 @@ type event struct {
 
 func (w *world) schedule(d time.Duration, e event) {
 	e.at = w.elapsed + d
-	i, _ := slices.BinarySearchFunc(w.queue, e.at, func(e event, at time.Duration) int { return cmp.Compare(at, e.at) })
+	i := sort.Search(len(w.queue), func(i int) bool { return w.queue[i].at <= e.at })
 	w.queue = slices.Insert(w.queue, i, e)
 }
 

@@ -109,12 +109,14 @@ func (w *world) someAgentSays(text string) bool {
 // awaitsAnswer reports whether the last request is still to be taken, or is getting on.
 func (w *world) awaitsAnswer() bool {
 	s := &w.store
-	if s.record == nil {
+	if s.record == nil || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked {
 		return true
 	}
-	_, taken := s.record.Answers.To(s.desired.Request.ID)
+	if _, taken := s.record.Answers.To(s.desired.Request.ID); taken {
+		return false
+	}
 	inSlot, _, _ := control.ReadRequest(background, s)
-	return inSlot.Answerable() && !taken || s.record.Pending != nil && s.phase != cluster.Down && s.phase != cluster.Blocked
+	return inSlot.Answerable()
 }
 
 func (w *world) followStatus() {

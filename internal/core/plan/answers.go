@@ -34,7 +34,8 @@ func (p *planner) lapsed(request cluster.Request) string {
 func (p *planner) takeRequest() *Step {
 	// An old command of etcd-manager's waits for the operator to confirm it.
 	requests := slices.DeleteFunc(slices.Clone(p.Inventory.Commands), p.expired)
-	if p.Desired.Read { // until then, the request is one that was read before this term, and it may have been withdrawn
+	// Until the files have been read, the request is one from before this term, and it may have been withdrawn.
+	if p.Desired.Read && p.Desired.Request.Answerable() {
 		requests = append(requests, p.Desired.Request)
 	}
 	for _, request := range requests {

@@ -59,7 +59,7 @@ func (p *planner) elect() *Step {
 			Leader: p.asLeader(), Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
 		}
 		return step
-	case p.displaced() && !p.leaderReachable():
+	case !p.leaderReachable() && p.displaced():
 		return p.awaitSilence()
 	case stored.Edition != mine:
 		return p.rebuild()

@@ -65,11 +65,11 @@ func (p *planner) revertLoneFlags() *Step {
 	}
 	wanted := p.record.Goal.Settings.EtcdFlags
 	for _, name := range p.members() {
-		assigned, u, others := *p.current.Assignment(name), p.instance(name), without(p.members(), name)
+		assigned, u := p.current.Assignment(name), p.instance(name)
 		if u.Up || u.Failures < mostFailures || u.Exit.Damaged || u.Exit.Differs || u.Setup != assigned.Setup {
 			continue
 		}
-		better := wanted
+		better, others := wanted, without(p.members(), name)
 		if len(others) > 0 {
 			better = p.current.Assignment(others[0]).Flags
 		}

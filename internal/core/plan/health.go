@@ -67,8 +67,7 @@ func (p *planner) troubles(g *cluster.Generation) string {
 // canStop reports whether the others still make a healthy quorum while a member is stopped. That is safety rule 4.
 func (p *planner) canStop(name cluster.Name) bool {
 	voters := p.current.Electorate()
-	others := where(without(voters, name), p.serves)
-	return cluster.CanStop(len(voters), len(others))
+	return cluster.CanStop(len(voters), count(without(voters, name), p.serves))
 }
 
 // canRemove is safety rule 4 for a removal: those who stay must be a quorum of the smaller cluster.

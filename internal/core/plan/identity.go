@@ -21,7 +21,7 @@ func (p *planner) atRecordedAddress(name cluster.Name) bool {
 // accountedFor reports whether an agent can speak for a member's etcd: it has that member's data, or its address.
 // A blank agent somewhere else has only the name, and the member may be serving all the while.
 func (p *planner) accountedFor(name cluster.Name) bool {
-	return p.atRecordedAddress(name) || p.instance(name).Content != cluster.Absent || p.current == nil && p.present(name)
+	return p.instance(name).Content != cluster.Absent || p.atRecordedAddress(name) || p.current == nil && p.present(name)
 }
 
 // onRecordedMachine reports whether a member's agent is at its address, on a master that has not been booted since.

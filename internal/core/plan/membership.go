@@ -30,6 +30,9 @@ func (p *planner) finishMemberChange() *Step {
 		return p.begin(cluster.Operation{Kind: cluster.Resize, Stages: script, Why: fmt.Sprintf(format, args...)})
 	}
 	for _, assigned := range p.current.Assignments {
+		if assigned.State == cluster.Voter {
+			continue
+		}
 		others := without(p.members(), assigned.Name)
 		_, added := p.listed(assigned.Name)
 		switch {
@@ -64,10 +67,9 @@ func (p *planner) replaceBroken() *Step {
 	for _, name := range append(where(voters, p.diverged), voters...) {
 		away := p.since(p.Timers.LastSeen.Get(name))
 		switch {
-		case !p.canRemove(name):
-		case p.broken(name):
+		case p.broken(name) && p.canRemove(name):
 			return p.replace(name, name, fmt.Sprintf("rebuilding %s, which %s", name, p.breakage(name)))
-		case !p.present(name) && away >= p.record.Goal.Settings.ReplaceAfter && len(spares) > 0:
+		case !p.present(name) && away >= p.record.Goal.Settings.ReplaceAfter && len(spares) > 0 && p.canRemove(name):
 			return p.replace(name, spares[0], fmt.Sprintf("replacing %s, which is gone, with %s", name, spares[0]))
 		}
 	}

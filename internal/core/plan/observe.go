@@ -33,10 +33,10 @@ func Observe(v *cluster.View) {
 func (p *planner) lastTimes(was cluster.Times, holds func(cluster.Name) bool) cluster.Times {
 	times := make(cluster.Times, len(p.members()), len(p.members())+1)
 	last := func(name cluster.Name) time.Time {
-		if then := was.Get(name); !then.IsZero() && !holds(name) {
-			return then
+		if holds(name) || was.Get(name).IsZero() {
+			return p.Now
 		}
-		return p.Now
+		return was.Get(name)
 	}
 	for i, name := range p.members() {
 		times[i].Key, times[i].Value = name, last(name)

@@ -17,24 +17,29 @@ type planner struct {
 	op               *cluster.Operation
 	// reports has one for each name in this cluster that is reachable, this agent's own included, in order of name.
 	reports []*cluster.Report
-	// room holds them in all but the largest clusters, and memberNames is kept once it has been asked for.
-	room        [8]*cluster.Report
+	// memberNames and their instances are looked up once, since nearly every rule asks for them.
 	memberNames []cluster.Name
+	instances   []*cluster.Instance
 }
 
+// newPlanner is short enough to be inlined, so that most planners stay on their caller's stack. A turn makes about ten.
 func newPlanner(v *cluster.View) *planner {
 	p := &planner{View: v, record: v.Local.Record}
-	p.reports = append(p.room[:0], &v.Self)
+	p.load()
+	return p
+}
+
+func (p *planner) load() {
+	p.reports = append(make([]*cluster.Report, 0, 1+len(p.Peers)), &p.Self)
 	mine := p.record.Edition()
 	if p.record != nil {
 		p.current, p.standby, p.op = p.record.Current, p.record.Standby, p.record.Operation
 	}
-	for _, peer := range v.Peers {
+	for _, peer := range p.Peers {
 		if !foreign(peer.Saved, mine) {
 			p.addReport(peer)
 		}
 	}
-	return p
 }
 
 func (p *planner) addReport(peer *cluster.Report) {
@@ -108,10 +113,18 @@ func (p *planner) present(name cluster.Name) bool { return p.report(name) != &un
 
 // members returns the names in the current generation. The caller must not change the slice.
 func (p *planner) members() []cluster.Name {
-	if p.memberNames == nil {
-		p.memberNames = slices.Clip(p.current.Names(nil))
+	if p.memberNames == nil && p.current != nil {
+		p.findMembers()
 	}
 	return p.memberNames
+}
+
+func (p *planner) findMembers() {
+	p.memberNames = p.current.Names(nil)
+	p.instances = make([]*cluster.Instance, len(p.memberNames))
+	for i, name := range p.memberNames {
+		p.instances[i] = p.findInstance(p.current, name)
+	}
 }
 
 // spares are the agents without a member.
@@ -124,6 +137,21 @@ var noInstance cluster.Instance
 
 // instanceIn returns what a member reports of its part in a generation. The caller must not change it.
 func (p *planner) instanceIn(g *cluster.Generation, name cluster.Name) *cluster.Instance {
+	if g == p.current {
+		return p.instance(name)
+	}
+	return p.findInstance(g, name)
+}
+
+// instance is instanceIn for the current generation.
+func (p *planner) instance(name cluster.Name) *cluster.Instance {
+	if i := slices.Index(p.members(), name); i >= 0 {
+		return p.instances[i]
+	}
+	return &noInstance
+}
+
+func (p *planner) findInstance(g *cluster.Generation, name cluster.Name) *cluster.Instance {
 	if assigned := g.Assignment(name); assigned != nil {
 		if u := p.report(name).Instances.Find(g.Dir(*assigned)); u != nil {
 			return u
@@ -132,9 +160,8 @@ func (p *planner) instanceIn(g *cluster.Generation, name cluster.Name) *cluster.
 	return &noInstance
 }
 
-func (p *planner) instance(name cluster.Name) *cluster.Instance { return p.instanceIn(p.current, name) }
-func (p *planner) health(name cluster.Name) *cluster.Health     { return &p.instance(name).Health }
-func (p *planner) holdsData(name cluster.Name) bool             { return p.instance(name).Content == cluster.Data }
+func (p *planner) health(name cluster.Name) *cluster.Health { return &p.instance(name).Health }
+func (p *planner) holdsData(name cluster.Name) bool         { return p.instance(name).Content == cluster.Data }
 
 // peerURL is the URL under which etcd should list a member.
 func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
