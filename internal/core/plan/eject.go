@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -45,7 +46,8 @@ func (p *planner) unfitToEject() string {
 
 func (p *planner) stageEject() *Step {
 	callOff := func(problem string) *Step {
-		return p.giveUp(cluster.Failed, "%s", problem).and(func(r *cluster.Record) { r.Paused, r.Ejected = r.Paused && !r.Ejected, false })
+		paused := p.record.Paused && p.pausedSinceEject()
+		return p.giveUp(cluster.Failed, "%s", problem).and(func(r *cluster.Record) { r.Paused, r.Ejected = paused, false })
 	}
 	if problem := p.unfitToEject(); problem != "" {
 		return callOff(problem)
@@ -65,6 +67,16 @@ func (p *planner) stageEject() *Step {
 		}
 	}
 	return p.advance(nil)
+}
+
+// pausedSinceEject tells an operator's pause from the one that comes with an ejection. A paused cluster takes no request to eject.
+func (p *planner) pausedSinceEject() bool {
+	for _, answer := range slices.Backward(p.record.Answers) {
+		if answer.Kind == cluster.AskPause || answer.Kind == cluster.AskEject && answer.Result == "" {
+			return answer.Kind == cluster.AskPause
+		}
+	}
+	return false
 }
 
 func (p *planner) holdIfEjected() *Step {
