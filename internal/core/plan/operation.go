@@ -154,7 +154,7 @@ func (p *planner) once(kind cluster.JobKind, step *Step) *Step {
 
 // keepTrying repeats a job that etcd may refuse for a while, up to a time limit. It returns nil when the job is done.
 func (p *planner) keepTrying(kind cluster.JobKind, limit time.Duration) *Step {
-	const every = 250 * time.Millisecond
+	const every = 100 * time.Millisecond
 	run, step := p.job(kind, p.working())
 	switch {
 	case step != nil || run.Problem == "":
