@@ -38,7 +38,7 @@ func TestProgressPrintsEachStepOnceUnderItsOwnNumber(t *testing.T) {
 [2/4] changing: building the new generation's data
 [3/4] changing: restarting one member at a time in its final place
       waiting for a
-[4/4] changing: backing up the new generation
+[4/4] changing: making sure that the new generation is backed up
 `
 	if out.String() != want {
 		t.Fatalf("got:\n%s", &out)

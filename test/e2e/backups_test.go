@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,13 +35,9 @@ func TestWritesJustAfterACommitCanBeRestored(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, linked)
 	w.run("restore", w.run("backup", "now"), "--yes")
-	var first cluster.Backup
-	for _, b := range w.backups() {
-		if b.Generation == 2 && first.Name == "" {
-			first = b
-		}
-	}
-	// The restore's own backup comes only after every member has moved to the real ports.
+	backups := slices.DeleteFunc(w.backups(), func(b cluster.Backup) bool { return b.Generation != 2 })
+	equal(t, "the number of the new generation's backups", len(backups), 1)
+	first := backups[0]
 	equal(t, "the reason for the new generation's first backup", first.Why, "first of its generation")
 	now := w.journalPasses()
 	spans := decoded[[]cluster.Span](w, "backup", "list", "--spans")

@@ -231,21 +231,27 @@ func (p *planner) stageOpen() *Step {
 	return p.working()
 }
 
-// stageFinish backs up the new generation, and never fails: that generation serves whether or not it has a backup yet.
+// stageFinish backs up the new generation, unless its first backup is verified already.
+// It never fails: that generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
 	_, begun := p.Work.Stage[cluster.JobBackup]
-	if !begun && (!p.serves(p.Self.Name) || p.belowFloor()) {
+	backedUp := p.hasOwnBackup() && p.Work.LastBackup.Verified && p.Work.LastBackup.Flaw == ""
+	switch {
+	case !begun && backedUp:
+	case !begun && (!p.serves(p.Self.Name) || p.belowFloor()):
 		if p.stuck() < patience {
 			return p.working()
 		}
-	} else if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
-		return step
+	default:
+		if _, step := p.job(cluster.JobBackup, p.working()); step != nil {
+			return step
+		}
 	}
 	if p.savingLastState() && p.stuck() < longPatience {
 		return p.doing("saving the old generation's last state")
 	}
 	return p.advance(func(r *cluster.Record) {
-		if b := p.Work.Stage[cluster.JobBackup].Backup; b != nil && b.Verified {
+		if b := p.Work.Stage[cluster.JobBackup].Backup; backedUp || b != nil && b.Verified {
 			r.LastVerified = r.Current.ID
 		}
 	})

@@ -78,14 +78,23 @@ func Converge(v *cluster.View) (actions []Action) {
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case u.Up:
 			actions = append(actions, Action{Kind: Halt, Dir: dir})
-		case p.snapshotDue(dir) != nil && (p.op == nil || p.op.Stage().Kind != cluster.StageOpen):
-			// It waits for the open stage to end, so as not to lengthen the write gap.
+		case p.snapshotDue(dir) != nil && !p.newGenerationComesFirst():
 			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
 		case p.obsolete(dir) && u.Content != cluster.Absent:
 			actions = append(actions, Action{Kind: Discard, Dir: dir})
 		}
 	}
 	return actions
+}
+
+// newGenerationComesFirst reports whether saving an old directory would lengthen the write gap, or slow down the
+// new generation's first backup. That backup is the more urgent, since nothing else in the store has its writes.
+func (p *planner) newGenerationComesFirst() bool {
+	if p.op == nil {
+		return false
+	}
+	stage := p.op.Stage().Kind
+	return stage == cluster.StageOpen || stage == cluster.StageSettle && Leading(p.View) && p.awaitFirstBackup() != nil
 }
 
 // withPeers adds the member's own peer URL, unless the action has all of them already.

@@ -55,6 +55,7 @@ func TestNoOperationTakesABackupBeforeTheMembersAreChecked(t *testing.T) {
 			v.Local.Record.Operation = &cluster.Operation{
 				ID: 1, Kind: cluster.Upgrade, To: version("3.6.17"), Stages: stages(stage, cluster.StageAgree),
 			}
+			v.Work.LastBackup.Verified = false // or the finish stage would need no other
 			Observe(v)
 			switch state {
 			case "unlisted":

@@ -30,7 +30,7 @@ func init() {
 		cluster.StageCommit:          {(*planner).commit, always("committing the new generation")},
 		cluster.StageOpen:            {(*planner).stageOpen, always("opening the new generation to clients")},
 		cluster.StageSettle:          {(*planner).stageSettle, always("restarting one member at a time in its final place")},
-		cluster.StageFinish:          {(*planner).stageFinish, always("backing up the new generation")},
+		cluster.StageFinish:          {(*planner).stageFinish, always("making sure that the new generation is backed up")},
 
 		cluster.StageRoll:    {(*planner).stageRoll, withVersion("restarting one member at a time on %s")},
 		cluster.StageAgree:   {(*planner).stageAgree, withMinor("waiting for the members to agree on %d.%d")},
