@@ -90,7 +90,8 @@ func (s *store) putBackRecord(old int) {
 func (s *store) putBackControlFiles(old int) {
 	for _, key := range []objects.Key{control.VersionKey, control.SpecKey, settingsKey, requestKey} {
 		if o, had := s.copies[old][key]; had {
-			o.modified, s.objects[key] = *s.now, o
+			o.modified = *s.now
+			s.objects[key] = o
 		} else {
 			delete(s.objects, key)
 		}
