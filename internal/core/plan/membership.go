@@ -151,14 +151,19 @@ func unassign(r *cluster.Record, name cluster.Name) {
 
 // forgetUnassigned keeps the names of those who have left, so that their DNS records go too.
 func forgetUnassigned(r *cluster.Record) {
-	const mostDeparted = 10
 	for _, name := range sortedKeys(r.Nodes) {
 		if node := r.Nodes[name]; r.Current.Assignment(name) == nil && r.Standby.Assignment(name) == nil {
 			delete(r.Nodes, name)
-			if node.Host != "" {
-				r.Departed = slices.DeleteFunc(r.Departed, func(n cluster.Node) bool { return n.Host == node.Host })
-				r.Departed = append(r.Departed[max(0, len(r.Departed)+1-mostDeparted):], node)
-			}
+			noteDeparted(r, node)
 		}
+	}
+}
+
+// noteDeparted has a master's DNS record removed, if it has one.
+func noteDeparted(r *cluster.Record, node cluster.Node) {
+	const mostDeparted = 10
+	if node.Host != "" {
+		r.Departed = slices.DeleteFunc(r.Departed, func(n cluster.Node) bool { return n.Host == node.Host })
+		r.Departed = append(r.Departed[max(0, len(r.Departed)+1-mostDeparted):], node)
 	}
 }

@@ -86,8 +86,8 @@ func (p *planner) noteAddresses() *Step {
 				step = p.noting("noting the machine that %s runs on", name)
 			}
 			return p.swapping(step, func(r *cluster.Record) {
-				if old := r.Nodes[name]; old.Host != "" && old.Host != node.Host {
-					r.Departed = append(r.Departed, old)
+				if old := r.Nodes[name]; old.Host != node.Host {
+					noteDeparted(r, old)
 				}
 				assigned := r.Current.Assignment(name)
 				assigned.LastAt = netip.Addr{}
