@@ -46,7 +46,7 @@ func (p *planner) unfitToEject() string {
 
 func (p *planner) stageEject() *Step {
 	callOff := func(problem string) *Step {
-		paused := p.record.Paused && p.pausedSinceEject()
+		paused := p.record.Paused && p.pausedByOperator()
 		return p.giveUp(cluster.Failed, "%s", problem).and(func(r *cluster.Record) { r.Paused, r.Ejected = paused, false })
 	}
 	if problem := p.unfitToEject(); problem != "" {
@@ -69,11 +69,14 @@ func (p *planner) stageEject() *Step {
 	return p.advance(nil)
 }
 
-// pausedSinceEject tells an operator's pause from the one that comes with an ejection. A paused cluster takes no request to eject.
-func (p *planner) pausedSinceEject() bool {
+// pausedByOperator tells a pause that was asked for from the one that comes with an ejection.
+func (p *planner) pausedByOperator() bool {
 	for _, answer := range slices.Backward(p.record.Answers) {
-		if answer.Kind == cluster.AskPause || answer.Kind == cluster.AskEject && answer.Result == "" {
-			return answer.Kind == cluster.AskPause
+		switch {
+		case answer.Kind == cluster.AskPause && answer.Result == cluster.Done:
+			return true
+		case answer.Kind == cluster.AskResume && answer.Result == cluster.Done:
+			return false
 		}
 	}
 	return false

@@ -2,29 +2,42 @@ package plan
 
 import (
 	"testing"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 func TestAFailedEjectionLiftsOnlyItsOwnPause(t *testing.T) {
-	for _, pausedMeanwhile := range []bool{false, true} {
+	type request struct {
+		kind cluster.RequestKind
+		age  time.Duration
+	}
+	pause, resume := request{kind: cluster.AskPause}, request{kind: cluster.AskResume}
+	for name, c := range map[string]struct {
+		meanwhile []request
+		paused    bool
+	}{
+		"nothing":                 {nil, false},
+		"a pause":                 {[]request{pause}, true},
+		"a pause and a resume":    {[]request{pause, resume}, false},
+		"a pause that is refused": {[]request{{cluster.AskPause, 24 * time.Hour}}, false},
+	} {
 		s := newScene(t, "3.5.36")
 		everyReport(s.View, func(r *cluster.Report) { r.Forwards = true })
-		ask := func(id cluster.RequestID, kind cluster.RequestKind) {
-			s.Desired.Request = cluster.Request{Format: 1, ID: id, Kind: kind, At: s.Now}
-			s.step()
+		ask := func(requests ...request) {
+			for _, r := range requests {
+				id := s.Desired.Request.ID + "r"
+				s.Desired.Request = cluster.Request{Format: 1, ID: id, Kind: r.kind, At: s.Now.Add(-r.age)}
+				s.step()
+			}
+			s.until(func(r *cluster.Record) bool { return r.Ejected })
 		}
-		ask("long before", cluster.AskPause)
-		ask("before", cluster.AskResume)
-		ask("eject", cluster.AskEject)
-		s.until(func(r *cluster.Record) bool { return r.Ejected })
-		if pausedMeanwhile {
-			ask("meanwhile", cluster.AskPause)
-		}
+		ask(pause, resume, request{kind: cluster.AskEject})
+		ask(c.meanwhile...)
 		s.wait(7 * patience) // no agent says how to run its member
 		r := s.until(func(r *cluster.Record) bool { return r.Operation == nil })
-		if r.Ejected || r.Paused != pausedMeanwhile {
-			t.Errorf("with a pause meanwhile %v, it ends ejected %v and paused %v", pausedMeanwhile, r.Ejected, r.Paused)
+		if r.Ejected || r.Paused != c.paused {
+			t.Errorf("with %s meanwhile, it ends ejected %v and paused %v", name, r.Ejected, r.Paused)
 		}
 	}
 }
