@@ -231,13 +231,13 @@ func (p *planner) stageOpen() *Step {
 	return p.working()
 }
 
-// stageFinish backs up the new generation, unless its first backup is verified already.
+// stageFinish backs up the new generation, unless its first backup is verified, and the journal has what came after.
 // It never fails: that generation serves whether or not it has a backup yet.
 func (p *planner) stageFinish() *Step {
 	_, begun := p.Work.Stage[cluster.JobBackup]
 	backedUp := p.hasOwnBackup() && p.Work.LastBackup.Verified && p.Work.LastBackup.Flaw == ""
 	switch {
-	case !begun && backedUp:
+	case !begun && backedUp && p.record.Goal.Settings.JournalInterval > 0:
 	case !begun && (!p.serves(p.Self.Name) || p.belowFloor()):
 		if p.stuck() < patience {
 			return p.working()

@@ -35,6 +35,14 @@ func TestANewGenerationIsBackedUpAgainOnlyIfItsFirstBackupIsInDoubt(t *testing.T
 	}
 }
 
+func TestWithoutTheJournalANewGenerationIsBackedUpAgain(t *testing.T) {
+	s := afterARestore(t, cluster.StageFinish)
+	s.Work.LastBackup, s.Local.Record.Goal.Settings.JournalInterval = backupAt(s.Now), 0
+	if step := newPlanner(s.View).stageFinish(); step.Job == nil || step.Job.Kind != cluster.JobBackup {
+		t.Errorf("the step is %+v", step)
+	}
+}
+
 func TestTheLastStateIsSavedOnceTheFirstBackupHasEnded(t *testing.T) {
 	const old = cluster.Dir("u-g0-t1")
 	for _, problem := range []string{"", "the store is away"} {
