@@ -42,12 +42,19 @@ func (n *Node) probePeriod(i *instance) time.Duration {
 	switch r := n.record(); {
 	case !i.Health.Serving && n.view.Now.Sub(i.process.since) < time.Minute:
 		return 25 * time.Millisecond
-	case r != nil && r.Operation != nil && r.Operation.Stage().Kind == cluster.StageJoin:
+	case n.joinHasJustBegun():
 		return 50 * time.Millisecond // each step of a join waits to see the last in etcd's member list
 	case !i.Health.Serving || r == nil || r.Operation != nil:
 		return 150 * time.Millisecond
 	}
 	return n.period(time.Second)
+}
+
+// joinHasJustBegun ceases to hold for a newcomer with much to catch up on, which more probes would not help.
+func (n *Node) joinHasJustBegun() bool {
+	r := n.record()
+	return r != nil && r.Operation != nil && r.Operation.Stage().Kind == cluster.StageJoin &&
+		n.view.Now.Sub(n.view.Timers.Moved) < 2*time.Second
 }
 
 func (e Probed) apply(n *Node) {
