@@ -17,10 +17,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/klauspost/pgzip"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
@@ -41,7 +41,7 @@ const (
 type Mirror struct {
 	base *url.URL
 	// fetching lets one download run at a time, since all are unpacked in the same folder.
-	fetching *sync.Mutex
+	fetching *semaphore.Weighted
 }
 
 // ParseMirror checks a mirror's URL.
@@ -50,14 +50,12 @@ func ParseMirror(raw string) (Mirror, error) {
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return Mirror{}, errors.New(`the mirror is not an http or https URL: give one, or "off"`)
 	}
-	return Mirror{base, new(sync.Mutex)}, nil
+	return Mirror{base, semaphore.NewWeighted(1)}, nil
 }
 
 // Fetch puts a release's etcd at dir/VERSION/etcd, and writes nothing else from the archive. The archive must match
 // one of the pinned checksums. If none is pinned, it must match the release's SHA256SUMS, or else a built-in checksum.
 func (m Mirror) Fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) error {
-	m.fetching.Lock()
-	defer m.fetching.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
 	defer cancel()
 	if err := m.fetch(ctx, v, pinned, dir); err != nil {
@@ -71,6 +69,14 @@ func archiveName(v cluster.Version) string {
 }
 
 func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, dir string) (err error) {
+	if err := m.fetching.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer m.fetching.Release(1)
+	final := filepath.Join(dir, v.String())
+	if (Binary{path: filepath.Join(final, "etcd")}).described(ctx).Version == v { // another call has just fetched it
+		return nil
+	}
 	archive, expected := archiveName(v), pinned
 	if len(expected) == 0 {
 		if expected, err = m.checksums(ctx, v); err != nil {
@@ -111,7 +117,6 @@ func (m Mirror) fetch(ctx context.Context, v cluster.Version, pinned []string, d
 	if is := binary.described(ctx).Version; is != v {
 		return fmt.Errorf("the etcd in %s says it is %s", archive, cmp.Or(is.String(), "nothing"))
 	}
-	final := filepath.Join(dir, v.String())
 	return errors.Join(os.RemoveAll(final), disk.Rename(work, final))
 }
 
