@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -206,6 +207,7 @@ func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (
 	if err != nil {
 		return newest, err
 	}
+	var last []folder
 	read, journalFrom, now := map[bool]int{}, time.Time{}, time.Now()
 	for _, f := range slices.Backward(folders) {
 		future := f.inFuture(now)
@@ -213,18 +215,24 @@ func (r *Repo) logEnd(ctx context.Context, of cluster.Origin, since time.Time) (
 			continue
 		}
 		read[future]++
-		m, err := r.describe(ctx, f)
-		if storeFailed(err) {
-			return newest, err
-		}
-		if m.Origin == of {
-			newest = newest.max(logEnd{m.Timeline, m.Anchor})
-		}
+		last = append(last, f)
 		if !future && journalFrom.IsZero() {
 			journalFrom = f.time
 		}
 	}
+	var backups []cluster.Backup
+	var describing errgroup.Group // beside the listing, since every backup waits for both
+	describing.Go(func() (err error) {
+		backups, err = r.describeAll(ctx, last)
+		return err
+	})
 	segments, err := r.segments(ctx, journalFrom)
+	err = cmp.Or(describing.Wait(), err)
+	for _, b := range backups {
+		if b.Origin == of {
+			newest = newest.max(logEnd{b.Timeline, b.Anchor})
+		}
+	}
 	for _, s := range segments {
 		if s.Origin == of {
 			newest = newest.max(s.logEnd)
