@@ -3,6 +3,7 @@ package sim
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -77,15 +78,15 @@ func (w *world) elsewhere(others []*master, meanwhile func()) {
 
 // cutOffOriginals keeps the masters from the store until others have taken it over. Nothing tells those others that
 // the cluster is alive, so the check is that no harm comes of it: the members serve throughout, and their agents say why.
-func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, code cluster.Code) {
+func (w *world) cutOffOriginals(originals []*master, takenOver func() bool, saying string) {
 	disturbed := func() bool {
 		w.checkRules()
 		return w.lastWritable.Before(w.now)
 	}
-	says := func(m *master) bool { return m.agent.step.Code == code }
+	says := func(m *master) bool { return strings.Contains(m.agent.step.Reason, saying) }
 	if r := w.store.record; r.Formed() && !slices.ContainsFunc(originals,
 		func(m *master) bool { return r.Nodes[m.node.Name].Machine == m.node.Machine }) {
-		code = cluster.CodeMastersMoved // the record knows neither set, so neither can know which it is
+		saying = "have been rebooted, or are copies" // the record knows neither set, so neither can know which it is
 	}
 	w.originalsCutOff = true
 	for _, m := range originals {
@@ -129,7 +130,7 @@ func (w *world) bootCopies(version cluster.Version) {
 			w.cutOffOriginals(originals, func() bool {
 				leader := w.agentOf(w.store.record.Leader.Boot)
 				return leader != nil && leader.master.isCopy
-			}, cluster.CodeNameContested)
+			}, "to a master elsewhere")
 			w.tally["copies that took the lead"]++
 			return
 		case choice == 1:
@@ -159,7 +160,7 @@ func (w *world) startSecondCluster() {
 		return
 	}
 	w.elsewhere(blanks, func() {
-		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, cluster.CodeStoreForeign)
+		w.cutOffOriginals(originals, func() bool { return s.record.Formed() && s.phase == cluster.Ready }, "another cluster in place of")
 		w.tally["second clusters"]++
 	})
 	w.runUntil(time.Second, never)
@@ -237,7 +238,7 @@ func (w *world) recoverBeside() {
 				w.request(cluster.Request{Kind: cluster.AskRecover}) // the last was refused, since a clock is ahead
 			}
 			return s.record.Formed() && s.phase == cluster.Ready
-		}, cluster.CodeNameContested)
+		}, "to a master elsewhere")
 	})
 	w.runUntil(time.Second, never)
 	w.originalsCutOff = false
