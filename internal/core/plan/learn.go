@@ -51,6 +51,10 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
 	case forked(offered, p.record, p.Stored), p.strayedFrom(offered), p.givesWayTo(offered):
+	case p.leftTooSoon(offered):
+		if next.Rescue != nil && next.Rescue.Dir.Token() == offered.Current.Token { // that generation has not ended after all
+			next.Rescue, next.Rescued = nil, time.Time{}
+		}
 	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(&p.Self, offered.Edition())):
 		return next
 	case p.givesPlaceAway(offered):
@@ -80,6 +84,20 @@ func (p *planner) strayedFrom(offered *cluster.Record) bool {
 	hasData := func(u cluster.Entry[cluster.Dir, cluster.Instance]) bool { return u.Value.Content != cluster.Absent }
 	return offered == p.Stored.Record && foreign(p.Stored.Edition, p.record.Edition()) && p.Self.Adopted == nil &&
 		!slices.ContainsFunc(p.Self.Instances, hasData) && !p.hasMemberInReach(p.record) && p.hasMemberInReach(offered)
+}
+
+// leftTooSoon reports whether a record is the store's, and of the cluster that this agent gave up for one that replaced
+// it. An agent that starts may take that one's record before it hears that its fellow members refuse it. It goes back
+// only to members that serve with a quorum, so that it never revives a cluster that has ended.
+func (p *planner) leftTooSoon(offered *cluster.Record) bool {
+	if offered != p.Stored.Record || !foreign(p.Stored.Edition, p.record.Edition()) || !p.record.Replaced(offered.UID) {
+		return false
+	}
+	serves := func(r *cluster.Report) bool {
+		assigned := offered.Current.Assignment(r.Name)
+		return assigned != nil && r.Saved.UID == offered.UID && r.Instances.Get(offered.Current.Dir(*assigned)).Health.Serving
+	}
+	return p.ownInstance().Content == cluster.Absent && !p.hasMemberInReach(p.record) && slices.ContainsFunc(p.Peers, serves)
 }
 
 func supersedes(offered, mine cluster.Edition, stored cluster.Stored) bool {
