@@ -115,7 +115,8 @@ func (w *changeWalk) choose(listed []segment) (chosen []segment) {
 		if inside && s.to.Raft > s.from.Raft {
 			w.omit("changes that were made through the v2 API are not shown")
 		}
-		if !reached.sameHistory(s) || s.to.Covers(reached.to) {
+		// The position in the v2 log drops to zero when that API is turned off.
+		if !reached.sameHistory(s) || s.to.Revision > reached.to.Revision || s.to.Covers(reached.to) {
 			reached = s
 		}
 	}

@@ -62,6 +62,18 @@ func TestChangesAreShownOnceAndWhatIsMissingIsSaid(t *testing.T) {
 	}
 }
 
+func TestTurningTheV2APIOffLeavesNoHoleInTheChanges(t *testing.T) {
+	r, withoutV2 := newRepo(t), segment{Origin: origin, logEnd: logEnd{timeline: 1}}
+	withV2 := withoutV2
+	withV2.from.Raft, withV2.to.Raft = 70, 70
+	storeRevisions(t, r, withV2, 1, 2, 0)
+	storeRevisions(t, r, withoutV2, 2, 3, 0)
+	storeRevisions(t, r, withoutV2, 3, 4, 0)
+	if omitted, err := r.Changes(t.Context(), time.Time{}, time.Time{}, func(Change) error { return nil }); err != nil || len(omitted) > 0 {
+		t.Errorf("got %q, %v", omitted, err)
+	}
+}
+
 // The quick reading of a line must find what the journal wrote into it, and survive any other line.
 func FuzzChanges(f *testing.F) {
 	f.Add([]byte(`"value":"`), []byte("a"), []byte(`{"revision":1,"ops":[{"value":7},{"value":"`))
