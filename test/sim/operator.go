@@ -135,7 +135,7 @@ func (w *world) followStatus() {
 		} else {
 			w.request(cluster.Request{Kind: cluster.AskAccept})
 		}
-	case says("etcd-pilot recover") && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
+	case says("etcd-pilot recover") && s.code != cluster.CodeEarlierBackups && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
 		w.askToRecover()
 	case says("etcd-pilot member rebuild"): // which takes back a master that was removed
 		w.request(cluster.Request{Kind: cluster.AskMemberRebuild, Member: cluster.Name(s.argumentOf("etcd-pilot member rebuild"))})

@@ -102,8 +102,12 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 		if p.record.Goal.Version.IsV2() && newest.Version.Major >= 3 {
 			first = fmt.Sprintf(`"etcd-pilot set-version %s --no-wait", since etcd2 cannot hold their data, and then `, newest.Version)
 		}
-		return cluster.CodeEarlierBackups, fmt.Sprintf(`the store holds backups of an earlier cluster, so no empty one is formed: `+
-			`run %s"etcd-pilot restore %s", or use another --store`, first, newest.Name)
+		cure := fmt.Sprintf(`"etcd-pilot restore %s"`, newest.Name)
+		if newest.UID != "" { // another tool's backup has no journal
+			cure = `"etcd-pilot recover" for the last backup and the journal after it, or ` + cure + " for that backup alone"
+		}
+		return cluster.CodeEarlierBackups, fmt.Sprintf(
+			"the store holds backups of an earlier cluster, so no empty one is formed: run %s%s, or use another --store", first, cure)
 	case len(used) > 0:
 		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: "+
 			"check --store and --data-dir", verb(used, "has", "have"))

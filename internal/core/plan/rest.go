@@ -104,7 +104,11 @@ func (p *planner) holdIfPaused() *Step {
 	if phase == cluster.Working || p.desiredProblem() != "" || p.blockOnSplitBackends() != nil {
 		phase = cluster.Blocked
 	}
-	return say(cluster.CodePaused, phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.summary())
+	step := say(cluster.CodePaused, phase, `%s; paused, so no operation starts until "etcd-pilot resume"`, p.summary())
+	if problem := p.desiredProblem(); problem != "" {
+		step.Reason += "; and " + problem
+	}
+	return step
 }
 
 // summary says how many members are healthy, and what is wrong with the others.

@@ -63,6 +63,12 @@ func TestReasons(t *testing.T) {
 		{cluster.Degraded, cluster.CodeBackupStale, "access denied", failBackups(time.Hour)},
 		{cluster.Degraded, cluster.CodeAuthDenied, "--pki-dir", everyMember(func(h *cluster.Health) { h.Denied = true })},
 		{cluster.Blocked, cluster.CodeControlFileInvalid, "junk", func(v *cluster.View) { v.Desired.KeyProblem = "junk" }},
+		{cluster.Blocked, cluster.CodePaused, "junk", func(v *cluster.View) { v.Local.Record.Paused, v.Desired.KeyProblem = true, "junk" }},
+		{cluster.Blocked, cluster.CodeEarlierBackups, "etcd-pilot recover", func(v *cluster.View) {
+			v.Local.Record.Current, v.Inventory.Newest = nil, backupAt(v.Now)
+			v.Stored.Edition = v.Local.Record.Edition()
+			Observe(v)
+		}},
 		{cluster.Blocked, cluster.CodeVersionUnsupported, "3.0.17", wanting("3.0.17")},
 		{cluster.Blocked, cluster.CodeVersionTooOld, "etcd-pilot set-version 3.5.36", wanting("2.3.8")},
 		{cluster.Blocked, cluster.CodeEtcdMissing, "b has", func(v *cluster.View) {
