@@ -92,8 +92,8 @@ func printRehearsal(w io.Writer, r *cluster.Rehearsal) {
 	if r == nil || r.Problem != "" {
 		return
 	}
-	fmt.Fprintf(w, "rehearsal: on %s, etcd %s started on backup %s in %s, and served all its %d keys (%s); the whole took %s\n",
-		r.Member, r.Version, r.Backup, time.Duration(r.StartMs)*time.Millisecond, r.Keys, cluster.Size(r.Bytes),
+	fmt.Fprintf(w, "rehearsal: on %s, etcd %s started on backup %s in %s, and served all its %s (%s); the whole took %s\n",
+		r.Member, r.Version, r.Backup, time.Duration(r.StartMs)*time.Millisecond, cluster.Keys(r.Keys), cluster.Size(r.Bytes),
 		time.Duration(r.TookMs)*time.Millisecond)
 	if len(r.DroppedFlags) > 0 {
 		fmt.Fprintf(w, "rehearsal: etcd %s does not have %s, and would run without\n", r.Version, cluster.List(r.DroppedFlags))

@@ -42,7 +42,7 @@ func usageCommand() *cobra.Command {
 
 func printUsage(cmd *cobra.Command, u undo.Usage) {
 	total := u.Total
-	say(cmd, "%d keys and %s at %s", total.Keys, cluster.Size(total.Bytes), cluster.Stamp(u.Until))
+	say(cmd, "%s and %s at %s", cluster.Keys(total.Keys), cluster.Size(total.Bytes), cluster.Stamp(u.Until))
 	say(cmd, "in the %s before: %+d keys, %s, and %d writes of %s", u.Until.Sub(u.Since).Round(time.Second),
 		total.KeysGrown, signedSize(total.BytesGrown), total.Writes, cluster.Size(total.BytesWritten))
 	kind := func(s undo.Share) string { return cluster.Plain(s.Kind) }

@@ -40,11 +40,16 @@ func List[S ~string](names []S) string {
 }
 
 // Members writes a number of members.
-func Members(n int) string {
+func Members(n int) string { return counted(int64(n), "member") }
+
+// Keys writes a number of keys.
+func Keys[N int | int64](n N) string { return counted(int64(n), "key") }
+
+func counted(n int64, noun string) string {
 	if n == 1 {
-		return "1 member"
+		return "1 " + noun
 	}
-	return fmt.Sprintf("%d members", n)
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // Size writes a number of bytes as a person would.

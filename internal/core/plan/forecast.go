@@ -127,7 +127,7 @@ func (p *planner) upgradeNotes(op cluster.Operation) (w sentences) {
 func (p *planner) switchoverNotes(cluster.Operation) (w sentences) {
 	survey := p.survey()
 	others := slices.DeleteFunc(sortedKeys(survey.Others), func(prefix string) bool { return prefix == cluster.GuardKey })
-	w.add(p.Work.Survey != nil, "%d keys (%s) move to v3", survey.Keys, cluster.Size(survey.Bytes))
+	w.add(p.Work.Survey != nil, "%s (%s) will move to v3", cluster.Keys(survey.Keys), cluster.Size(survey.Bytes))
 	w.add(len(survey.Kept) > 0, "keys under %s stay on the v2 API", cluster.List(sortedKeys(survey.Kept)))
 	w.add(len(others) > 0, "keys under %s move too: if their owner speaks only v2, list them under keepV2 in control/settings.yaml",
 		cluster.List(others))

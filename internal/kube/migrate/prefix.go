@@ -155,7 +155,7 @@ func (p Prefix) finish(ctx context.Context, dirs []etcdv2.Node, released int) (s
 	if p.Move {
 		verb = "moved to v3"
 	}
-	return fmt.Sprintf("%s %d keys under %s", verb, released, p.Path), nil
+	return fmt.Sprintf("%s %s under %s", verb, cluster.Keys(released), p.Path), nil
 }
 
 // move copies a key to v3, provided that v3 has not changed since the listing. It reads the copy back, and deletes
