@@ -162,7 +162,7 @@ func TestFromCalico2OnEtcd2ToCalico3OnTheNewest(t *testing.T) {
 	w.refused("v2 move", "set-version", linked)
 	w.refused("--yes", "v2", "drop", "/skydns")
 	w.refused("no keys under", "v2", "drop", "/sky", "--yes")
-	contains(t, w.run("v2", "drop", "/skydns", "--yes"), "dropped 1 keys", "is in backup")
+	contains(t, w.run("v2", "drop", "/skydns", "--yes"), "dropped 1 key under", "is in backup")
 	contains(t, w.run("v2", "move", "coreos.com/", "--yes"), "moved to v3 1 key under")
 	w.run("set-version", linked)
 	converted[lease] = "leased"
