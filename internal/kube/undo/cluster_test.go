@@ -63,6 +63,9 @@ func (c *journaled) startJournal() {
 			}
 		},
 	}
+	if earlier := c.reached.Load(); earlier != nil {
+		journal.Reached = *earlier // as an agent does, so that the pause begins no sooner than it did
+	}
 	ctx, cancel := context.WithCancel(c.t.Context())
 	ended := make(chan error)
 	go func() { ended <- c.repo.Follow(ctx, journal) }()
