@@ -104,7 +104,7 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 		}
 		cure := fmt.Sprintf(`"etcd-pilot restore %s"`, newest.Name)
 		if newest.UID != "" { // another tool's backup has no journal
-			cure = `"etcd-pilot recover" for the last backup and the journal after it, or ` + cure + " for that backup alone"
+			cure = recoverOrRestore(newest.Name)
 		}
 		return cluster.CodeEarlierBackups, fmt.Sprintf(
 			"the store holds backups of an earlier cluster, so no empty one is formed: run %s%s, or use another --store", first, cure)

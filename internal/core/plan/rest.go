@@ -45,6 +45,12 @@ func (p *planner) reportDown() *Step {
 	return cmp.Or(p.startUnchecked(), p.down())
 }
 
+// recoverOrRestore names the two ways to bring a lost cluster back from the store.
+func recoverOrRestore(last cluster.BackupName) string {
+	return fmt.Sprintf(
+		`"etcd-pilot recover" for the last backup and the journal after it, or "etcd-pilot restore %s" for that backup alone`, last)
+}
+
 // down says why there is no quorum, and what to run. It changes nothing, because a partition looks just like
 // members that are lost for good.
 func (p *planner) down() *Step {
@@ -67,8 +73,7 @@ func (p *planner) down() *Step {
 	b := p.Work.LastBackup
 	if len(survivors) == 0 && len(absent) < len(p.members()) && b != nil && len(absent) < cluster.Quorum(len(p.members())) {
 		return say(cluster.CodeDisksBlank, cluster.Blocked,
-			`the masters' disks are blank, and no empty cluster is formed over a lost one: `+
-				`run "etcd-pilot recover" for the last backup and the journal after it, or "etcd-pilot restore %s" for that backup alone`, b.Name)
+			"the masters' disks are blank, and no empty cluster is formed over a lost one: run %s", recoverOrRestore(b.Name))
 	}
 	return say(cluster.CodeNoQuorum, cluster.Down,
 		`no quorum without %s: bring them back or, if they are lost for good, run "etcd-pilot recover%s"`, p.troubles(p.current), gone)
