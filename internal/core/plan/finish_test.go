@@ -43,12 +43,27 @@ func TestWithoutTheJournalANewGenerationIsBackedUpAgain(t *testing.T) {
 	}
 }
 
-func TestTheLastStateIsSavedOnceTheFirstBackupHasEnded(t *testing.T) {
+// withLastStateDue is afterARestore, where this agent has yet to save the old generation, which ran a version.
+func withLastStateDue(t *testing.T, version string, left ...cluster.StageKind) scene {
 	const old = cluster.Dir("u-g0-t1")
+	s := afterARestore(t, left...)
+	s.Local.Record.OfflineSnapshot = &cluster.OfflineSnapshot{Donor: "a", Dir: old, Backup: "old", Version: cluster.MustVersion(version)}
+	s.Self.Instances.Set(old, cluster.Instance{Content: cluster.Data})
+	return s
+}
+
+func TestTheLastStateOfEtcd3IsSavedAsSoonAsTheNewGenerationIsOpen(t *testing.T) {
+	opening := withLastStateDue(t, "3.5.36", cluster.StageOpen, cluster.StageSettle)
+	open := withLastStateDue(t, "3.5.36", cluster.StageSettle)
+	Began(open.View, Job{Kind: cluster.JobRoutineBackup})
+	if before, after := opening.actions(OfflineSnapshot), open.actions(OfflineSnapshot); len(before) > 0 || len(after) != 1 {
+		t.Errorf("it saves %v while the generation opens, and %v during its first backup", before, after)
+	}
+}
+
+func TestTheLastStateOfEtcd2IsSavedOnceTheFirstBackupHasEnded(t *testing.T) {
 	for _, problem := range []string{"", "the store is away"} {
-		s := afterARestore(t, cluster.StageSettle, cluster.StageFinish)
-		s.Local.Record.OfflineSnapshot = &cluster.OfflineSnapshot{Donor: "a", Dir: old, Backup: "old"}
-		s.Self.Instances.Set(old, cluster.Instance{Content: cluster.Data})
+		s := withLastStateDue(t, "2.3.8", cluster.StageSettle, cluster.StageFinish)
 		first := Job{Kind: cluster.JobRoutineBackup}
 		before := s.actions(OfflineSnapshot)
 		Began(s.View, first)

@@ -78,7 +78,7 @@ func Converge(v *cluster.View) (actions []Action) {
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case u.Up:
 			actions = append(actions, Action{Kind: Halt, Dir: dir})
-		case p.snapshotDue(dir) != nil && !p.newGenerationComesFirst():
+		case p.snapshotDue(dir) != nil && !p.newGenerationComesFirst(p.snapshotDue(dir).Version):
 			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
 		case p.obsolete(dir) && u.Content != cluster.Absent:
 			actions = append(actions, Action{Kind: Discard, Dir: dir})
@@ -87,14 +87,14 @@ func Converge(v *cluster.View) (actions []Action) {
 	return actions
 }
 
-// newGenerationComesFirst reports whether saving an old directory would lengthen the write gap, or slow down the
-// new generation's first backup. That backup is the more urgent, since nothing else in the store has its writes.
-func (p *planner) newGenerationComesFirst() bool {
+// newGenerationComesFirst reports whether saving an old directory must wait, so as not to lengthen the write gap.
+// etcd2's also waits for this agent to take the first backup, since its keyspace takes as much memory again.
+func (p *planner) newGenerationComesFirst(old cluster.Version) bool {
 	if p.op == nil {
 		return false
 	}
 	stage := p.op.Stage().Kind
-	return stage == cluster.StageOpen || stage == cluster.StageSettle && Leading(p.View) && p.awaitFirstBackup() != nil
+	return stage == cluster.StageOpen || old.IsV2() && stage == cluster.StageSettle && Leading(p.View) && p.awaitFirstBackup() != nil
 }
 
 // withPeers adds the member's own peer URL, unless the action has all of them already.
