@@ -31,7 +31,8 @@ func environmentOf(pairs []string) environment {
 	return env
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+// assignment matches NAME=VALUE as people write it for a shell: perhaps with "export", quotes and a comment.
+var assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_]\w*)\s*=(?:\s*"([^"]*)"|\s*'([^']*)'|(.*?))(?:\s+#.*)?$`)
 
 // LoadEnvFile sets the variables in a file of NAME=VALUE lines.
 func LoadEnvFile(path string) error {
@@ -53,12 +54,11 @@ func parseEnvFile(raw []byte) (environment, error) {
 		if line == "" || strings.HasPrefix(line, "#") {
 			continue
 		}
-		name, value, found := strings.Cut(line, "=")
-		name = strings.TrimSpace(name)
-		if !found || !variableName.MatchString(name) || strings.ContainsRune(value, 0) {
+		parts := assignment.FindStringSubmatch(line)
+		if parts == nil || strings.ContainsRune(line, 0) {
 			return nil, fmt.Errorf("line %d is not NAME=VALUE", i+1) // it is not quoted, since it may hold a secret
 		}
-		env[name] = strings.TrimSpace(value)
+		env[parts[1]] = cmp.Or(parts[2], parts[3], strings.TrimSpace(parts[4]))
 	}
 	return env, nil
 }

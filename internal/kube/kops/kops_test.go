@@ -147,6 +147,14 @@ func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
 			t.Errorf("%q: got %v, %v", file, got, err)
 		}
 	}
+	for line, want := range map[string]string{
+		`A=b  # why`: "b", `A="b"`: "b", `export A = 'b' # "why"`: "b", `A="b #c" # why`: "b #c", `A= # why`: "",
+		`A=b#c`: "b#c", `A=#c`: "#c", `A={"b": "c"}`: `{"b": "c"}`, `A="b","c"`: `"b","c"`,
+	} {
+		if got, err := parseEnvFile([]byte(line)); err != nil || !maps.Equal(got, environment{"A": want}) {
+			t.Errorf("%s: got %q, %v", line, got, err)
+		}
+	}
 	if _, err := parseEnvFile([]byte("A=b\nhunter2\n")); err == nil || err.Error() != "line 2 is not NAME=VALUE" {
 		t.Errorf("got %v", err)
 	}
