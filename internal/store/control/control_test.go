@@ -48,6 +48,15 @@ func TestVersionKey(t *testing.T) {
 	}
 }
 
+func TestARestoreCommandOfEtcdManager(t *testing.T) {
+	const command = `{"timestamp": "7000000000",` + "\n" + `"restoreBackup": {"backup": "2030-01-01T00:00:00Z-000005"}}` + "\n"
+	for _, file := range saved(command) {
+		if r, ok := parseCommand([]byte(file)); !ok || r.Backup != "2030-01-01T00:00:00Z-000005" || r.At.Unix() != 7 {
+			t.Errorf("%q: got %+v, %v", file, r, ok)
+		}
+	}
+}
+
 func TestSpec(t *testing.T) {
 	want := cluster.Spec{Members: 3, Version: cluster.MustVersion("3.5.36")}
 	for _, clean := range []string{string(EncodeSpec(want)), `{"member_count": "3", "etcd_version": "v3.5.36"}` + "\n"} {
