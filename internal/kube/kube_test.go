@@ -40,6 +40,8 @@ var manifests = map[string]string{
 		"      kube-apiserver \\\n        --address=$HOST \\\n        --storage-backend=\"«etcd2|etcd3»\"\n",
 	"JSON": "{\n\t\"kind\": \"Pod\",\n\t\"spec\": {\"containers\": [{\"command\": [\"kube-apiserver\", " +
 		"\"--storage-backend=«etcd2|etcd3»\"]}]}\n}",
+	"JSON with its own escapes": `{"kind": "Pod", "metadata": {"annotations": {"a\/b": "\ud83d\ude00"}}, "spec": {"containers": ` +
+		`[{"command": ["\/bin\/kube-apiserver", "--storage-backend=«etcd2|etcd3»"]}]}}`,
 	"missing":         head + "  - command:\n    - kube-apiserver\n\n«|    - --storage-backend=etcd3\n»    - --address=1\n",
 	"missing, quoted": head + "  - command:\n    - kube-apiserver\n«|    - '--storage-backend=etcd3'\n»    - '--address=1'\n",
 	"missing in kops": head + "  - command:\n    - /bin/sh\n    - -c\n    - exec /usr/local/bin/kube-apiserver\n" +
@@ -81,6 +83,26 @@ func TestOnlyTheOneTokenChanges(t *testing.T) {
 				t.Errorf("%s, %s: going back gave:\n%s", name, way, back)
 			}
 		}
+	}
+}
+
+func TestStringsInJSONAreReadAsKubeletReadsThem(t *testing.T) {
+	for written, want := range map[string]string{
+		`http:\/\/a`: "http://a", `\\/`: `\/`, `\ud83d\ude00`: "😀", `\uD83D\uDE00`: "😀", `\ud83d`: "\ufffd",
+		`\u007f\u0080 \u0085 \u2028 \ufeff\uffff\u0000`: "\x7f\u0080 \u0085 \u2028 \ufeff\uffff\x00",
+	} {
+		p, err := parsePod([]byte(`{"kind": "Pod", "spec": {"containers": [{"command": ["etcd", "`+written+`"]}]}}`), "etcd")
+		if err != nil || p.argv[1] != want {
+			t.Errorf("%s: got %+v, %v", written, p, err)
+		}
+	}
+	p, err := parsePod([]byte(head+`  - command: [etcd, 'a\/b']`), "etcd")
+	if err != nil || p.argv[1] != `a\/b` {
+		t.Errorf("in YAML, got %+v, %v", p, err)
+	}
+	_, err = parsePod([]byte("{\n  \"kind\": \"Pod\",\n  \"spec\": {\n    \"containers\": 1\n  }\n}\n"), "etcd")
+	if err == nil || !strings.HasSuffix(err.Error(), "at line 4") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -78,7 +80,7 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 	if len(raw) > maxManifestBytes {
 		return nil, errLongManifest
 	}
-	err := yaml.Unmarshal([]byte(text.Decode(raw)), &document)
+	err := yaml.Unmarshal(asYAML(text.Decode(raw)), &document)
 	weight, overLimit := text.CheckYAML(&document)
 	if overLimit != nil {
 		return nil, overLimit
@@ -119,7 +121,23 @@ func parsePod(raw []byte, programs ...string) (*pod, error) {
 	return p, nil
 }
 
-var lineNumber = regexp.MustCompile(`line \d+`)
+var (
+	lineNumber = regexp.MustCompile(`line \d+`)
+	// escapedInYAML matches the characters that a string may hold as they are in JSON, but not in YAML.
+	escapedInYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
+)
+
+// asYAML rewrites JSON without the escapes that the YAML parser lacks: `\/` and surrogate pairs. It puts one value on
+// each line, as the tools that write JSON do, so that an error's line number still fits. Other text is left as it is.
+func asYAML(manifest string) []byte {
+	value := jsontext.Value(manifest)
+	if value.Format(jsontext.WithIndent(""), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
+		return value
+	}
+	return escapedInYAML.ReplaceAllFunc(value, func(char []byte) []byte {
+		return []byte(strings.Trim(strconv.QuoteToASCII(string(char)), `"`))
+	})
+}
 
 // flatten returns every value under n in document order, except for the command and args of one container.
 func flatten(n *yaml.Node, without *container) (values []string) {
