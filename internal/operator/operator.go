@@ -31,6 +31,9 @@ type Operator struct {
 	Asker string
 	// Written holds the size or version that this operator has just set. Wait fails if someone then sets another.
 	Written cluster.Spec
+
+	// outdated, if set, reports whether a status is from before the change that this operator waits for.
+	outdated func(cluster.Published) bool
 }
 
 // Status returns the last published status. If there is none yet, it returns a stale one that says so.
@@ -109,8 +112,22 @@ func (o Operator) report(p cluster.Published) {
 	if o.Running != nil && p.View != nil && p.View.Local.Record != nil {
 		o.Running(p.View.Local.Record.Operation)
 	}
-	if o.Progress != nil {
-		o.Progress(p.Status)
+	if o.Progress == nil {
+		return
+	}
+	if o.outdated != nil && !p.Stale && o.outdated(p) {
+		p.Phase, p.Code, p.Reason = cluster.Working, cluster.CodeReadingStore, "waiting for the leader to see the change"
+	}
+	o.Progress(p.Status)
+}
+
+// untilSeen returns a test for the statuses from before the leader has seen a change. It gives up after a heartbeat,
+// because by then the status is the best hint at why the leader has not.
+func untilSeen(hasSeen func(cluster.Published) bool) func(cluster.Published) bool {
+	began, seen := time.Now(), false
+	return func(p cluster.Published) bool {
+		seen = seen || time.Since(began) > cluster.Heartbeat || p.View != nil && hasSeen(p)
+		return !seen
 	}
 }
 

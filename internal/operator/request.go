@@ -54,6 +54,10 @@ func answers(r *cluster.Record) cluster.Answers {
 // request, Ask withdraws it, so that it cannot run unexpectedly later.
 func (o Operator) Ask(ctx context.Context, r cluster.Request, wait bool) (text string, err error) {
 	r = newRequest(r)
+	o.outdated = untilSeen(func(p cluster.Published) bool {
+		_, taken := answers(p.View.Local.Record).To(r.ID)
+		return taken
+	})
 	placed := false
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		if !placed {

@@ -21,6 +21,9 @@ func (o Operator) Wait(ctx context.Context, version cluster.Version) (status clu
 	// This needs write access to the store. Without it, the leader's next heartbeat brings a status, only later.
 	began, refresh := time.Now(), newRefresh()
 	placed, _ := o.offer(ctx, refresh)
+	if o.Written != (cluster.Spec{}) {
+		o.outdated = untilSeen(func(p cluster.Published) bool { return o.current(ctx, p) })
+	}
 	var blockedSince time.Time
 	err = o.Follow(ctx, func(p cluster.Published) (bool, error) {
 		status = p.Status
