@@ -88,6 +88,9 @@ func factRows(s cluster.Status) (facts [][]string) {
 	if s.Generation > 0 && len(s.Spares) > 0 {
 		fact("spares", cluster.List(s.Spares))
 	}
+	if len(s.Removed) > 0 {
+		fact("removed", cluster.List(s.Removed)+`; "etcd-pilot member rebuild NAME" takes one back`)
+	}
 	if op := s.Operation; op != nil {
 		fact("operation", fmt.Sprintf("%s, step %d of %d (%s)", op.Kind, op.Done+1, op.Total, op.Step))
 	}

@@ -107,7 +107,8 @@ func TestMemberCommands(t *testing.T) {
 
 	// A master that was removed stays out, and the two that are left cannot do without each other.
 	w.run("member", "remove", name)
-	w.becomes(cluster.Degraded, cluster.CodeSpareUnfit, name+" was removed")
+	s := w.becomes(cluster.Degraded, cluster.CodeSpareUnfit, name+" was removed")
+	equal(t, "the spares and the removed", fmt.Sprint(s.Spares, s.Removed), "[] ["+name+"]")
 	equal(t, "the members", len(ids()), 2)
 	for _, command := range []string{"restart", "rebuild", "can-stop"} {
 		w.refused("no quorum without "+string(leader.Name), "member", command, string(leader.Name))

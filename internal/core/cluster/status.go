@@ -53,8 +53,10 @@ type Status struct {
 
 	DesiredMembers int  `json:"desiredMembers"`
 	Paused         bool `json:"paused"`
-	// Spares are agents without a member.
+	// Spares are agents without a member, other than the removed ones.
 	Spares []Name `json:"spares,omitempty"`
+	// Removed are agents whose member the operator has taken out. They do not join again by themselves.
+	Removed []Name `json:"removed,omitempty"`
 	// Unmanaged are the members of an adopted cluster that have no agent yet.
 	Unmanaged []Name `json:"unmanaged,omitempty"`
 	// LastVerified is when a backup was last read back and opened.
@@ -82,7 +84,7 @@ func SameState(a, b *Status) bool {
 		a.API == b.API && a.DesiredMembers == b.DesiredMembers && a.Paused == b.Paused &&
 		a.LastVerified.Equal(b.LastVerified) && a.LastDrill == b.LastDrill &&
 		slices.EqualFunc(a.Members, b.Members, sameMember) && slices.Equal(a.Spares, b.Spares) && slices.Equal(a.Unmanaged, b.Unmanaged) &&
-		slices.Equal(a.Warnings, b.Warnings) && slices.Equal(a.Problems, b.Problems) &&
+		slices.Equal(a.Removed, b.Removed) && slices.Equal(a.Warnings, b.Warnings) && slices.Equal(a.Problems, b.Problems) &&
 		sameValue(a.Operation, b.Operation) && sameValue(a.LastBackup, b.LastBackup) &&
 		(a.LastOperation == b.LastOperation || reflect.DeepEqual(a.LastOperation, b.LastOperation))
 }

@@ -16,8 +16,13 @@ func joining(name cluster.Name) []cluster.Stage {
 // canJoin reports whether an agent has what it takes to run a member.
 func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) == "" }
 
+// wasRemoved reports whether an agent has no member because the operator took it out.
+func (p *planner) wasRemoved(name cluster.Name) bool {
+	return p.current.Assignment(name) == nil && slices.Contains(p.record.Removed, cluster.Removal{Name: name, Address: p.report(name).Address})
+}
+
 func (p *planner) cannotJoin(name cluster.Name) string {
-	if p.current.Assignment(name) == nil && slices.Contains(p.record.Removed, cluster.Removal{Name: name, Address: p.report(name).Address}) {
+	if p.wasRemoved(name) {
 		return fmt.Sprintf(`%s was removed: start another agent, run "etcd-pilot set-members", or take it back with `+
 			`"etcd-pilot member rebuild %[1]s"`, name)
 	}

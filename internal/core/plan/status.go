@@ -21,7 +21,9 @@ func Status(v *cluster.View, step Step) cluster.Status {
 	if Leading(v) && v.Desired.Read {
 		goal = goal.With(v.Desired)
 	}
-	s.Leader, s.Generation, s.Paused, s.Spares = r.Leader.Name, r.Edition().Committed, r.Paused, p.spares()
+	s.Leader, s.Generation, s.Paused = r.Leader.Name, r.Edition().Committed, r.Paused
+	spares := p.spares()
+	s.Spares, s.Removed = where(spares, not(p.wasRemoved)), where(spares, p.wasRemoved)
 	s.DesiredVersion, s.DesiredMembers, s.API = goal.Version, goal.Members, p.api()
 	s.Version, s.Unmanaged = p.running(), p.current.Unmanaged()
 	s.Members = slices.Grow(s.Members, len(p.members()))

@@ -139,3 +139,14 @@ func TestTheJSONThatScriptsRead(t *testing.T) {
 		}
 	}
 }
+
+func TestARemovedMasterIsNoSpare(t *testing.T) {
+	v := steady("3.5.36")
+	r := v.Local.Record
+	r.Current.Assignments = r.Current.Assignments[:1]
+	noteRemoval(r, "c")
+	s := Status(v, Next(v))
+	if !slices.Equal(s.Spares, []cluster.Name{"b"}) || !slices.Equal(s.Removed, []cluster.Name{"c"}) || newPlanner(v).canJoin("c") {
+		t.Errorf("the spares are %v, and the removed %v", s.Spares, s.Removed)
+	}
+}
