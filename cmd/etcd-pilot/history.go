@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
@@ -43,7 +44,7 @@ func printHistory(w io.Writer, history []operator.Entry) {
 	for _, h := range history {
 		took := max(0, h.Ended.Sub(h.Started)).Round(100 * time.Millisecond).String()
 		rows = append(rows, []string{
-			cluster.Stamp(h.Started), either(h.Kind == operator.KindCommand, "-", took), string(h.Kind), string(h.Result),
+			cluster.Stamp(h.Started), either(h.Kind == operator.KindCommand, "-", took), string(h.Kind), plan.ResultText(h.Result, h.Reason),
 			cmp.Or(gap(h.Outcome), "-"), cmp.Or(cluster.Plain(h.AskedBy), "-"), h.Why + prefixed(": ", h.Reason),
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 	"github.com/etcd-pilot/etcd-pilot/internal/operator"
 )
 
@@ -96,7 +97,7 @@ func factRows(s cluster.Status) (facts [][]string) {
 	}
 	if o := s.LastOperation; o != nil {
 		details := prefixed(", write gap ", gap(*o)) + prefixed(": ", o.Reason)
-		fact("last operation", fmt.Sprintf("%s, %s %s%s", o.Kind, o.Result, ago(o.Ended), details))
+		fact("last operation", fmt.Sprintf("%s, %s %s%s", o.Kind, plan.ResultText(o.Result, o.Reason), ago(o.Ended), details))
 	}
 	if b := s.LastBackup; b != nil {
 		fact("last backup", fmt.Sprintf("%s, %s, %s", b.Name, ago(b.Time), either(b.Verified, "verified", "not verified")))

@@ -173,7 +173,7 @@ func (p *planner) keepTrying(kind cluster.JobKind, limit time.Duration) *Step {
 // disk that it will never commit, which releases the members whether or not the store answers.
 func (p *planner) giveUp(result cluster.Result, format string, args ...any) *Step {
 	reason := fmt.Sprintf(format, args...)
-	step := say(cluster.CodeOperationStopped, p.busyPhase(), "%s: %s, since %s", p.op.Why, result, reason)
+	step := say(cluster.CodeOperationStopped, p.busyPhase(), "%s: %s, since %s", p.op.Why, ResultText(result, reason), reason)
 	if p.record.Frozen() && p.Local.Abandoned != p.op.ID && !p.Local.MayCommit {
 		abandoned := p.Local
 		abandoned.Abandoned = p.op.ID

@@ -141,11 +141,26 @@ func (p *planner) pace(left []cluster.Name) *Step {
 	case slices.Contains(left, change.First) || p.current.Assignment(change.First) == nil: // it has been put back, or rebuilt
 		return changing(p.swapping(p.working(), func(*cluster.Record) {}), func(c *cluster.PacedChange) { c.First = "" })
 	}
-	return changing(p.giveUp(cluster.Aborted, "it is held after the first member, as the settings ask"),
-		func(c *cluster.PacedChange) { c.Held = true })
+	return changing(p.giveUp(cluster.Aborted, wasHeld), func(c *cluster.PacedChange) { c.Held = true })
 }
 
-const wasPaused = "the cluster was paused"
+// These reasons are stored in the history, where [ResultText] finds them by their wording.
+const (
+	wasPaused = "the cluster was paused"
+	wasHeld   = "it is held after the first member, as the settings ask"
+)
+
+// ResultText is a result as people read it. What the operator has paused or held is stored as aborted, since that is
+// what every release tries again.
+func ResultText(result cluster.Result, reason string) string {
+	switch {
+	case result == cluster.Aborted && reason == wasPaused:
+		return "paused"
+	case result == cluster.Aborted && reason == wasHeld:
+		return "held"
+	}
+	return string(result)
+}
 
 // watchSoak returns nil once a member has stayed healthy for long enough, and puts it back if it does not.
 // The time starts again with each operation and each leader.

@@ -99,6 +99,9 @@ func TestFlagsAreHeldAfterTheFirstMember(t *testing.T) {
 	if restarts, step := play(v, 60); len(restarts) != 1 || step.Code != cluster.CodeRolloutHeld || step.Phase != cluster.Blocked {
 		t.Fatalf("after the restarts at %v: %s", restarts, step.Reason)
 	}
+	if o := v.Local.Record.History[0]; o.Result != cluster.Aborted || ResultText(o.Result, o.Reason) != "held" {
+		t.Errorf("the history has %+v", o)
+	}
 	v.Desired.Request = cluster.Request{ID: "go", Kind: cluster.AskResume, At: v.Now}
 	if restarts, step := play(v, 10); len(restarts) != 2 {
 		t.Fatalf("after the restarts at %v: %s", restarts, step.Reason)
