@@ -8,7 +8,7 @@ import (
 
 const (
 	kubectl    = "kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system --request-timeout 1m "
-	agentFlags = "--store file:///var/lib/store --data-dir /var/lib/etcd-pilot --pki-dir /etc/etcd-pilot/pki --etcd-mirror off"
+	agentFlags = mainStore + " --data-dir /var/lib/etcd-pilot --pki-dir /etc/etcd-pilot/pki --etcd-mirror off"
 	adoptFlags = agentFlags + " --adopt-manifest /etc/kubernetes/manifests/etcd.yaml"
 	ourImage   = "--image $(ctr --namespace k8s.io images list --quiet | grep etcd-pilot:)"
 	ourPod     = "/etc/kubernetes/manifests/etcd-pilot-main.yaml"
@@ -69,12 +69,12 @@ func kubernetesWorks(t *testing.T, g guest, name string) {
 
 func adoptByPod(t *testing.T, g guest) {
 	g.run(t, `
-		mkdir /var/lib/store
-		etcd-pilot init --store file:///var/lib/store --members 1 --version `+etcd3+`
+		etcd-pilot init `+mainStore+` --members 1 --version `+etcd3+`
 		install -d -m 700 /var/lib/etcd-pilot /etc/etcd-pilot/pki
 		cp /etc/kubernetes/pki/etcd/ca.crt /etc/kubernetes/pki/etcd/ca.key /etc/etcd-pilot/pki
-		etcd-pilot manifest static-pod --cluster main `+ourImage+` -- `+adoptFlags+` > /root/pod.yaml
-		mv /root/pod.yaml `+ourPod)
+		etcd-pilot manifest static-pod `+ourImage+` -- `+adoptFlags+` > /root/pod.yaml
+		mv /root/pod.yaml `+ourPod+`
+		etcd-pilot wait `+mainStore)
 	g.awaitReady(t, mainAgent, etcd3, 1)
 	g.run(t, "test ! -e /etc/kubernetes/manifests/etcd.yaml; test -f /var/lib/etcd-pilot/pilot-saved/etcd.yaml")
 	kubernetesWorks(t, g, "adopted")
@@ -140,9 +140,11 @@ func handOverCertificates(t *testing.T, g guest) {
 		etcd-pilot pki client --pki-dir /etc/etcd-pilot/pki --name kube-apiserver-etcd-client --out /etc/etcd-pilot/apiserver
 		cp /etc/etcd-pilot/apiserver/client.key /etc/kubernetes/pki/apiserver-etcd-client.key
 		cp /etc/etcd-pilot/apiserver/client.crt /etc/kubernetes/pki/apiserver-etcd-client.crt
-		mv `+ourPod+` /root/pod.yaml`)
-	g.await(t, "! pgrep -x etcd-pilot")
-	g.run(t, "mv /etc/kubernetes/pki/etcd/server.crt /root/; mv /root/pod.yaml "+ourPod)
+		mv `+ourPod+` /root/pod.yaml
+		while pgrep -x etcd-pilot; do sleep 1; done
+		mv /etc/kubernetes/pki/etcd/server.crt /root/
+		mv /root/pod.yaml `+ourPod+`
+		etcd-pilot wait `+mainStore)
 	g.awaitReady(t, mainAgent, etcd3, 1)
 	awaitServed(t, g, "/var/lib/etcd-pilot/pilot-pki/server.crt")
 	kubernetesWorks(t, g, "handed-over")
@@ -155,9 +157,9 @@ func handOverCertificates(t *testing.T, g guest) {
 // runs the apiserver that kubeadm has configured.
 func join(t *testing.T, g guest) {
 	g.run(t, `
-		etcd-pilot set-members 2 --store file:///var/lib/store --no-wait
 		/opt/guest/on-master-b true
-		systemd-run --unit agent-b /opt/guest/on-master-b etcd-pilot agent `+agentFlags+` --address 10.77.0.4 --listen-localhost`)
+		systemd-run --unit agent-b /opt/guest/on-master-b etcd-pilot agent `+agentFlags+` --address 10.77.0.4 --listen-localhost
+		etcd-pilot set-members 2 `+mainStore)
 	g.awaitReady(t, mainAgent, etcd3, 2)
 	g.run(t, kubectl+`get configmap kubeadm-config -o jsonpath={.data.ClusterConfiguration} > cluster.yaml
 		key=$(kubeadm init phase upload-certs --upload-certs --config cluster.yaml | tail -n 1)

@@ -15,6 +15,7 @@ const (
 	// curlEtcd is followed by a path on main's member.
 	curlEtcd = "curl -sSf --cacert /root/client/ca.crt --cert /root/client/client.crt --key /root/client/client.key " +
 		"https://10.77.0.1:2379"
+	mainStore = "--store file:///var/lib/store/main"
 	// The data volume is a file that is attached by hand, so that it can come late, as a cloud's does.
 	attachVolume = "losetup --find /root/volume.img"
 )
@@ -40,7 +41,8 @@ func TestThePackagedUnit(t *testing.T) {
 					DNS_SUFFIX=.guest.test ETCD_MIRROR=off >> /etc/etcd-pilot/$cluster.env
 			done
 			printf 'ETCD_PILOT_DATA_DIR = /mnt/etcd/ \r\n' >> /etc/etcd-pilot/main.env
-			systemctl enable --now `+units)
+			systemctl enable --now `+units+`
+			etcd-pilot wait `+mainStore)
 		g.awaitReady(t, mainAgent, etcd2, 1)
 		g.awaitReady(t, eventsAgent, etcd2, 1)
 		g.run(t, "mountpoint /mnt/etcd; test -f /mnt/etcd/pilot.json; test -f /var/lib/etcd-pilot/events/pilot.json")
@@ -72,6 +74,17 @@ func TestThePackagedUnit(t *testing.T) {
 		}
 	})
 
+	step(t, "is upgraded by a reload", func(t *testing.T) {
+		const etcdProcess = "pgrep --full -- '--name=main-[a]'"
+		before := g.run(t, etcdProcess)
+		g.run(t, "dpkg --install /opt/etcd-pilot.deb; systemctl reload etcd-pilot@main")
+		g.await(t, "journalctl --unit etcd-pilot@main | grep 'etcd "+etcd3+" is running already'")
+		g.run(t, "etcd-pilot wait "+mainStore)
+		if after := g.run(t, etcdProcess); after != before {
+			t.Errorf("etcd was process %s, and is %s", before, after)
+		}
+	})
+
 	step(t, "waits for its volume after a reboot", func(t *testing.T) {
 		const memberID = curlEtcd + `/v3/maintenance/status -d '{}' | grep -o '"member_id":"[0-9]*"'`
 		before := g.await(t, memberID)
@@ -87,6 +100,16 @@ func TestThePackagedUnit(t *testing.T) {
 		if after := g.await(t, memberID); after != before {
 			t.Errorf("the member was rebuilt: it had %s, and has %s", before, after)
 		}
+		wantKeys(t, g, written)
+	})
+
+	// The commands are those of docs/eject.md.
+	step(t, "is ejected", func(t *testing.T) {
+		g.run(t, `
+			etcd-pilot eject --out plain `+mainStore+`
+			cp plain/main-a.service /etc/systemd/system/etcd-main.service
+			systemctl disable --now etcd-pilot@main
+			systemctl enable --now etcd-main`)
 		wantKeys(t, g, written)
 	})
 }
