@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -70,10 +71,10 @@ func (p *planner) proposeForming(version cluster.Version) (o proposal) {
 	return o
 }
 
-// founders picks up to size agents for a new generation: this one, then members, then spares.
+// founders picks up to size agents for a new generation: this one, then members, then spares that were not removed.
 func (p *planner) founders(size int) []cluster.Name {
 	chosen := map[cluster.Name]bool{}
-	for _, name := range append(append([]cluster.Name{p.Self.Name}, where(p.members(), p.present)...), p.spares()...) {
+	for _, name := range slices.Concat([]cluster.Name{p.Self.Name}, where(p.members(), p.present), where(p.spares(), not(p.wasRemoved))) {
 		if len(chosen) < size {
 			chosen[name] = true
 		}

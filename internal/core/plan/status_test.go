@@ -149,4 +149,7 @@ func TestARemovedMasterIsNoSpare(t *testing.T) {
 	if !slices.Equal(s.Spares, []cluster.Name{"b"}) || !slices.Equal(s.Removed, []cluster.Name{"c"}) || newPlanner(v).canJoin("c") {
 		t.Errorf("the spares are %v, and the removed %v", s.Spares, s.Removed)
 	}
+	if founders := newPlanner(v).founders(3); !slices.Equal(founders, []cluster.Name{"a", "b"}) {
+		t.Errorf("a new generation would be made of %v", founders)
+	}
 }
