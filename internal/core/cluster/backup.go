@@ -33,6 +33,14 @@ func (n BackupName) counter() int {
 	return counter
 }
 
+// CounterAt returns the counter that a backup begun at t must exceed in order to sort after this one.
+func (n BackupName) CounterAt(t time.Time) int {
+	if counter := n.counter(); counter < firstRescue && n == NewBackupName(t, counter) {
+		return counter
+	}
+	return 0
+}
+
 // IsLastState reports whether a name is that of a generation's last state, which is read from a stopped member.
 func IsLastState(n BackupName) bool { return n.counter() == 0 }
 

@@ -82,6 +82,9 @@ func (n *Node) describeJob(run *RunJob) (problem string) {
 	v := n.view
 	switch run.Kind {
 	case cluster.JobBackup, cluster.JobRoutineBackup:
+		if last := v.Work.LastBackup; last != nil { // an earlier leader may have taken it within this second
+			n.leader.backups = max(n.leader.backups, last.Name.CounterAt(v.Now))
+		}
 		n.leader.backups++
 		run.Backup, run.Check = plan.DescribeBackup(v, run.Job)
 		run.Backup.Name = cluster.NewBackupName(v.Now, n.leader.backups)

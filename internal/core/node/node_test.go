@@ -288,3 +288,17 @@ func TestASlowAnswerBringsNoReplacedControlFilesBack(t *testing.T) {
 		t.Fatalf("it goes by the %s files, for request %q", got.Edition, got.Request.ID)
 	}
 }
+
+func TestANewLeadersBackupSortsAfterTheLastOne(t *testing.T) {
+	s := serving(t, cluster.Health{})
+	for last, counter := range map[cluster.BackupName]int{
+		cluster.NewBackupName(s.now, 5): 6, cluster.NewBackupName(s.now.Add(-time.Second), 5): 1, cluster.NewImportName(s.now, 5): 1,
+	} {
+		s.leader.backups, s.view.Work.LastBackup = 0, &cluster.Backup{Name: last}
+		run := RunJob{Job: plan.Job{Kind: cluster.JobRoutineBackup}}
+		s.describeJob(&run)
+		if want := cluster.NewBackupName(s.now, counter); run.Backup.Name != want {
+			t.Errorf("after %s comes %s, and not %s", last, run.Backup.Name, want)
+		}
+	}
+}
