@@ -92,7 +92,7 @@ func printRehearsal(w io.Writer, r *cluster.Rehearsal) {
 	if r == nil || r.Problem != "" {
 		return
 	}
-	fmt.Fprintf(w, "rehearsal: on %s, etcd %s started on backup %s in %s, and served all its %s (%s); the whole took %s\n",
+	fmt.Fprintf(w, "rehearsal: on %s, etcd %s started on backup %s in %s, and served its %s (%s); the whole took %s\n",
 		r.Member, r.Version, r.Backup, time.Duration(r.StartMs)*time.Millisecond, cluster.Keys(r.Keys), cluster.Size(r.Bytes),
 		time.Duration(r.TookMs)*time.Millisecond)
 	if len(r.DroppedFlags) > 0 {

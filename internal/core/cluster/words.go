@@ -42,6 +42,9 @@ func List[S ~string](names []S) string {
 // Members writes a number of members.
 func Members(n int) string { return counted(int64(n), "member") }
 
+// MoreAgents writes how many agents are lacking.
+func MoreAgents(n int) string { return counted(int64(n), "more agent") }
+
 // Keys writes a number of keys.
 func Keys[N int | int64](n N) string { return counted(int64(n), "key") }
 

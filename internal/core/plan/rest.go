@@ -163,7 +163,7 @@ func (p *planner) rest() *Step {
 		return say(cluster.CodeSpareUnfit, cluster.Degraded, "%s; no spare can join, since %s", p.summary(), p.cannotJoin(spares[0]))
 	case short > 0:
 		return say(cluster.CodeTooFewAgents, cluster.Degraded,
-			`%s; start %d more agents, or run "etcd-pilot set-members %d"`, p.summary(), short, len(p.current.Assignments))
+			`%s; start %s, or run "etcd-pilot set-members %d"`, p.summary(), cluster.MoreAgents(short), len(p.current.Assignments))
 	case p.backupsStopped() != "":
 		return say(cluster.CodeBackupsNeedSettings, cluster.Degraded, "%s; %s", p.summary(), p.backupsStopped())
 	case p.unlisted():
