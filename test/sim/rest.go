@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
 // comeToRest waits for the cluster to be as desired.
@@ -75,5 +76,21 @@ func (w *world) staysAtRest() {
 		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
 	case !w.runUntil(3*time.Minute, func() bool { return s.canRestore(promised) }): // a backup that failed is put off for a while
 		w.fail("writes from minutes ago are in neither a backup nor the journal")
+	case !w.runUntil(time.Minute, func() bool { return w.wrongStopVerdict() == "" }):
+		w.fail("at rest, can-stop says that %s", w.wrongStopVerdict())
 	}
+}
+
+// wrongStopVerdict asks "member can-stop" about every agent. At rest it must refuse only the members of fewer than three.
+func (w *world) wrongStopVerdict() string {
+	for _, m := range w.masters {
+		if m.agent == nil {
+			continue
+		}
+		needed := w.size < 3 && w.store.record.Current.Assignment(m.node.Name) != nil
+		if verdict := plan.CanStopMaster(*w.store.view, m.node.Name); verdict.CanStop == needed {
+			return verdict.Reason
+		}
+	}
+	return ""
 }
