@@ -102,6 +102,9 @@ func switchover(b *bench) {
 		gap, whole := b.runbook(rig.Objects(20_000, valueBytes))
 		b.noteTime(runbookGap, gap, target{})
 		b.noteTime(runbookWhole, whole, target{})
+	} else {
+		alone := b.etcd2Alone(rig.Objects(20_000*b.scale, valueBytes))
+		b.noteTime("etcd2 with no agent, 20k: the writer's longest wait"+tenTimes, alone, target{})
 	}
 	data := b.start("2.3.8", cluster.V2, 20_000)
 	writer := checked(b.Write(cluster.V2, retryAfter))

@@ -21,7 +21,7 @@ import (
 
 const (
 	s3Delay = 30 * time.Millisecond
-	// memoryLimit is inherited by each agent's etcd. Only an etcd2 with ten times the keys comes near it; without the
+	// memoryLimit is given to every etcd. Only an etcd2 with ten times the keys comes near it; without the
 	// limit, that would grow to 9 GiB.
 	memoryLimit = "GOMEMLIMIT=5GiB"
 )

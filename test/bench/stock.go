@@ -45,7 +45,7 @@ func (b *bench) identity(a *rig.Agent) []string {
 
 func (b *bench) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(b.ctx, args[0], args[1:]...)
-	cmd.Env, cmd.SysProcAttr = []string{"ETCDCTL_API=3"}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env, cmd.SysProcAttr = []string{"ETCDCTL_API=3", memoryLimit}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
@@ -130,6 +130,22 @@ func (b *bench) runbook(data rig.Data) (gap, whole time.Duration) {
 	check(writer.Await())
 	b.nothingLost(data)
 	return writer.Stop().SwitchGap, whole
+}
+
+// etcd2Alone returns a writer's longest wait on an etcd2 that nothing is done to, over as many writes as it takes for
+// etcd2 to save one raft snapshot. Each snapshot copies the whole keyspace, and may fall within a switchover.
+func (b *bench) etcd2Alone(data rig.Data) time.Duration {
+	const snapshotCount, whileItIsSaved = 10_000, 2_000
+	b.fresh()
+	b.stock("2.3.8")()
+	check(b.Load(b.ctx, cluster.V2, data))
+	time.Sleep(20 * time.Second) // for the snapshot that the loading has set off
+	writer := checked(b.Write(cluster.V2, retryAfter))
+	defer writer.Stop()
+	for writer.Count() < snapshotCount+whileItIsSaved {
+		check(writer.Await())
+	}
+	return writer.Stop().Gap
 }
 
 // restoreByHand starts from a backup that is on each master's disk already.

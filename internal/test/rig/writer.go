@@ -116,6 +116,9 @@ func (w *Writer) Await() error {
 	return nil
 }
 
+// Count returns how many writes have been acknowledged so far.
+func (w *Writer) Count() int64 { return w.acks.Load() }
+
 // Stop ends the writing. Calling it again returns the same result.
 func (w *Writer) Stop() Writes {
 	w.stop.Store(true)
