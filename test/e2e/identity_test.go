@@ -102,7 +102,7 @@ func TestMembersThatServeObeyNoRecordThatGivesTheirPlaceAway(t *testing.T) {
 	undisturbed := w.watchOver(cluster.V3)
 	copies.start(copies.Agents...)
 	copies.finishes(cluster.Regroup, time.Time{})
-	w.signalAgents(syscall.SIGCONT)
+	w.signalAgents(syscall.SIGKILL) // their next runs read that record before they have probed their members
 	for _, a := range w.Agents {
 		w.says(a, cluster.CodeNameContested, string(a.Name))
 	}
@@ -133,14 +133,15 @@ func TestBlankMastersWithTheSameNamesDoNotStandForMembersThatServe(t *testing.T)
 	w.load(cluster.V3, 20)
 	w.run("backup", "now")
 	w.signalAgents(syscall.SIGSTOP)
+	// These writes come first, since on a slow machine the supervisors restart the agents before the recovery has ended.
+	meanwhile := w.loadUnder(cluster.V3, "meanwhile", 10)
+	w.flushEveryMember()
 	blank := w.twins()
 	blank.start(blank.Agents...)
 	blank.refused("add --gone etcd-a,etcd-b,etcd-c", "recover", "--yes")
 
 	// The operator's word is untrue. The old members stop when they learn of it, and what they took meanwhile is kept.
 	blank.run("recover", "--yes", "--gone", "etcd-a,etcd-b,etcd-c")
-	meanwhile := w.loadUnder(cluster.V3, "meanwhile", 10)
-	w.flushEveryMember()
 	w.signalAgents(syscall.SIGCONT)
 	backup := w.rescued(w.Agents[0])
 	for _, a := range w.Agents {

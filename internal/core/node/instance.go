@@ -50,7 +50,9 @@ type process struct {
 	stopping bool
 	// joins is true if it started with no data.
 	joins bool
-	signs signsOfHang
+	// unprobed is true if an earlier run of the agent has started it, and this run does not know yet whether it serves.
+	unprobed bool
+	signs    signsOfHang
 
 	probing routine
 	// askAuth makes the next probe also ask whether authentication is on.
@@ -84,7 +86,7 @@ type Running struct {
 func (e Running) apply(n *Node) {
 	i := n.instance(e.Dir)
 	i.Up, i.Setup, i.Forwarding = true, e.Setup, e.Forwarding
-	i.process = &process{id: e.ID, Process: e.Process, since: e.Since, certificates: e.Certificates, askAuth: true}
+	i.process = &process{id: e.ID, Process: e.Process, since: e.Since, certificates: e.Certificates, askAuth: true, unprobed: true}
 	i.process.signs.answered = true // for all that this run knows
 	n.lastID, n.view.Self.Limits, n.view.Self.Flags = max(n.lastID, e.ID), e.Limits, e.Flags
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -299,6 +300,27 @@ func TestANewLeadersBackupSortsAfterTheLastOne(t *testing.T) {
 		s.describeJob(&run)
 		if want := cluster.NewBackupName(s.now, counter); run.Backup.Name != want {
 			t.Errorf("after %s comes %s, and not %s", last, run.Backup.Name, want)
+		}
+	}
+}
+
+func TestARestartedAgentProbesItsMemberBeforeItTakesARecord(t *testing.T) {
+	ofCopies := record()
+	ofCopies.Seq, ofCopies.Current.Assignment("a").Stopped = 2, true
+	ofCopies.Nodes["a"] = cluster.Node{Name: "a", Address: netip.MustParseAddr("10.0.1.1")}
+	for _, serves := range []bool{true, false} {
+		s := &script{T: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+		master := MasterInspected{Versions: cluster.Versions{version}, Contents: map[cluster.Dir]cluster.Content{dataDir: cluster.Data}}
+		running := Running{ID: 1, Dir: dataDir, Setup: cluster.Setup{Version: version}, Since: s.now}
+		self := cluster.Report{Node: cluster.Node{Name: "a"}, Boot: "a2"}
+		s.Node = New(s.now, Config{PollUnit: time.Second}, cluster.Local{Record: record()}, self, master, running)
+		s.give(RecordRead{Changed: true, Record: ofCopies, Tag: "2"})
+		if _, saves := emitted[Save](s); saves {
+			t.Fatal("it took the record before it knew whether its member serves")
+		}
+		s.give(Probed{Process: running.ID, Health: cluster.Health{Serving: serves}})
+		if saved := mustEmit[Save](s).Local; saved.Contested != serves || (saved.Record == ofCopies) == serves {
+			t.Errorf("where its member serves: %v, it saves %+v", serves, saved)
 		}
 	}
 }

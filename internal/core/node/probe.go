@@ -63,7 +63,8 @@ func (e Probed) apply(n *Node) {
 		return
 	}
 	n.ended(&i.process.probing)
-	n.news = n.news || i.process.awaited
+	n.news = n.news || i.process.awaited || i.process.unprobed
+	i.process.unprobed = false
 	i.process.awaited = i.process.awaited && i.process.probing.hurried
 	i.process.signs.saw(e, n.view.Now)
 	n.sawHealth(i, e.Health)

@@ -38,6 +38,9 @@ func (n *Node) learn() bool {
 	if n.view.Now.Sub(n.saver.failed) < saveAgainAfter {
 		return false
 	}
+	if p := n.currentInstance().process; p != nil && p.unprobed && !p.stopping {
+		return false // a member that serves must refuse some records: safety rule 12
+	}
 	if next := plan.Learn(&n.view, n.store.record); next != nil {
 		n.save(next, false, nil)
 		return true
