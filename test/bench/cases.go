@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -81,11 +83,17 @@ func crash(b *bench) {
 		time.Sleep(20 * time.Millisecond)
 	}
 	b.noteTime("the agents' leader killed: until status shows the next", time.Since(began), atMost(3000))
+	client := checked(b.V3())
+	defer client.Close()
+	before := checked(client.MemberList(b.ctx)).Members
+	wiped := before[slices.IndexFunc(before, func(m *etcdserverpb.Member) bool { return m.Name == string(old.Name) })]
 	check(old.Wipe())
 	began = time.Now()
 	check(old.Start())
-	b.run("wait")
+	b.awaitVoting(client, wiped)
 	b.noteTime("a member wiped, 20k: until it votes again", time.Since(began), atMost(2000))
+	b.run("wait")
+	b.noteTime("a member wiped, 20k: until wait returns", time.Since(began), target{})
 
 	writer := checked(b.Write(cluster.V3, retryAfter))
 	defer writer.Stop()
@@ -94,6 +102,14 @@ func crash(b *bench) {
 	check(writer.Await())
 	b.noteTime(crashGap, writer.Stop().Gap, target{})
 	b.nothingLost(data, writer.Stop().Acknowledged)
+}
+
+// awaitVoting returns once etcd lists a wiped member again, with a new ID, as a voter that has started.
+func (b *bench) awaitVoting(client *clientv3.Client, wiped *etcdserverpb.Member) {
+	votes := func(m *etcdserverpb.Member) bool { return m.Name == wiped.Name && m.ID != wiped.ID && !m.IsLearner }
+	for !slices.ContainsFunc(checked(client.MemberList(b.ctx)).Members, votes) {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func switchover(b *bench) {
