@@ -204,7 +204,8 @@ func (r *Record) Frozen() bool { return r.Attempt() != nil && r.Operation.Freeze
 // What is only ever replaced whole, such as the settings or a base, is still shared.
 func (r *Record) Clone() *Record {
 	c := *r
-	c.Nodes, c.Departed, c.History = maps.Clone(r.Nodes), slices.Clone(r.Departed), slices.Clip(r.History)
+	c.Nodes, c.Departed, c.History = map[Name]Node{}, slices.Clone(r.Departed), slices.Clip(r.History)
+	maps.Copy(c.Nodes, r.Nodes)
 	c.Previous, c.Operation = copyOf(r.Previous), copyOf(r.Operation)
 	if c.Operation != nil {
 		c.Operation.Stages = slices.Clone(c.Operation.Stages)
@@ -244,7 +245,11 @@ func (r *Record) Sound() bool {
 		return false
 	}
 	needsRequest := op.Requested || op.Stage().Kind == StageAwaitAllocations
-	return (!needsRequest || r.Pending != nil) && (r.Current != nil || r.Attempt() != nil)
+	needsStandby := slices.Contains([]StageKind{StageStandby, StageCatchUp, StageSwitch, StageCommit}, op.Stage().Kind)
+	if needsRequest && r.Pending == nil || needsStandby && (r.Standby == nil || r.Attempt() == nil) {
+		return false
+	}
+	return r.Current != nil || r.Attempt() != nil
 }
 
 // NotUnderstood names a value in r that only a later release knows, and that would be misread, or returns "".

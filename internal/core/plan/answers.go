@@ -223,6 +223,8 @@ func conclusion(r *cluster.Record, op *cluster.Operation, result cluster.Result,
 		return op.Says
 	case op.Generation == 0:
 		return fmt.Sprintf("%s. The data from before is in backup %s", op.Says, op.Backup)
+	case r.Current == nil || r.Current.Base == nil:
+		return op.Says
 	}
 	text := fmt.Sprintf("generation %d serves %s", r.Current.ID, r.Current.Base.Holds)
 	switch before := r.Previous; {

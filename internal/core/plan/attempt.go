@@ -122,9 +122,6 @@ func (p *planner) assignStandby(r *cluster.Record, base *cluster.Base) {
 	g := &cluster.Generation{
 		ID: r.Operation.Generation, Token: NewToken(r), Began: r.Operation.To, Base: base, ServesV2: base != nil && base.ServesV2,
 	}
-	if r.Nodes == nil {
-		r.Nodes = map[cluster.Name]cluster.Node{}
-	}
 	r.Schemes = cmp.Or(r.Schemes, p.Self.Schemes)
 	for _, name := range r.Operation.Members {
 		if old := r.Current.Assignment(name); old != nil && !p.accountedFor(name) {

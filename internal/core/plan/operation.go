@@ -86,11 +86,33 @@ func (p *planner) carryOn() *Step {
 	if step := p.guardAttempt(); step != nil {
 		return step
 	}
-	if stage, ok := stageTable[p.op.Stage().Kind]; ok {
-		return stage.run(p)
+	kind := p.op.Stage().Kind
+	stage, known := stageTable[kind]
+	switch {
+	case !known:
+		return say(cluster.CodeAgentOutdated, cluster.Blocked,
+			"%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, kind, p.Self.Name)
+	case p.stageLacks() != "":
+		return p.giveUp(cluster.Aborted, "the record lacks %s, which the step %q needs", p.stageLacks(), kind)
 	}
-	return say(cluster.CodeAgentOutdated, cluster.Blocked,
-		"%s: this agent does not know the step %q: upgrade etcd-pilot on %s", p.op.Why, p.op.Stage().Kind, p.Self.Name)
+	return stage.run(p)
+}
+
+// stageLacks names what the stage under way acts on and the record does not have, or returns "".
+// No leader writes such a record, but someone may have edited it.
+func (p *planner) stageLacks() string {
+	stage := p.op.Stage()
+	recovers := stage.Kind == cluster.StageOfflineSnapshot && p.op.Source.Freshest
+	restarts := stage.Kind == cluster.StageRestart || stage.Kind == cluster.StageDefragment
+	switch {
+	case p.current == nil && !recovers && !slices.Contains(firstGenerationStages, stage.Kind):
+		return "a current generation"
+	case restarts && p.current.Assignment(stage.Member) == nil:
+		return "the member " + cluster.Quote(string(stage.Member))
+	case p.op.Rolling != "" && p.current.Assignment(p.op.Rolling) == nil:
+		return "the member " + cluster.Quote(string(p.op.Rolling))
+	}
+	return ""
 }
 
 // doing says what the operation is doing at the moment.

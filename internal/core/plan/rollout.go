@@ -201,7 +201,7 @@ func endRollout(r *cluster.Record, op *cluster.Operation, result cluster.Result)
 	switch {
 	case result == cluster.Done && op.Generation > 0: // its members are all alike
 		r.Rollout = cluster.RolloutState{}
-	case result == cluster.Aborted || !k.paced:
+	case result == cluster.Aborted || !k.paced || r.Current == nil:
 	case k.route != nil && result == cluster.Done:
 		r.Rollout.Version = cluster.PacedChange{}
 	case k.route != nil:

@@ -71,6 +71,11 @@ func init() {
 	}
 }
 
+// firstGenerationStages are those that can run before any generation has been committed.
+var firstGenerationStages = []cluster.StageKind{
+	cluster.StageBackup, cluster.StageBase, cluster.StageStandby, cluster.StageSwitch, cluster.StageStop, cluster.StageCommit,
+}
+
 // describe says what a stage does. One from a later release can only be named.
 func describe(op cluster.Operation, s cluster.Stage) string {
 	if entry, ok := stageTable[s.Kind]; ok {
