@@ -43,8 +43,8 @@ func usageCommand() *cobra.Command {
 func printUsage(cmd *cobra.Command, u undo.Usage) {
 	total := u.Total
 	say(cmd, "%s and %s at %s", cluster.Keys(total.Keys), cluster.Size(total.Bytes), cluster.Stamp(u.Until))
-	say(cmd, "in the %s before: %+d keys, %s, and %d writes of %s", u.Until.Sub(u.Since).Round(time.Second),
-		total.KeysGrown, signedSize(total.BytesGrown), total.Writes, cluster.Size(total.BytesWritten))
+	say(cmd, "in the %s before: %s, %s, and %d writes of %s", u.Until.Sub(u.Since).Round(time.Second),
+		signedKeys(total.KeysGrown), signedSize(total.BytesGrown), total.Writes, cluster.Size(total.BytesWritten))
 	kind := func(s undo.Share) string { return cluster.Plain(s.Kind) }
 	namespace := func(s undo.Share) string { return cmp.Or(cluster.Plain(s.Namespace), "(none)") }
 	both := func(s undo.Share) string { return kind(s) + prefixed(" in ", cluster.Plain(s.Namespace)) }
@@ -81,6 +81,8 @@ func printShares(cmd *cobra.Command, heading string, most int, shares []undo.Sha
 		say(cmd, "and %d more, which --json lists", len(shares)-most)
 	}
 }
+
+func signedKeys(keys int64) string { return either(keys < 0, "-", "+") + cluster.Keys(max(keys, -keys)) }
 
 func signedSize(bytes int64) string {
 	return either(bytes < 0, "-", "+") + cluster.Size(max(bytes, -bytes))

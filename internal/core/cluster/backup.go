@@ -45,12 +45,14 @@ func (n BackupName) CounterAt(t time.Time) int {
 func IsLastState(n BackupName) bool { return n.counter() == 0 }
 
 // NewRescueName names the data of a member that missed the end of its generation at t. Its place among the members
-// keeps it apart from the others'.
-func NewRescueName(t time.Time, place int) BackupName { return NewBackupName(t, firstRescue+place) }
+// keeps it apart from the others', and [Local.Returns] from what the same member saved before.
+func NewRescueName(t time.Time, place, returns int) BackupName {
+	return NewBackupName(t, firstRescue+(returns*MaxMembers+place)%(firstImport-firstRescue))
+}
 
 // IsRescued reports whether a name is from [NewRescueName].
 func IsRescued(n BackupName) bool {
-	return n.counter() >= firstRescue && n.counter() < firstRescue+MaxMembers
+	return n.counter() >= firstRescue && n.counter() < firstImport
 }
 
 // NewImportName names a backup that is imported at t. A random number, not negative, keeps apart those of one second.

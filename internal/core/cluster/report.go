@@ -158,4 +158,6 @@ type Local struct {
 	// Rescue is its own order to save data that ran on after its generation had ended, and Rescued when that was done.
 	Rescue  *OfflineSnapshot `json:"rescue,omitempty"`
 	Rescued time.Time        `json:"rescued,omitzero"`
+	// Returns counts how often it has gone back to a generation that it had begun to rescue, and that had not ended after all.
+	Returns int `json:"returns,omitempty"`
 }

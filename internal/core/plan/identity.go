@@ -254,7 +254,7 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 	}
 	rescue := p.snapshotBy(p.Self.Name)
 	rescue.At, rescue.Apart = cmp.Or(at, p.Now), true
-	rescue.Backup = cluster.NewRescueName(rescue.At, slices.Index(p.members(), p.Self.Name))
+	rescue.Backup = cluster.NewRescueName(rescue.At, slices.Index(p.members(), p.Self.Name), p.Local.Returns)
 	return rescue
 }
 

@@ -53,7 +53,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	case forked(offered, p.record, p.Stored), p.strayedFrom(offered), p.givesWayTo(offered):
 	case p.leftTooSoon(offered):
 		if next.Rescue != nil && next.Rescue.Dir.Token() == offered.Current.Token { // that generation has not ended after all
-			next.Rescue, next.Rescued = nil, time.Time{}
+			next.Rescue, next.Rescued, next.Returns = nil, time.Time{}, next.Returns+1
 		}
 	case !p.succeeds(offered) && (!supersedes(offered.Edition(), mine, p.Stored) || adoptedAnother(&p.Self, offered.Edition())):
 		return next

@@ -72,14 +72,16 @@ func Converge(v *cluster.View) (actions []Action) {
 		}
 	}
 	for dir, u := range instances.All() {
-		switch {
-		case slices.Contains(assignedDirs, dir):
+		if slices.Contains(assignedDirs, dir) {
+			continue
+		}
+		switch due := p.snapshotDue(dir); {
 		case u.Up && len(u.Health.Members) == 1 && v.Local.Rescue != nil && v.Local.Rescue.Dir == dir:
 			actions = append(actions, Action{Kind: StopGracefully, Dir: dir}) // a sole voter can answer before it has logged
 		case u.Up:
 			actions = append(actions, Action{Kind: Halt, Dir: dir})
-		case p.snapshotDue(dir) != nil && !p.newGenerationComesFirst(p.snapshotDue(dir).Version):
-			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: p.snapshotDue(dir)})
+		case due != nil && !p.newGenerationComesFirst(due.Version):
+			actions = append(actions, Action{Kind: OfflineSnapshot, Dir: dir, OfflineSnapshot: due})
 		case p.obsolete(dir) && u.Content != cluster.Absent:
 			actions = append(actions, Action{Kind: Discard, Dir: dir})
 		}

@@ -36,3 +36,19 @@ func TestAnAgentGoesBackToAReplacedClusterOnlyWhileThatServes(t *testing.T) {
 		}
 	}
 }
+
+// The member takes more writes after it has gone back, so the backup that it made before must not pass for the next.
+func TestDataIsSavedAgainAfterAnAgentHasGoneBack(t *testing.T) {
+	s := newScene(t, "3.5.36")
+	s.set("a", cluster.Instance{Content: cluster.Data})
+	replaced, successor := s.Local.Record, s.Local.Record.Clone()
+	successor.UID, successor.Replaces, successor.Current.Token = "v", replaced.UID, "v-g1-t1"
+	first := newPlanner(s.View).rescueFor(successor)
+
+	s.Stored.Record, s.Local, s.Self.Snapshotted = replaced, cluster.Local{Record: successor, Rescue: first}, first.Backup
+	s.Local = *Learn(s.View, replaced)
+	second := newPlanner(s.View).rescueFor(successor)
+	if second.Backup <= first.Backup || !cluster.IsRescued(second.Backup) {
+		t.Errorf("the data is saved as %s, and then as %s", first.Backup, second.Backup)
+	}
+}
