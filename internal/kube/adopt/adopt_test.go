@@ -248,6 +248,7 @@ func FuzzManagerState(f *testing.F) {
 	const state = "\x12\x05\x2a\x03abc\x1a\x063.5.36"
 	for raw, ok := range map[string]bool{
 		state: true, state + "\x20\x01": false, state[:9]: false, strings.Replace(state, "abc", "../", 1): false,
+		strings.Replace(state, "abc", "a.3", 1): true, // a member that joined under agents
 	} {
 		if _, _, err := parseManagerState([]byte(raw)); (err == nil) != ok {
 			f.Errorf("%q gave %v", raw, err)
@@ -255,8 +256,8 @@ func FuzzManagerState(f *testing.F) {
 		f.Add([]byte(raw))
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if token, _, err := parseManagerState(raw); err == nil && (token == "" || strings.ContainsAny(string(token), "/.")) {
-			t.Fatalf("the token is %q", token)
+		if dir, _, err := parseManagerState(raw); err == nil && (dir.Token() == "" || strings.Contains(string(dir), "/")) {
+			t.Fatalf("the directory is %q", dir)
 		}
 	})
 }

@@ -35,11 +35,11 @@ func ReadManagerState(agentDir string) (*ManagerState, error) {
 	case err != nil || len(raw) == 0:
 		return &ManagerState{}, err
 	}
-	token, version, err := parseManagerState(raw)
+	dir, version, err := parseManagerState(raw)
 	if err != nil {
 		return nil, fmt.Errorf("%s, etcd-manager's file, %w", managerState(agentDir), err)
 	}
-	return &ManagerState{Dir: cluster.Dir(token), Version: version, cluster: fields(raw)[clusterField]}, nil
+	return &ManagerState{Dir: dir, Version: version, cluster: fields(raw)[clusterField]}, nil
 }
 
 // ManagerStateOf returns the state file that would make etcd-manager run the member as the record says, or nil if the

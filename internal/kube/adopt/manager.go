@@ -35,7 +35,7 @@ var managerToken = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}(\.[0-9]{1,18})?$`)
 // The numbers of the state's fields. The token is a field of the cluster.
 const clusterField, versionField, quarantinedField, tokenField = 2, 3, 4, 5
 
-func parseManagerState(raw []byte) (cluster.Token, cluster.Version, error) {
+func parseManagerState(raw []byte) (cluster.Dir, cluster.Version, error) {
 	state := fields(raw)
 	token := fields(state[clusterField])[tokenField]
 	version, err := cluster.ParseVersion(string(state[versionField]))
@@ -46,7 +46,7 @@ func parseManagerState(raw []byte) (cluster.Token, cluster.Version, error) {
 		return "", version, errors.New("says that the member is quarantined, in the middle of a restore or an upgrade: " +
 			"let etcd-manager finish that first")
 	}
-	return cluster.Token(token), version, nil
+	return cluster.Dir(token), version, nil
 }
 
 // fields splits a protobuf message into its fields. It returns nil if b is not a valid message.
