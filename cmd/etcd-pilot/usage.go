@@ -82,7 +82,9 @@ func printShares(cmd *cobra.Command, heading string, most int, shares []undo.Sha
 	}
 }
 
-func signedKeys(keys int64) string { return either(keys < 0, "-", "+") + cluster.Keys(max(keys, -keys)) }
+func signedKeys(keys int64) string {
+	return either(keys < 0, "-", "+") + cluster.Keys(max(keys, -keys))
+}
 
 func signedSize(bytes int64) string {
 	return either(bytes < 0, "-", "+") + cluster.Size(max(bytes, -bytes))
