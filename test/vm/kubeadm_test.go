@@ -56,6 +56,9 @@ func TestAKubeadmCluster(t *testing.T) {
 	})
 	step(t, "kubeadm join", func(t *testing.T) { join(t, g) })
 	step(t, "kubeadm reset", func(t *testing.T) { reset(t, g) })
+	step(t, "the first master is retired", func(t *testing.T) { retire(t, g) })
+	step(t, "a new master joins with a pod", func(t *testing.T) { joinWithPod(t, g) })
+	step(t, "a unit serves through a reset", func(t *testing.T) { resetBesideUnit(t, g) })
 }
 
 // kubernetesWorks reads what was written before the adoption, and writes something new.
@@ -151,43 +154,4 @@ func handOverCertificates(t *testing.T, g guest) {
 	g.run(t, `kubeadm certs renew all
 		test ! -e /etc/kubernetes/pki/etcd/server.crt
 		cmp /etc/etcd-pilot/apiserver/client.crt /etc/kubernetes/pki/apiserver-etcd-client.crt`)
-}
-
-// join runs every phase but those that need a kubelet, of which the guest has only one. In its place, the test
-// runs the apiserver that kubeadm has configured.
-func join(t *testing.T, g guest) {
-	g.run(t, `
-		/opt/guest/on-master-b true
-		systemd-run --unit agent-b /opt/guest/on-master-b etcd-pilot agent `+agentFlags+` --address 10.77.0.4 --listen-localhost
-		etcd-pilot set-members 2 `+mainStore)
-	g.awaitReady(t, mainAgent, etcd3, 2)
-	g.run(t, kubectl+`get configmap kubeadm-config -o jsonpath={.data.ClusterConfiguration} > cluster.yaml
-		key=$(kubeadm init phase upload-certs --upload-certs --config cluster.yaml | tail -n 1)
-		/opt/guest/on-master-b $(kubeadm token create --print-join-command) --control-plane --certificate-key "$key" \
-			--apiserver-advertise-address 10.77.0.4 --ignore-preflight-errors ImagePull,NumCPU \
-			--skip-phases kubelet-start,kubelet-wait-bootstrap,control-plane-join/mark-control-plane,wait-control-plane
-		cd /root/master-b/etc/kubernetes/manifests
-		test ! -e etcd.yaml
-		systemd-run --unit apiserver-b /opt/guest/on-master-b kube-apiserver $(sed -n 's/^    - --/--/p' kube-apiserver.yaml)`)
-	if got := g.await(t, kubectl+"--server https://10.77.0.4:6443 get configmap before -o jsonpath={.data.key}"); got != "value" {
-		t.Errorf("through the new master, the configmap holds %q", got)
-	}
-	g.run(t, "systemctl stop apiserver-b")
-	g.awaitReady(t, mainAgent, etcd3, 2)
-}
-
-// reset takes the agent's pod and kubeadm's certificates away. The member comes back, under the printed unit.
-func reset(t *testing.T, g guest) {
-	if said := g.run(t, "kubeadm reset --force --dry-run"); !strings.Contains(said, "etcd data directory: /var/lib/etcd\n") {
-		t.Errorf("the docs say that kubeadm empties /var/lib/etcd even now, and it says:\n%s", said)
-	}
-	g.run(t, `
-		kubeadm reset --force --skip-phases remove-etcd-member
-		test ! -e /etc/kubernetes/pki/etcd
-		etcd-pilot manifest systemd -- `+adoptFlags+` > /etc/systemd/system/etcd-pilot-main.service
-		systemctl enable --now etcd-pilot-main
-		etcd-pilot pki client --pki-dir /etc/etcd-pilot/pki --name test --out /root/client`)
-	g.awaitReady(t, mainAgent, etcd3, 2)
-	g.await(t, curlEtcd+`/v3/kv/range -d "{\"key\": \"$(printf /registry/configmaps/kube-system/before | base64)\"}" |
-		grep '"count":"1"'`)
 }
