@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -98,6 +99,24 @@ func denied(err error) bool {
 // maintenance uses the open connection, where the client's own methods would dial again.
 func (c *Client) maintenance() etcdserverpb.MaintenanceClient {
 	return etcdserverpb.NewMaintenanceClient(c.V3.ActiveConnection())
+}
+
+// metrics returns as much of the member's metrics as it sends within a second.
+func (c *Client) metrics(ctx context.Context) []byte {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/metrics", nil)
+	if err != nil {
+		return nil
+	}
+	request.Header.Set("Accept-Encoding", "identity") // compressing would cost more than sending
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
+	return text
 }
 
 // Revision returns the member's own revision, without asking the others.

@@ -9,37 +9,10 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
 // maintenanceTimeout is for calls that read or rewrite the whole database.
 const maintenanceTimeout = 10 * time.Minute
-
-// EnableDowngrade lowers the cluster's version to the minor of to. The request must never reach a 3.5
-// server: there it times out but takes effect, and the member then cannot restart.
-func (c *Client) EnableDowngrade(ctx context.Context, to cluster.Version) error {
-	if !c.version.AtLeast(3, 6) {
-		return fmt.Errorf("etcd %s cannot be downgraded in place", c.version)
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if _, err := c.V3.Downgrade(ctx, clientv3.DowngradeEnable, to.MinorOnly().String()); err != nil {
-		return fmt.Errorf("enable the downgrade: %w", err)
-	}
-	return nil
-}
-
-// CancelDowngrade lets the cluster's version rise again.
-func (c *Client) CancelDowngrade(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := c.V3.Downgrade(ctx, clientv3.DowngradeCancel, "")
-	if err != nil && !errors.Is(err, rpctypes.ErrNoInflightDowngrade) {
-		return fmt.Errorf("cancel the downgrade: %w", err)
-	}
-	return nil
-}
 
 // Defragment shrinks this member's database. The member answers nothing meanwhile.
 func (c *Client) Defragment(ctx context.Context) error {

@@ -2,10 +2,10 @@ package etcd
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"io"
 	"math"
-	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
@@ -13,11 +13,8 @@ import (
 	"time"
 )
 
-const (
-	// Metrics cost etcd more than any other probe does, so they are read rarely, and not while it starts.
-	firstSyncSample, syncSampleEvery = 2 * time.Second, time.Minute
-	syncSampleTimeout                = time.Second
-)
+// Metrics cost etcd more than any other probe does, so they are read rarely, and not while it starts.
+const firstSyncSample, syncSampleEvery = 2 * time.Second, time.Minute
 
 // syncBucket matches a line of the histogram of the log's syncs, under its name in etcd 2.3 and its name in 3.x.
 var syncBucket = regexp.MustCompile(`^etcd_(?:disk_wal_fsync_duration|wal_fsync_durations)_seconds_bucket\{le="([^"]+)"\} (\S+)`)
@@ -43,7 +40,7 @@ func (t *SyncTimer) P99(ctx context.Context, c *Client) time.Duration {
 		t.next = now.Add(firstSyncSample)
 	case now.After(t.next):
 		t.next = now.Add(syncSampleEvery)
-		t.add(c.syncBuckets(ctx))
+		t.add(readSyncBuckets(bytes.NewReader(c.metrics(ctx))))
 	}
 	return t.p99
 }
@@ -67,22 +64,6 @@ func (t *SyncTimer) add(sample []bucket) {
 			return
 		}
 	}
-}
-
-func (c *Client) syncBuckets(ctx context.Context) []bucket {
-	ctx, cancel := context.WithTimeout(ctx, syncSampleTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/metrics", nil)
-	if err != nil {
-		return nil
-	}
-	request.Header.Set("Accept-Encoding", "identity") // compressing would cost more than sending
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil
-	}
-	defer response.Body.Close()
-	return readSyncBuckets(io.LimitReader(response.Body, maxReplyBytes))
 }
 
 // readSyncBuckets picks one histogram out of thousands of lines. It returns nil unless that is whole.

@@ -84,7 +84,7 @@ func (a *agent) runJob(ctx context.Context, j *node.RunJob) cluster.JobResult {
 			return c.Remove(ctx, j.Stage.ID)
 		})
 	case cluster.JobLower:
-		return call(func(c *etcd.Client) error { return c.EnableDowngrade(ctx, j.Stage.Version) })
+		return call(func(c *etcd.Client) error { return a.enableDowngrade(ctx, c, j) })
 	case cluster.JobRaise:
 		return call(func(c *etcd.Client) error { return c.CancelDowngrade(ctx) })
 	case cluster.JobNudge:

@@ -70,3 +70,16 @@ func (a *agent) handOver(ctx context.Context, from node.Member, to cluster.Membe
 		_ = client.HandOver(ctx, to)
 	}
 }
+
+func (a *agent) enableDowngrade(ctx context.Context, through *etcd.Client, j *node.RunJob) error {
+	var members []*etcd.Client
+	for _, m := range j.Members {
+		client, err := a.dial(m)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		members = append(members, client)
+	}
+	return through.EnableDowngrade(ctx, j.Stage.Version, members)
+}

@@ -24,7 +24,7 @@ type RunJob struct {
 	// Through is the member that a call to etcd goes to, and Target the one that the call is about.
 	Through Member
 	Target  cluster.MemberID
-	// Members are those to compare, or the one to remove if it must first hand over raft's leadership.
+	// Members are those to compare or to downgrade, or the one to remove if it must first hand over raft's leadership.
 	Members []Member
 	// KeyTag is that of the version key, which is rewritten only if nobody has changed it since.
 	KeyTag Tag
@@ -108,6 +108,9 @@ func (n *Node) describeJob(run *RunJob) (problem string) {
 		run.Through, run.Target = n.memberNamed(through), target
 		if name := run.Stage.Member; run.Kind == cluster.JobRemove && plan.LeadsRaft(v, name) {
 			run.Members = []Member{n.memberNamed(name)}
+		}
+		if run.Kind == cluster.JobLower {
+			run.Members = n.votersWithout("")
 		}
 	case cluster.JobCatchUp, cluster.JobQuorumRead, cluster.JobTail, cluster.JobClearV2, cluster.JobMigrate,
 		cluster.JobVerify, cluster.JobSurvey, cluster.JobFloor, cluster.JobMarker, cluster.JobWriteKey,
