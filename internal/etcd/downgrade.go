@@ -25,7 +25,7 @@ var raftSnapshotCount = regexp.MustCompile(`(?m)^etcd_debugging_snap_save_total_
 // server: there it times out but takes effect, and the member then cannot restart.
 //
 // When the version falls, every member reads its log from its last raft snapshot on, and takes no write meanwhile.
-// With a gigabyte of log that outlasts a request's timeout, so the members are first brought to take a new snapshot.
+// That takes seconds for a gigabyte of log, so the members are first brought to take a new snapshot.
 func (c *Client) EnableDowngrade(ctx context.Context, to cluster.Version, members []*Client) error {
 	if !c.version.AtLeast(3, 6) {
 		return fmt.Errorf("etcd %s cannot be downgraded in place", c.version)
