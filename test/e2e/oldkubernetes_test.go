@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/net/http2"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/test/rig"
@@ -130,7 +132,8 @@ func TestKubernetesOnEtcd2IsAdoptedSwitchedOverAndRolledBack(t *testing.T) {
 	k.scale(2)
 }
 
-// An orderly stop of etcd leaves this apiserver's busy connections hanging about every second time.
+// An orderly stop of etcd leaves this apiserver's busy connections hanging, but only now and then.
+// So a connection of the test's own shows whether the agent has cut them first.
 func TestKubernetesOfEtcd2sDayOutlivesItsMembersRestarts(t *testing.T) {
 	needs(t, "3.2.21", "3.3.15", "3.4.16", "3.5.36")
 	programs := map[string]string{"kube-apiserver": testenv.Program(t, "kubernetes-1.9.8/kube-apiserver")}
@@ -138,7 +141,7 @@ func TestKubernetesOfEtcd2sDayOutlivesItsMembersRestarts(t *testing.T) {
 	a := w.add()
 	manifest := filepath.Join(w.kubelet(a, programs).folder, "kube-apiserver.manifest")
 	a.Flags = []string{"--apiserver-manifest", w.writeFile(manifest, fmt.Sprintf(
-		"spec:\n  containers:\n  - image: kube-apiserver:v1.9.8\n    command: [kube-apiserver, '--etcd-servers=%s', '%s']\n",
+		"kind: Pod\nspec:\n  containers:\n  - image: kube-apiserver:v1.9.8\n    command: [kube-apiserver, '--etcd-servers=%s', '%s']\n",
 		a.URL(), strings.Join(oldAPIServerFlags(a), "', '")))}
 	must(t, w.Form(3, "3.2.21"))
 	k := kubeAPI{w, fmt.Sprintf("http://%s:8080", a.Address)}
@@ -147,9 +150,41 @@ func TestKubernetesOfEtcd2sDayOutlivesItsMembersRestarts(t *testing.T) {
 	for i := range 4 {
 		writers = append(writers, k.keepWriting(fmt.Sprint(i)))
 	}
+	var connections []*http2.Framer
+	for _, agent := range w.Agents {
+		connections = append(connections, w.dialHTTP2(agent))
+	}
 	w.run("set-version", "3.5.36")
+	for _, connection := range connections {
+		w.endedWithoutGoAway(connection)
+	}
 	for _, stop := range writers {
 		stop()
+	}
+}
+
+// dialHTTP2 begins a connection to a client port as gRPC does.
+func (w world) dialHTTP2(a *rig.Agent) *http2.Framer {
+	w.t.Helper()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(a.URL(), "http://"))
+	must(w.t, err)
+	w.t.Cleanup(func() { _ = conn.Close() })
+	_, err = io.WriteString(conn, http2.ClientPreface)
+	must(w.t, err)
+	frames := http2.NewFramer(conn, conn)
+	must(w.t, frames.WriteSettings())
+	_, err = frames.ReadFrame()
+	must(w.t, err)
+	return frames
+}
+
+// endedWithoutGoAway reads what is left of a connection whose member has been restarted.
+func (w world) endedWithoutGoAway(frames *http2.Framer) {
+	w.t.Helper()
+	for frame, err := frames.ReadFrame(); err == nil; frame, err = frames.ReadFrame() {
+		if frame.Header().Type == http2.FrameGoAway {
+			w.t.Fatal("etcd's GOAWAY reached a client")
+		}
 	}
 }
 
