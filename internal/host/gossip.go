@@ -28,16 +28,24 @@ func EncodeGossip(g *node.Gossip) []byte {
 }
 
 // DecodeGossip reads what another agent has sent. A record in it that cannot be read is left out.
-func DecodeGossip(raw []byte) (*node.Gossip, error) {
+func DecodeGossip(raw []byte) (*node.Gossip, error) { return new(gossipDecoder).decode(raw) }
+
+// gossipDecoder remembers the last record that it has decoded, since nearly every message repeats it.
+type gossipDecoder struct {
+	rawRecord json.RawMessage
+	record    *cluster.Record
+}
+
+func (d *gossipDecoder) decode(raw []byte) (*node.Gossip, error) {
 	m, err := control.Decode[message](raw)
 	if err != nil {
 		return nil, err
 	}
-	g := &node.Gossip{Report: m.Report, Tag: m.Tag, Status: m.Status, Asked: m.Asked}
-	if r, err := control.DecodeRecord(m.Record); err == nil {
-		g.Record = r
+	if !bytes.Equal(m.Record, d.rawRecord) {
+		d.rawRecord = m.Record
+		d.record, _ = control.DecodeRecord(m.Record)
 	}
-	return g, nil
+	return &node.Gossip{Report: m.Report, Record: d.record, Tag: m.Tag, Status: m.Status, Asked: m.Asked}, nil
 }
 
 // gossipState remembers the last gossip in each direction, so that what has not changed is neither sent nor decoded again.
@@ -45,8 +53,9 @@ type gossipState struct {
 	// said is this agent's last gossip, without the record.
 	said []byte
 	// latest is the other agents' gossip, and raw has the bytes that each entry was decoded from.
-	latest []*node.Gossip
-	raw    [][]byte
+	latest  []*node.Gossip
+	raw     [][]byte
+	decoder gossipDecoder
 }
 
 func (a *agent) spread(g *node.Gossip) {
@@ -66,7 +75,7 @@ func (a *agent) readGossip() {
 		if i := slices.IndexFunc(before.raw, func(raw []byte) bool { return bytes.Equal(raw, peer.State) }); i >= 0 {
 			g = before.latest[i]
 		} else {
-			g, _ = DecodeGossip(peer.State) // an agent that cannot be understood counts as unreachable
+			g, _ = now.decoder.decode(peer.State) // an agent that cannot be understood counts as unreachable
 		}
 		if g != nil {
 			now.latest, now.raw = append(now.latest, g), append(now.raw, peer.State)
