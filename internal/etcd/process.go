@@ -169,7 +169,12 @@ func (p *Process) Halt() {
 		case <-time.After(200 * time.Microsecond):
 		}
 	}
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, p.os.Pid, haltedNice)
 }
+
+// haltedNice has the kernel free a killed etcd's memory with the processor time that the next generation leaves.
+// It is not the lowest priority, since etcd can start again in that directory only afterwards.
+const haltedNice = 10
 
 // exiting reports whether every thread has entered the kernel's exit path, from which none returns.
 func (p *Process) exiting() bool {

@@ -324,3 +324,19 @@ func TestARestartedAgentProbesItsMemberBeforeItTakesARecord(t *testing.T) {
 		}
 	}
 }
+
+func TestTheStatusWaitsForAWriteGapOnlyWhileThatIsShort(t *testing.T) {
+	for _, c := range []struct {
+		held         time.Duration
+		open, writes bool
+	}{{held: 0}, {held: quietFor, writes: true}, {held: 0, open: true, writes: true}} {
+		s, r := serving(t, cluster.Health{}), record()
+		r.Leader, r.Current.Open = cluster.Leader{Name: "a", Boot: "a1"}, c.open
+		s.view.Local.Record, s.view.Work.Held, s.wake = r, s.now.Add(-c.held), s.now.Add(time.Hour)
+		s.publishStatus()
+		s.effects = s.Node.effects
+		if _, writes := emitted[WriteStatus](s); writes != c.writes || !writes && s.wake.After(s.now.Add(quietFor)) {
+			t.Errorf("with %+v it did %v, and looks again in %s", c, s.effects, s.wake.Sub(s.now))
+		}
+	}
+}

@@ -41,8 +41,8 @@ type portState struct {
 func (n *Node) checkPorts() {
 	n.dialSilentLeader()
 	s, self := &n.ports, &n.view.Self
-	if r := n.record(); r.Frozen() || r.Formed() && !r.Current.Open {
-		return // not within the write gap
+	if n.inWriteGap() {
+		return
 	}
 	if s.trying.hurried || n.view.Now.Sub(s.listed) >= tryPortsAgainAfter {
 		n.listPorts()
