@@ -80,6 +80,7 @@ const (
 	CodeJournalGap            Code = "journal-gap"
 	CodeLastStateUnsaved      Code = "last-state-unsaved"
 	CodeRestoreCommandWaiting Code = "restore-command-waiting"
+	CodeRestoreCommandInvalid Code = "restore-command-invalid"
 )
 
 // The store and the control files.

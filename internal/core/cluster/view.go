@@ -47,6 +47,8 @@ type Inventory struct {
 	Newest *Backup `json:"newest,omitempty"`
 	// Commands are etcd-manager's restore commands, oldest first.
 	Commands []Request `json:"commands,omitempty"`
+	// InvalidCommand is the key of one that cannot be understood.
+	InvalidCommand RequestID `json:"invalidCommand,omitempty"`
 }
 
 // Timers note, by this agent's own clock, when things last happened.

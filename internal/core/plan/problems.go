@@ -70,6 +70,9 @@ func (p *planner) desiredWarnings(goal cluster.Goal) (w problems) {
 		w.add(p.expired(c) && !p.answered(c), cluster.CodeRestoreCommandWaiting, "",
 			`a restore command from %s waits for confirmation: run "etcd-pilot restore %s", or delete %s`, cluster.Stamp(c.At), c.Backup, c.ID)
 	}
+	w.add(p.Inventory.InvalidCommand != "", cluster.CodeRestoreCommandInvalid, "",
+		`%q is not obeyed, since it is not a restore command that names a backup: delete it, and use "etcd-pilot restore"`,
+		p.Inventory.InvalidCommand)
 	return w
 }
 

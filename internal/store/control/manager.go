@@ -42,6 +42,8 @@ func ReadInventory(ctx context.Context, s store.Store) (found cluster.Inventory,
 		if command, ok := parseCommand(f.Body); ok {
 			command.ID = cluster.RequestID(o.Key)
 			found.Commands = append(found.Commands, command)
+		} else if f.Tag != store.Absent {
+			found.InvalidCommand = cluster.RequestID(o.Key)
 		}
 	}
 	slices.SortStableFunc(found.Commands, func(a, b cluster.Request) int { return a.At.Compare(b.At) })
