@@ -200,6 +200,9 @@ func (r *Record) Attempt() *Operation {
 // Frozen reports whether the current generation has been ordered down to a bare quorum, or less.
 func (r *Record) Frozen() bool { return r.Attempt() != nil && r.Operation.Freeze != FreezeNone }
 
+// InWriteGap reports whether a change of generation keeps clients from writing, or will in a moment.
+func (r *Record) InWriteGap() bool { return r.Frozen() || r.Formed() && !r.Current.Open }
+
 // Clone returns a copy that can be changed. Records are shared freely, and never changed in place.
 // What is only ever replaced whole, such as the settings or a base, is still shared.
 func (r *Record) Clone() *Record {

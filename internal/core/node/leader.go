@@ -134,12 +134,6 @@ type StatusWritten struct{ Problem string }
 // quietFor is the longest that the status waits for a write gap to end.
 const quietFor = 500 * time.Millisecond
 
-// inWriteGap reports whether the record says that no generation takes writes, or will in a moment.
-func (n *Node) inWriteGap() bool {
-	r := n.record()
-	return r.Frozen() || r.Formed() && !r.Current.Open
-}
-
 // publishStatus writes the status whenever there is news, and otherwise as a heartbeat.
 func (n *Node) publishStatus() {
 	l := &n.leader
@@ -154,7 +148,7 @@ func (n *Node) publishStatus() {
 	if l.publishing.busy && l.publishing.hurried {
 		return // the next is due as soon as this one has been written, whatever else happens
 	}
-	if until := n.view.Work.Held.Add(quietFor); n.inWriteGap() && n.view.Now.Before(until) {
+	if until := n.view.Work.Held.Add(quietFor); n.record().InWriteGap() && n.view.Now.Before(until) {
 		n.wakeBy(until)
 		return // each step of the gap is over before anyone could read of it, and telling of it would make the gap longer
 	}

@@ -41,7 +41,7 @@ type portState struct {
 func (n *Node) checkPorts() {
 	n.dialSilentLeader()
 	s, self := &n.ports, &n.view.Self
-	if n.inWriteGap() {
+	if n.record().InWriteGap() {
 		return
 	}
 	if s.trying.hurried || n.view.Now.Sub(s.listed) >= tryPortsAgainAfter {

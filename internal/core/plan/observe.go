@@ -84,7 +84,7 @@ func watchFloor(v *cluster.View, p *planner) {
 		return
 	}
 	// With fewer than three members, every restart is a loss of quorum.
-	explained := !p.current.Open || p.record.Frozen() || p.op != nil && len(p.current.Assignments) < 3
+	explained := p.record.InWriteGap() || p.op != nil && len(p.current.Assignments) < 3
 	if !explained && !p.hasQuorum() {
 		v.Work.QuorumLost = v.Now
 	}
