@@ -103,6 +103,7 @@ func explainExit(cmd *exec.Cmd, line string) cluster.Exit {
 		exit.Reason += ": " + strings.ToValidUTF8(message[:min(len(message), 300)], "")
 		exit.Damaged = damagedData.MatchString(message) && !machineFault.MatchString(message)
 		exit.Differs = strings.Contains(message, "data inconsistency")
+		exit.TooOld = strings.Contains(message, "is lower than determined cluster version")
 	}
 	return exit
 }

@@ -120,6 +120,35 @@ func TestAMemberThatWillNotComeUpGoesBack(t *testing.T) {
 	w.holds(cluster.V3, data, w.acknowledged(writer))
 }
 
+func TestAMemberThatIsPutBackTooLateGoesOn(t *testing.T) {
+	const from, to = "3.4.16", "3.5.36"
+	needs(t, from, to)
+	w := empty(t, rig.Options{})
+	a := w.add()
+	// While the file exists, this etcd runs where no agent finds it, and is killed once it has raised the cluster's version.
+	dir := filepath.Join(a.Dir, "unseen", to)
+	unseen := filepath.Join(dir, "unseen")
+	w.install(dir, fmt.Sprintf(`#!/bin/sh
+case $* in *--version) exec %[1]s "$@";; esac
+[ -e %[2]s ] || exec %[1]s "$@"
+[ -e %[2]s.log ] && exit 2
+%[1]s "$@" --listen-client-urls=http://127.0.0.1:0 2>%[2]s.log &
+until grep -q 'cluster version is updated' %[2]s.log; do sleep 0.1; done
+kill $! && wait
+exit 2
+`, testenv.Etcd(t, to), unseen))
+	a.EtcdDirs = append([]string{filepath.Dir(dir)}, a.EtcdDirs...)
+	w.writeFile(unseen, "")
+	must(t, w.Form(1, from))
+	data := w.load(cluster.V3, 20)
+	w.put("control/etcd-version", to)
+	w.logs(a, "does not come up on "+string(a.Name))
+	must(t, os.Remove(unseen))
+	w.logs(a, "the cluster's version has risen past "+from)
+	w.run("wait", "--version", to)
+	w.holdsExactly(cluster.V3, data)
+}
+
 func TestADesiredVersionChangedInMidRollIsFollowed(t *testing.T) {
 	needs(t, "3.4.16", "3.5.36")
 	w := formed(t, 3, "3.4.16")

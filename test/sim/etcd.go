@@ -260,7 +260,7 @@ func (w *world) boot(m *master, d *directory, assigned cluster.Assignment, peerU
 	case v.Major != g.version.Major || v.Minor > g.version.Minor+1:
 		w.fail("%s skipped from %s to %s", m.node.Name, g.version, v)
 	case v.Minor < g.version.Minor:
-		return cluster.Exit{Reason: "cannot be downgraded"}
+		return cluster.Exit{Reason: "cannot be downgraded", TooOld: true}
 	case w.auth && v.AtLeast(3, 5) && !g.version.AtLeast(3, 5):
 		w.fail("%s started %s beside %s with authentication on", m.node.Name, v, g.version)
 	case !v.HasV2() && (d.v2Logged || g.v2Leftovers):

@@ -14,6 +14,8 @@ type Exit struct {
 	Damaged bool `json:"damaged,omitempty"`
 	// Differs is true if it says that its data is not the same as another member's. Either may be the wrong one.
 	Differs bool `json:"differs,omitempty"`
+	// TooOld is true if it says that the cluster's version is later than its own.
+	TooOld bool `json:"tooOld,omitempty"`
 }
 
 // LogEnd is the end of a member's log.

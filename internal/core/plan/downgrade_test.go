@@ -50,3 +50,26 @@ func TestAJoinCancelsADowngradeThatHasNotLoweredTheVersionYet(t *testing.T) {
 		t.Errorf("with no downgrade asked for, the step is %+v", step)
 	}
 }
+
+func TestAMemberBelowTheClustersVersionGoesOnByOneMinor(t *testing.T) {
+	for name, c := range map[string]struct{ others, desired, want string }{
+		"to the others' patch":  {"3.4.20", "3.4.30", "3.4.20"},
+		"to the desired patch":  {"3.3.15", "3.4.30", "3.4.30"},
+		"to a waypoint":         {"3.3.15", "3.6.17", "3.4.16"},
+		"past the desired, too": {"3.3.15", "3.3.15", "3.4.16"},
+	} {
+		v := steady(c.others)
+		v.Local.Record.Goal.Version, v.Desired.Key = version(c.desired), version(c.desired)
+		b := v.Local.Record.Current.Assignment("b")
+		b.Version = version("3.3.15")
+		v.Peers[0].Instances.Set("u-g1-t1", cluster.Instance{Content: cluster.Data, Setup: b.Setup, Exit: cluster.Exit{TooOld: true}})
+		step := newPlanner(v).followClusterVersion()
+		if step == nil || step.Swap.Current.Assignment("b").Version != version(c.want) {
+			t.Fatalf("%s: the step is %+v", name, step)
+		}
+		v.Local.Record = step.Swap
+		if again := newPlanner(v).followClusterVersion(); again != nil {
+			t.Errorf("%s: before it has tried that version, %s", name, again.Reason)
+		}
+	}
+}

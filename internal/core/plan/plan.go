@@ -55,6 +55,7 @@ var rules = []rule{
 	(*planner).carryOn,
 	operationsDue(toCreate),
 	(*planner).awaitAdoption,
+	(*planner).followClusterVersion,
 	(*planner).revertLoneFlags,
 	operationsDue(withoutQuorum),
 	(*planner).reportDown,

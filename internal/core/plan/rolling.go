@@ -120,6 +120,31 @@ func (p *planner) revertMember(name cluster.Name, how, exitMessage string) *Step
 	})
 }
 
+// followClusterVersion is for a member that was put back just as the cluster's version rose, which no report showed yet.
+// It can start only on the next minor, and no roll can begin while it is down.
+func (p *planner) followClusterVersion() *Step {
+	if p.record.Paused {
+		return nil
+	}
+	for _, name := range p.members() {
+		setup, u := p.current.Assignment(name).Setup, p.instance(name)
+		if u.Up || !u.Exit.TooOld || u.Setup != setup {
+			continue
+		}
+		to := p.nextMinor(setup.Version)
+		if to.IsZero() {
+			continue
+		}
+		step := p.noting("the cluster's version has risen past %s, so %s goes on to %s", setup.Version, name, to)
+		return p.swapping(step, func(r *cluster.Record) {
+			setup.Version = to
+			setup.V2 = steadyV2(p.current, setup)
+			r.Current.Assignment(name).Setup = setup
+		})
+	}
+	return nil
+}
+
 // callOffDowngrade withdraws the order to restart on an older version, if the operation ends before the member has
 // obeyed it. By the time that the member could restart, the cluster's version may have risen past that version.
 func (p *planner) callOffDowngrade(r *cluster.Record) {

@@ -56,6 +56,17 @@ func (p *planner) waypoint(minor int, least cluster.Version) cluster.Version {
 	return best
 }
 
+// nextMinor picks a patch of the minor after v's: another member's, the desired one, or a waypoint. It is zero if there is none.
+func (p *planner) nextMinor(v cluster.Version) cluster.Version {
+	_, highest := p.current.Versions()
+	for _, next := range []cluster.Version{highest, p.record.Goal.Version, p.waypoint(v.Minor+1, p.floor(v.Minor+1))} {
+		if next.Major == v.Major && next.Minor == v.Minor+1 {
+			return next
+		}
+	}
+	return cluster.Version{}
+}
+
 func at(v cluster.Version, kinds ...cluster.StageKind) []cluster.Stage {
 	script := stages(kinds...)
 	for i := range script {
