@@ -67,8 +67,13 @@ func (w *world) cannotHaveQuorum(g *generation) bool {
 // attend has the operator fix broken binaries and do what the status says, and nothing else, until done says so.
 func (w *world) attend(done func() bool) bool {
 	began, acted := w.now, w.now
-	// Unused space is freed at most every 15 minutes.
-	return w.runUntil(20*time.Minute, func() bool {
+	// Unused space is freed at most every 15 minutes, and damage is found only by the next comparison.
+	// That can be an hour away, if the settings were lost before any record had them.
+	limit := 20 * time.Minute
+	if r := w.store.record; r != nil {
+		limit += r.Goal.Settings.CompareInterval
+	}
+	return w.runUntil(limit, func() bool {
 		if w.now.Sub(began) >= time.Second && done() {
 			return true
 		}
