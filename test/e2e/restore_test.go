@@ -168,7 +168,11 @@ func TestEtcdManagersCommands(t *testing.T) {
 		w.holdsExactly(cluster.V3, data)
 		w.until(func(s cluster.Status) bool { return len(w.keys("control/2")) == 0 && s.Version.String() == linked })
 	}
+	const mistyped = "control/2020-01-01T00:00:00Z-000000/_command.json"
+	w.put(mistyped, `{"restoreBackup":`)
 	command(time.Now().Add(-7 * 24 * time.Hour))
+	w.warns(cluster.CodeRestoreCommandInvalid, mistyped)
+	w.remove(mistyped)
 	w.warns(cluster.CodeRestoreCommandWaiting, "etcd-pilot restore "+name)
 	equal(t, "the generation", w.status().Generation, 1)
 	w.run("restore", name, "--yes")
