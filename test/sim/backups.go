@@ -55,7 +55,7 @@ func (w *world) takeBackup(order cluster.Backup, at time.Time, d *directory) clu
 		w.fail("rule 12: a copy of a master stored its data as backup %s", name)
 	}
 	b := &savedBackup{
-		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: order.Origin, Lineage: order.Lineage},
+		Backup: cluster.Backup{Name: name, Time: at, Version: d.setup.Version, Origin: order.Origin, Lineage: order.Lineage, Mark: order.Mark},
 		of:     g, data: w.logged(d, d.held), damaged: s.flaky && w.oneIn(8), ofStopped: !d.up,
 	}
 	b.Revision, b.stored = g.revisionAt(len(b.data)), w.now

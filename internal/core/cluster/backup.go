@@ -154,6 +154,8 @@ type Backup struct {
 	// Position is one that the backup is known to cover. It may hold a few more v3 writes.
 	Position
 	V2Index int64 `json:"v2Index,omitempty"`
+	// Mark is the record's when it was taken. It is above the backup's own revision if a later generation had begun.
+	Mark int64 `json:"mark,omitempty"`
 	// Anchor is at or just after its last change.
 	Timeline Timeline `json:"timeline,omitempty"`
 	Anchor   Anchor   `json:"anchor,omitzero"`

@@ -25,7 +25,7 @@ const (
 // DescribeBackup returns the backup that a job is to take, without its name and version.
 func DescribeBackup(v cluster.View, j Job) (b cluster.Backup, check BackupCheck) {
 	p := newPlanner(&v)
-	b.Origin, b.Lineage, b.Why = p.origin(), p.record.Lineage, "routine"
+	b.Origin, b.Lineage, b.Mark, b.Why = p.origin(), p.record.Lineage, p.record.Mark, "routine"
 	switch last := v.Work.LastBackup; {
 	case j.Stage.Kind == cluster.StageFinish:
 		b.Why = "after " + p.op.Why
@@ -63,7 +63,7 @@ type SnapshotOrder struct {
 
 // DescribeSnapshot returns the order for an offline snapshot.
 func DescribeSnapshot(r *cluster.Record, s cluster.OfflineSnapshot) SnapshotOrder {
-	order := SnapshotOrder{Backup: cluster.Backup{Name: s.Backup, Version: s.Version, Time: s.At.UTC()}}
+	order := SnapshotOrder{Backup: cluster.Backup{Name: s.Backup, Version: s.Version, Time: s.At.UTC(), Mark: r.Mark}}
 	if s.Apart {
 		order.Backup.Why = fmt.Sprintf("what %s held of generation %d, apart from its history", s.Donor, s.Generation)
 		return order

@@ -68,7 +68,7 @@ func Floor(v cluster.View) int64 {
 		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
 	}
 	if b := v.Work.LastBackup; b != nil {
-		floor = max(floor, b.Revision, b.V2Index, v.Work.Journal.Revision)
+		floor = max(floor, b.Revision, b.V2Index, b.Mark, v.Work.Journal.Revision)
 	}
 	return floor
 }
