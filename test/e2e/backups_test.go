@@ -133,6 +133,54 @@ func TestWhatARestoreUndidComesBackOnlyByName(t *testing.T) {
 	w.holdsExactly(cluster.V3, accident)
 }
 
+func TestRecoverFindsBackupsThatWereJustPutBack(t *testing.T) {
+	slow(t)
+	w := formed(t, 1, linked)
+	data, a := w.load(cluster.V3, 5), w.Agents[0]
+	name, files := w.run("backup", "now"), map[string]string{}
+	must(t, a.Wipe())
+	for _, key := range w.keys(name) {
+		files[key] = w.get(key)
+	}
+	w.remove("2")
+	w.start(a)
+	w.becomes(cluster.Down, cluster.CodeNothingToRecover)
+	w.refused("the store has no backup: bring back either", "recover", "--yes")
+	equal(t, "the last operation", w.status().LastOperation.Kind, cluster.Form)
+	for key, content := range files {
+		w.put(key, content)
+	}
+	w.run("recover", "--yes")
+	w.holdsExactly(cluster.V3, data)
+}
+
+func TestNoRevisionIsServedTwiceIfOnlyAnEndedGenerationsBackupIsLeft(t *testing.T) {
+	slow(t)
+	w := formed(t, 1, linked)
+	revision := func() int64 {
+		client, ctx := w.v3()
+		reply, err := client.Get(ctx, "any")
+		must(t, err)
+		return reply.Header.Revision
+	}
+	w.run("restore", w.run("backup", "now"), "--yes")
+	w.load(cluster.V3, 5)
+	served, a := revision(), w.Agents[0]
+	must(t, a.Wipe())
+	for _, b := range w.backups() {
+		if !cluster.IsLastState(b.Name) {
+			w.remove(string(b.Name))
+		}
+	}
+	w.remove("pilot/")
+	w.start(a)
+	w.becomes(cluster.Blocked, cluster.CodeEarlierBackups)
+	w.run("restore", "latest", "--yes")
+	if now := revision(); now <= served {
+		t.Errorf("the revision is %d, and %d had been served", now, served)
+	}
+}
+
 func TestMistypedFirstSettingsSendNothingInPlain(t *testing.T) {
 	slow(t)
 	identity, err := age.GenerateX25519Identity()

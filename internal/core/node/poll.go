@@ -126,7 +126,8 @@ func (n *Node) pollAsLeader() {
 		period = 1
 	}
 	if n.termPollDue(&s.readingInventory, unformed || !v.Inventory.Read, period, 14) {
-		n.emit(ReadInventory{FindNewest: unformed || !v.Inventory.Read})
+		awaitsBackups := n.step.Code == cluster.CodeNothingToRecover
+		n.emit(ReadInventory{FindNewest: unformed || !v.Inventory.Read || awaitsBackups})
 	}
 }
 
@@ -267,6 +268,9 @@ func (e RequestRead) apply(n *Node) {
 	}
 	n.sawControlFiles(*e.Files, e.Request, n.view.Now)
 	n.store.asked, n.leader.publishing.hurried, n.ports.trying.hurried = n.view.Now, true, true
+	if e.Request.Kind == cluster.AskRecover && n.view.Work.LastBackup == nil { // the backups may just have been put back
+		n.view.Inventory.Read, n.store.readingInventory.hurried = false, true
+	}
 	n.lookAround()
 }
 
@@ -290,7 +294,7 @@ func (e InventoryRead) apply(n *Node) {
 	read, was := &n.store.readingInventory, n.view.Inventory
 	n.ended(&read.routine)
 	n.warn(cluster.CodeInventoryUnread, e.Problem)
-	if e.Problem != "" || read.term != n.term() {
+	if e.Problem != "" || read.term != n.term() || read.hurried { // or it has been forgotten since this read began
 		return
 	}
 	if !e.FoundNewest {

@@ -105,6 +105,8 @@ func (p *planner) proposeRecover(request cluster.Request) (o proposal) {
 		o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
 	} else if p.laterGeneration() != nil && p.rewound() != "" {
 		o.refuse(p.rewoundProblem())
+	} else if p.current != nil && p.nothingToRecover() {
+		o.refuse("no member that can be reached has usable data, and the store has no backup: bring back either, and ask again")
 	}
 	return p.proposeGoingBack(o, cluster.Operation{
 		Kind: cluster.Recover, Why: "recovering from the loss of quorum", To: p.requestVersion(), Source: cluster.Source{Freshest: true},

@@ -83,13 +83,18 @@ func (p *planner) down() *Step {
 const startEmpty = "to start empty, stop every agent, move its data directory aside, " +
 	"and delete pilot/record.json and control/etcd-cluster-created"
 
-// whyNotRecover gives the reason for a cluster without quorum if "recover" cannot work or
-// has just failed, and otherwise nil.
-func (p *planner) whyNotRecover(gone string) *Step {
+// nothingToRecover reports whether neither the store nor a member that can be reached has any of the cluster's data.
+func (p *planner) nothingToRecover() bool {
 	survives := func(name cluster.Name) bool {
 		return p.holdsData(name) && p.readable(name) || p.instance(name).Content == cluster.Unreadable
 	}
-	if p.Inventory.Read && p.Work.LastBackup == nil && !slices.ContainsFunc(p.members(), survives) {
+	return p.Inventory.Read && p.Work.LastBackup == nil && !slices.ContainsFunc(p.members(), survives)
+}
+
+// whyNotRecover gives the reason for a cluster without quorum if "recover" cannot work or
+// has just failed, and otherwise nil.
+func (p *planner) whyNotRecover(gone string) *Step {
+	if p.nothingToRecover() {
 		return say(cluster.CodeNothingToRecover, cluster.Down, "no quorum without %s, and the store has no backup to recover from: "+
 			"bring back the members' disks or the backups; or, %s", p.troubles(p.current), startEmpty)
 	}
