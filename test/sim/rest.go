@@ -36,7 +36,7 @@ func (w *world) isAsDesired(r *cluster.Record) bool {
 	version, _ := r.Current.Versions()
 	flags := cmp.Or(w.store.desired.Settings, &r.Goal.Settings).EtcdFlags
 	w.each(g, func(m *master, d *directory) {
-		if m.agent != nil && w.now.Sub(w.caAdded) > 15*time.Second && w.takesWrites(m, d) && !d.setup.Standby &&
+		if m.agent != nil && w.now.Sub(w.caAdded) > caNoticedWithin && w.takesWrites(m, d) && !d.setup.Standby &&
 			d.setup.Version == version && d.trust == m.trust && d.credentials.trusted == m.issued.trusted &&
 			(!w.has.certificates || m.cas.Follows == r.Rotation && m.shows(d) == m.issued.signer) && d.flags == flags &&
 			d.hasSchemes(m, r.Schemes) &&

@@ -67,6 +67,9 @@ func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesR
 	m, rotation := a.master, cmp.Or(r, &cluster.Record{}).Rotation
 	if a.node != nil && a.fails() {
 		renewed.Problem = mishap
+		if w := a.world; w.now.Sub(w.caAdded) <= caNoticedWithin {
+			w.caAdded = w.now // this agent has yet to notice it
+		}
 	} else {
 		renewed.Problem = m.followRotation(rotation)
 	}
@@ -80,6 +83,9 @@ func (a *agent) renewCertificates(r *cluster.Record) (renewed node.CertificatesR
 	renewed.LeafExpiry, renewed.CAExpiry = a.now().AddDate(1, 0, 0), epoch.AddDate(10, 0, 0)
 	return renewed
 }
+
+// caNoticedWithin is more than the time between an agent's reads of its CAs.
+const caNoticedWithin = 15 * time.Second
 
 // addCA has every master trust one more, which etcd sees only when it is restarted.
 func (w *world) addCA() {
