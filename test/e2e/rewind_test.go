@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -251,4 +254,35 @@ func TestAJournalWhoseSegmentsAreLostStartsOver(t *testing.T) {
 	w.start(w.Agents...)
 	w.run("recover", "--yes")
 	w.holds(cluster.V3, data, later)
+}
+
+// A commit that is held up can land if the store goes back to the frozen record meanwhile.
+func TestACommitThatLandsAfterItsAbortIsNotObeyed(t *testing.T) {
+	slow(t)
+	w := formed(t, 3, etcd2)
+	data, writer, leader := w.load(cluster.V2, 100), w.write(cluster.V2), w.leader()
+	commits := make(chan string, 100)
+	w.S3.Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if strings.HasSuffix(r.URL.Path, "record.json") && bytes.Contains(body, []byte(`"previous"`)) {
+			commits <- string(body)
+			unavailable(rw, r, next)
+			return
+		}
+		next.ServeHTTP(rw, r)
+	})
+	w.put("control/etcd-version", linked)
+	commit := await(w, commits)
+	leader.Kill()
+	w.until(func(s cluster.Status) bool { return s.Leader != leader.Name })
+	must(t, writer.Await())
+	w.S3.Intercept(nil)
+	overruled := w.when(func(*rig.Agent) {}, "the commit of generation 2, which was aborted")
+	w.put("pilot/record.json", commit)
+	await(w, overruled)
+	must(t, writer.Await())
+	w.start(leader)
+	w.run("wait", "--version", linked)
+	w.holds(cluster.V3, data, w.acknowledged(writer))
 }

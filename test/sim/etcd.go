@@ -29,6 +29,8 @@ type generation struct {
 	lowered bool
 	// committed is true once the store has accepted it, and keeps is then whether it must hold every earlier write.
 	committed, keeps, opened bool
+	// lateCommit is the record that committed it, if the store had accepted its abort before, and then gone back.
+	lateCommit *cluster.Record
 	// verified is true once a backup of it has passed verification.
 	verified bool
 	// v2Leftovers would stop 3.6 from starting.

@@ -17,8 +17,9 @@ func (w *world) trouble() {
 	for range w.rng.IntN(3) {
 		w.after(time.Duration(w.rng.Int64N(int64(length))), func() { w.strike(pick(w, w.masters...)) })
 	}
+	w.aimsAtCommit = w.goesBack
 	w.runUntil(length, never)
-	w.strikes = 0
+	w.strikes, w.aimsAtCommit = 0, false
 	w.runUntil(2*time.Minute, func() bool { return w.faults == 0 })
 	w.store.flaky = false
 }

@@ -53,6 +53,9 @@ func (w *world) checkRules() {
 			writable = d.generation
 		}
 	}
+	if writable != nil && !writable.committed && writable.lateCommit != nil {
+		w.checkCommit(writable.lateCommit, writable)
+	}
 	switch {
 	case writable == nil:
 		w.checkRunsWithoutTheStore()
@@ -156,23 +159,32 @@ func (w *world) accepted(r, was *cluster.Record) {
 	if r.LastVerified == g.id && !g.verified {
 		w.fail("rule 6: the record lets older data go, and no backup of generation %d has passed verification", g.id)
 	}
-	if !g.committed {
-		g.committed, w.uid = true, r.UID
-		if slices.ContainsFunc(w.store.backups, func(b *savedBackup) bool { return b.UID == r.UID && b.Generation >= g.id }) {
-			w.fail("rule 13: generation %d was committed, and the store has a backup with that number or a later one", g.id)
-		}
-		if r.Current.Base == nil && w.open != nil {
-			w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
-		}
-		// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
-		if w.permitted(r) {
-			w.forgiven = r.Pending.ID
-			w.noteRollback(w.permits[w.forgiven])
-		}
-		g.keeps = w.forgiven == ""
-		if g.keeps && len(g.data) < len(w.promised) {
-			w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
-		}
+	switch {
+	case g.committed || g.lateCommit != nil:
+	case was.Attempt() != nil && was.Operation.Generation == g.id && w.storeHadAborted(was):
+		w.tally["commits that landed after their abort"]++
+		g.lateCommit = r // nothing can keep it from landing, so it is checked if the members obey it
+	default:
+		w.checkCommit(r, g)
+	}
+}
+
+func (w *world) checkCommit(r *cluster.Record, g *generation) {
+	g.committed, w.uid = true, r.UID
+	if slices.ContainsFunc(w.store.backups, func(b *savedBackup) bool { return b.UID == r.UID && b.Generation >= g.id }) {
+		w.fail("rule 13: generation %d was committed, and the store has a backup with that number or a later one", g.id)
+	}
+	if r.Current.Base == nil && w.open != nil {
+		w.fail("rule 3: an empty cluster was formed over generation %d, with %d writes", w.open.id, len(w.promised))
+	}
+	// Going back in time gives up writes by design, also if a lossless change follows before any client comes.
+	if w.permitted(r) {
+		w.forgiven = r.Pending.ID
+		w.noteRollback(w.permits[w.forgiven])
+	}
+	g.keeps = w.forgiven == ""
+	if g.keeps && len(g.data) < len(w.promised) {
+		w.fail("rule 2: generation %d was committed with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
 	}
 }
 

@@ -15,6 +15,8 @@ const (
 	intact sabotage = ""
 	// noFence has the store accept a commit whatever record it was meant to replace.
 	noFence sabotage = "fence"
+	// anyCommit has an agent take a commit for one that has opened, whatever became of its attempt.
+	anyCommit sabotage = "any-commit"
 	// noFreeze has a member that the record stops say so, and run on.
 	noFreeze sabotage = "freeze"
 	// noTail commits without replaying the end of the log.
@@ -62,6 +64,12 @@ func (w *world) misreport(a *agent, event node.Event) node.Event {
 		return event
 	}
 	switch e := event.(type) {
+	case node.RecordRead:
+		if w.sabotage == anyCommit && e.Record.Formed() && w.generations[e.Record.Current.Token].lateCommit != nil {
+			e.Record = e.Record.Clone()
+			e.Record.Current.Open = true
+		}
+		return e
 	case node.InventoryRead:
 		if w.sabotage == noInventory {
 			e.Inventory.Marker, e.Inventory.Newest = false, nil

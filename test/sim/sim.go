@@ -19,6 +19,7 @@ type tally map[string]int
 func run(seed uint64, s, aim sabotage, t tally) outcome {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, sabotage: s, aim: aim, tally: t, generations: map[cluster.Token]*generation{}}
 	w.restarting = map[*master]bool{}
+	w.goesBack = seed%16 == 15 || aim == anyCommit
 	w.play(seed)
 	return outcome{seed, w.broken, w.story}
 }
@@ -51,6 +52,8 @@ type world struct {
 	lastFault   time.Time
 	// faults counts those that have not healed, and strikes those still to be aimed at the leader's steps.
 	faults, strikes int
+	// goesBack is true in a history whose store goes back while a commit is sent, and aimsAtCommit while that is still to come.
+	goesBack, aimsAtCommit bool
 	// aimed counts the faults that the operator's last steps have drawn, until they have healed.
 	aimed int
 	// restarting has the masters whose etcd is not back yet from a crash, and restarted is when one last came back.

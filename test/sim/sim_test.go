@@ -62,7 +62,7 @@ func TestHistories(t *testing.T) {
 		"pki-rotate done", "rotations that got to drop", "tls-enable done", "members that ended plain HTTP",
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
-		"moments without writes that were held to rule 5",
+		"moments without writes that were held to rule 5", "frozen record put back", "commits that landed after their abort",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)
@@ -72,7 +72,7 @@ func TestHistories(t *testing.T) {
 
 func TestTheChecksCanFail(t *testing.T) {
 	for sabotage, want := range map[sabotage]string{
-		noFreeze: "rule 1", noFence: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5",
+		noFreeze: "rule 1", noFence: "rule 2", anyCommit: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5",
 		noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",

@@ -139,6 +139,10 @@ func (a *agent) useStore(effect node.StoreEffect) {
 	if swap, ok := effect.(node.SwapRecord); ok {
 		if swap.Record.Edition().Committed > a.view.Self.Saved.Committed && a.view.Local.Record.Attempt() != nil {
 			a.mustHaveSaved("sent a commit")
+			if w.aimsAtCommit && w.store.record.Frozen() && !a.master.isCopy {
+				w.aimsAtCommit = false
+				w.goBackInCommit(a)
+			}
 		}
 		a.send(w.within(200*time.Millisecond)+a.heldUp, func(lost bool) node.Event { return w.land(a.master, lost, swap) })
 		a.heldUp = 0

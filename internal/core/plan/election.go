@@ -47,6 +47,8 @@ func (p *planner) elect() *Step {
 			p.record.Leader.Name, p.op.Generation, stored.Problem)
 	case stored.Problem != "":
 		return say(cluster.CodeStoreUnreachable, p.phase(), "running from local state: %s", stored.Problem)
+	case p.refusesCommit(stored.Record), p.doubtsCommit(stored.Record):
+		return p.settleOutcome()
 	case stored.Edition.UID != "" && stored.Edition.UID != mine.UID && mine.Committed == 0,
 		stored.Edition.UID == mine.UID && stored.Edition.After(mine):
 		return say(cluster.CodeSyncingRecord, p.phase(), "saving the record")

@@ -50,7 +50,9 @@ func forked(offered, mine *cluster.Record, stored cluster.Stored) bool {
 func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next, mine := p.Local, p.record.Edition()
 	switch {
-	case forked(offered, p.record, p.Stored), p.strayedFrom(offered), p.givesWayTo(offered):
+	case forked(offered, p.record, p.Stored), p.strayedFrom(offered), p.givesWayTo(offered), p.givesUpCommit(offered):
+	case p.refusesCommit(offered):
+		return next
 	case p.leftTooSoon(offered):
 		if next.Rescue != nil && next.Rescue.Dir.Token() == offered.Current.Token { // that generation has not ended after all
 			next.Rescue, next.Rescued, next.Returns = nil, time.Time{}, next.Returns+1

@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// disputed is a's view of an attempt with both outcomes. Each letter of sides is what a member has saved: the Abort,
+// the Commit, or the commit on a Blank disk. A dash is a member that is away.
+func disputed(sides string) (v *cluster.View, abort, commit *cluster.Record) {
+	v = steady("3.5.36")
+	abort, commit = v.Local.Record.Clone(), v.Local.Record.Clone()
+	abort.Term, abort.LastGeneration, commit.LastGeneration = 2, 2, 2
+	commit.Previous = &cluster.Previous{ID: 1, Token: abort.Current.Token}
+	commit.Current.ID, commit.Current.Token, commit.Current.Open = 2, "u-g2-t1", false
+	reports := append([]*cluster.Report{&v.Self}, v.Peers...)
+	v.Peers, v.Local.Record = nil, abort
+	if sides[0] != 'A' {
+		v.Local.Record = commit
+	}
+	for i, r := range reports {
+		r.Saved = commit.Edition()
+		switch sides[i] {
+		case 'A':
+			r.Saved = abort.Edition()
+		case 'B':
+			r.Instances = nil
+		case 'C':
+			r.Instances.Set("u-g2-t1", cluster.Instance{Content: cluster.Data})
+		}
+		if i > 0 && sides[i] != '-' {
+			v.Peers = append(v.Peers, r)
+		}
+	}
+	return v, abort, commit
+}
+
+func TestAnAgentKeepsItsOutcomeUntilThatCannotStand(t *testing.T) {
+	for sides, want := range map[string]bool{
+		"A--": false, "AAC": false, "AC-": false, "ACB": false, "ACC": true,
+		"C--": false, "CCA": false, "CA-": false, "CAB": false, "CAA": true, "BAA": true,
+	} {
+		v, abort, other := disputed(sides)
+		if sides[0] != 'A' {
+			other = abort
+		}
+		if next := Learn(v, other); (next != nil && next.Record == other) != want {
+			t.Errorf("%s: that it changes sides should be %t", sides, want)
+		}
+	}
+}
+
+func TestAnOpenGenerationOrTheOperatorSettlesTheOutcome(t *testing.T) {
+	recovery := &cluster.Request{ID: "new", Kind: cluster.AskRecover}
+	v, _, commit := disputed("AC-")
+	commit.Current.Open = true
+	if Learn(v, commit) == nil {
+		t.Error("it refused a generation that has opened")
+	}
+	commit.Current.Open, commit.Pending = false, recovery
+	if Learn(v, commit) == nil {
+		t.Error("it refused a recovery on the side of the commit")
+	}
+	v.Local.Record.Answers = cluster.Answers{{ID: recovery.ID}}
+	if Learn(v, commit) != nil {
+		t.Error("it took the request behind the commit for a new one")
+	}
+	v, abort, _ := disputed("CA-")
+	abort.Pending = recovery
+	if Learn(v, abort) == nil {
+		t.Error("it refused a recovery on the side of the abort")
+	}
+}
+
+func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
+	step := func(sides string) Step {
+		v, abort, commit := disputed(sides)
+		if v.Stored.Record = commit; sides[0] != 'A' {
+			v.Stored.Record = abort
+		}
+		v.Stored.Edition = v.Stored.Record.Edition()
+		return Next(v)
+	}
+	if s := step("AAC"); s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
+		t.Errorf("with a quorum, the step is %+v", s)
+	}
+	for _, sides := range []string{"AC-", "CA-"} {
+		mustSay(t, step(sides), cluster.CodeCommitUndecided, "both the commit of generation 2 and its abort")
+	}
+}

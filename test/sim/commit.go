@@ -1,0 +1,67 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+)
+
+// goBackInCommit puts the frozen record back while its commit is sent, so that the store accepts both that and an abort.
+// Either the commit lands after the abort, or it lands at once, and not every member hears of it.
+func (w *world) goBackInCommit(leader *agent) {
+	frozen, m := len(w.store.past)-1, leader.master
+	wait := w.within(500 * time.Millisecond)
+	if w.oneIn(2) {
+		leader.heldUp = w.within(20*time.Second) + 3*time.Second
+		wait = leader.heldUp
+	}
+	length := w.within(20*time.Second) + 100*time.Millisecond
+	switch w.rng.IntN(3) {
+	case 0:
+		w.switchOff(m)
+		w.fault(m, "crash", length, func() { w.switchOn(m) })
+	case 1:
+		w.divide(m, length)
+	default:
+		w.pause(m, length)
+		w.fault(m, "pause", length, func() {})
+	}
+	w.fault(m, "frozen record put back", wait, func() {
+		w.store.putBackRecord(frozen)
+		if w.oneIn(2) {
+			w.strike(pick(w, w.masters...))
+		}
+	})
+}
+
+// storeHadAborted reports whether the store has ever accepted a record that ended an attempt without its commit.
+func (w *world) storeHadAborted(attempt *cluster.Record) bool {
+	return slices.ContainsFunc(w.store.past, func(r *cluster.Record) bool {
+		return r.UID == attempt.UID && r.Term > attempt.Term && r.Edition().Committed == attempt.Edition().Committed
+	})
+}
+
+// checkObeyed is rule 2 for a commit that a master has just saved. Once the members that obey it leave the open
+// generation without a quorum, it must have all of that one's writes, whatever else the store has accepted.
+func (w *world) checkObeyed(r *cluster.Record) {
+	if !r.Formed() || w.open == nil {
+		return
+	}
+	g, left := w.generations[r.Current.Token], w.open.voters()
+	if g == nil || g.opened || g.ofSecondCluster || r.UID != w.uid {
+		return
+	}
+	w.each(w.open, func(m *master, d *directory) {
+		if saved := m.local.Record; d.votes() && !m.isCopy && saved.Formed() && saved.Current.Token == r.Current.Token {
+			left--
+		}
+	})
+	switch {
+	case left >= cluster.Quorum(w.open.voters()):
+	case !g.committed && g.lateCommit != nil:
+		w.checkCommit(g.lateCommit, g)
+	case g.keeps && w.forgiven == "" && len(g.data) < len(w.promised):
+		w.fail("rule 2: the members obey the commit of generation %d, with %d of %d acknowledged writes", g.id, len(g.data), len(w.promised))
+	}
+}
