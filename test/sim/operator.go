@@ -142,6 +142,8 @@ func (w *world) followStatus() {
 		}
 	case says("etcd-pilot recover") && s.code != cluster.CodeEarlierBackups && (w.quorumIsLost() || s.code == cluster.CodeDisksRewound):
 		w.askToRecover()
+	case s.code == cluster.CodeCommitUndecided && len(w.lost)+len(w.gone) > 0 && w.faults == 0 && w.now.Sub(w.lastFault) > ample:
+		w.askToRecover()
 	case says("etcd-pilot member rebuild"): // which takes back a master that was removed
 		w.request(cluster.Request{Kind: cluster.AskMemberRebuild, Member: cluster.Name(s.argumentOf("etcd-pilot member rebuild"))})
 	case s.phase != cluster.Blocked:

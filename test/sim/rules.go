@@ -117,6 +117,13 @@ func (w *world) couldServe(m *master, d *directory) bool {
 	if !slices.ContainsFunc(w.masters, func(m *master) bool { return m.agent != nil && m.local.Record.Formed() }) {
 		return false // a first generation whose commit only the store knows of
 	}
+	tellsOfCommit := func(other *master) bool {
+		known := other.local.Record
+		return other.agent != nil && known.Formed() && w.generations[known.Current.Token] == d.generation && w.gossipReaches(other, m)
+	}
+	if !d.generation.opened && r.Attempt() != nil && r.Formed() && !slices.ContainsFunc(w.masters, tellsOfCommit) {
+		return false // the commit has been sent, and this member cannot hear of it
+	}
 	if !r.Frozen() || m.local.Abandoned == r.Operation.ID {
 		return true
 	}

@@ -47,7 +47,8 @@ func (n *Node) learn() bool {
 	}
 	mine := n.record().Edition()
 	for _, peer := range n.peers.latest {
-		if theirs := peer.Record.Edition(); theirs.UID == "" || theirs.UID == mine.UID && !theirs.After(mine) {
+		theirs := peer.Record.Edition()
+		if theirs.UID == "" || theirs.UID == mine.UID && !theirs.After(mine) && !plan.Conflict(peer.Record, n.record()) {
 			continue
 		}
 		if next := plan.Learn(&n.view, peer.Record); next != nil {

@@ -18,6 +18,7 @@ func (p *planner) guardAttempt() *Step {
 	gone := where(p.op.Members, func(name cluster.Name) bool {
 		return !p.present(name) && p.since(cmp.Or(p.Timers.LastSeen.Get(name), p.Timers.Moved)) > patience/2
 	})
+	ahead := where(p.op.Members, p.hasLostCommit)
 	switch {
 	case p.Local.MayCommit:
 		// An unchanged record is no answer, since that write may still land. Only a write that is accepted is.
@@ -30,6 +31,8 @@ func (p *planner) guardAttempt() *Step {
 		return p.giveUp(cluster.Aborted, "%s", p.rewoundProblem())
 	case len(gone) > 0:
 		return p.giveUp(cluster.Aborted, "%s unreachable", verb(gone, "is", "are"))
+	case len(ahead) > 0 && p.stuck() > patience:
+		return p.giveUp(cluster.Aborted, "%s saved the commit of an earlier try, which the store has lost", verb(ahead, "has", "have"))
 	case !frozen && !p.op.Requested && p.kind().forDesiredVersion() && p.record.Goal.Version != p.op.To:
 		return p.giveUp(cluster.Aborted, "the desired version changed to %s", p.record.Goal.Version)
 	case p.stuck() > 2*longPatience:

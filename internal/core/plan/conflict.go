@@ -8,8 +8,8 @@ import (
 // it goes back to the frozen record, whose tag then lets a second write through. Each generation takes writes only with
 // a quorum on its side. So an agent keeps the outcome that it has saved, until it sees that this one cannot stand.
 
-// conflict reports whether one record has aborted the attempt that another has committed, and not opened yet.
-func conflict(abort, commit *cluster.Record) bool {
+// Conflict reports whether one record has aborted the attempt that another has committed, and not opened yet.
+func Conflict(abort, commit *cluster.Record) bool {
 	if !abort.Formed() || !commit.Formed() || abort.UID != commit.UID || commit.Current.Open || commit.Previous == nil {
 		return false
 	}
@@ -35,31 +35,28 @@ func (p *planner) commitStands(abort, commit *cluster.Record) bool {
 	}) < cluster.Quorum(len(voters))
 }
 
-// asksToGoBack reports whether a record has the operator's word to give up writes. That is the way out if the members
-// that would decide are lost.
-func asksToGoBack(r *cluster.Record) bool {
-	if r.Pending == nil {
+// operatorHasChosen reports whether a record has taken a request to go back in time that this agent's has not.
+// That is the way out if the members that would decide are lost.
+func (p *planner) operatorHasChosen(offered *cluster.Record) bool {
+	if offered.Pending == nil {
 		return false
 	}
-	k, _ := kindAskedBy(r.Pending.Kind)
-	return k.data == goesBack
+	k, _ := kindAskedBy(offered.Pending.Kind)
+	return k.data == goesBack && !p.answered(*offered.Pending)
 }
 
 // refusesCommit reports whether a record has the commit of an attempt whose abort this agent keeps to.
 func (p *planner) refusesCommit(offered *cluster.Record) bool {
-	if !conflict(p.record, offered) || p.commitStands(p.record, offered) {
-		return false
-	}
-	return !asksToGoBack(offered) || p.answered(*offered.Pending) // the request behind the commit itself is no new word
+	return Conflict(p.record, offered) && !p.commitStands(p.record, offered) && !p.operatorHasChosen(offered)
 }
 
 // doubtsCommit reports whether a record has the abort of the commit that this agent has saved, which may not stand.
 func (p *planner) doubtsCommit(offered *cluster.Record) bool {
-	return conflict(offered, p.record) && !p.commitStands(offered, p.record) && !p.ownInstance().Forwarding
+	return Conflict(offered, p.record) && !p.commitStands(offered, p.record) && !p.ownInstance().Forwarding
 }
 
 func (p *planner) givesUpCommit(offered *cluster.Record) bool {
-	return p.doubtsCommit(offered) && (p.abortStands(offered) || asksToGoBack(offered))
+	return p.doubtsCommit(offered) && (p.abortStands(offered) || p.operatorHasChosen(offered))
 }
 
 // settleOutcome is for an agent that has saved one outcome, while the store has the other. It puts an abort that stands
@@ -70,10 +67,10 @@ func (p *planner) settleOutcome() *Step {
 	leader := p.report(mine.Leader.Name)
 	stillLeads := leader.Boot == mine.Leader.Boot && hasAbort(leader)
 	switch {
-	case conflict(stored, mine):
-		return undecided(mine)
+	case Conflict(stored, mine):
+		return undecided(mine.Current.ID)
 	case !p.abortStands(mine):
-		return undecided(stored)
+		return undecided(stored.Current.ID)
 	case !p.first(func(r *cluster.Report) bool { return hasAbort(r) && (r == leader || !stillLeads) }):
 		return p.follow()
 	}
@@ -85,8 +82,14 @@ func (p *planner) settleOutcome() *Step {
 	return step
 }
 
-func undecided(commit *cluster.Record) *Step {
+// hasLostCommit reports whether an agent has saved the commit of a generation that this agent's record has given up.
+func (p *planner) hasLostCommit(name cluster.Name) bool {
+	saved, mine := p.report(name).Saved, p.record.Edition()
+	return saved.UID == mine.UID && saved.Committed > mine.Committed && saved.Committed <= p.record.LastGeneration
+}
+
+func undecided(generation cluster.GenerationID) *Step {
 	return say(cluster.CodeCommitUndecided, cluster.Down,
-		"the store went back, and has accepted both the commit of generation %d and its abort; too few agents are reachable "+
-			`to show which stands: start the others or, if they are lost, run "etcd-pilot recover"`, commit.Current.ID)
+		"the store went back, and has accepted both the commit of generation %d and its abort, and neither has a quorum "+
+			`of the members: bring back those that are away or, if any is lost for good, run "etcd-pilot recover"`, generation)
 }

@@ -85,6 +85,9 @@ func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 	if s := step("AAC"); s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
 		t.Errorf("with a quorum, the step is %+v", s)
 	}
+	if v, _, _ := disputed("AC-"); newPlanner(v).down().Code != cluster.CodeCommitUndecided {
+		t.Errorf("a leader without quorum says that %s", newPlanner(v).down().Reason)
+	}
 	for _, sides := range []string{"AC-", "CA-"} {
 		mustSay(t, step(sides), cluster.CodeCommitUndecided, "both the commit of generation 2 and its abort")
 	}

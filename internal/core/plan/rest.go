@@ -67,6 +67,9 @@ func (p *planner) down() *Step {
 			`the members' disks are from an older copy (%s): run "%s%s" to go on from what the store holds`,
 			p.current.Rewound, p.wayOnFromStore(), gone)
 	}
+	if ahead := where(p.members(), p.hasLostCommit); len(ahead) > 0 {
+		return undecided(p.report(ahead[0]).Saved.Committed)
+	}
 	if step := p.whyNotRecover(gone); step != nil {
 		return step
 	}
