@@ -141,6 +141,8 @@ type Previous struct {
 	Version Version      `json:"version"`
 	API     API          `json:"api,omitempty"`
 	Ended   time.Time    `json:"ended"`
+	// Voters are those that it had at its end.
+	Voters []Name `json:"voters,omitempty"`
 	// Backup is the last that there is of it, and Final says whether that holds its very last write.
 	Backup BackupName `json:"backup,omitempty"`
 	Final  bool       `json:"final,omitempty"`

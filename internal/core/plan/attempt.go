@@ -227,6 +227,10 @@ func (p *planner) stageOpen() *Step {
 		return p.down()
 	case p.stuck() > patience && p.opened():
 		return p.advance(func(r *cluster.Record) { r.Current.Open = true })
+	case p.stuck() > patience && len(p.mayResumeOld(p.record)) > 0:
+		return say(cluster.CodeCommitUndecided, cluster.Down, "%s: generation %d stays closed to clients, since %s have not saved "+
+			"its commit, and are a quorum of the old one: start their agents, on blank masters if need be",
+			p.op.Why, p.current.ID, cluster.List(p.mayResumeOld(p.record)))
 	}
 	return p.working()
 }

@@ -192,7 +192,7 @@ func (p *planner) retire(r *cluster.Record) {
 	r.Previous = &cluster.Previous{
 		ID: p.current.ID, Token: p.current.Token, Version: version, API: p.api(), Ended: p.Now, Backup: p.op.Backup, Final: saved,
 	}
-	r.Previous.RolledBack = p.kind().toPrevious
+	r.Previous.RolledBack, r.Previous.Voters = p.kind().toPrevious, p.current.Voters()
 	if b := p.Work.LastBackup; r.Previous.Backup == "" && b != nil && b.Generation == p.current.ID && b.UID == r.UID {
 		r.Previous.Backup, r.Previous.Final = b.Name, false
 	}

@@ -244,7 +244,7 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 		return nil
 	}
 	absentee := p.absenteeIn(offered, p.Self.Name)
-	if absentee.Name == "" && offered.UID == p.record.UID {
+	if absentee.Name == "" && offered.UID == p.record.UID && !p.operatorHasChosen(offered) {
 		return nil
 	}
 	// It is dated before the new generation, so that it is never the latest.

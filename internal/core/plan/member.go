@@ -225,16 +225,6 @@ func (p *planner) findPeers(c *Action) bool {
 	return false
 }
 
-// opened reports whether the current generation may take clients' writes. Until a majority holds
-// its commit, losing the store's record could lose the commit with it.
-func (p *planner) opened() bool {
-	holders := where(p.members(), func(name cluster.Name) bool {
-		saved := p.report(name).Saved
-		return saved.UID == p.record.UID && saved.Committed >= p.current.ID
-	})
-	return p.current.Open || len(holders) >= cluster.Quorum(len(p.current.Assignments))
-}
-
 // snapshotDue returns the order to save a directory that is still to be carried out, or nil.
 func (p *planner) snapshotDue(dir cluster.Dir) *cluster.OfflineSnapshot {
 	due := func(s *cluster.OfflineSnapshot) bool {

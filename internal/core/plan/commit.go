@@ -1,11 +1,13 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
 
-// This file decides between the commit of an attempt and its abort, if the store has accepted both. That happens when
-// it goes back to the frozen record, whose tag then lets a second write through. Each generation takes writes only with
+// This file says when a commit stands. The store's word is not enough: if it goes back to the frozen record, whose tag
+// then lets a second write through, it accepts both the commit and an abort. Each generation takes writes only with
 // a quorum on its side. So an agent keeps the outcome that it has saved, until it sees that this one cannot stand.
 
 // Conflict reports whether one record has aborted the attempt that another has committed, and not opened yet.
@@ -26,19 +28,54 @@ func (p *planner) abortStands(abort *cluster.Record) bool {
 	}) >= cluster.Quorum(len(voters))
 }
 
-// commitStands reports whether so many have saved the commit that the old generation cannot have had a quorum since.
-// A blank master does not count, since it may have had the abort before.
+// commitStands reports whether its generation may have opened, or the old one cannot have had a quorum since.
 func (p *planner) commitStands(abort, commit *cluster.Record) bool {
 	voters := abort.Current.Voters()
-	return len(voters)-count(voters, func(name cluster.Name) bool {
-		return p.report(name).Saved.Committed == commit.Current.ID && p.findInstance(commit.Current, name).Content == cluster.Data
-	}) < cluster.Quorum(len(voters))
+	return p.mayOpen(commit) || len(voters)-p.holdingCommit(commit, voters) < cluster.Quorum(len(voters))
 }
 
-// operatorHasChosen reports whether a record has taken a request to go back in time that this agent's has not.
-// That is the way out if the members that would decide are lost.
+// holdingCommit counts those who have saved a commit. A blank master does not count, since it may have had the abort before.
+func (p *planner) holdingCommit(commit *cluster.Record, names []cluster.Name) int {
+	return count(names, func(name cluster.Name) bool {
+		return p.hasSaved(name, commit) && p.findInstance(commit.Current, name).Content == cluster.Data
+	})
+}
+
+func (p *planner) hasSaved(name cluster.Name, commit *cluster.Record) bool {
+	saved := p.report(name).Saved
+	return saved.UID == commit.UID && saved.Committed >= commit.Current.ID
+}
+
+// opened reports whether the current generation may take clients' writes.
+func (p *planner) opened() bool { return p.current.Open || p.mayOpen(p.record) }
+
+// mayOpen reports whether a commit would outlast the store's record: a majority of its members has it, and
+// so has one of any quorum of the old generation.
+func (p *planner) mayOpen(commit *cluster.Record) bool {
+	members := commit.Current.Names(nil)
+	return p.holdingCommit(commit, members) >= cluster.Quorum(len(members)) && len(p.mayResumeOld(commit)) == 0
+}
+
+// mayResumeOld returns the old generation's voters that have neither saved a commit nor been declared gone, if they are a quorum.
+func (p *planner) mayResumeOld(commit *cluster.Record) []cluster.Name {
+	old := commit.Previous
+	if old == nil {
+		return nil
+	}
+	unaware := where(old.Voters, func(name cluster.Name) bool {
+		gone := func(a cluster.Absentee) bool { return a.Name == name && a.Gone && a.Generation >= old.ID }
+		return !p.hasSaved(name, commit) && !slices.ContainsFunc(commit.Absentees, gone)
+	})
+	if len(unaware) < cluster.Quorum(len(old.Voters)) {
+		return nil
+	}
+	return unaware
+}
+
+// operatorHasChosen reports whether a record has the other outcome, and a request to go back in time that this agent's
+// has not taken. That is the way out if the members that would decide are lost.
 func (p *planner) operatorHasChosen(offered *cluster.Record) bool {
-	if offered.Pending == nil {
+	if offered.Pending == nil || !Conflict(offered, p.record) && !Conflict(p.record, offered) {
 		return false
 	}
 	k, _ := kindAskedBy(offered.Pending.Kind)
@@ -66,7 +103,12 @@ func (p *planner) settleOutcome() *Step {
 	hasAbort := func(r *cluster.Report) bool { return r.Candidate && r.Saved == mine.Edition() }
 	leader := p.report(mine.Leader.Name)
 	stillLeads := leader.Boot == mine.Leader.Boot && hasAbort(leader)
+	hasStored := func(r *cluster.Report) bool {
+		return r.Saved.UID == stored.UID && r.Saved.Committed == stored.Current.ID
+	}
 	switch {
+	case !slices.ContainsFunc(p.reports, hasStored):
+		return p.rebuild() // nobody else would lead
 	case Conflict(stored, mine):
 		return undecided(mine.Current.ID)
 	case !p.abortStands(mine):

@@ -59,8 +59,8 @@ func TestAnOpenGenerationOrTheOperatorSettlesTheOutcome(t *testing.T) {
 		t.Error("it refused a generation that has opened")
 	}
 	commit.Current.Open, commit.Pending = false, recovery
-	if Learn(v, commit) == nil {
-		t.Error("it refused a recovery on the side of the commit")
+	if next := Learn(v, commit); next == nil || next.Rescue == nil || next.Rescue.Dir != "u-g1-t1" {
+		t.Errorf("after a recovery on the side of the commit, it has %+v", next)
 	}
 	v.Local.Record.Answers = cluster.Answers{{ID: recovery.ID}}
 	if Learn(v, commit) != nil {
@@ -68,8 +68,34 @@ func TestAnOpenGenerationOrTheOperatorSettlesTheOutcome(t *testing.T) {
 	}
 	v, abort, _ := disputed("CA-")
 	abort.Pending = recovery
-	if Learn(v, abort) == nil {
-		t.Error("it refused a recovery on the side of the abort")
+	if next := Learn(v, abort); next == nil || next.Rescue == nil || next.Rescue.Dir != "u-g2-t1" {
+		t.Errorf("after a recovery on the side of the abort, it has %+v", next)
+	}
+	v.Local.Record.Answers = cluster.Answers{{ID: recovery.ID}}
+	if Learn(v, abort) != nil {
+		t.Error("it took the request behind the abort for a new one")
+	}
+}
+
+func TestAGenerationOpensOnlyWhenNoQuorumOfTheOldCanMissItsCommit(t *testing.T) {
+	for name, c := range map[string]struct {
+		sides     string
+		oldVoters []cluster.Name
+		gone      cluster.Name
+		want      bool
+	}{
+		"the same members":          {"CC-", []cluster.Name{"a", "b", "c"}, "", true},
+		"one holder is blank":       {"CB-", []cluster.Name{"a", "b", "c"}, "", false},
+		"b has the place of d":      {"CC-", []cluster.Name{"a", "c", "d"}, "", false},
+		"and d was declared gone":   {"CC-", []cluster.Name{"a", "c", "d"}, "d", true},
+		"or c has the commit too":   {"CCC", []cluster.Name{"a", "c", "d"}, "", true},
+		"from an earlier release's": {"CC-", nil, "", true},
+	} {
+		v, _, commit := disputed(c.sides)
+		commit.Previous.Voters, commit.Absentees = c.oldVoters, []cluster.Absentee{{Name: c.gone, Generation: 1, Gone: true}}
+		if got := newPlanner(v).opened(); got != c.want {
+			t.Errorf("%s: opened is %t", name, got)
+		}
 	}
 }
 
@@ -81,6 +107,9 @@ func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 		}
 		v.Stored.Edition = v.Stored.Record.Edition()
 		return Next(v)
+	}
+	for _, sides := range []string{"A--", "C--"} {
+		mustSay(t, step(sides), cluster.CodeRecordLost, "recover --gone b,c")
 	}
 	if s := step("AAC"); s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
 		t.Errorf("with a quorum, the step is %+v", s)
