@@ -348,3 +348,12 @@ func TestNoOfflineSnapshotIsStoredUnderSettingsThatCannotBeRead(t *testing.T) {
 		t.Error("it is stored in plain")
 	}
 }
+
+func TestAMemberThatAStaleListLacksIsRemovedByItsOwnID(t *testing.T) {
+	v := steady("3.5.36")
+	v.Self.Instances.Find("u-g1-t1").Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}}
+	v.Peers[1].Instances.Find("u-g1-t1").Health.ID = 3
+	if stage := newPlanner(v).removal("c"); stage.ID != 3 {
+		t.Errorf("the stage is %+v", stage)
+	}
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -8,8 +9,8 @@ import (
 )
 
 func (p *planner) removal(name cluster.Name) cluster.Stage {
-	m, _ := p.listed(name)
-	return cluster.Stage{Kind: cluster.StageRemove, Member: name, ID: m.ID}
+	m, _ := p.listed(name) // the list may be from before it joined
+	return cluster.Stage{Kind: cluster.StageRemove, Member: name, ID: cmp.Or(m.ID, p.health(name).ID)}
 }
 
 // blockIfRepairDenied reports a member that needs rebuilding while the agents may not change etcd's member list.
