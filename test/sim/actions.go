@@ -131,11 +131,13 @@ func (a *agent) stop(e node.Stop) {
 			}
 		}
 		endsGeneration := record.Frozen() || !record.Formed() || d.generation != w.generations[record.Current.Token]
+		now := m.local.Record // a restart may have been overtaken by a freeze
+		orderedToStop := now.Frozen() && now.Operation.Freeze == cluster.FreezeAll
 		switch {
 		case a.terminated:
 			w.lastFault = w.now
 			end()
-		case e.Manner != node.Restart && endsGeneration:
+		case e.Manner != node.Restart && endsGeneration, orderedToStop:
 			end()
 		default:
 			w.mustKeepQuorum(m, d, "stopping", asked, end)

@@ -234,7 +234,7 @@ func (a *agent) save(local cluster.Local) node.Saved {
 	m := a.master
 	if m.diskFaults == 0 || a.world.oneIn(4) {
 		m.local = local
-		a.world.checkObeyed(local.Record)
+		a.world.checkObeyed(local)
 	}
 	if m.diskFaults == 0 {
 		return node.Saved{}

@@ -33,6 +33,15 @@ func (s *store) soundBackups() []*savedBackup {
 	return slices.DeleteFunc(slices.Clone(s.backups), func(b *savedBackup) bool { return b.damaged })
 }
 
+// backupPutOffFor is more than the leader waits before the next backup. That doubles with each that fails verification.
+func (s *store) backupPutOffFor() time.Duration {
+	inARow := 0
+	for inARow < len(s.backups) && s.backups[len(s.backups)-1-inARow].condemned {
+		inARow++
+	}
+	return max(3*time.Minute, time.Minute<<inARow)
+}
+
 // freshest is the sound backup that holds most of a generation, or without one the newest of any.
 func (s *store) freshest(of cluster.Origin) (best *savedBackup) {
 	states := s.soundBackups()

@@ -44,7 +44,9 @@ func (w *world) storeHadAborted(attempt *cluster.Record) bool {
 
 // checkObeyed is rule 2 for a commit that a master has just saved. Once the members that obey it leave the open
 // generation without a quorum, it must have all of that one's writes, whatever else the store has accepted.
-func (w *world) checkObeyed(r *cluster.Record) {
+// Only the operator can give those up, and the member must then be about to save them.
+func (w *world) checkObeyed(local cluster.Local) {
+	r := local.Record
 	if !r.Formed() || w.open == nil {
 		return
 	}
@@ -59,6 +61,8 @@ func (w *world) checkObeyed(r *cluster.Record) {
 	})
 	switch {
 	case left >= cluster.Quorum(w.open.voters()):
+	case w.permitsPending(r) && local.Rescue != nil && w.generations[local.Rescue.Dir.Token()] == w.open:
+		g.committed, g.keeps = true, false
 	case !g.committed && g.lateCommit != nil:
 		w.checkCommit(g.lateCommit, g)
 	case g.keeps && w.forgiven == "" && len(g.data) < len(w.promised):

@@ -67,7 +67,11 @@ func (w *world) request(r cluster.Request) {
 
 // permitted reports whether a record's operation carries out a request that may go back in time.
 func (w *world) permitted(r *cluster.Record) bool {
-	if r.Pending == nil || !r.Operation.Requested {
+	return w.permitsPending(r) && r.Operation.Requested
+}
+
+func (w *world) permitsPending(r *cluster.Record) bool {
+	if r.Pending == nil {
 		return false
 	}
 	_, ok := w.permits[r.Pending.ID]

@@ -74,7 +74,7 @@ func (w *world) staysAtRest() {
 		w.fail("rule 7: after coming to rest, it began %s", s.record.Operation.Why)
 	case !w.isAsDesired(s.record):
 		w.fail("rule 7: after coming to rest, it became %s: %s", s.phase, s.reason)
-	case !w.runUntil(3*time.Minute, func() bool { return s.canRestore(promised) }): // a backup that failed is put off for a while
+	case !w.runUntil(s.backupPutOffFor(), func() bool { return s.canRestore(promised) }):
 		w.fail("writes from minutes ago are in neither a backup nor the journal")
 	case !w.runUntil(time.Minute, func() bool { return w.wrongStopVerdict() == "" }):
 		w.fail("at rest, can-stop says that %s", w.wrongStopVerdict())
