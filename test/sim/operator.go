@@ -133,6 +133,8 @@ func (w *world) followStatus() {
 		w.request(cluster.Request{Kind: cluster.AskResume})
 	case (s.code == cluster.CodeNothingToRecover || says("the last recovery failed")) && w.nothingIsLeft():
 		w.startEmpty()
+	case says("had begun to adopt") && w.open == nil && w.now.Sub(w.lastFault) > ample && !w.disksAreSound(w.generations[adoptedToken]):
+		w.startEmpty()
 	case says("the store has a backup of generation"):
 		name := cluster.BackupName(s.argumentOf("etcd-pilot restore"))
 		if b := s.backup(name); b != nil && !b.damaged {

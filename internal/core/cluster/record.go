@@ -59,6 +59,8 @@ type Record struct {
 	// Absentees are the latest members that were not seen to stop when their generation ended.
 	Absentees []Absentee `json:"absentees,omitempty"`
 
+	// Adopting names a master that has led with a member to adopt, until the first generation is on record.
+	Adopting Name `json:"adopting,omitempty"`
 	// Adopted is the ID of the first generation, if that was taken over and not formed.
 	Adopted ID            `json:"adopted,omitempty"`
 	Schemes Schemes       `json:"schemes,omitzero"`

@@ -53,6 +53,13 @@ func (p *planner) givesWayTo(offered *cluster.Record) bool {
 	return adoptedTwice(p.record, offered) && (offered == p.Stored.Record || len(offered.Current.Unmanaged()) == 0)
 }
 
+// noteAdopting keeps a later leader from forming an empty cluster, if this agent goes away before its own is on record.
+func (p *planner) noteAdopting(r *cluster.Record) {
+	if p.Self.Adopted != nil && !r.Formed() {
+		r.Adopting = p.Self.Name
+	}
+}
+
 // adopt makes the first generation of a cluster that is there already.
 func (p *planner) adopt() *Step {
 	i := slices.IndexFunc(p.reports, func(r *cluster.Report) bool { return r.Adopted != nil })
@@ -81,6 +88,7 @@ func (p *planner) adopt() *Step {
 	}
 	return p.swapping(say(cluster.CodeAdopting, cluster.Forming, "adopting the cluster of %s", by.Name), func(r *cluster.Record) {
 		r.LastGeneration++
+		r.Adopting = ""
 		r.Operation, r.Standby, r.Adopted, r.Schemes, r.Nodes = nil, nil, a.Cluster, a.Schemes, map[cluster.Name]cluster.Node{}
 		r.Current = &cluster.Generation{ID: r.LastGeneration, Token: a.Token, Open: true, ServesV2: a.Setup.V2 == cluster.V2Serve}
 		assignListed(r, a, u.Health.Members)
@@ -153,7 +161,7 @@ func (p *planner) awaitAdoption() *Step {
 		return p.holdsData(name) && p.since(p.Timers.Served.Get(name)) < patience
 	}
 	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), mayComeUp) && slices.ContainsFunc(todo, p.lostBeforeAdoption) {
-		return p.down()
+		return p.reportDown()
 	}
 	done := p.managed()
 	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.adoptionProblem())

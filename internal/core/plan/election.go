@@ -60,7 +60,7 @@ func (p *planner) elect() *Step {
 			Format: cluster.Format, UID: cluster.UID(p.Self.Boot), Term: 1, Seq: 1, Store: stored.Label,
 			Leader: p.asLeader(), Goal: cluster.Goal{Settings: cluster.DefaultSettings()},
 		}
-		return step
+		return step.and(p.noteAdopting)
 	case !p.leaderReachable() && p.displaced():
 		return p.awaitSilence()
 	case stored.Edition != mine:
@@ -87,6 +87,7 @@ func (p *planner) claim(step *Step, leap int64) *Step {
 	return p.swapping(step, func(r *cluster.Record) {
 		r.Term, r.Seq, r.Leader = r.Term+leap, r.Seq+leap-1, p.asLeader()
 		r.Store = p.Stored.Label
+		p.noteAdopting(r)
 		if r.Attempt() != nil {
 			p.end(r, cluster.Aborted, "its leader was replaced")
 		}
@@ -195,6 +196,7 @@ func (p *planner) rebuild() *Step {
 	}
 	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
 		"the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
+	step.Swap.Mark = p.reached() // the backups may have been lost with the record
 	switch stored := p.Stored.Edition; {
 	case stored.UID == mine.UID && stored.After(mine):
 		step.Reason = fmt.Sprintf("the masters that took the lead elsewhere have gone silent: %s takes it back", p.Self.Name)

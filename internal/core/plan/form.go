@@ -112,6 +112,9 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 	case len(used) > 0:
 		return cluster.CodeEarlierData, fmt.Sprintf("%s data of an earlier cluster, so no empty one is formed: "+
 			"check --store and --data-dir", verb(used, "has", "have"))
+	case p.record.Adopting != "":
+		return cluster.CodeEarlierData, fmt.Sprintf("%s had begun to adopt a cluster, so no empty one is formed: "+
+			"start its agent again with that data; or, %s", p.record.Adopting, startEmpty)
 	case p.Inventory.Marker:
 		return cluster.CodeEarlierMarker, "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
 			"or delete control/etcd-cluster-created to form an empty one"

@@ -155,7 +155,7 @@ func (p *planner) sendCommit() *Step {
 		} else if p.op.Requested {
 			inheritLineage(r, p.Inventory.Newest)
 		}
-		r.Current, r.Standby, r.Failed = r.Standby, nil, nil
+		r.Current, r.Standby, r.Failed, r.Adopting = r.Standby, nil, nil, ""
 		setStopped(r.Current, p.kind().data == startsEmpty) // a first generation waits until the marker is stored
 		if p.kind().toPrevious {
 			r.Goal.Overruled, r.Goal.Version = r.Goal.Version, r.Operation.To

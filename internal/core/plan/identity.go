@@ -165,7 +165,7 @@ func (p *planner) rivalHasGone() bool {
 func (p *planner) outbidRivals() *Step {
 	mine := p.record.Edition()
 	ahead := func(r *cluster.Report) bool {
-		return r.Saved.UID == mine.UID && r.Saved.Committed == mine.Committed && r.Saved.Term > mine.Term
+		return r.Saved.UID == mine.UID && r.Saved.Committed == mine.Committed && r.Saved.After(mine)
 	}
 	if !p.Local.Contested || !slices.ContainsFunc(p.reports, ahead) {
 		return nil

@@ -62,15 +62,20 @@ func NewToken(r *cluster.Record) cluster.Token {
 
 // Floor returns the highest revision or v2 index that the cluster is known to have served.
 func Floor(v cluster.View) int64 {
-	p := newPlanner(&v)
-	floor := p.record.Mark
-	for _, name := range p.members() {
-		floor = max(floor, p.health(name).Revision, p.health(name).V2Index)
-	}
+	floor := newPlanner(&v).reached()
 	if b := v.Work.LastBackup; b != nil {
 		floor = max(floor, b.Revision, b.V2Index, b.Mark, v.Work.Journal.Revision)
 	}
 	return floor
+}
+
+// reached returns the highest revision or v2 index that the record or a member shows.
+func (p *planner) reached() int64 {
+	mark := p.record.Mark
+	for _, name := range p.members() {
+		mark = max(mark, p.health(name).Revision, p.health(name).V2Index)
+	}
+	return mark
 }
 
 // Limits returns what every member of the attempt's generation will accept.

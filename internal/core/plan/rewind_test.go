@@ -425,3 +425,31 @@ func TestTheAdviceToRestoreFirstSetsAVersionThatCanHoldTheBackup(t *testing.T) {
 		}
 	}
 }
+
+func TestNoClusterFormsWhileAMasterThatBeganToAdoptIsAway(t *testing.T) {
+	adopter := steady("3.5.36")
+	adopter.Local.Record, adopter.Peers, adopter.Stored.Edition = nil, nil, cluster.Edition{}
+	adopter.Self.Adopted = &cluster.Adopted{Token: "old"}
+	v := steady("3.5.36")
+	v.Inventory.Marker, v.Self.Instances, v.Peers = false, nil, nil
+	land(v, Next(adopter))
+	mustSay(t, *newPlanner(v).form(), cluster.CodeEarlierData, "a had begun to adopt a cluster")
+}
+
+func TestARebuiltRecordHasTheRevisionThatTheMembersHaveReached(t *testing.T) {
+	v := steady("3.5.36")
+	v.Stored.Edition = cluster.Edition{}
+	v.Peers[0].Instances.Find("u-g1-t1").Health.Revision = 7
+	if r := Next(v).Swap; r == nil || r.Mark != 7 {
+		t.Errorf("the record is %+v", r)
+	}
+}
+
+func TestALeaderOutbidsALaterRecordOfItsOwnTerm(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Contested = true
+	v.Peers[0].Saved.Seq++
+	if r := Next(v).Swap; !r.Edition().After(v.Peers[0].Saved) || r.Term == v.Local.Record.Term {
+		t.Errorf("the record is %+v", r)
+	}
+}
