@@ -246,7 +246,10 @@ func (w *world) lostForGood() []cluster.Name {
 func (w *world) declareGone() (names []cluster.Name) {
 	r := w.store.past[len(w.store.past)-1]
 	for _, name := range w.lostForGood() {
-		if r.Current == nil || r.Current.Assignment(name) != nil {
+		waitsFor := func(m *master) bool { // the store's last record may be one that nobody has saved
+			return m.agent != nil && m.agent.step.Code == cluster.CodeRecordLost && m.local.Record.Current.Assignment(name) != nil
+		}
+		if r.Current == nil || r.Current.Assignment(name) != nil || slices.ContainsFunc(w.masters, waitsFor) {
 			names = append(names, name)
 			w.tally["masters declared gone"]++
 		}
