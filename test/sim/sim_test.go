@@ -72,8 +72,8 @@ func TestHistories(t *testing.T) {
 
 func TestTheChecksCanFail(t *testing.T) {
 	for sabotage, want := range map[sabotage]string{
-		noFreeze: "rule 1", noFence: "rule 2", anyCommit: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4", noLocalStart: "rule 5",
-		noVerification: "rule 6",
+		noFreeze: "rule 1", noFence: "rule 2", anyCommit: "rule 2", noTail: "rule 2", noInventory: "rule 3", noWait: "rule 4",
+		noLocalStart: "rule 5", noVerification: "rule 6",
 		defaultVersion: "rule 7: nobody asked", restless: "rule 7: after coming to rest", staleMark: "revision that had been served",
 		noComparison: "rule 8", noPatience: "rule 12", noFloor: "rule 13",
 		lateSave: "before it had saved", noJournal: "in neither a backup nor the journal", noMachine: "rule 12", newSpec: "rule 3",

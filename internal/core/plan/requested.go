@@ -101,11 +101,12 @@ func (p *planner) proposeRollback(request cluster.Request) (o proposal) {
 }
 
 func (p *planner) proposeRecover(request cluster.Request) (o proposal) {
-	if p.hasQuorum() && p.current.Rewound == "" {
+	switch {
+	case p.hasQuorum() && p.current.Rewound == "":
 		o.refuse("the cluster has quorum, so there is nothing to recover from: it repairs its members by itself")
-	} else if p.laterGeneration() != nil && p.rewound() != "" {
+	case p.laterGeneration() != nil && p.rewound() != "":
 		o.refuse(p.rewoundProblem())
-	} else if p.current != nil && p.nothingToRecover() {
+	case p.current != nil && p.nothingToRecover():
 		o.refuse("no member that can be reached has usable data, and the store has no backup: bring back either, and ask again")
 	}
 	return p.proposeGoingBack(o, cluster.Operation{
