@@ -20,6 +20,7 @@ func target(v cluster.View) backup.Target {
 	return backup.Target{
 		Version: r.Operation.To, Limits: plan.Limits(v), Floor: plan.Floor(v),
 		Keep: r.Goal.Settings.KeepV2, Move: r.Operation.Source.Move,
+		Exclusive: true, // an older record can lead to the same token again, and the next attempt gets another
 	}
 }
 

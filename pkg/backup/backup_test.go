@@ -99,6 +99,24 @@ func TestABaseStartsAboveOneThatMayHaveServedUnrecorded(t *testing.T) {
 	}
 }
 
+func TestAnExclusiveBaseNeverReplacesAnother(t *testing.T) {
+	t.Parallel()
+	r := newRepo(t)
+	b := take(t, r, etcdtest.Start(t, linked, etcd.Seed{}))
+	put := func() (cluster.Base, error) {
+		s, err := r.Fetch(t.Context(), b.Name)
+		must(t, err)
+		defer s.Close()
+		return r.PutBase(t.Context(), "token", s, Target{Version: b.Version, Limits: cluster.DefaultLimits, Exclusive: true}, nil)
+	}
+	first, err := put()
+	must(t, err)
+	if _, err := put(); err == nil || Lasting(err) {
+		t.Errorf("the second ended with %v, and should be tried again under another token", err)
+	}
+	must(t, r.UseBase(t.Context(), "token", first, func(etcd.Seed) error { return nil }))
+}
+
 func TestEveryBackupRestoresOntoEveryVersion(t *testing.T) {
 	for _, from := range append([]string{"2.3.8"}, etcdtest.V3Versions...) {
 		t.Run(from, func(t *testing.T) {

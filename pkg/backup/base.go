@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -29,11 +31,14 @@ func baseKey(token cluster.Token) store.Key { return store.Key(basesPrefix + str
 
 // PutBase converts s for a target, and stores the result under the new generation's token.
 func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Target, to []cluster.Recipient) (cluster.Base, error) {
-	floor, err := r.floorAboveBases(ctx, max(t.Floor, s.revision()))
+	bases, err := r.store.List(ctx, basesPrefix, "", "")
 	if err != nil {
 		return cluster.Base{}, err
 	}
-	t.Floor = floor
+	if t.Exclusive && slices.ContainsFunc(bases, func(o store.Object) bool { return o.Key == baseKey(token) }) {
+		return cluster.Base{}, fmt.Errorf("a generation that the record lacks had the name %s already", token)
+	}
+	t.Floor = r.floorAboveBases(ctx, bases, max(t.Floor, s.revision()))
 	seed, base, err := s.Seed(t)
 	if err != nil {
 		return cluster.Base{}, err
@@ -54,8 +59,7 @@ func (r *Repo) PutBase(ctx context.Context, token cluster.Token, s *State, t Tar
 
 // floorAboveBases raises a floor to the bases that the store still has. Their generations may have served, and been lost
 // with the record before they had a backup. A base that does not tell its revision counts as one more leap.
-func (r *Repo) floorAboveBases(ctx context.Context, floor int64) (int64, error) {
-	bases, err := r.store.List(ctx, basesPrefix, "", "")
+func (r *Repo) floorAboveBases(ctx context.Context, bases []store.Object, floor int64) int64 {
 	var unknown int64
 	for _, o := range bases {
 		var header baseHeader
@@ -70,7 +74,7 @@ func (r *Repo) floorAboveBases(ctx context.Context, floor int64) (int64, error) 
 			unknown++
 		}
 	}
-	return floor + unknown*revisionLeap, err
+	return floor + unknown*revisionLeap
 }
 
 func readBaseHeader(in *bufio.Reader) (header baseHeader, err error) {

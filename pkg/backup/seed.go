@@ -27,6 +27,8 @@ type Target struct {
 	Move    cluster.Move
 	// Floor is the highest revision or index that the cluster is known to have served.
 	Floor int64
+	// Exclusive has [Repo.PutBase] refuse a token that has a base already.
+	Exclusive bool
 }
 
 // Seed converts s into what a generation starts from. The conversion changes s, and cannot be undone.

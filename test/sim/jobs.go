@@ -182,6 +182,9 @@ func (a *agent) buildBase(j *node.RunJob, own *directory) cluster.JobResult {
 	case r.Operation.To.IsV2() && !source.Version.IsV2():
 		return cluster.JobResult{Problem: "etcd2 cannot hold that backup", Lasting: true}
 	}
+	if _, taken := w.store.bases[plan.NewToken(r)]; taken {
+		return cluster.JobResult{Problem: "a generation that the record lacks had that name already"}
+	}
 	floor := plan.Floor(j.View)
 	if w.sabotage == staleMark {
 		floor = r.Mark
