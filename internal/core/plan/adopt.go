@@ -160,10 +160,11 @@ func (p *planner) awaitAdoption() *Step {
 	mayComeUp := func(name cluster.Name) bool {
 		return p.holdsData(name) && p.since(p.Timers.Served.Get(name)) < patience
 	}
-	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), mayComeUp) && slices.ContainsFunc(todo, p.lostBeforeAdoption) {
+	done := p.managed()
+	allAway := !slices.ContainsFunc(done, func(name cluster.Name) bool { return p.since(p.Timers.LastSeen.Get(name)) <= patience })
+	if !p.hasQuorum() && !slices.ContainsFunc(p.members(), mayComeUp) && (allAway || slices.ContainsFunc(todo, p.lostBeforeAdoption)) {
 		return p.reportDown()
 	}
-	done := p.managed()
 	text := fmt.Sprintf("%d of %d masters adopted; %s", len(done), len(p.members()), p.adoptionProblem())
 	if sick := where(done, not(p.serves)); len(sick) > 0 {
 		return say(cluster.CodeAdoptionIncomplete, cluster.Forming,

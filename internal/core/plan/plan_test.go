@@ -224,6 +224,15 @@ func TestAMemberListWithoutItsOwnMemberIsNotAdopted(t *testing.T) {
 	}
 }
 
+func TestASpareThatLeadsAnAdoptionWithNoMemberInReachNamesTheWayOut(t *testing.T) {
+	v := steady("2.3.8")
+	v.Self.Name, v.Self.Instances, v.Peers, v.Work.LastBackup = "spare", nil, nil, &cluster.Backup{}
+	v.Local.Record.Current.Assignment("c").Unmanaged = true
+	mustSay(t, *newPlanner(v).awaitAdoption(), cluster.CodeAdoptionIncomplete, "once a serves")
+	v.Now = v.Now.Add(2 * patience)
+	mustSay(t, *newPlanner(v).awaitAdoption(), cluster.CodeNoQuorum, "recover --gone a,b,c")
+}
+
 func TestAPIServersInThePlan(t *testing.T) {
 	v := steady("2.3.8")
 	v.Self.APIServer, v.Peers[0].APIServer = &cluster.APIServer{Release: version("1.5.8")}, &cluster.APIServer{Problem: "it is not a pod"}
