@@ -106,19 +106,22 @@ func (p *planner) settleOutcome() *Step {
 	hasStored := func(r *cluster.Report) bool {
 		return r.Saved.UID == stored.UID && r.Saved.Committed == stored.Current.ID
 	}
+	stands := Conflict(mine, stored) && p.abortStands(mine)
 	switch {
-	case !slices.ContainsFunc(p.reports, hasStored):
+	case !stands && !slices.ContainsFunc(p.reports, hasStored):
 		return p.rebuild() // nobody else would lead
-	case Conflict(stored, mine):
-		return undecided(mine.Current.ID)
-	case !p.abortStands(mine):
-		return undecided(stored.Current.ID)
+	case !stands:
+		return undecided(max(mine.Current.ID, stored.Current.ID))
 	case !p.first(func(r *cluster.Report) bool { return hasAbort(r) && (r == leader || !stillLeads) }):
 		return p.follow()
 	}
+	return p.putAbortBack()
+}
+
+func (p *planner) putAbortBack() *Step {
 	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
 		"the store has the commit of generation %d, which was aborted: %s puts the members' record back",
-		stored.Current.ID, p.Self.Name), rebuildLeap)
+		p.Stored.Edition.Committed, p.Self.Name), rebuildLeap)
 	p.closeRivalsRequests(step.Swap)
 	p.doubtControlFiles(step.Swap)
 	return step

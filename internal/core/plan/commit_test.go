@@ -111,8 +111,12 @@ func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 	for _, sides := range []string{"A--", "C--"} {
 		mustSay(t, step(sides), cluster.CodeRecordLost, "recover --gone b,c")
 	}
-	if s := step("AAC"); s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
-		t.Errorf("with a quorum, the step is %+v", s)
+	for _, sides := range []string{"AAC", "AA-"} {
+		s := step(sides)
+		mustSay(t, s, cluster.CodeSyncingRecord, "generation 2, which was aborted")
+		if s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
+			t.Errorf("%s: the record becomes %+v", sides, s.Swap)
+		}
 	}
 	if v, _, _ := disputed("AC-"); newPlanner(v).down().Code != cluster.CodeCommitUndecided {
 		t.Errorf("a leader without quorum says that %s", newPlanner(v).down().Reason)

@@ -193,6 +193,8 @@ func (p *planner) rebuild() *Step {
 	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) &&
 		p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
+	case Conflict(p.record, p.Stored.Record):
+		return p.putAbortBack()
 	}
 	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
 		"the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
