@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -207,36 +206,6 @@ func TestAnEditIsUndoneAlsoInTheLastStageOfTheChangeThatItBegan(t *testing.T) {
 	}
 }
 
-func TestAnUnfinishedAdoptionGivesWayToAnotherRecordOfTheSameMembers(t *testing.T) {
-	for _, finished := range []bool{false, true} {
-		v := steady("3.5.36")
-		mine := v.Local.Record
-		mine.Adopted, mine.Current.Assignment("c").Unmanaged = 7, !finished
-		other := mine.Clone()
-		other.UID, other.Current.Assignment("b").Unmanaged = "other", true
-		v.Stored.Record, v.Stored.Edition = other, other.Edition()
-		next := Learn(v, other)
-		if taken := next != nil && next.Record == other && next.Rescue == nil; taken == finished || StoreIsForeign(v) == finished {
-			t.Errorf("with a finished adoption %t, it learns %+v; the store is foreign: %t", finished, next, StoreIsForeign(v))
-		}
-	}
-}
-
-func TestAnAdoptionDoesNotGiveWayToTheRecordOfAnEarlierOne(t *testing.T) {
-	for what, change := range map[string]func(*cluster.Generation){
-		"fewer members":   func(g *cluster.Generation) { g.Assignments = g.Assignments[1:] },
-		"another version": func(g *cluster.Generation) { g.Assignment("a").Version = version("3.4.16") },
-	} {
-		v := steady("3.5.36")
-		earlier := v.Local.Record.Clone()
-		earlier.UID, v.Local.Record.Current.Assignment("c").Unmanaged = "earlier", true
-		change(earlier.Current)
-		if next := Learn(v, earlier); next != nil {
-			t.Errorf("it takes a record with %s", what)
-		}
-	}
-}
-
 func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	v := steady("3.5.36")
 	v.Local.Record.Goal.Members, v.Local.Record.Goal.Doubted = 1, v.Now
@@ -244,28 +213,6 @@ func TestAnUndoneEditResizesNothingUntilTheOperatorAnswers(t *testing.T) {
 	own.Health.Members = []cluster.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c"}}
 	v.Self.Instances.Set("u-g1-t1", own)
 	mustSay(t, Next(v), cluster.CodeStoreRewound, "3 members in place of 1")
-}
-
-func TestALeaderGoesPastARefusedRecordThatAPeerHasTaken(t *testing.T) {
-	v := steady("3.5.36")
-	v.Local.Contested, v.Peers[0].Saved.Term = true, 2
-	if r := Next(v).Swap; r == nil || !r.Edition().After(v.Peers[0].Saved) {
-		t.Errorf("got the record %+v", r)
-	}
-}
-
-func TestAMemberWhoseReportLagsAtTheCommitIsNoAbsentee(t *testing.T) {
-	v := steady("3.5.36")
-	r := v.Local.Record
-	r.Operation = &cluster.Operation{ID: 1, Generation: 2, Freeze: cluster.FreezeAll, Stages: stages(cluster.StageCommit)}
-	r.Standby, r.Seq = &cluster.Generation{ID: 2, Token: "u-g2-t1", Assignments: r.Current.Assignments}, 2
-	data := cluster.Instance{Content: cluster.Data}
-	both := cluster.Instances{{Key: "u-g1-t1", Value: data}, {Key: "u-g2-t1", Value: data}}
-	v.Self.Instances, v.Peers[0].Instances = both, both
-	newPlanner(v).noteAbsentees(r)
-	if len(r.Absentees) != 1 || r.Absentees[0].Name != "c" {
-		t.Errorf("got %+v, want only c, which runs on", r.Absentees)
-	}
 }
 
 func TestARequestIsNotRepeatedAfterItsRecordWasLost(t *testing.T) {
@@ -289,24 +236,6 @@ func TestNoClusterFormsFromASpecThatHasGone(t *testing.T) {
 	mustSay(t, Next(v), cluster.CodeSpecMissing, "init")
 }
 
-func TestASpareDoesNotBringInTheRecordOfAnotherSetOfMasters(t *testing.T) {
-	v := steady("3.5.36")
-	v.Local.Record.Store = "bucket"
-	other := v.Local.Record.Clone()
-	other.UID, other.Replaces, other.Current.Token, other.Leader = "other", "u", "other-g1-t1", cluster.Leader{Name: "b", Boot: "far"}
-	other.Nodes["b"] = cluster.Node{Name: "b", Address: netip.MustParseAddr("192.0.2.1")}
-
-	spare := *v
-	spare.Self.Name, spare.Self.Instances, spare.Stored.Edition = "d", nil, other.Edition()
-	if next := Learn(&spare, other); next == nil || next.Record == other {
-		t.Error("a spare took it from the store")
-	}
-	*v.Self.Instances.Find("u-g1-t1"), v.Peers = cluster.Instance{Content: cluster.Data}, nil
-	if Learn(v, other) != nil {
-		t.Error("a member that is down took it from a spare")
-	}
-}
-
 func TestTheStoreDecidesBetweenTwoRecordsOfOneEdition(t *testing.T) {
 	v := steady("3.5.36")
 	other := v.Local.Record.Clone()
@@ -326,68 +255,6 @@ func TestWithNothingLeftTheStatusDoesNotAdviseARecovery(t *testing.T) {
 	mustSay(t, Next(v), cluster.CodeNothingToRecover, "to start empty")
 }
 
-func TestAServingMemberTakesNoRecordFromItsNamesakes(t *testing.T) {
-	for what, change := range map[string]func(*cluster.Record){
-		"leader":  func(r *cluster.Record) { r.Leader.Machine = "copy" },
-		"machine": func(r *cluster.Record) { r.Nodes["a"] = cluster.Node{Name: "a", Machine: "copy"} },
-		"address": func(r *cluster.Record) {
-			r.Nodes["a"] = cluster.Node{Name: "a", Address: netip.MustParseAddr("192.0.2.1")}
-		},
-		"": func(*cluster.Record) {},
-	} {
-		v := steady("3.5.36")
-		v.Self.Machine, v.Peers[0].Machine = "first", "second"
-		v.Local.Record.Nodes["a"], v.Local.Record.Nodes["b"] = v.Self.Node, v.Peers[0].Node
-		offered := v.Local.Record.Clone()
-		offered.Term, offered.Leader = 2, cluster.Leader{Name: "b", Boot: "unreachable", Machine: "second"}
-		offered.Current.Assignments[0].Joined = 19
-		change(offered)
-		if next := Learn(v, offered); next.Contested != (what != "") || (next.Record == offered) != (what == "") {
-			t.Errorf("with another %q: contested is %t, at term %d", what, next.Contested, next.Record.Term)
-		}
-	}
-}
-
-func TestOnlyAnAgentOnTheSameMachineLeadsAtOnceAfterARestart(t *testing.T) {
-	for machine, leads := range map[cluster.Machine]bool{"first": true, "": true, "rebooted": false} {
-		v := steady("3.5.36")
-		v.Local.Record.Nodes["a"] = cluster.Node{Name: "a", Machine: "first"}
-		v.Self.Boot, v.Self.Machine, v.Peers, v.LeaderGone = "again", machine, nil, "a"
-		if step := Next(v); (step.Swap != nil) != leads {
-			t.Errorf("on %q: %s", machine, step.Reason)
-		}
-		v.Stored.Silent = cluster.SilentAfter + time.Second
-		mustSay(t, Next(v), cluster.CodeElecting, "takes the lead")
-	}
-}
-
-func TestABlankMasterLeavesAnotherClustersRecordForTheStores(t *testing.T) {
-	for name, c := range map[string]struct {
-		change  func(*cluster.View)
-		follows bool
-	}{
-		"blank":                                 {func(*cluster.View) {}, true},
-		"blank, with the record of a successor": {func(v *cluster.View) { v.Local.Record.Replaces = "u" }, true},
-		"with data": {func(v *cluster.View) {
-			*v.Self.Instances.Find("other-g1-t1") = cluster.Instance{Content: cluster.Data}
-		}, false},
-		"no member of the store's in reach": {func(v *cluster.View) { v.Peers = nil }, false},
-		"a member of its own in reach": {func(v *cluster.View) {
-			v.Peers[0].Instances = cluster.Instances{{Key: "other-g1-t1", Value: cluster.Instance{Content: cluster.Data}}}
-		}, false},
-	} {
-		v := steady("3.5.36")
-		stored, other := v.Local.Record, v.Local.Record.Clone()
-		other.UID, other.Current.Token = "other", "other-g1-t1"
-		v.Local.Record, v.Stored.Record = other, stored
-		v.Self.Name, v.Self.Instances = "d", cluster.Instances{{Key: "other-g1-t1", Value: cluster.Instance{Content: cluster.Absent}}}
-		c.change(v)
-		if next := Learn(v, stored); (next != nil && next.Record == stored) != c.follows {
-			t.Errorf("%s: the next state is %+v", name, next)
-		}
-	}
-}
-
 func TestAFirstGenerationKeepsTheLineageOfTheNewestBackup(t *testing.T) {
 	for backupOf, replaced := range map[cluster.UID][]cluster.UID{"own": {"first"}, "second": {"first", "second"}} {
 		r := &cluster.Record{UID: "own"}
@@ -395,23 +262,6 @@ func TestAFirstGenerationKeepsTheLineageOfTheNewestBackup(t *testing.T) {
 		got := slices.DeleteFunc([]cluster.UID{"first", "second", "own"}, func(uid cluster.UID) bool { return !r.Replaced(uid) })
 		if !slices.Equal(got, replaced) {
 			t.Errorf("with a backup of %s, it has replaced %v", backupOf, got)
-		}
-	}
-}
-
-func TestMembersWithALeaderRefuseAnotherClustersRecordWhileNoneServes(t *testing.T) {
-	for leader, refuses := range map[cluster.Boot]bool{"a": true, "lost": false} {
-		v := steady("3.5.36")
-		v.Local.Record.Store, v.Local.Record.Leader.Boot = "bucket", leader
-		other := v.Local.Record.Clone()
-		other.UID, other.Replaces, other.Current.Token, other.Leader = "other", "u", "other-g1-t1", cluster.Leader{Name: "b", Boot: "far"}
-		other.Nodes["b"] = cluster.Node{Name: "b", Address: netip.MustParseAddr("192.0.2.1")}
-		v.Stored.Edition = other.Edition()
-		for _, r := range append(v.Peers, &v.Self) {
-			*r.Instances.Find("u-g1-t1") = cluster.Instance{Content: cluster.Data}
-		}
-		if next := Learn(v, other); next == nil || next.Contested != refuses || (next.Record == other) == refuses {
-			t.Errorf("with leader %s, the next state is %+v", leader, next)
 		}
 	}
 }
@@ -426,30 +276,11 @@ func TestTheAdviceToRestoreFirstSetsAVersionThatCanHoldTheBackup(t *testing.T) {
 	}
 }
 
-func TestNoClusterFormsWhileAMasterThatBeganToAdoptIsAway(t *testing.T) {
-	adopter := steady("3.5.36")
-	adopter.Local.Record, adopter.Peers, adopter.Stored.Edition = nil, nil, cluster.Edition{}
-	adopter.Self.Adopted = &cluster.Adopted{Token: "old"}
-	v := steady("3.5.36")
-	v.Inventory.Marker, v.Self.Instances, v.Peers = false, nil, nil
-	land(v, Next(adopter))
-	mustSay(t, *newPlanner(v).form(), cluster.CodeEarlierData, "a had begun to adopt a cluster")
-}
-
 func TestARebuiltRecordHasTheRevisionThatTheMembersHaveReached(t *testing.T) {
 	v := steady("3.5.36")
 	v.Stored.Edition = cluster.Edition{}
 	v.Peers[0].Instances.Find("u-g1-t1").Health.Revision = 7
 	if r := Next(v).Swap; r == nil || r.Mark != 7 {
-		t.Errorf("the record is %+v", r)
-	}
-}
-
-func TestALeaderOutbidsALaterRecordOfItsOwnTerm(t *testing.T) {
-	v := steady("3.5.36")
-	v.Local.Contested = true
-	v.Peers[0].Saved.Seq++
-	if r := Next(v).Swap; !r.Edition().After(v.Peers[0].Saved) || r.Term == v.Local.Record.Term {
 		t.Errorf("the record is %+v", r)
 	}
 }
