@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 )
@@ -16,6 +17,30 @@ func (p *planner) serves(name cluster.Name) bool {
 // hasQuorum is true if any one member serves, because serving means that a linearizable
 // read, which takes a quorum, succeeded.
 func (p *planner) hasQuorum() bool { return slices.ContainsFunc(p.members(), p.serves) }
+
+// lastServed returns when any member was last seen to serve, or when this agent began to look.
+func (p *planner) lastServed() (last time.Time) {
+	for _, name := range p.members() {
+		if served := p.Timers.Served.Get(name); served.After(last) {
+			last = served
+		}
+	}
+	return last
+}
+
+// stuckWithoutQuorum reports whether the operation has made no progress, and no member has served, for longer than limit.
+// The two differ in a stage whose work takes long.
+func (p *planner) stuckWithoutQuorum(limit time.Duration) bool {
+	return !p.hasQuorum() && min(p.stuck(), p.since(p.lastServed())) > limit
+}
+
+// troubleIsNew reports whether all that is wrong is members that have only just stopped serving. They get the full patience,
+// however long the stage has taken before. Members that keep failing in turn use up longPatience.
+func (p *planner) troubleIsNew() bool {
+	unhealthy := where(p.members(), not(p.healthy))
+	justStopped := func(name cluster.Name) bool { return !p.serves(name) && p.since(p.Timers.Served.Get(name)) <= patience }
+	return len(unhealthy) > 0 && count(unhealthy, justStopped) == len(unhealthy) && p.stuck() < longPatience
+}
 
 // troubleIn says why a member does not run as its assignment says, or returns "".
 func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {

@@ -129,7 +129,7 @@ func (p *planner) stageJoin() *Step {
 	problem := p.joinProblem(name)
 	add, tried := p.Work.Stage[cluster.JobAdd]
 	switch {
-	case !p.hasQuorum() && p.stuck() > 3*patience:
+	case p.stuckWithoutQuorum(3 * patience):
 		return p.giveUp(cluster.Aborted, "quorum was lost")
 	case problem != "" && added:
 		return p.swapping(p.doing("undoing the join, since %s", problem), func(r *cluster.Record) {

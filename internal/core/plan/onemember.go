@@ -169,11 +169,13 @@ func (p *planner) stageCompare() *Step {
 	switch step := p.awaitSoundSource(name, p.op.Why); {
 	case len(others) > 0:
 		return p.giveUp(cluster.Failed, "the data on %s differs from the majority's, and that is repaired first", cluster.List(others))
+	case step == nil && !p.canRemove(name): // members that do not serve have not been compared
+		return p.awaitHealth()
 	case step == nil:
 		return p.advance(nil)
 	case step.Code == cluster.CodeNoMajorityData:
 		return p.giveUp(cluster.Failed, "%s", step.Reason)
-	case p.stuck() > longPatience, p.comparison().Failures >= mostFailures && p.stuck() > patience, !p.hasQuorum() && p.stuck() > patience:
+	case p.stuck() > longPatience, p.comparison().Failures >= mostFailures && p.stuck() > patience:
 		return p.giveUp(cluster.Failed, "the members' data could not be compared: %s", cmp.Or(p.comparison().Problem, "it took too long"))
 	default:
 		step.Phase = cluster.Working

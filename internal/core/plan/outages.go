@@ -17,16 +17,6 @@ const (
 	operationMayPause = 30 * time.Second
 )
 
-// lastServed returns when any member was last seen to serve, or when this agent began to look.
-func (p *planner) lastServed() (last time.Time) {
-	for _, name := range p.members() {
-		if served := p.Timers.Served.Get(name); served.After(last) {
-			last = served
-		}
-	}
-	return last
-}
-
 // notingOutages has a step that only waits also write down the outages that have begun or ended.
 // So they hold up no other step, and hide no reason.
 func (p *planner) notingOutages(s *Step) *Step {

@@ -17,7 +17,7 @@ func (p *planner) startRequested() *Step {
 	}
 	k, isOperation := kindAskedBy(request.Kind)
 	switch {
-	case p.op != nil && p.record.Attempt() == nil && !p.hasQuorum() && p.stuck() > patience:
+	case p.op != nil && p.record.Attempt() == nil && p.stuckWithoutQuorum(patience):
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
 	case p.op != nil:
 		return nil

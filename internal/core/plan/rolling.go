@@ -12,7 +12,7 @@ import (
 // awaitHealth waits for every member, and then makes way for repairs.
 func (p *planner) awaitHealth() *Step {
 	troubles := cmp.Or(p.troubles(p.current), "etcd's member list to match the record")
-	if p.stuck() > patience || slices.ContainsFunc(p.members(), p.broken) {
+	if p.stuck() > patience && !p.troubleIsNew() || slices.ContainsFunc(p.members(), p.broken) {
 		return p.skipOrAbort("it waited too long for " + troubles)
 	}
 	return p.doing("waiting for %s", troubles)
@@ -92,7 +92,7 @@ func (p *planner) awaitRestarted(name cluster.Name) *Step {
 		if p.since(p.Timers.LastSeen.Get(name)) > patience || p.present(name) {
 			return p.skipOrAbort("it waited too long for " + p.troubles(p.current))
 		}
-	case !p.hasQuorum() && p.stuck() > patience && (len(p.current.Assignments) > 2 || slices.ContainsFunc(p.members(), lacksData)):
+	case p.stuckWithoutQuorum(patience) && (len(p.current.Assignments) > 2 || slices.ContainsFunc(p.members(), lacksData)):
 		return p.skipOrAbort("quorum was lost")
 	}
 	return p.restarting(name, assigned.Setup)
