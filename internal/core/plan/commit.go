@@ -24,7 +24,7 @@ func Conflict(abort, commit *cluster.Record) bool {
 func (p *planner) abortStands(abort *cluster.Record) bool {
 	voters := abort.Current.Voters()
 	return count(voters, func(name cluster.Name) bool {
-		return p.report(name).Saved == abort.Edition() && p.findInstance(abort.Current, name).Content == cluster.Data
+		return p.report(name).Saved == abort.Edition() && p.holdsDataIn(abort.Current, name)
 	}) >= cluster.Quorum(len(voters))
 }
 
@@ -36,9 +36,7 @@ func (p *planner) commitStands(abort, commit *cluster.Record) bool {
 
 // holdingCommit counts those who have saved a commit. A blank master does not count, since it may have had the abort before.
 func (p *planner) holdingCommit(commit *cluster.Record, names []cluster.Name) int {
-	return count(names, func(name cluster.Name) bool {
-		return p.hasSaved(name, commit) && p.findInstance(commit.Current, name).Content == cluster.Data
-	})
+	return count(names, func(name cluster.Name) bool { return p.hasSaved(name, commit) && p.holdsDataIn(commit.Current, name) })
 }
 
 func (p *planner) hasSaved(name cluster.Name, commit *cluster.Record) bool {
@@ -72,10 +70,15 @@ func (p *planner) mayResumeOld(commit *cluster.Record) []cluster.Name {
 	return unaware
 }
 
-// operatorHasChosen reports whether a record has the other outcome, and a request to go back in time that this agent's
-// has not taken. That is the way out if the members that would decide are lost.
+// hasOtherOutcome reports whether a record has the commit of what this agent's has aborted, or the other way round.
+func (p *planner) hasOtherOutcome(offered *cluster.Record) bool {
+	return Conflict(offered, p.record) || Conflict(p.record, offered)
+}
+
+// operatorHasChosen reports whether a record has a request to go back in time that this agent's has not taken.
+// That decides between two outcomes if the members that would are lost.
 func (p *planner) operatorHasChosen(offered *cluster.Record) bool {
-	if offered.Pending == nil || !Conflict(offered, p.record) && !Conflict(p.record, offered) {
+	if offered.Pending == nil {
 		return false
 	}
 	k, _ := kindAskedBy(offered.Pending.Kind)
@@ -100,31 +103,28 @@ func (p *planner) givesUpCommit(offered *cluster.Record) bool {
 // back in the store, and otherwise waits. For a commit that stands, the store's record is merely an old one.
 func (p *planner) settleOutcome() *Step {
 	mine, stored := p.record, p.Stored.Record
-	hasAbort := func(r *cluster.Report) bool { return r.Candidate && r.Saved == mine.Edition() }
-	leader := p.report(mine.Leader.Name)
-	stillLeads := leader.Boot == mine.Leader.Boot && hasAbort(leader)
-	hasStored := func(r *cluster.Report) bool {
+	hasStoredOutcome := func(r *cluster.Report) bool {
 		return r.Saved.UID == stored.UID && r.Saved.Committed == stored.Current.ID
 	}
-	stands := Conflict(mine, stored) && p.abortStands(mine)
-	switch {
-	case !stands && !slices.ContainsFunc(p.reports, hasStored):
-		return p.rebuild() // nobody else would lead
-	case !stands:
-		return undecided(max(mine.Current.ID, stored.Current.ID))
-	case !p.first(func(r *cluster.Report) bool { return hasAbort(r) && (r == leader || !stillLeads) }):
+	switch stands := Conflict(mine, stored) && p.abortStands(mine); {
+	case stands && p.firstWithOwnRecord():
+		return p.putRecordBack()
+	case stands:
 		return p.follow()
+	case !slices.ContainsFunc(p.reports, hasStoredOutcome):
+		return p.rebuild() // nobody else would lead
 	}
-	return p.putAbortBack()
+	return undecided(max(mine.Current.ID, stored.Current.ID))
 }
 
-func (p *planner) putAbortBack() *Step {
-	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
-		"the store has the commit of generation %d, which was aborted: %s puts the members' record back",
-		p.Stored.Edition.Committed, p.Self.Name), rebuildLeap)
-	p.closeRivalsRequests(step.Swap)
-	p.doubtControlFiles(step.Swap)
-	return step
+// firstWithOwnRecord reports whether this agent comes first among those that have its record and could lead.
+// That record's leader does, if it is one of them.
+func (p *planner) firstWithOwnRecord() bool {
+	hasRecord := func(r *cluster.Report) bool { return r.Candidate && r.Saved == p.record.Edition() }
+	if leader := p.report(p.record.Leader.Name); leader.Boot == p.record.Leader.Boot && hasRecord(leader) {
+		return leader.Boot == p.Self.Boot
+	}
+	return p.first(hasRecord)
 }
 
 // hasLostCommit reports whether an agent has saved the commit of a generation that this agent's record has given up.

@@ -99,6 +99,26 @@ func TestAGenerationOpensOnlyWhenNoQuorumOfTheOldCanMissItsCommit(t *testing.T) 
 	}
 }
 
+func TestAGenerationThatStaysClosedNamesTheMastersThatItWaitsFor(t *testing.T) {
+	v, _, commit := disputed("CC-")
+	commit.Previous.Voters = []cluster.Name{"a", "c", "d"}
+	commit.Operation = &cluster.Operation{
+		Kind: cluster.Restore, Generation: 2, Stages: stages(cluster.StageOpen, cluster.StageSettle),
+	}
+	for _, r := range []*cluster.Report{&v.Self, v.Peers[0]} {
+		standby := cluster.Instance{Content: cluster.Data, Up: true, Health: cluster.Health{Serving: true}}
+		standby.Setup.Standby = true
+		r.Instances.Set("u-g2-t1", standby)
+	}
+	v.Now = v.Now.Add(2 * patience)
+	mustSay(t, *newPlanner(v).stageOpen(), cluster.CodeCommitUndecided, "c and d have not saved its commit")
+
+	v.Peers = append(v.Peers, &cluster.Report{Node: cluster.Node{Name: "d"}, Boot: "d", Saved: commit.Edition()})
+	if step := newPlanner(v).stageOpen(); step.Swap == nil || !step.Swap.Current.Open {
+		t.Errorf("with an agent on a blank d, the step is %+v", step)
+	}
+}
+
 func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 	step := func(sides string) Step {
 		v, abort, commit := disputed(sides)
@@ -106,6 +126,7 @@ func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 			v.Stored.Record = abort
 		}
 		v.Stored.Edition = v.Stored.Record.Edition()
+		v.Self.Instances.Find("u-g1-t1").Health.Revision = 7
 		return Next(v)
 	}
 	for _, sides := range []string{"A--", "C--"} {
@@ -114,7 +135,7 @@ func TestOnlyAnAbortThatStandsIsPutBack(t *testing.T) {
 	for _, sides := range []string{"AAC", "AA-"} {
 		s := step(sides)
 		mustSay(t, s, cluster.CodeSyncingRecord, "generation 2, which was aborted")
-		if s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() {
+		if s.Swap.Edition().Committed != 1 || s.Swap.Goal.Doubted.IsZero() || s.Swap.Mark != 7 {
 			t.Errorf("%s: the record becomes %+v", sides, s.Swap)
 		}
 	}

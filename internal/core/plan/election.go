@@ -193,13 +193,21 @@ func (p *planner) rebuild() *Step {
 	case p.record.Leader.Boot != p.Self.Boot && !p.first(func(*cluster.Report) bool { return true }) &&
 		p.Stored.Silent <= cluster.SilentAfter:
 		return p.follow()
-	case Conflict(p.record, p.Stored.Record):
-		return p.putAbortBack()
 	}
+	return p.putRecordBack()
+}
+
+// putRecordBack takes the lead by writing this agent's record over whatever the store has.
+func (p *planner) putRecordBack() *Step {
 	step := p.claim(say(cluster.CodeSyncingRecord, p.phase(),
 		"the store's record is missing or old: %s rebuilds it from the members' copies", p.Self.Name), rebuildLeap)
 	step.Swap.Mark = p.reached() // the backups may have been lost with the record
-	switch stored := p.Stored.Edition; {
+	switch mine, stored := p.record.Edition(), p.Stored.Edition; {
+	case Conflict(p.record, p.Stored.Record):
+		step.Reason = fmt.Sprintf("the store has the commit of generation %d, which was aborted: %s puts the members' record back",
+			stored.Committed, p.Self.Name)
+		p.closeRivalsRequests(step.Swap)
+		p.doubtControlFiles(step.Swap)
 	case stored.UID == mine.UID && stored.After(mine):
 		step.Reason = fmt.Sprintf("the masters that took the lead elsewhere have gone silent: %s takes it back", p.Self.Name)
 		p.closeRivalsRequests(step.Swap)

@@ -244,7 +244,8 @@ func (p *planner) rescueFor(offered *cluster.Record) *cluster.OfflineSnapshot {
 		return nil
 	}
 	absentee := p.absenteeIn(offered, p.Self.Name)
-	if absentee.Name == "" && offered.UID == p.record.UID && !p.operatorHasChosen(offered) {
+	overruled := p.hasOtherOutcome(offered) && p.operatorHasChosen(offered)
+	if absentee.Name == "" && offered.UID == p.record.UID && !overruled {
 		return nil
 	}
 	// It is dated before the new generation, so that it is never the latest.

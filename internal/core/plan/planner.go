@@ -161,7 +161,11 @@ func (p *planner) findInstance(g *cluster.Generation, name cluster.Name) *cluste
 }
 
 func (p *planner) health(name cluster.Name) *cluster.Health { return &p.instance(name).Health }
-func (p *planner) holdsData(name cluster.Name) bool         { return p.instance(name).Content == cluster.Data }
+func (p *planner) holdsData(name cluster.Name) bool         { return p.holdsDataIn(p.current, name) }
+
+func (p *planner) holdsDataIn(g *cluster.Generation, name cluster.Name) bool {
+	return p.instanceIn(g, name).Content == cluster.Data
+}
 
 // peerURL is the URL under which etcd should list a member.
 func (p *planner) peerURL(node cluster.Node, assigned cluster.Assignment) string {
