@@ -67,13 +67,7 @@ func (w *world) cannotHaveQuorum(g *generation) bool {
 // attend has the operator fix broken binaries and do what the status says, and nothing else, until done says so.
 func (w *world) attend(done func() bool) bool {
 	began, acted := w.now, w.now
-	// Unused space is freed at most every 15 minutes, and damage is found only by the next comparison.
-	// That can be an hour away, if the settings were lost before any record had them.
-	limit := 20 * time.Minute
-	if r := w.store.record; r != nil {
-		limit += r.Goal.Settings.CompareInterval
-	}
-	return w.runUntil(limit, func() bool {
+	attended := func() bool {
 		if w.now.Sub(began) >= time.Second && done() {
 			return true
 		}
@@ -96,7 +90,13 @@ func (w *world) attend(done func() bool) bool {
 			w.followStatus()
 		}
 		return false
-	})
+	}
+	if w.runUntil(20*time.Minute, attended) { // unused space is freed at most every 15 minutes
+		return true
+	}
+	// Damage is found only by the next comparison, which is an hour away if the settings were lost before any record had them.
+	r := w.store.record
+	return r.Formed() && w.divergenceShows(w.generations[r.Current.Token]) && w.runUntil(r.Goal.Settings.CompareInterval, attended)
 }
 
 // someAgentHas looks in the agents' logs. With no leader there is no status to go by.

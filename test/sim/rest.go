@@ -9,13 +9,13 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/core/plan"
 )
 
-// comeToRest waits for the cluster to be as desired.
+// comeToRest waits for the cluster to be as desired. A late read may yet deliver a request that the store has lost since.
 func (w *world) comeToRest() {
 	s := &w.store
 	rested := w.attend(func() bool {
 		r := s.record
 		return w.aimed == 0 && s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
-			!w.awaitsAnswer() && w.isAsDesired(r) && !w.storeIsBehind()
+			!w.awaitsAnswer() && w.isAsDesired(r) && !w.storeIsBehind() && w.now.After(w.lateReadsUntil)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)

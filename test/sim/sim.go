@@ -61,6 +61,10 @@ type world struct {
 	restarted  time.Time
 	// originalsCutOff is true while the masters cannot reach the store, and others that can have no way to know of them.
 	originalsCutOff bool
+	// adopting is true while the operator is giving the members of a running cluster their agents.
+	adopting bool
+	// lateReadsUntil is when the last answer that the store has held back will have arrived.
+	lateReadsUntil time.Time
 	// auth is etcd's own authentication, and initialCheck its corruption check at every start.
 	auth, initialCheck bool
 	boots              int

@@ -156,6 +156,7 @@ func (a *agent) useStore(effect node.StoreEffect) {
 	most := 200 * time.Millisecond
 	if w.store.flaky && w.oneIn(8) {
 		most = 10 * time.Second
+		w.lateReadsUntil = w.now.Add(most)
 		w.tally["reads answered late"]++
 	}
 	a.answer(most, w.fromMaster(a.master, a.fails(), effect))
