@@ -55,12 +55,12 @@ func (w world) remove(prefix string) {
 }
 
 // onRecord calls do in place of the store for each write of a record that holds a text.
-func (w world) onRecord(text string, do func(rw http.ResponseWriter, pass func(http.ResponseWriter))) {
+func (w world) onRecord(text string, do func(rw http.ResponseWriter, record string, pass func(http.ResponseWriter))) {
 	w.S3.Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, "record.json") && strings.Contains(string(body), text) {
-			do(rw, func(rw http.ResponseWriter) { next.ServeHTTP(rw, r) })
+			do(rw, string(body), func(rw http.ResponseWriter) { next.ServeHTTP(rw, r) })
 		} else {
 			next.ServeHTTP(rw, r)
 		}

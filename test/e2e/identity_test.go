@@ -192,7 +192,7 @@ func TestAgentsSayWhyAFreezeOutlastsItsLeader(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, etcd2)
 	data, leader := w.load(cluster.V2, 20), w.leader()
-	w.onRecord(`"previous"`, func(rw http.ResponseWriter, _ func(http.ResponseWriter)) { // the commit
+	w.onRecord(`"previous"`, func(rw http.ResponseWriter, _ string, _ func(http.ResponseWriter)) { // the commit
 		w.S3.Intercept(unavailable)
 		crash(leader)
 		unavailable(rw, nil, nil)

@@ -1,10 +1,8 @@
 package e2e
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"os"
@@ -262,15 +260,9 @@ func TestACommitThatLandsAfterItsAbortIsNotObeyed(t *testing.T) {
 	w := formed(t, 3, etcd2)
 	data, writer, leader := w.load(cluster.V2, 100), w.write(cluster.V2), w.leader()
 	commits := make(chan string, 100)
-	w.S3.Intercept(func(rw http.ResponseWriter, r *http.Request, next http.Handler) {
-		body, _ := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		if strings.HasSuffix(r.URL.Path, "record.json") && bytes.Contains(body, []byte(`"previous"`)) {
-			commits <- string(body)
-			unavailable(rw, r, next)
-			return
-		}
-		next.ServeHTTP(rw, r)
+	w.onRecord(`"previous"`, func(rw http.ResponseWriter, commit string, _ func(http.ResponseWriter)) {
+		commits <- commit
+		unavailable(rw, nil, nil)
 	})
 	w.put("control/etcd-version", linked)
 	commit := await(w, commits)

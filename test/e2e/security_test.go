@@ -79,7 +79,7 @@ func TestEveryVersionFormsAndKeepsWrongCredentialsOut(t *testing.T) {
 func TestStandbyPortsAndSecrets(t *testing.T) {
 	w := formed(t, 1, etcd2)
 	a, held, release := w.Agents[0], make(chan bool, 10), make(chan bool)
-	w.onRecord(`"freeze"`, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
+	w.onRecord(`"freeze"`, func(rw http.ResponseWriter, _ string, pass func(http.ResponseWriter)) {
 		select {
 		case held <- true:
 		default: // a request that is held long is sent again

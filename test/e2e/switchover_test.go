@@ -218,7 +218,7 @@ func TestLeaderKilledAtEachStep(t *testing.T) {
 func (w world) duringTheCopy(change func(*etcd.Client) error) <-chan error {
 	done := make(chan error, 1)
 	once := sync.OnceFunc(func() { done <- change(w.Agents[0].V2()) })
-	w.onRecord(`"sha256"`, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
+	w.onRecord(`"sha256"`, func(rw http.ResponseWriter, _ string, pass func(http.ResponseWriter)) {
 		once()
 		pass(rw)
 	})
@@ -240,7 +240,7 @@ func TestStoreFailsInTheFreeze(t *testing.T) {
 			w := formed(t, 3, etcd2)
 			data, writer, leader := w.load(cluster.V2, 100), w.write(cluster.V2), w.leader()
 			struck := make(chan bool, 10)
-			w.onRecord(c.record, func(rw http.ResponseWriter, pass func(http.ResponseWriter)) {
+			w.onRecord(c.record, func(rw http.ResponseWriter, _ string, pass func(http.ResponseWriter)) {
 				w.S3.Intercept(unavailable)
 				if c.lands {
 					pass(httptest.NewRecorder())
