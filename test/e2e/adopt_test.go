@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -128,6 +129,31 @@ func TestADataDirectoryIsAdoptedOrLeftUntouched(t *testing.T) {
 	w.restart(w.Agents...)
 	w.run("wait")
 	w.holds(cluster.V3, data)
+}
+
+func TestNoEmptyClusterFormsIfAMasterIsLostBeforeItsAdoptionIsOnRecord(t *testing.T) {
+	needs(t, etcd2)
+	w := empty(t, rig.Options{Insecure: true})
+	a := w.add()
+	old := filepath.Join(a.Dir, "old")
+	stop := w.unmanaged(a, etcd2, old, byAddress)
+	w.serves(cluster.V2)
+	stop()
+	w.run("init", "--members", "1", "--version", etcd2)
+
+	records := make(chan string, 100)
+	w.onRecord("", func(rw http.ResponseWriter, record string, _ func(http.ResponseWriter)) {
+		records <- record
+		unavailable(rw, nil, nil)
+	})
+	a.Unnamed, a.Flags = true, []string{"--adopt-data-dir", old}
+	w.start(a)
+	await(w, records)
+	must(t, a.Wipe())
+	w.S3.Intercept(nil)
+	a.Unnamed, a.Flags = false, nil
+	w.start(a)
+	w.becomes(cluster.Blocked, cluster.CodeEarlierMarker)
 }
 
 func TestTheWayBackFromAnAdoption(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
+	"github.com/etcd-pilot/etcd-pilot/internal/store/control"
 )
 
 const adoptedToken cluster.Token = "adopted-c1"
@@ -27,10 +28,13 @@ func (w *world) adopt(version cluster.Version) bool {
 		m.disk, m.adopted, m.downloaded = []namedDirectory{{cluster.Dir(token), d}}, adopted, cluster.Versions{version}
 	}
 	w.tally["adoptions"]++
+	w.adopting = true
+	defer func() { w.adopting = false }()
 	for _, m := range members {
 		w.runUntil(w.within(5*time.Second), never)
 		w.tell("operator", "adopts "+string(m.node.Name))
 		w.lastFault = w.now
+		_ = control.WriteMarker(background, &w.store, w.now) // as the host does, before it takes the member
 		w.startAgent(m)
 		if w.oneIn(4) {
 			w.trouble()

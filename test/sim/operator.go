@@ -159,7 +159,7 @@ func (w *world) followStatus() {
 		w.setDesired(cluster.MustVersion(s.argumentOf("etcd-pilot set-version")))
 	case s.code == cluster.CodeEarlierBackups && len(s.soundBackups()) > 0:
 		w.request(cluster.Request{Kind: cluster.AskRestore, Backup: pick(w, s.soundBackups()...).Name, Gone: w.gone})
-	case s.code == cluster.CodeEarlierMarker && s.marker():
+	case s.code == cluster.CodeEarlierMarker && s.marker() && !w.adopting:
 		w.tell("operator", "deletes the marker")
 		s.set(control.MarkerKey, nil)
 		w.startOver()

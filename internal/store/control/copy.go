@@ -59,11 +59,7 @@ func claimEmpty(ctx context.Context, from, to store.Store) error {
 // CopyFiles gives a second store the control files that agents need to recover the cluster there. The marker comes
 // first, so that they never form an empty one. Settings that cannot be read leave the last good copy in place.
 func CopyFiles(ctx context.Context, from, to store.Store, spec cluster.Spec, now time.Time) error {
-	marker, err := ReadFile(ctx, to, MarkerKey)
-	if err == nil && marker.Tag == store.Absent {
-		err = WriteMarker(ctx, to, now)
-	}
-	if err != nil {
+	if err := WriteMarker(ctx, to, now); err != nil {
 		return err
 	}
 	settings, err := ReadFile(ctx, from, settingsKey)

@@ -15,8 +15,11 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/text"
 )
 
-// WriteMarker stores etcd-manager's marker, which says that a cluster has been created here.
+// WriteMarker stores etcd-manager's marker, which says that a cluster has been created here, unless it is there already.
 func WriteMarker(ctx context.Context, s store.Store, now time.Time) error {
+	if marker, err := ReadFile(ctx, s, MarkerKey); err != nil || marker.Tag != store.Absent {
+		return err
+	}
 	return s.Put(ctx, MarkerKey, fmt.Appendf(nil, `{"timestamp":%d}`, now.UnixNano()))
 }
 
