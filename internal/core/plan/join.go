@@ -18,7 +18,11 @@ func (p *planner) canJoin(name cluster.Name) bool { return p.cannotJoin(name) ==
 
 // wasRemoved reports whether an agent has no member because the operator took it out.
 func (p *planner) wasRemoved(name cluster.Name) bool {
-	return p.current.Assignment(name) == nil && slices.Contains(p.record.Removed, cluster.Removal{Name: name, Address: p.report(name).Address})
+	return p.current.Assignment(name) == nil && p.removalNoted(p.report(name).Node)
+}
+
+func (p *planner) removalNoted(node cluster.Node) bool {
+	return slices.Contains(p.record.Removed, cluster.Removal{Name: node.Name, Address: node.Address})
 }
 
 func (p *planner) cannotJoin(name cluster.Name) string {

@@ -20,9 +20,8 @@ func PortsToTry(v *cluster.View, registered []cluster.Node) []cluster.Port {
 			ports = append(ports, etcdPorts(r.Node, r.Instances)...)
 		}
 	}
-	short := p.current == nil || len(p.members()) < p.record.Goal.Members
 	for _, node := range registered {
-		if !p.present(node.Name) && (short || p.current.Assignment(node.Name) != nil) {
+		if !p.present(node.Name) && p.needsAgent(node) {
 			ports = append(ports, cluster.Port{Of: node.Name, Use: cluster.GossipPort, At: node.At(node.Gossip), Listening: true})
 		}
 	}
@@ -36,6 +35,11 @@ func PortsToTry(v *cluster.View, registered []cluster.Node) []cluster.Port {
 		}
 	}
 	return ports
+}
+
+// needsAgent reports whether a master has a member, or could be given one that the cluster lacks.
+func (p *planner) needsAgent(node cluster.Node) bool {
+	return p.current == nil || p.current.Assignment(node.Name) != nil || len(p.members()) < p.record.Goal.Members && !p.removalNoted(node)
 }
 
 func etcdPorts(node cluster.Node, instances cluster.Instances) []cluster.Port {

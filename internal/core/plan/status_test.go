@@ -153,3 +153,13 @@ func TestARemovedMasterIsNoSpare(t *testing.T) {
 		t.Errorf("a new generation would be made of %v", founders)
 	}
 }
+
+func TestNobodyIsToldToStartTheAgentOfARemovedMaster(t *testing.T) {
+	v := steady("3.5.36")
+	r := v.Local.Record
+	v.Peers, r.Current.Assignments = nil, r.Current.Assignments[:1]
+	noteRemoval(r, "c")
+	if ports := PortsToTry(v, []cluster.Node{r.Nodes["b"], r.Nodes["c"]}); len(ports) != 1 || ports[0].Of != "b" {
+		t.Errorf("it tries %+v, want only the spare", ports)
+	}
+}
