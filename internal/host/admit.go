@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
 	"github.com/etcd-pilot/etcd-pilot/internal/etcd"
@@ -21,7 +22,7 @@ import (
 	"github.com/etcd-pilot/etcd-pilot/internal/support/disk"
 )
 
-// What is in this file decides whether a member may be adopted, and changes nothing.
+// What is in this file decides whether a member may be adopted, and changes nothing on its master.
 
 // findAdopted loads the member that was adopted earlier, or finds the one to adopt now. It changes nothing on disk. With
 // isOwn there is nothing to adopt: agents wrote the etcd-manager state file that is there.
@@ -166,6 +167,11 @@ func (a *agent) checkAdopted(ctx context.Context) error {
 		if err := disk.Writable(dir); err != nil {
 			return err
 		}
+	}
+	// Safety rule 3: if this master is lost before it has led, nothing else in the store shows that there is a cluster.
+	// It is written with the checks, so that a refusal comes before the operator stops etcd.
+	if err := control.WriteMarker(ctx, a.store, time.Now()); err != nil {
+		return fmt.Errorf("nothing is adopted, since %s cannot be written: %w", control.MarkerKey, err)
 	}
 	return a.adopted.Check(a.places())
 }

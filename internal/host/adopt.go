@@ -55,10 +55,6 @@ func (a *agent) takeOver(ctx context.Context) error {
 		if err := a.checkAdopted(ctx); err != nil {
 			return err
 		}
-		// Safety rule 3: if this master is lost before it has led, nothing else in the store shows that there is a cluster.
-		if err := control.WriteMarker(ctx, a.store, time.Now()); err != nil {
-			return fmt.Errorf("nothing is adopted, since %s cannot be written: %w", control.MarkerKey, err)
-		}
 	}
 	if err := a.awaitTurn(ctx); err != nil {
 		return err

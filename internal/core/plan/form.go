@@ -117,7 +117,7 @@ func (p *planner) obstacleToForming() (code cluster.Code, text string) {
 			"start its agent again with that data; or, %s", p.record.Adopting, startEmpty)
 	case p.Inventory.Marker:
 		return cluster.CodeEarlierMarker, "the store says that a cluster was created here, and has no backup of it: bring back its disks, " +
-			"or delete control/etcd-cluster-created to form an empty one"
+			"start again the agent that had begun to adopt it, or delete control/etcd-cluster-created to form an empty one"
 	}
 	return code, ""
 }
