@@ -38,6 +38,9 @@ func WithoutConsent(r *cluster.Record, request cluster.Request) string {
 // lost with a record. It goes by the time, where there is no generation to compare with the request's.
 func (p *planner) mayHaveBeenCarriedOut(request cluster.Request) bool {
 	since := func(t time.Time) bool { return t.After(request.At) && !t.After(p.Now) }
+	if later := p.laterGeneration(); later != nil && since(later.Time) {
+		return true
+	}
 	if p.current == nil {
 		newest := p.Inventory.Newest
 		return newest != nil && newest.UID != "" && since(newest.Time)

@@ -284,3 +284,14 @@ func TestARebuiltRecordHasTheRevisionThatTheMembersHaveReached(t *testing.T) {
 		t.Errorf("the record is %+v", r)
 	}
 }
+
+func TestARequestOnAnOlderRecordIsNotCarriedOutAgain(t *testing.T) {
+	v := steady("3.5.36")
+	v.Work.LastBackup = &cluster.Backup{Origin: cluster.Origin{UID: "u", Generation: 2}, Time: v.Now.Add(-time.Minute)}
+	for age, lapses := range map[time.Duration]bool{2 * time.Minute: true, time.Second: false} {
+		request := cluster.Request{ID: "old", Kind: cluster.AskRestore, Generation: 1, At: v.Now.Add(-age)}
+		if why := newPlanner(v).lapsed(request); (why != "") != lapses {
+			t.Errorf("a restore from %s ago: %q", age, why)
+		}
+	}
+}
