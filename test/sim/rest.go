@@ -15,7 +15,7 @@ func (w *world) comeToRest() {
 	rested := w.attend(func() bool {
 		r := s.record
 		return w.aimed == 0 && s.phase == cluster.Ready && r.Formed() && r.Operation == nil && !r.Paused && !r.Rotation.UnderWay() &&
-			!w.awaitsAnswer() && w.isAsDesired(r) && !w.storeIsBehind() && w.now.After(w.lateReadsUntil)
+			w.agentOf(r.Leader.Boot) != nil && !w.awaitsAnswer() && w.isAsDesired(r) && !w.storeIsBehind() && w.now.After(w.lateReadsUntil)
 	})
 	if !rested {
 		w.fail("it did not come to rest, and is %s: %s", s.phase, s.reason)
