@@ -34,12 +34,20 @@ func (p *planner) stuckWithoutQuorum(limit time.Duration) bool {
 	return !p.hasQuorum() && min(p.stuck(), p.since(p.lastServed())) > limit
 }
 
-// troubleIsNew reports whether all that is wrong is members that have only just stopped serving. They get the full patience,
-// however long the stage has taken before. Members that keep failing in turn use up longPatience.
-func (p *planner) troubleIsNew() bool {
-	unhealthy := where(p.members(), not(p.healthy))
-	justStopped := func(name cluster.Name) bool { return !p.serves(name) && p.since(p.Timers.Served.Get(name)) <= patience }
-	return len(unhealthy) > 0 && count(unhealthy, justStopped) == len(unhealthy) && p.stuck() < longPatience
+func (p *planner) justStoppedServing(name cluster.Name) bool {
+	return !p.serves(name) && p.since(p.Timers.Served.Get(name)) <= patience
+}
+
+// troubleIsNew reports whether all that is wrong with the named members is that some have only just stopped serving.
+func (p *planner) troubleIsNew(names []cluster.Name) bool {
+	unhealthy := where(names, not(p.healthy))
+	return len(unhealthy) > 0 && count(unhealthy, p.justStoppedServing) == len(unhealthy)
+}
+
+// waitedTooLongFor gives one of the named members that stops serving the full patience, however long the stage has
+// taken before. Members that keep failing in turn use up longPatience.
+func (p *planner) waitedTooLongFor(names []cluster.Name) bool {
+	return p.stuck() > patience && !p.troubleIsNew(names) || p.stuck() > longPatience
 }
 
 // troubleIn says why a member does not run as its assignment says, or returns "".
@@ -59,6 +67,8 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 		return "it is restoring the data"
 	case u.Content == cluster.Absent:
 		return "it has no data"
+	case !u.Up && g == p.current && name == p.Self.Name && p.Local.FrozenIn != 0:
+		return "it stays stopped until a quorum of the agents has saved the end of the freeze"
 	case !u.Up || u.Setup != assigned.Setup:
 		return "its etcd is starting"
 	case u.Hang != "":

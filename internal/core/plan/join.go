@@ -143,7 +143,7 @@ func (p *planner) stageJoin() *Step {
 	case problem != "" && p.hasQuorum() && (!tried || !add.Ended.IsZero() && p.since(add.Ended) > patience/2):
 		// Should an earlier leader's add still land, it is removed as a member that never started.
 		return p.giveUp(cluster.Aborted, "%s", problem).and(func(r *cluster.Record) { unassign(r, name) })
-	case !added && (problem != "" || !p.present(name)):
+	case !added && (problem != "" || !p.present(name) || !p.hasQuorum()): // without a quorum, there may be no list to go by
 		return p.working()
 	case !added:
 		return cmp.Or(p.keepTrying(cluster.JobAdd, 3*patience), p.awaitList())

@@ -124,7 +124,7 @@ func (p *planner) stageRemove() *Step {
 	switch {
 	case removed:
 	case assigned != nil && !p.canRemove(stage.Member) && (!begun || !run.Ended.IsZero()):
-		if p.stuck() > patience {
+		if p.waitedTooLongFor(without(p.members(), stage.Member)) {
 			return p.giveUp(cluster.Aborted, "too few of the others are healthy to do without %s", stage.Member)
 		}
 		return p.doing("waiting for %s", p.troubles(p.current))

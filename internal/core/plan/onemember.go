@@ -170,7 +170,7 @@ func (p *planner) stageCompare() *Step {
 	case len(others) > 0:
 		return p.giveUp(cluster.Failed, "the data on %s differs from the majority's, and that is repaired first", cluster.List(others))
 	case step == nil && !p.canRemove(name): // members that do not serve have not been compared
-		return p.awaitHealth()
+		return p.awaitHealthOf(without(p.members(), name))
 	case step == nil:
 		return p.advance(nil)
 	case step.Code == cluster.CodeNoMajorityData:

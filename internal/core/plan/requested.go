@@ -21,7 +21,7 @@ func (p *planner) startRequested() *Step {
 		return p.giveUp(cluster.Aborted, "it has no quorum, and a %s was asked for", request.Kind)
 	case p.op != nil:
 		return nil
-	case k.needsOwnMember && !p.serves(p.Self.Name) && p.stuck() < 2*patience:
+	case k.needsOwnMember && !p.serves(p.Self.Name) && min(p.stuck(), p.since(p.Timers.Served.Get(p.Self.Name))) < 2*patience:
 		return nil // the lead may pass to an agent whose member serves
 	case !p.Desired.Read || !p.Inventory.Read || p.checkingFloor() && p.serves(p.Self.Name):
 		return say(cluster.CodeReadingStore, cluster.Working, "reading the store")
@@ -167,7 +167,8 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, "+
 			"or make sure that they are off and name them with --gone", here, size))
 	}
-	if len(o.Operation.Members)+count(gone, not(p.present)) < size && p.stuck() <= patience {
+	justLeft := func(name cluster.Name) bool { return !p.present(name) && p.since(p.Timers.LastSeen.Get(name)) <= patience }
+	if len(o.Operation.Members)+count(gone, not(p.present)) < size && (p.stuck() <= patience || slices.ContainsFunc(unaccounted, justLeft)) {
 		o.wait(cluster.CodeOperationWaiting, "waiting a moment for the other agents")
 	}
 }
@@ -184,7 +185,7 @@ func (p *planner) proposeSwitchover(cluster.Request) (o proposal) {
 		o.refuse(nothingToMove)
 	default:
 		o = p.propose(version, true)
-		if p.troubles(p.current) != "" && p.stuck() > patience {
+		if p.troubles(p.current) != "" && p.stuck() > patience && !p.troubleIsNew(p.members()) {
 			o.refuse("a switchover needs every member, and lacks " + p.troubles(p.current))
 		}
 	}

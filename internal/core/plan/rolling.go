@@ -10,9 +10,11 @@ import (
 )
 
 // awaitHealth waits for every member, and then makes way for repairs.
-func (p *planner) awaitHealth() *Step {
+func (p *planner) awaitHealth() *Step { return p.awaitHealthOf(p.members()) }
+
+func (p *planner) awaitHealthOf(names []cluster.Name) *Step {
 	troubles := cmp.Or(p.troubles(p.current), "etcd's member list to match the record")
-	if p.stuck() > patience && !p.troubleIsNew() || slices.ContainsFunc(p.members(), p.broken) {
+	if p.waitedTooLongFor(names) || slices.ContainsFunc(names, p.broken) {
 		return p.skipOrAbort("it waited too long for " + troubles)
 	}
 	return p.doing("waiting for %s", troubles)
@@ -222,7 +224,7 @@ func (p *planner) awaitAgreement(behind []cluster.Name) *Step {
 			return step
 		}
 	}
-	if p.stuck() > 6*patience {
+	if min(p.stuck(), p.since(p.Work.Stage[cluster.JobLower].Ended)) > 6*patience {
 		return p.giveUp(cluster.Aborted, "%s on another cluster version", verb(behind, "stays", "stay"))
 	}
 	return p.working()
