@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -255,26 +254,3 @@ func TestAJournalWhoseSegmentsAreLostStartsOver(t *testing.T) {
 }
 
 // A commit that is held up can land if the store goes back to the frozen record meanwhile.
-func TestACommitThatLandsAfterItsAbortIsNotObeyed(t *testing.T) {
-	slow(t)
-	w := formed(t, 3, etcd2)
-	data, writer, leader := w.load(cluster.V2, 100), w.write(cluster.V2), w.leader()
-	commits := make(chan string, 100)
-	w.onRecord(`"previous"`, func(rw http.ResponseWriter, commit string, _ func(http.ResponseWriter)) {
-		commits <- commit
-		unavailable(rw, nil, nil)
-	})
-	w.put("control/etcd-version", linked)
-	commit := await(w, commits)
-	leader.Kill()
-	w.until(func(s cluster.Status) bool { return s.Leader != leader.Name })
-	must(t, writer.Await())
-	w.S3.Intercept(nil)
-	overruled := w.when(func(*rig.Agent) {}, "the commit of generation 2, which was aborted")
-	w.put("pilot/record.json", commit)
-	await(w, overruled)
-	must(t, writer.Await())
-	w.start(leader)
-	w.run("wait", "--version", linked)
-	w.holds(cluster.V3, data, w.acknowledged(writer))
-}

@@ -11,12 +11,16 @@ import (
 // Either the commit lands after the abort, or it lands at once, and not every member hears of it.
 func (w *world) goBackInCommit(leader *agent) {
 	frozen, m := len(w.store.past)-1, leader.master
-	wait := w.within(500 * time.Millisecond)
+	wait, length := w.within(500*time.Millisecond), w.within(20*time.Second)+100*time.Millisecond
 	if w.oneIn(2) {
 		leader.heldUp = w.within(20*time.Second) + 3*time.Second
 		wait = leader.heldUp
 	}
-	length := w.within(20*time.Second) + 100*time.Millisecond
+	if w.oneIn(4) && w.store.record.Formed() { // for so long that a member which the freeze has stopped takes the lead alone
+		length = cluster.SilentAfter + 15*time.Second
+		leader.heldUp, wait = length, length
+		w.isolateBareQuorum(leader, length+w.within(2*time.Second))
+	}
 	switch w.rng.IntN(3) {
 	case 0:
 		w.switchOff(m)
@@ -33,6 +37,20 @@ func (w *world) goBackInCommit(leader *agent) {
 			w.strike(pick(w, w.masters...))
 		}
 	})
+}
+
+// isolateBareQuorum keeps the leader and the agents whose etcd the freeze has left running from hearing of an abort.
+// Their etcd can still be reached.
+func (w *world) isolateBareQuorum(leader *agent, length time.Duration) {
+	apart := &partition{}
+	for _, assigned := range w.store.record.Current.Assignments {
+		if m := w.master(assigned.Name); !assigned.Stopped && m != nil {
+			apart.apart = append(apart.apart, m)
+			m.storeCuts++
+			w.fault(m, "store out of one's reach", length, func() { m.storeCuts-- })
+		}
+	}
+	w.partition(leader.master, apart, "partition of the bare quorum's gossip", length)
 }
 
 // storeHadAborted reports whether the store has ever accepted a record that ended an attempt without its commit.

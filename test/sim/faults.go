@@ -246,6 +246,10 @@ func (w *world) divide(m *master, length time.Duration) {
 		p.mute = w.oneIn(2)
 		p.deaf, what = !p.mute, "one-way "+what
 	}
+	w.partition(m, p, what, length)
+}
+
+func (w *world) partition(m *master, p *partition, what string, length time.Duration) {
 	w.partitions = append(w.partitions, p)
 	w.fault(m, what, length, func() {
 		w.partitions = slices.DeleteFunc(w.partitions, func(other *partition) bool { return other == p })

@@ -63,6 +63,7 @@ func TestHistories(t *testing.T) {
 		"every trace but the spec lost", "bucket emptied after a disk was lost", "control files undone",
 		"blank masters with the same names, and no record", "only a copy of the record from an earlier generation left",
 		"moments without writes that were held to rule 5", "frozen record put back", "commits that landed after their abort",
+		"partition of the bare quorum's gossip",
 	} {
 		if total[what] == 0 && *histories >= 1000 {
 			t.Errorf("no history had %s", what)

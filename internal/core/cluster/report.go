@@ -153,6 +153,9 @@ type Local struct {
 	Attempt   OperationID `json:"attempt,omitempty"`
 	MayCommit bool        `json:"mayCommit,omitempty"`
 	Abandoned OperationID `json:"abandoned,omitempty"`
+	// FrozenIn is the term of a freeze that stopped its member, and that a later leader has aborted.
+	// It is cleared, and the member may start, once a quorum has saved that abort.
+	FrozenIn int64 `json:"frozenIn,omitempty"`
 	// Void is a cluster that never formed, and whose data directories it may therefore delete.
 	Void UID `json:"void,omitempty"`
 	// Contested is true once it has refused a record that gives its place to another master.

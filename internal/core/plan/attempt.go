@@ -229,7 +229,8 @@ func (p *planner) stageOpen() *Step {
 		return p.advance(func(r *cluster.Record) { r.Current.Open = true })
 	case p.stuck() > patience && len(p.mayResumeOld(p.record)) > 0:
 		return say(cluster.CodeCommitUndecided, cluster.Down, "%s: generation %d stays closed to clients, since %s have not saved "+
-			"its commit, and are a quorum of the old one: start their agents, on blank masters if need be",
+			"its commit, and are a quorum of the old one: start their agents; or make sure that they are off, "+
+			"and start blank masters with their names",
 			p.op.Why, p.current.ID, cluster.List(p.mayResumeOld(p.record)))
 	}
 	return p.working()

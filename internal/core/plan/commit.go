@@ -20,12 +20,37 @@ func Conflict(abort, commit *cluster.Record) bool {
 		(abort.Attempt() == nil || abort.Operation.Generation != id)
 }
 
+// quorumHasSaved reports whether a quorum of a generation's voters has its data, and a record that passes a test.
+func (p *planner) quorumHasSaved(g *cluster.Generation, test func(cluster.Edition) bool) bool {
+	voters := g.Voters()
+	hasSaved := func(name cluster.Name) bool { return test(p.report(name).Saved) && p.holdsDataIn(g, name) }
+	return count(voters, hasSaved) >= cluster.Quorum(len(voters))
+}
+
 // abortStands reports whether a quorum of the old generation has saved the abort, and so may have taken writes.
 func (p *planner) abortStands(abort *cluster.Record) bool {
-	voters := abort.Current.Voters()
-	return count(voters, func(name cluster.Name) bool {
-		return p.report(name).Saved == abort.Edition() && p.holdsDataIn(abort.Current, name)
-	}) >= cluster.Quorum(len(voters))
+	return p.quorumHasSaved(abort.Current, func(saved cluster.Edition) bool { return saved == abort.Edition() })
+}
+
+// staysFrozenIn returns [cluster.Local.FrozenIn] for an agent that takes a record. The members that a freeze has left
+// running vote without their agents, which may yet take the commit. So one abort is not enough to give them a quorum again.
+func (p *planner) staysFrozenIn(offered *cluster.Record) int64 {
+	assigned := p.current.Assignment(p.Self.Name)
+	if assigned == nil || !offered.Formed() || offered.UID != p.record.UID || offered.Current.Token != p.current.Token {
+		return 0
+	}
+	mayBeCommitted := p.record.Frozen() && p.Local.Abandoned != p.op.ID && offered.Term > p.record.Term
+	if mayBeCommitted && (assigned.Stopped || p.Local.MayCommit) {
+		return p.record.Term
+	}
+	return p.Local.FrozenIn
+}
+
+// quorumHasLeftFreeze reports whether a quorum has saved the abort that this agent's member waits on, or a record after it.
+func (p *planner) quorumHasLeftFreeze() bool {
+	return p.quorumHasSaved(p.current, func(saved cluster.Edition) bool {
+		return saved.UID == p.record.UID && saved.Committed == p.current.ID && saved.Term > p.Local.FrozenIn
+	})
 }
 
 // commitStands reports whether its generation may have opened, or the old one cannot have had a quorum since.
@@ -46,6 +71,14 @@ func (p *planner) hasSaved(name cluster.Name, commit *cluster.Record) bool {
 
 // opened reports whether the current generation may take clients' writes.
 func (p *planner) opened() bool { return p.current.Open || p.mayOpen(p.record) }
+
+// noteOpen is for a generation that has opened after its operation gave way to a request.
+func (p *planner) noteOpen() *Step {
+	if p.current == nil || p.current.Open || p.op != nil || !p.hasQuorum() || !p.opened() {
+		return nil
+	}
+	return p.swapping(p.noting("generation %d is open to clients", p.current.ID), func(r *cluster.Record) { r.Current.Open = true })
+}
 
 // mayOpen reports whether a commit would outlast the store's record: a majority of its members has it, and
 // so has one of any quorum of the old generation.
@@ -86,8 +119,10 @@ func (p *planner) operatorHasChosen(offered *cluster.Record) bool {
 }
 
 // refusesCommit reports whether a record has the commit of an attempt whose abort this agent keeps to.
+// No request overrules members that have a quorum: the leader that took it could not see them, and may yet refuse it.
 func (p *planner) refusesCommit(offered *cluster.Record) bool {
-	return Conflict(p.record, offered) && !p.commitStands(p.record, offered) && !p.operatorHasChosen(offered)
+	return Conflict(p.record, offered) && !p.commitStands(p.record, offered) &&
+		(!p.operatorHasChosen(offered) || p.abortStands(p.record) || p.hasQuorum())
 }
 
 // doubtsCommit reports whether a record has the abort of the commit that this agent has saved, which may not stand.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/etcd-pilot/etcd-pilot/internal/core/cluster"
@@ -54,6 +55,7 @@ func TestAnAgentKeepsItsOutcomeUntilThatCannotStand(t *testing.T) {
 func TestAnOpenGenerationOrTheOperatorSettlesTheOutcome(t *testing.T) {
 	recovery := &cluster.Request{ID: "new", Kind: cluster.AskRecover}
 	v, _, commit := disputed("AC-")
+	setServing(v, false, 0, "a", "b")
 	commit.Current.Open = true
 	if Learn(v, commit) == nil {
 		t.Error("it refused a generation that has opened")
@@ -74,6 +76,80 @@ func TestAnOpenGenerationOrTheOperatorSettlesTheOutcome(t *testing.T) {
 	v.Local.Record.Answers = cluster.Answers{{ID: recovery.ID}}
 	if Learn(v, abort) != nil {
 		t.Error("it took the request behind the abort for a new one")
+	}
+}
+
+func TestNoRequestOverrulesMembersThatHaveAQuorum(t *testing.T) {
+	for sides, serving := range map[string]bool{"AA-": false, "A--": true} {
+		v, _, commit := disputed(sides)
+		setServing(v, serving, 0, newPlanner(v).names()...)
+		commit.Pending = &cluster.Request{ID: "new", Kind: cluster.AskRecover}
+		if next := Learn(v, commit); next != nil {
+			t.Errorf("%s: it goes on to %+v", sides, next.Record.Edition())
+		}
+	}
+}
+
+// frozenUnder is a's view when b has stopped it for a freeze, and the abort that a later leader writes.
+func frozenUnder() (v *cluster.View, abort *cluster.Record) {
+	v, abort, _ = disputed("AAA")
+	frozen := abort.Clone()
+	frozen.Term, frozen.Leader = 1, cluster.Leader{Name: "b", Boot: "b"}
+	frozen.Operation = &cluster.Operation{ID: 1, Generation: 2, Freeze: cluster.FreezeBare, Stages: stages(cluster.StageSwitch)}
+	frozen.Current.Assignment("a").Stopped = true
+	v.Local.Record, v.Peers[0].Saved, v.Peers[1].Saved = frozen, frozen.Edition(), frozen.Edition()
+	v.Self.Instances.Find("u-g1-t1").Up = false
+	return v, abort
+}
+
+// startsAfterLearning has an agent save all that it learns from a record and its peers, and reports whether it starts etcd.
+func startsAfterLearning(v *cluster.View, offered *cluster.Record) bool {
+	Observe(v)
+	for next := Learn(v, offered); next != nil; next = Learn(v, offered) {
+		v.Local = Wake(*next)
+		Observe(v)
+	}
+	return slices.ContainsFunc(Converge(v), func(c Action) bool { return c.Kind == Start })
+}
+
+func TestAFrozenMemberStartsOnlyOnceAQuorumHasSavedTheAbort(t *testing.T) {
+	v, abort := frozenUnder()
+	if startsAfterLearning(v, abort) {
+		t.Error("it starts while the others may yet take the commit")
+	}
+	later := abort.Clone()
+	later.Term++
+	v.Peers[0].Saved, v.Peers[0].Instances = abort.Edition(), nil
+	if startsAfterLearning(v, later) {
+		t.Error("it starts under the next leader, on the word of a blank master")
+	}
+	mustSay(t, *newPlanner(v).down(), cluster.CodeNoQuorum, "until a quorum of the agents has saved the end of the freeze")
+	v.Peers[1].Saved = abort.Edition()
+	if !startsAfterLearning(v, later) {
+		t.Error("it stays stopped, and a quorum has saved the abort")
+	}
+	if v.Peers = nil; !startsAfterLearning(v, later) {
+		t.Error("it forgets that when the others go away")
+	}
+}
+
+func TestAFrozenMemberStartsAtOnceIfNoCommitWasSent(t *testing.T) {
+	for name, change := range map[string]func(*cluster.View, *cluster.Record){
+		"the leader has abandoned the attempt": func(v *cluster.View, _ *cluster.Record) { v.Local.Abandoned = 1 },
+		"the leader has aborted it itself":     func(_ *cluster.View, abort *cluster.Record) { abort.Term, abort.Seq = 1, 2 },
+	} {
+		v, abort := frozenUnder()
+		if change(v, abort); !startsAfterLearning(v, abort) {
+			t.Errorf("%s, and the member stays stopped", name)
+		}
+	}
+}
+
+func TestAGenerationThatOpensAfterItsOperationIsNotedAsOpen(t *testing.T) {
+	v := steady("3.5.36")
+	v.Local.Record.Current.Open = false
+	if r := Next(v).Swap; r == nil || r.InWriteGap() {
+		t.Errorf("the record becomes %+v", r)
 	}
 }
 

@@ -23,6 +23,9 @@ func Learn(v *cluster.View, offered *cluster.Record) *cluster.Local {
 	if offered != nil && (offered.Edition() != next.Record.Edition() || forked(offered, next.Record, v.Stored)) {
 		next = newPlanner(v).consider(offered)
 	}
+	if next.FrozenIn != 0 && next.Record == v.Local.Record && newPlanner(v).quorumHasLeftFreeze() {
+		next.FrozenIn = 0
+	}
 	if s := next.Rescue; s != nil && next.Rescued.IsZero() && v.Self.Snapshotted == s.Backup && v.Self.SnapshotProblem == "" {
 		next.Rescued = v.Now
 	}
@@ -72,6 +75,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	if mine.UID != offered.UID && mine.UID != "" && mine.Committed == 0 {
 		next.Void = mine.UID
 	}
+	next.FrozenIn = p.staysFrozenIn(offered)
 	// Whatever this record says, the one that a commit would have replaced is gone.
 	next.Record, next.MayCommit, next.Contested = offered, false, false
 	if offered.Attempt() == nil {

@@ -125,6 +125,8 @@ func (p *planner) memberAction(c *Action, u cluster.Instance) ActionKind {
 		return MakeEmpty
 	case g == p.standby && (assigned.Stopped || abandoned), g == p.current && !abandoned && p.ordersStop(assigned):
 		return p.stoppedAction(c, u)
+	case !u.Up && g == p.current && p.Local.FrozenIn != 0:
+		return ""
 	case !u.Up && g == p.standby && slices.ContainsFunc(g.Names(nil), p.bootstrapping):
 		return "" // leases start to run with the first quorum, and nobody renews them until every member is up
 	case !u.Up && u.Content == cluster.Data && assigned.State != cluster.Preparing:

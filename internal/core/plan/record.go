@@ -11,7 +11,7 @@ import (
 var recordUpdates = []rule{
 	(*planner).leaveUsedUID,
 	(*planner).noteDesired, (*planner).endDoubt, (*planner).noteAddresses, (*planner).noteSnapshot, (*planner).noteRewound,
-	(*planner).noteComparison, (*planner).noteSettingsUnknown,
+	(*planner).noteComparison, (*planner).noteSettingsUnknown, (*planner).noteOpen,
 	(*planner).answerBackups, (*planner).takeRequest, (*planner).noteVerified, (*planner).noteKeyspace, (*planner).noteDrill,
 }
 
