@@ -71,13 +71,13 @@ func TestTheMembersGetTheirTimeToAgreeAfterASlowCallToLowerTheVersion(t *testing
 }
 
 func TestARequestToAClusterAtRestWaitsForAMemberThatHasJustGone(t *testing.T) {
-	for _, kind := range []cluster.RequestKind{cluster.AskSwitchover, cluster.AskRestore} {
+	for kind, peersLeft := range map[cluster.RequestKind]int{cluster.AskSwitchover: 1, cluster.AskRestore: 1, cluster.AskRecover: 0} {
 		v := steady("3.5.36")
 		v.Work.Survey.Keys = 1
 		v.Self.Versions, v.Peers[0].Versions = cluster.Versions{version("3.5.36")}, cluster.Versions{version("3.5.36")}
 		setServing(v, true, time.Hour)
 		v.Local.Record.Pending = &cluster.Request{ID: "new", Kind: kind, At: v.Now}
-		v.Peers = v.Peers[:1]
+		v.Peers, v.Self.Instances.Find("u-g1-t1").Health.Serving = v.Peers[:peersLeft], peersLeft > 0
 		if setServing(v, true, patience/2); newPlanner(v).startRequested().Swap != nil {
 			t.Errorf("a %s does not wait: %s", kind, newPlanner(v).startRequested().Reason)
 		}

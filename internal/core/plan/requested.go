@@ -36,8 +36,8 @@ func (p *planner) startRequested() *Step {
 		return p.refusePending(p.rewoundProblem())
 	}
 	o := k.propose(p, *request)
-	// Agents that are only starting get a moment to become reachable. A wait has a limit too, since it holds up repairs.
-	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || p.stuck() > patience) {
+	// A wait has a limit too, since it holds up repairs.
+	if len(o.Waits) > 0 && p.since(request.At) > longPatience || len(o.Blockers) > 0 && (len(o.Waits) == 0 || !p.agentsMayCome()) {
 		return p.refusePending(slices.Concat(o.Blockers, o.Waits)[0].Text)
 	}
 	o.Blockers = nil
@@ -167,10 +167,16 @@ func (p *planner) checkPresence(o *proposal, gone []cluster.Name) {
 		o.refuse(fmt.Sprintf("only %d of %d agents are here: start the others, "+
 			"or make sure that they are off and name them with --gone", here, size))
 	}
-	justLeft := func(name cluster.Name) bool { return !p.present(name) && p.since(p.Timers.LastSeen.Get(name)) <= patience }
-	if len(o.Operation.Members)+count(gone, not(p.present)) < size && (p.stuck() <= patience || slices.ContainsFunc(unaccounted, justLeft)) {
+	if len(o.Operation.Members)+count(gone, not(p.present)) < size && p.agentsMayCome() {
 		o.wait(cluster.CodeOperationWaiting, "waiting a moment for the other agents")
 	}
+}
+
+// agentsMayCome gives agents that are only starting, or were here just now, a moment to become reachable.
+func (p *planner) agentsMayCome() bool {
+	return p.stuck() <= patience || slices.ContainsFunc(p.members(), func(name cluster.Name) bool {
+		return !p.present(name) && p.since(p.Timers.LastSeen.Get(name)) <= patience
+	})
 }
 
 const nothingToMove = "the v2 keyspace holds nothing to move"
