@@ -22,6 +22,7 @@ func (w world) withholdCommit() string {
 	return await(w, commits)
 }
 
+// A commit that is held up can land if the store goes back to the frozen record meanwhile.
 func TestACommitThatLandsAfterItsAbortIsNotObeyed(t *testing.T) {
 	slow(t)
 	w := formed(t, 3, etcd2)

@@ -252,5 +252,3 @@ func TestAJournalWhoseSegmentsAreLostStartsOver(t *testing.T) {
 	w.run("recover", "--yes")
 	w.holds(cluster.V3, data, later)
 }
-
-// A commit that is held up can land if the store goes back to the frozen record meanwhile.

@@ -49,7 +49,7 @@ func (a *agent) spread(g *node.Gossip) {
 
 func sameRecord(a, b *node.Gossip) bool {
 	return a.Report.Boot == b.Report.Boot && a.Report.Saved == b.Report.Saved && a.Report.Abandoned == b.Report.Abandoned &&
-		a.Report.HandingOver == b.Report.HandingOver && a.Report.PausedFor == b.Report.PausedFor
+		a.Report.Frozen == b.Report.Frozen && a.Report.HandingOver == b.Report.HandingOver && a.Report.PausedFor == b.Report.PausedFor
 }
 
 func sameMember(a, b *node.Gossip) bool {

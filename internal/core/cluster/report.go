@@ -90,6 +90,8 @@ type Report struct {
 	Saved Edition `json:"saved"`
 	// Abandoned is an attempt that it knows will never be committed.
 	Abandoned OperationID `json:"abandoned,omitempty"`
+	// Frozen is true while [Local.FrozenIn] keeps its member stopped.
+	Frozen bool `json:"frozen,omitempty"`
 	// Reachable are the agents that it has reports from, and Candidate says that it could lead them.
 	Reachable []Boot `json:"hears,omitempty"`
 	Candidate bool   `json:"candidate,omitempty"`
@@ -153,8 +155,8 @@ type Local struct {
 	Attempt   OperationID `json:"attempt,omitempty"`
 	MayCommit bool        `json:"mayCommit,omitempty"`
 	Abandoned OperationID `json:"abandoned,omitempty"`
-	// FrozenIn is the term of a freeze that stopped its member, and that a later leader has aborted.
-	// It is cleared, and the member may start, once a quorum has saved that abort.
+	// FrozenIn keeps its member stopped after a new leader has aborted a freeze, until a quorum has saved that abort.
+	// It is a term in which the freeze still stood.
 	FrozenIn int64 `json:"frozenIn,omitempty"`
 	// Void is a cluster that never formed, and whose data directories it may therefore delete.
 	Void UID `json:"void,omitempty"`

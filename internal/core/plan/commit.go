@@ -35,6 +35,9 @@ func (p *planner) abortStands(abort *cluster.Record) bool {
 // staysFrozenIn returns [cluster.Local.FrozenIn] for an agent that takes a record. The members that a freeze has left
 // running vote without their agents, which may yet take the commit. So one abort is not enough to give them a quorum again.
 func (p *planner) staysFrozenIn(offered *cluster.Record) int64 {
+	if Conflict(offered, p.record) && offered.Current.Assignment(p.Self.Name) != nil {
+		return offered.Term - 1 // it gives up the commit, whose side may have had later terms than the abort
+	}
 	assigned := p.current.Assignment(p.Self.Name)
 	if assigned == nil || !offered.Formed() || offered.UID != p.record.UID || offered.Current.Token != p.current.Token {
 		return 0

@@ -133,6 +133,27 @@ func TestAFrozenMemberStartsOnlyOnceAQuorumHasSavedTheAbort(t *testing.T) {
 	}
 }
 
+func TestAMemberThatGivesUpTheCommitStartsOnlyOnceAQuorumHasSavedTheAbort(t *testing.T) {
+	for sides, want := range map[string]bool{"C--": false, "CA-": true} {
+		v, abort, commit := disputed(sides)
+		commit.Term, abort.Pending = 5, &cluster.Request{ID: "new", Kind: cluster.AskRecover}
+		v.Self.Instances.Find("u-g1-t1").Up = false
+		if got := startsAfterLearning(v, abort); got != want || v.Local.Record != abort {
+			t.Errorf("%s: it has %+v, and that it starts is %t", sides, v.Local.Record.Edition(), got)
+		}
+	}
+}
+
+func TestACommitThatWasSentIsNeverReportedAsAbandoned(t *testing.T) {
+	v, next := frozenUnder()
+	v.Local.Attempt, v.Local.MayCommit = 1, true
+	next.LastGeneration, next.Operation = 3, &cluster.Operation{ID: 5, Generation: 3, Stages: stages(cluster.StageBase)}
+	next.Leader.Boot = "c"
+	if restarted := Wake(*Learn(v, next)); restarted.Abandoned != 0 {
+		t.Errorf("after the record of another leader's attempt, it has abandoned %d", restarted.Abandoned)
+	}
+}
+
 func TestAFrozenMemberStartsAtOnceIfNoCommitWasSent(t *testing.T) {
 	for name, change := range map[string]func(*cluster.View, *cluster.Record){
 		"the leader has abandoned the attempt": func(v *cluster.View, _ *cluster.Record) { v.Local.Abandoned = 1 },

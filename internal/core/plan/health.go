@@ -67,7 +67,7 @@ func (p *planner) troubleIn(g *cluster.Generation, name cluster.Name) string {
 		return "it is restoring the data"
 	case u.Content == cluster.Absent:
 		return "it has no data"
-	case !u.Up && g == p.current && name == p.Self.Name && p.Local.FrozenIn != 0:
+	case !u.Up && g == p.current && p.report(name).Frozen:
 		return "it stays stopped until a quorum of the agents has saved the end of the freeze"
 	case !u.Up || u.Setup != assigned.Setup:
 		return "its etcd is starting"

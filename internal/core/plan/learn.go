@@ -78,7 +78,7 @@ func (p *planner) consider(offered *cluster.Record) cluster.Local {
 	next.FrozenIn = p.staysFrozenIn(offered)
 	// Whatever this record says, the one that a commit would have replaced is gone.
 	next.Record, next.MayCommit, next.Contested = offered, false, false
-	if offered.Attempt() == nil {
+	if attempt := offered.Attempt(); attempt == nil || attempt.ID != next.Attempt {
 		next.Attempt = 0 // or a restart would report as abandoned what may have been committed
 	}
 	return next

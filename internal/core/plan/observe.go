@@ -10,7 +10,7 @@ import (
 // Observe brings the derived parts of a view up to date: its own report, its timers, and what the
 // leader may still remember.
 func Observe(v *cluster.View) {
-	v.Self.Saved, v.Self.Abandoned = v.Local.Record.Edition(), v.Local.Abandoned
+	v.Self.Saved, v.Self.Abandoned, v.Self.Frozen = v.Local.Record.Edition(), v.Local.Abandoned, v.Local.FrozenIn != 0
 	p := newPlanner(v)
 	if !slices.EqualFunc(v.Self.Reachable, p.reports, func(boot cluster.Boot, r *cluster.Report) bool { return boot == r.Boot }) {
 		v.Self.Reachable = make([]cluster.Boot, len(p.reports))

@@ -54,7 +54,7 @@ func ManagerStateOf(local cluster.Local) (state *ManagerState, isAgents bool) {
 		return nil, len(r.Current.Unmanaged()) == 0
 	case own.Unmanaged:
 		return nil, false
-	case r.Attempt() != nil || own.Standby || own.Stopped || own.Diverged || own.State != cluster.Voter:
+	case r.Attempt() != nil || local.FrozenIn != 0 || own.Standby || own.Stopped || own.Diverged || own.State != cluster.Voter:
 		return nil, true
 	default:
 		return &ManagerState{Dir: r.Current.Dir(*own), Version: own.Version, cluster: encodeMembers(r)}, true

@@ -29,6 +29,11 @@ func TestEtcdManagerIsNotOfferedAMemberThatMustNotRun(t *testing.T) {
 			t.Errorf("%s: got %v, %v", name, state, isAgents)
 		}
 	}
+	frozen := joinedMember(func(*cluster.Record, *cluster.Assignment) {})
+	frozen.FrozenIn = 1
+	if state, isAgents := ManagerStateOf(frozen); state != nil || !isAgents {
+		t.Errorf("before a quorum has saved the end of a freeze: got %v, %v", state, isAgents)
+	}
 }
 
 func TestAMemberThatJoinedCanBeAdoptedAgain(t *testing.T) {
