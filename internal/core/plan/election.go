@@ -218,8 +218,10 @@ func (p *planner) putRecordBack() *Step {
 }
 
 // resign passes the lead to an agent whose member serves: backups and copies go through the leader's own.
+// Time without a quorum does not count against its own, since no member serves then.
 func (p *planner) resign() *Step {
-	if !p.anotherCanLead() || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && p.since(p.Timers.Served.Get(p.Self.Name)) < patience {
+	behind := min(p.since(p.Timers.Served.Get(p.Self.Name)), p.since(p.Work.QuorumLost))
+	if !p.anotherCanLead() || p.serves(p.Self.Name) || p.holdsData(p.Self.Name) && behind < patience {
 		return nil
 	}
 	return p.vacate(fmt.Sprintf("%s gives up the lead, because its own etcd is not serving", p.Self.Name))

@@ -102,3 +102,14 @@ func TestMembersThatKeepFailingInTurnDoNotHoldAStageForGood(t *testing.T) {
 		t.Errorf("it gave up after %s", waited)
 	}
 }
+
+func TestALeaderDoesNotResignBecauseAnotherMemberServesFirstAfterAnOutage(t *testing.T) {
+	v := steady("3.5.36")
+	setServing(v, false, 5*patience, "a", "b", "c")
+	if setServing(v, true, patience/2, "b"); newPlanner(v).resign() != nil {
+		t.Error("it resigns as soon as the quorum is back")
+	}
+	if setServing(v, true, patience); newPlanner(v).resign() == nil {
+		t.Error("it stays, though its member alone does not serve")
+	}
+}
